@@ -1,0 +1,71 @@
+cmake_minimum_required(VERSION 3.18)
+
+file(STRINGS src/include/cumr/status.h version_line REGEX "define CUMR_VERSION ")
+string(REGEX MATCH "[0-9.]+" version "${version_line}")
+project(cumr VERSION ${version} LANGUAGES C
+        DESCRIPTION "GPU memory management whose policy is a Lua script")
+
+option(CUMR_TESTS "Build the tests, examples and benchmarks" OFF)
+option(CUMR_WERROR "Treat compiler warnings as errors" OFF)
+set(CUMR_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE AND CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
+endif()
+
+include(GNUInstallDirs)
+find_package(Threads REQUIRED)
+include(cmake/FindDependencies.cmake)
+include(cmake/Settings.cmake)
+
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
+     src/driver/*.c src/core/*.c src/resources/*.c src/adaptors/*.c)
+add_library(cumr SHARED ${core_sources})
+cumr_product(cumr)
+target_include_directories(cumr PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src/include>
+                                       $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(cumr PRIVATE ${CMAKE_DL_LIBS})
+
+file(GLOB lua_sources CONFIGURE_DEPENDS lua/cumr/*.lua)
+add_custom_command(
+  OUTPUT lua_sources.c
+  COMMAND ${CMAKE_COMMAND} -DOUTPUT=lua_sources.c "-DFILES=${lua_sources}"
+          -P ${PROJECT_SOURCE_DIR}/cmake/EmbedLua.cmake
+  DEPENDS ${lua_sources} cmake/EmbedLua.cmake
+  VERBATIM)
+
+file(GLOB binding_sources CONFIGURE_DEPENDS src/binding/*.c)
+add_library(cumr_binding OBJECT ${binding_sources} lua_sources.c)
+cumr_product(cumr_binding)
+target_link_libraries(cumr_binding PRIVATE cumr cumr_lua_headers)
+
+file(GLOB policy_sources CONFIGURE_DEPENDS src/policy/*.c)
+add_library(cumr_lua SHARED ${policy_sources} $<TARGET_OBJECTS:cumr_binding>)
+cumr_product(cumr_lua)
+target_link_libraries(cumr_lua PUBLIC cumr PRIVATE $<BUILD_INTERFACE:cumr_lua_headers> ${CUMR_LUA_LIBRARY})
+
+# The module takes Lua's symbols from whichever interpreter loads it.
+add_library(cumr_module MODULE $<TARGET_OBJECTS:cumr_binding>)
+cumr_product(cumr_module)
+target_link_libraries(cumr_module PRIVATE cumr)
+set_target_properties(cumr_module PROPERTIES OUTPUT_NAME cumr PREFIX "")
+
+add_library(cumr_plugin SHARED src/hosts/plugin.c)
+cumr_product(cumr_plugin)
+target_link_libraries(cumr_plugin PUBLIC cumr PRIVATE cumr_lua)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
+add_executable(cumr-lua ${cli_sources})
+cumr_product(cumr-lua)
+target_link_libraries(cumr-lua PRIVATE cumr_lua cumr_lua_headers ${CUMR_LUA_LIBRARY})
+
+set_target_properties(cumr cumr_lua PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+add_library(cumr::cumr ALIAS cumr)
+add_library(cumr::lua ALIAS cumr_lua)
+
+include(cmake/Install.cmake)
+
+if(CUMR_TESTS)
+  add_subdirectory(examples)
+  add_subdirectory(spec)
+endif()

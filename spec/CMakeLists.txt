@@ -1,0 +1,38 @@
+find_path(CUMR_CMOCKA_INCLUDE_DIR cmocka.h REQUIRED)
+find_library(CUMR_CMOCKA_LIBRARY cmocka REQUIRED)
+
+function(cumr_spec target)
+  cumr_internal(${target})
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(${target} PRIVATE cumr cumr_lua_headers ${CMAKE_DL_LIBS})
+endfunction()
+
+add_library(gate MODULE support/gate.c support/gate_module.c)
+cumr_spec(gate)
+set_target_properties(gate PROPERTIES PREFIX "")
+target_link_options(gate PRIVATE LINKER:-z,nodelete)
+
+# Every spec/c/*_test.c is a program; the other files there are their shared helpers.
+file(GLOB helpers CONFIGURE_DEPENDS c/*.c)
+file(GLOB tests CONFIGURE_DEPENDS c/*_test.c)
+list(FILTER helpers EXCLUDE REGEX "_test\\.c$")
+add_library(test_helpers STATIC support/gate.c ${helpers})
+cumr_spec(test_helpers)
+target_include_directories(test_helpers SYSTEM PUBLIC ${CUMR_CMOCKA_INCLUDE_DIR})
+target_compile_definitions(test_helpers PUBLIC SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+                                               BUILD_DIR="${PROJECT_BINARY_DIR}")
+foreach(source IN LISTS tests)
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  cumr_spec(${name})
+  target_link_libraries(${name} PRIVATE test_helpers cumr_plugin cumr_lua ${CUMR_LUA_LIBRARY}
+                                        ${CUMR_CMOCKA_LIBRARY})
+endforeach()
+
+file(GLOB benchmarks CONFIGURE_DEPENDS bench/*.c)
+foreach(source IN LISTS benchmarks)
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(bench_${name} ${source})
+  cumr_spec(bench_${name})
+  target_link_libraries(bench_${name} PRIVATE cumr_plugin cumr_lua)
+endforeach()

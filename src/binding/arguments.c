@@ -1,0 +1,118 @@
+/* Checking arguments, and raising errors that name them. */
+#include "binding/binding.h"
+
+#include <math.h>
+#include <stdarg.h>
+#include <string.h>
+
+#define OWN_SOURCE_PREFIX "=cumr."
+
+static void push_position(lua_State *L) {
+    lua_Debug frame;
+    for (int level = 1; lua_getstack(L, level, &frame); level++) {
+        lua_getinfo(L, "Sl", &frame);
+        if (strncmp(frame.source, OWN_SOURCE_PREFIX, strlen(OWN_SOURCE_PREFIX)) == 0) continue;
+        luaL_where(L, level);
+        return;
+    }
+    lua_pushliteral(L, "");
+}
+
+void cumr_lua_error(lua_State *L, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    lua_pushvfstring(L, format, arguments);
+    va_end(arguments);
+    push_position(L);
+    lua_insert(L, -2);
+    lua_concat(L, 2);
+    lua_error(L);
+    __builtin_unreachable();
+}
+
+void cumr_lua_raise(cumr_bridge *bridge, lua_State *L, cumr_status status) {
+    if (status != CUMR_ERROR_SCRIPT || strcmp(bridge->error_text, cumr_last_error()) != 0)
+        cumr_lua_error(L, "%s", cumr_last_error());
+    bridge->error_text[0] = '\0';
+    cumr_bridge_push(bridge, L, CUMR_REF_ERROR);
+    lua_pushboolean(L, false);
+    cumr_bridge_store(bridge, L, CUMR_REF_ERROR);
+    lua_error(L);
+    __builtin_unreachable();
+}
+
+static const char *type_name(lua_State *L, int index) {
+    if (lua_isnone(L, index)) return "nothing";
+    if (luaL_getmetafield(L, index, "__name") == LUA_TSTRING) return lua_tostring(L, -1);
+    return luaL_typename(L, index);
+}
+
+void cumr_lua_type_error(lua_State *L, int index, const char *name, const char *expected) {
+    cumr_lua_error(L, "%s must be %s, got %s", name, expected,
+                   type_name(L, lua_absindex(L, index)));
+}
+
+void cumr_lua_self_error(lua_State *L, const char *expected) {
+    cumr_lua_error(L, "self must be %s, got %s; call methods with ':', not '.'", expected,
+                   type_name(L, 1));
+}
+
+size_t cumr_lua_check_count(lua_State *L, int index, const char *name) {
+    if (CUMR_UNLIKELY(lua_type(L, index) != LUA_TNUMBER))
+        cumr_lua_type_error(L, index, name, "a number");
+    int is_whole;
+    lua_Integer count = lua_tointegerx(L, index, &is_whole);
+    if (is_whole && count >= 0) return (size_t)count;
+    lua_Number number = lua_tonumber(L, index);
+    if (isnan(number)) cumr_lua_error(L, "%s must be a number, got NaN", name);
+    const char *cause = "must be an integer, not fractional";
+    if (number < 0) cause = "must not be negative";
+    else if (number >= (lua_Number)LUA_MAXINTEGER) cause = "is too large: it overflows 63 bits";
+    cumr_lua_error(L, "%s %s (got %s)", name, cause, luaL_tolstring(L, index, NULL));
+}
+
+size_t cumr_lua_check_size(lua_State *L, int index, const char *name) {
+    if (lua_type(L, index) == LUA_TNUMBER) return cumr_lua_check_count(L, index, name);
+    if (lua_type(L, index) != LUA_TSTRING)
+        cumr_lua_type_error(L, index, name, "a number or text such as \"512MiB\"");
+    size_t size, length;
+    const char *text = lua_tolstring(L, index, &length);
+    if (strlen(text) != length) cumr_lua_error(L, "%s contains a zero byte", name);
+    if (cumr_parse_size(text, &size) != CUMR_OK)
+        cumr_lua_error(L, "%s: %s", name, cumr_last_error());
+    return size;
+}
+
+static bool is_known(lua_State *L, int key, const char *const *known) {
+    for (; *known && lua_type(L, key) == LUA_TSTRING; known++)
+        if (strcmp(lua_tostring(L, key), *known) == 0) return true;
+    return false;
+}
+
+void cumr_lua_refuse_key(lua_State *L, int key, const char *noun, const char *const *known) {
+    const char *given = luaL_tolstring(L, key, NULL);
+    if (!*known) cumr_lua_error(L, "unknown %s '%s'; there are no %ss", noun, given, noun);
+    luaL_Buffer list;
+    luaL_buffinit(L, &list);
+    for (; *known; known++) {
+        luaL_addstring(&list, *known);
+        if (known[1]) luaL_addstring(&list, ", ");
+    }
+    luaL_pushresult(&list);
+    cumr_lua_error(L, "unknown %s '%s'; the %ss are %s", noun, given, noun, lua_tostring(L, -1));
+}
+
+bool cumr_lua_check_options(lua_State *L, int index, const char *const *known) {
+    if (lua_isnoneornil(L, index)) return false;
+    if (!lua_istable(L, index)) cumr_lua_type_error(L, index, "options", "a table");
+    for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1))
+        if (!is_known(L, -2, known)) cumr_lua_refuse_key(L, lua_absindex(L, -2), "option", known);
+    return true;
+}
+
+bool cumr_lua_size_option(lua_State *L, int index, const char *name, size_t *size) {
+    bool is_given = lua_getfield(L, index, name) != LUA_TNIL;
+    if (is_given) *size = cumr_lua_check_size(L, lua_gettop(L), name);
+    lua_pop(L, 1);
+    return is_given;
+}

@@ -1,0 +1,112 @@
+/* mr.attributes: a live view of a pool's attributes. */
+#include "binding/binding.h"
+#include "resources/resources.h"
+
+#include <string.h>
+
+static const char *const names[] = {
+    [CUMR_POOL_REUSE_FOLLOW_EVENT_DEPENDENCIES] = "reuse_follow_event_dependencies",
+    [CUMR_POOL_REUSE_ALLOW_OPPORTUNISTIC] = "reuse_allow_opportunistic",
+    [CUMR_POOL_REUSE_ALLOW_INTERNAL_DEPENDENCIES] = "reuse_allow_internal_dependencies",
+    [CUMR_POOL_RELEASE_THRESHOLD] = "release_threshold",
+    [CUMR_POOL_RESERVED_MEM_CURRENT] = "reserved_mem_current",
+    [CUMR_POOL_RESERVED_MEM_HIGH] = "reserved_mem_high",
+    [CUMR_POOL_USED_MEM_CURRENT] = "used_mem_current",
+    [CUMR_POOL_USED_MEM_HIGH] = "used_mem_high",
+    NULL};
+
+enum { FIRST = CUMR_POOL_REUSE_FOLLOW_EVENT_DEPENDENCIES, NONE = 0 };
+
+static cumr_pool_attribute find(lua_State *L, int key) {
+    for (int i = FIRST; names[i] && lua_type(L, key) == LUA_TSTRING; i++)
+        if (strcmp(names[i], lua_tostring(L, key)) == 0) return (cumr_pool_attribute)i;
+    return (cumr_pool_attribute)NONE;
+}
+
+static cumr_pool_attribute check_attribute(lua_State *L, int key) {
+    cumr_pool_attribute attribute = find(L, key);
+    if (!attribute) cumr_lua_refuse_key(L, key, "attribute", &names[FIRST]);
+    return attribute;
+}
+
+static bool is_flag(cumr_pool_attribute attribute) {
+    return attribute < CUMR_POOL_RELEASE_THRESHOLD;
+}
+
+/* An override of a closed resource may still want to look, so any pool that has not ended will do.
+ */
+static cumr_resource *ref_pool(cumr_bridge *bridge, lua_State *L) {
+    lua_getiuservalue(L, 1, 1);
+    cumr_resource *mr = cumr_lua_binding_at(bridge, L, lua_gettop(L), "the resource")->mr;
+    lua_pop(L, 1);
+    if (!cumr_resource_try_ref(mr)) cumr_lua_error(L, "the resource is closed");
+    return mr;
+}
+
+static void push_value(cumr_bridge *bridge, lua_State *L, cumr_pool_attribute attribute) {
+    uint64_t value;
+    cumr_resource *mr = ref_pool(bridge, L);
+    cumr_status status = cumr_pool_read(mr, attribute, &value);
+    cumr_resource_unref(mr);
+    cumr_lua_check(bridge, L, status);
+    if (is_flag(attribute)) lua_pushboolean(L, value != 0);
+    else lua_pushinteger(L, value > LUA_MAXINTEGER ? LUA_MAXINTEGER : (lua_Integer)value);
+}
+
+static int attributes_index(lua_State *L) {
+    push_value(cumr_lua_bridge(L), L, check_attribute(L, 2));
+    return 1;
+}
+
+static int attributes_newindex(lua_State *L) {
+    cumr_bridge *bridge = cumr_lua_bridge(L);
+    cumr_pool_attribute attribute = check_attribute(L, 2);
+    if (is_flag(attribute) && !lua_isboolean(L, 3))
+        cumr_lua_type_error(L, 3, names[attribute], "a boolean");
+    uint64_t value = is_flag(attribute) ? (uint64_t)lua_toboolean(L, 3)
+                                        : cumr_lua_check_size(L, 3, names[attribute]);
+    cumr_resource *mr = ref_pool(bridge, L);
+    cumr_status status = cumr_pool_write(mr, attribute, value);
+    cumr_resource_unref(mr);
+    cumr_lua_check(bridge, L, status);
+    return 0;
+}
+
+static int attributes_next(lua_State *L) {
+    cumr_bridge *bridge = cumr_lua_bridge(L);
+    if (!cumr_lua_test(bridge, L, 1, CUMR_REF_ATTRIBUTES_TYPE))
+        cumr_lua_self_error(L, "a pool's attributes");
+    cumr_pool_attribute attribute = find(L, 2) + 1;
+    if (!names[attribute]) return 0;
+    lua_pushstring(L, names[attribute]);
+    push_value(bridge, L, attribute);
+    return 2;
+}
+
+static int attributes_pairs(lua_State *L) {
+    lua_pushvalue(L, lua_upvalueindex(1));
+    lua_pushcclosure(L, attributes_next, 1);
+    lua_pushvalue(L, 1);
+    return 2;
+}
+
+void cumr_lua_add_pool_fields(cumr_bridge *bridge, lua_State *L, int index, cumr_resource *mr) {
+    lua_pushinteger(L, (lua_Integer)(uintptr_t)cumr_pool_own_handle(mr));
+    cumr_lua_set_raw_field(L, index, "handle");
+    lua_newuserdatauv(L, 0, 1);
+    cumr_lua_set_type(bridge, L, CUMR_REF_ATTRIBUTES_TYPE);
+    lua_pushvalue(L, index);
+    lua_setiuservalue(L, -2, 1);
+    cumr_lua_set_raw_field(L, index, "attributes");
+}
+
+void cumr_lua_open_attributes(cumr_bridge *bridge, lua_State *L, int sentinel) {
+    static const luaL_Reg metamethods[] = {{"__index", attributes_index},
+                                           {"__newindex", attributes_newindex},
+                                           {"__pairs", attributes_pairs},
+                                           {NULL, NULL}};
+    static const cumr_lua_type type = {"cumr.PoolAttributes", CUMR_REF_ATTRIBUTES_TYPE, metamethods,
+                                       NULL, NULL};
+    cumr_lua_define_type(bridge, L, sentinel, &type);
+    lua_pop(L, 1);
+}

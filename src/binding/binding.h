@@ -1,0 +1,243 @@
+/* What the files of the Lua module share. Every function that Lua calls has the sentinel as its
+ * first upvalue.
+ *
+ * Any Lua allocation can run a finalizer that closes an object, so a function fetches its C
+ * pointers after its last one. */
+#ifndef CUMR_BINDING_BINDING_H
+#define CUMR_BINDING_BINDING_H
+
+#include "binding/bridge.h"
+#include "core/buffer.h"
+
+/* arguments.c. Errors carry the position of the nearest caller outside cumr. */
+_Noreturn void cumr_lua_error(lua_State *L, const char *format, ...);
+_Noreturn void cumr_lua_raise(cumr_bridge *bridge, lua_State *L, cumr_status status);
+_Noreturn void cumr_lua_type_error(lua_State *L, int index, const char *name, const char *expected);
+_Noreturn void cumr_lua_self_error(lua_State *L, const char *expected);
+_Noreturn void cumr_lua_refuse_key(lua_State *L, int key, const char *noun,
+                                   const char *const *known);
+
+static inline void cumr_lua_check(cumr_bridge *bridge, lua_State *L, cumr_status status) {
+    if (CUMR_UNLIKELY(status != CUMR_OK)) cumr_lua_raise(bridge, L, status);
+}
+
+size_t cumr_lua_check_count(lua_State *L, int index, const char *name); /* a whole number >= 0 */
+size_t cumr_lua_check_size(lua_State *L, int index, const char *name);  /* or text with a unit */
+
+/* Returns whether a table was given; it may have only the keys in the NULL-ended list. */
+bool cumr_lua_check_options(lua_State *L, int index, const char *const *known);
+
+/* Reads an option that is a size, if it is there. */
+bool cumr_lua_size_option(lua_State *L, int index, const char *name, size_t *size);
+
+/* Sets functions in the table on top, each with the sentinel at that index as its upvalue. */
+void cumr_lua_set_functions(lua_State *L, int sentinel, const luaL_Reg *functions);
+
+/* A property gets its object at index 1, and runs as that object's __index. */
+typedef struct {
+    const char *name;
+    void (*push)(cumr_bridge *bridge, lua_State *L);
+} cumr_property;
+
+typedef struct {
+    const char *name;
+    cumr_ref ref;
+    const luaL_Reg *metamethods;
+    const luaL_Reg *methods;
+    const cumr_property *properties;
+} cumr_lua_type;
+
+/* Makes the metatable of a userdata type, and pushes the table of its methods. */
+void cumr_lua_define_type(cumr_bridge *bridge, lua_State *L, int sentinel,
+                          const cumr_lua_type *type);
+
+static inline void *cumr_lua_test(const cumr_bridge *bridge, lua_State *L, int index,
+                                  cumr_ref type) {
+    void *object = lua_touserdata(L, index);
+    if (!object || !lua_getmetatable(L, index)) return NULL;
+    bool matches = lua_topointer(L, -1) == bridge->types[type];
+    lua_pop(L, 1);
+    return matches ? object : NULL;
+}
+
+static inline void cumr_lua_set_type(const cumr_bridge *bridge, lua_State *L, cumr_ref type) {
+    cumr_bridge_push(bridge, L, type);
+    lua_setmetatable(L, -2);
+}
+
+static inline void cumr_lua_note_thread(cumr_bridge *bridge) {
+    atomic_store_explicit(&bridge->thread, cumr_this_thread()->serial, memory_order_relaxed);
+}
+
+/* For closing and finalizing, which have nothing left to do once it returns NULL. */
+static inline cumr_bridge *cumr_lua_bridge_if_open(lua_State *L) {
+    cumr_bridge *bridge = *(cumr_bridge **)lua_touserdata(L, lua_upvalueindex(1));
+    if (CUMR_UNLIKELY(!bridge || cumr_is_forked)) return NULL;
+    cumr_lua_note_thread(bridge);
+    return bridge;
+}
+
+static inline void cumr_lua_poll_if_needed(cumr_bridge *bridge, lua_State *L) {
+    if (CUMR_UNLIKELY(atomic_load_explicit(&bridge->first_task, memory_order_relaxed)))
+        cumr_collector_poll(bridge, L);
+}
+
+/* How every other function begins. */
+static inline cumr_bridge *cumr_lua_bridge(lua_State *L) {
+    cumr_bridge *bridge = *(cumr_bridge **)lua_touserdata(L, lua_upvalueindex(1));
+    if (CUMR_UNLIKELY(!bridge)) cumr_lua_error(L, "cumr has shut down: the Lua state is closing");
+    cumr_lua_note_thread(bridge);
+    cumr_lua_poll_if_needed(bridge, L);
+    return bridge;
+}
+
+/* Brackets a call into the core that may come back as an override. Nothing in between may raise.
+ * finalizing is the Lua thread if this is its __gc, else NULL. */
+typedef struct {
+    const void *script;
+    lua_State *finalizing;
+} cumr_lua_call;
+
+static inline cumr_lua_call cumr_lua_begin(cumr_bridge *bridge, lua_State *finalizing) {
+    cumr_lua_call outer = {cumr_thread_state.script, bridge->finalizing};
+    cumr_thread_state.script = bridge;
+    bridge->finalizing = finalizing;
+    return outer;
+}
+
+static inline void cumr_lua_end(cumr_bridge *bridge, cumr_lua_call outer) {
+    cumr_thread_state.script = outer.script;
+    bridge->finalizing = outer.finalizing;
+}
+
+/* device.c */
+void cumr_lua_open_device(cumr_bridge *bridge, lua_State *L, int sentinel);
+void cumr_lua_push_device(cumr_bridge *bridge, lua_State *L, cumr_context *context); /* or nil */
+cumr_context *cumr_lua_check_device(cumr_bridge *bridge, lua_State *L, int index);
+
+/* stream.c. An order from check borrows from the Stream: copy it around a call that can come back.
+ */
+void cumr_lua_open_stream(cumr_bridge *bridge, lua_State *L, int sentinel);
+cumr_stream *cumr_lua_stream_at(cumr_bridge *bridge, lua_State *L, int index, const char *name);
+bool cumr_lua_optional_order(cumr_bridge *bridge, lua_State *L, int index, cumr_order *order);
+void cumr_lua_create_stream(cumr_bridge *bridge, lua_State *L, const cumr_context *context);
+
+/* Pushes the order's Stream and returns its object; nil and NULL if it has no device. */
+cumr_stream *cumr_lua_push_order(cumr_bridge *bridge, lua_State *L, const cumr_order *order);
+
+/* buffer.c */
+typedef struct {
+    uint32_t slot;
+    size_t size;
+} cumr_lua_buffer;
+
+/* A Buffer's user values: its memory_resource, and whatever else must live as long. */
+enum { CUMR_BUFFER_RESOURCE = 1, CUMR_BUFFER_OWNER = 2 };
+
+void cumr_lua_open_buffer(cumr_bridge *bridge, lua_State *L, int sentinel);
+cumr_buffer *cumr_lua_buffer_at(cumr_bridge *bridge, lua_State *L, int index, const char *name);
+cumr_buffer *cumr_lua_self_buffer(cumr_bridge *bridge, lua_State *L);
+
+/* Pushes a Buffer that is closed until it is filled; filling cannot fail. */
+cumr_lua_buffer *cumr_lua_new_buffer(cumr_bridge *bridge, lua_State *L);
+void cumr_lua_fill_buffer(cumr_bridge *bridge, cumr_lua_buffer *self, cumr_buffer *buffer);
+
+/* Closes the open Buffer at index, and returns the reference that it had. */
+cumr_buffer *cumr_lua_take_buffer(cumr_bridge *bridge, lua_State *L, int index);
+void cumr_lua_finalize_buffer(cumr_bridge *bridge, lua_State *finalizing, uint32_t slot);
+
+/* Pushes one value that keeps alive all that the Buffer at index does. */
+void cumr_lua_push_dependencies(lua_State *L, int index);
+
+/* buffer_data.c */
+extern const luaL_Reg cumr_lua_buffer_data_methods[];
+
+/* resource.c: a resource's table has a core userdata, which owns a binding. */
+typedef struct cumr_binding {
+    cumr_hooks hooks;
+    cumr_bridge *bridge;
+    cumr_resource *mr;  /* watched by the core */
+    bool is_open;       /* and referred to */
+    bool is_known_to_c; /* so its overrides are up to date */
+    int callbacks;      /* its overrides that C is running now */
+
+    cumr_task task; /* runs the claimed blocks, and unpins; under the bridge's queue_lock */
+    atomic_bool is_queued;
+    cumr_block *first_claimed, *last_claimed;
+} cumr_binding;
+
+/* A core's user values: its table, and a table of the values that its blocks need. */
+enum { CUMR_CORE_TABLE = 1, CUMR_CORE_LINKS = 2 };
+
+void cumr_lua_open_core(cumr_bridge *bridge, lua_State *L, int sentinel);
+
+/* Makes the table at index a resource, in two steps. The first can raise, and pushes the core.
+ * The second pops it and sets the table's fields; should that raise, the core owns mr already. It
+ * consumes the caller's handle if has_handle, and returns false if mr already has a table. */
+void cumr_lua_prepare_binding(cumr_bridge *bridge, lua_State *L, int index);
+bool cumr_lua_bind(cumr_bridge *bridge, lua_State *L, int index, cumr_resource *mr,
+                   bool has_handle);
+
+/* Pops a value into a resource's table, past its metamethods. */
+void cumr_lua_set_raw_field(lua_State *L, int index, const char *name);
+
+/* NULL for a value that has no core. */
+cumr_binding *cumr_lua_find_binding(cumr_bridge *bridge, lua_State *L, int index);
+bool cumr_lua_was_finalized(const cumr_bridge *bridge, lua_State *L, int index);
+
+/* Gives a resource written in Lua its core at first need. A NULL name means self. */
+cumr_binding *cumr_lua_binding_at(cumr_bridge *bridge, lua_State *L, int index, const char *name);
+cumr_binding *cumr_lua_open_binding_at(cumr_bridge *bridge, lua_State *L, int index,
+                                       const char *name);
+
+bool cumr_lua_push_table(cumr_binding *binding, lua_State *L); /* pushes nil if it has none */
+void cumr_lua_push_links(cumr_bridge *bridge, lua_State *L, int index);
+void cumr_lua_pin(cumr_binding *binding, lua_State *L, int index);
+void cumr_lua_unpin(cumr_binding *binding);
+
+/* Asks the classes what is overridden: for the resource at index, or for every resource. */
+void cumr_lua_refresh(cumr_bridge *bridge, lua_State *L, int index);
+void cumr_lua_refresh_all(cumr_bridge *bridge, lua_State *L);
+
+bool cumr_binding_close(cumr_binding *binding, lua_State *finalizing);
+bool cumr_lua_close_resources(cumr_bridge *bridge);
+void cumr_binding_abandon(cumr_binding *binding);
+
+/* methods.c: MemoryResource's methods. */
+extern const luaL_Reg cumr_lua_resource_methods[];
+int cumr_lua_base_allocate(lua_State *L);
+int cumr_lua_base_deallocate(lua_State *L);
+void cumr_lua_adopt(cumr_bridge *bridge, lua_State *L, int resource, int index); /* pushes it */
+
+/* sources.c: the built-in classes' init. */
+extern const luaL_Reg cumr_lua_source_functions[];
+
+/* attributes.c */
+void cumr_lua_open_attributes(cumr_bridge *bridge, lua_State *L, int sentinel);
+void cumr_lua_add_pool_fields(cumr_bridge *bridge, lua_State *L, int index, cumr_resource *mr);
+
+/* overrides.c */
+extern const cumr_hook_functions cumr_lua_hook_functions;
+void cumr_binding_run_task(cumr_task *task, cumr_bridge *bridge);
+
+/* anchor.c: keeps what the Buffer at index needs alive until buffer ends, and brings its resource's
+ * overrides up to date. The value lives in the links of the resource at holder, or with 0 in the
+ * registry. buffer is NULL for the Buffer's own. */
+void cumr_lua_anchor(cumr_bridge *bridge, lua_State *L, int index, int holder, cumr_buffer *buffer);
+
+/* Only the second half of that, for a Buffer that C is about to hold. */
+void cumr_lua_introduce(cumr_bridge *bridge, lua_State *L, int index);
+
+/* sim.c */
+extern const luaL_Reg cumr_lua_sim_functions[];
+
+/* Generated from lua/cumr/. */
+typedef struct {
+    const char *name;
+    const unsigned char *text;
+    size_t size;
+} cumr_lua_source;
+
+extern const cumr_lua_source cumr_lua_sources[];
+
+#endif

@@ -1,0 +1,114 @@
+/* The methods that every resource inherits. Which memory they reach is the C side's business. */
+#include "binding/binding.h"
+#include "core/release.h"
+
+int cumr_lua_base_allocate(lua_State *L) {
+    cumr_bridge *bridge = cumr_lua_bridge(L);
+    if (CUMR_UNLIKELY(!lua_istable(L, 1))) cumr_lua_self_error(L, "a resource");
+    size_t size = cumr_lua_check_count(L, 2, "size");
+    lua_settop(L, 3);
+    cumr_lua_buffer *result = cumr_lua_new_buffer(bridge, L);
+    cumr_resource *mr = cumr_lua_open_binding_at(bridge, L, 1, NULL)->mr;
+    cumr_order order = cumr_order_default(mr->context);
+    cumr_lua_optional_order(bridge, L, 3, &order);
+
+    /* on_exhausted, or an upstream's override, may close either of them. */
+    cumr_resource_ref(mr);
+    order = cumr_order_copy(&order);
+    cumr_buffer *buffer;
+    cumr_lua_call call = cumr_lua_begin(bridge, NULL);
+    cumr_status status = cumr_allocate_buffer(mr, size, &order, true, &buffer);
+    if (status == CUMR_OK) cumr_lua_fill_buffer(bridge, result, buffer);
+    cumr_order_drop(&order);
+    cumr_resource_unref(mr);
+    cumr_lua_end(bridge, call);
+
+    if (status == CUMR_OK) {
+        lua_pushvalue(L, 1);
+        lua_setiuservalue(L, -2, CUMR_BUFFER_RESOURCE);
+        cumr_lua_poll_if_needed(bridge, L);
+        return 1;
+    }
+    cumr_held_free_slot(bridge, &result->slot);
+    if (status != CUMR_ERROR_OUT_OF_MEMORY && status != CUMR_ERROR_REFUSED)
+        cumr_lua_raise(bridge, L, status);
+    lua_pushnil(L);
+    lua_pushstring(L, cumr_last_error());
+    lua_pushstring(L, cumr_status_name(status));
+    return 3;
+}
+
+/* It works on a closed resource too, whose blocks are still released through it. */
+int cumr_lua_base_deallocate(lua_State *L) {
+    cumr_bridge *bridge = cumr_lua_bridge(L);
+    cumr_resource *mr = cumr_lua_binding_at(bridge, L, 1, NULL)->mr;
+    uintptr_t ptr = cumr_lua_check_count(L, 2, "ptr");
+    size_t size = cumr_lua_check_count(L, 3, "size");
+    cumr_order order;
+    bool has_order = cumr_lua_optional_order(bridge, L, 4, &order);
+    if (!cumr_resource_try_ref(mr)) cumr_lua_error(L, "the resource is closed");
+    cumr_lua_call call = cumr_lua_begin(bridge, NULL);
+    cumr_status status = cumr_release_kept(mr, ptr, size, has_order ? &order : NULL);
+    cumr_resource_unref(mr);
+    cumr_lua_end(bridge, call);
+    cumr_lua_check(bridge, L, status);
+    return 0;
+}
+
+void cumr_lua_adopt(cumr_bridge *bridge, lua_State *L, int resource, int index) {
+    cumr_resource *mr = cumr_lua_open_binding_at(bridge, L, resource, NULL)->mr;
+    if (cumr_lua_buffer_at(bridge, L, index, "buffer")->resource == mr) {
+        lua_pushvalue(L, index);
+        return;
+    }
+    cumr_lua_buffer *result = cumr_lua_new_buffer(bridge, L);
+    cumr_lua_anchor(bridge, L, index, resource, NULL);
+    mr = cumr_lua_open_binding_at(bridge, L, resource, NULL)->mr;
+    cumr_buffer *inner = cumr_lua_buffer_at(bridge, L, index, "buffer"), *buffer;
+    cumr_lua_check(bridge, L, cumr_buffer_adopt(mr, inner, &buffer));
+    cumr_lua_take_buffer(bridge, L, index);
+    cumr_lua_fill_buffer(bridge, result, buffer);
+    lua_pushvalue(L, resource);
+    lua_setiuservalue(L, -2, CUMR_BUFFER_RESOURCE);
+}
+
+/* A failed allocation passes through, so that self:adopt(other:allocate(n)) needs no test. */
+static int resource_adopt(lua_State *L) {
+    cumr_bridge *bridge = cumr_lua_bridge(L);
+    cumr_lua_open_binding_at(bridge, L, 1, NULL);
+    if (lua_isnil(L, 2) && lua_type(L, 3) == LUA_TSTRING) return lua_gettop(L) - 1;
+    cumr_lua_adopt(bridge, L, 1, 2);
+    return 1;
+}
+
+static int resource_trim(lua_State *L) {
+    cumr_bridge *bridge = cumr_lua_bridge(L);
+    cumr_resource *mr = cumr_lua_open_binding_at(bridge, L, 1, NULL)->mr;
+    size_t keep_bytes = lua_isnoneornil(L, 2) ? 0 : cumr_lua_check_size(L, 2, "keep");
+    cumr_resource_ref(mr);
+    cumr_lua_call call = cumr_lua_begin(bridge, NULL);
+    cumr_status status = cumr_resource_trim_itself(mr, keep_bytes);
+    cumr_resource_unref(mr);
+    cumr_lua_end(bridge, call);
+    cumr_lua_check(bridge, L, status);
+    return 0;
+}
+
+static int resource_close(lua_State *L) {
+    cumr_bridge *bridge = cumr_lua_bridge_if_open(L);
+    if (!bridge || cumr_lua_was_finalized(bridge, L, 1)) return 0;
+    cumr_lua_poll_if_needed(bridge, L);
+    cumr_lua_binding_at(bridge, L, 1, NULL);
+    lua_pushboolean(L, true);
+    cumr_lua_set_raw_field(L, 1, "is_closed");
+    cumr_binding *binding = cumr_lua_find_binding(bridge, L, 1);
+    if (binding) cumr_binding_close(binding, NULL);
+    return 0;
+}
+
+const luaL_Reg cumr_lua_resource_methods[] = {{"allocate", cumr_lua_base_allocate},
+                                              {"deallocate", cumr_lua_base_deallocate},
+                                              {"adopt", resource_adopt},
+                                              {"trim", resource_trim},
+                                              {"close", resource_close},
+                                              {NULL, NULL}};

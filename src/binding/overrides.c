@@ -1,0 +1,259 @@
+/* The core's hooks: they run a script's allocate, deallocate and on_exhausted for C. */
+#include "binding/binding.h"
+#include "core/release.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { CALL = 1, SELF, FIRST_RESULT };
+
+typedef struct {
+    cumr_binding *binding;
+    const cumr_order *order;
+    size_t size;
+    uintptr_t ptr;
+    int attempt;
+
+    bool is_overridden;
+    bool retry;
+    cumr_buffer *buffer;
+    cumr_status refusal;
+    cumr_stream *lent;
+    cumr_loan loan;
+} callback;
+
+/* Pushes the resource's table, then the method and the table again as its self. */
+static bool push_method(lua_State *L, callback *call, const char *name, lua_CFunction base) {
+    if (!cumr_lua_push_table(call->binding, L)) return false;
+    bool is_nil = lua_getfield(L, SELF, name) == LUA_TNIL;
+    call->is_overridden = base ? lua_tocfunction(L, -1) != base : !is_nil;
+    lua_pushvalue(L, SELF);
+    return call->is_overridden;
+}
+
+/* A host's handle is good while the callback lasts, and only so long. */
+static void push_stream(lua_State *L, callback *call) {
+    cumr_stream *stream = cumr_lua_push_order(call->binding->bridge, L, call->order);
+    if (!cumr_order_is_bare(call->order)) return;
+    call->lent = cumr_stream_retain(stream);
+    cumr_loan_begin(&call->loan, stream);
+}
+
+static cumr_status run(callback *call, const char *what, lua_CFunction function) {
+    cumr_binding *binding = call->binding;
+    cumr_bridge *bridge = binding->bridge;
+    size_t stream_uses = bridge->stream_uses;
+    binding->callbacks++;
+    bridge->overrides_running++;
+    cumr_status status = cumr_bridge_call(bridge, what, function, call);
+    bridge->overrides_running--;
+    binding->callbacks--;
+    if (call->lent) {
+        /* A Buffer that stays with the script may be released when the handle has lapsed. */
+        if (bridge->stream_uses - stream_uses > (call->buffer != NULL))
+            cumr_stream_mark(call->lent);
+        cumr_loan_end(&call->loan);
+        cumr_stream_release(call->lent);
+    }
+    return status;
+}
+
+static void take_result(lua_State *L, callback *call, int index) {
+    cumr_bridge *bridge = call->binding->bridge;
+    cumr_lua_anchor(bridge, L, index, SELF, NULL);
+    cumr_lua_buffer_at(bridge, L, index, "the Buffer that it returned");
+    call->buffer = cumr_lua_take_buffer(bridge, L, index);
+}
+
+static int call_allocate(lua_State *L) {
+    callback *call = lua_touserdata(L, CALL);
+    if (!push_method(L, call, "allocate", cumr_lua_base_allocate)) return 0;
+    lua_pushinteger(L, (lua_Integer)call->size);
+    push_stream(L, call);
+    lua_call(L, 3, 3);
+    if (cumr_lua_test(call->binding->bridge, L, FIRST_RESULT, CUMR_REF_BUFFER_TYPE)) {
+        take_result(L, call, FIRST_RESULT);
+        return 0;
+    }
+    if (lua_toboolean(L, FIRST_RESULT) || lua_isnil(L, FIRST_RESULT + 1))
+        cumr_lua_type_error(L, FIRST_RESULT, "its result", "a cumr.Buffer, or nil and a message");
+    const char *code = lua_type(L, -1) == LUA_TSTRING ? lua_tostring(L, -1) : "";
+    const char *message = luaL_tolstring(L, FIRST_RESULT + 1, NULL);
+    call->refusal = cumr_set_error(strcmp(code, "out_of_memory") == 0 ? CUMR_ERROR_OUT_OF_MEMORY
+                                                                      : CUMR_ERROR_REFUSED,
+                                   "%s", message);
+    return 0;
+}
+
+static cumr_status allocate(cumr_hooks *hooks, size_t size, const cumr_order *order,
+                            cumr_buffer **buffer) {
+    cumr_binding *binding = (cumr_binding *)hooks;
+    cumr_admission admission = cumr_bridge_enter(binding->bridge);
+    if (CUMR_UNLIKELY(admission == CUMR_CLOSED))
+        return CUMR_FAIL(CUMR_ERROR_STATE_CLOSED,
+                         "this resource allocates through a Lua state that is closed");
+    if (CUMR_UNLIKELY(admission == CUMR_WRONG_THREAD))
+        return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
+                         "this resource allocates through a Lua state that belongs to another "
+                         "thread; give it lock hooks with cumr_lua_set_hooks");
+    callback call = {.binding = binding, .order = order, .size = size};
+    cumr_status status = run(&call, "allocate", call_allocate);
+    cumr_bridge_leave(binding->bridge);
+    *buffer = call.buffer;
+    return status != CUMR_OK ? status : call.refusal;
+}
+
+static int call_deallocate(lua_State *L) {
+    callback *call = lua_touserdata(L, CALL);
+    if (!push_method(L, call, "deallocate", cumr_lua_base_deallocate)) return 0;
+    lua_pushinteger(L, (lua_Integer)call->ptr);
+    lua_pushinteger(L, (lua_Integer)call->size);
+    push_stream(L, call);
+    lua_call(L, 4, 0);
+    return 0;
+}
+
+/* Inside the state. The order is read before any script can end the block. */
+static cumr_status release_now(cumr_binding *binding, cumr_block *block) {
+    cumr_order order = cumr_order_copy(&block->order);
+    callback call = {.binding = binding, .order = &order, .size = block->size, .ptr = block->ptr};
+    cumr_release release;
+    cumr_release_begin(&release, binding->mr, block);
+    cumr_status status = run(&call, "deallocate", call_deallocate);
+    if (status == CUMR_OK && !call.is_overridden)
+        status = cumr_release_kept(binding->mr, call.ptr, call.size, NULL);
+    if (CUMR_UNLIKELY(status != CUMR_OK)) {
+        cumr_saved_error error;
+        cumr_error_save(&error, status);
+        cumr_release_end(&release, true);
+        cumr_error_restore(&error);
+    } else {
+        cumr_release_end(&release, false);
+    }
+    cumr_order_drop(&order);
+    return status;
+}
+
+void cumr_binding_run_task(cumr_task *task, cumr_bridge *bridge) {
+    cumr_binding *binding = CUMR_CONTAINER_OF(task, cumr_binding, task);
+    cumr_resource *mr = binding->mr;
+    pthread_mutex_lock(&bridge->queue_lock);
+    cumr_block *next = binding->first_claimed;
+    binding->first_claimed = NULL;
+    binding->is_queued = false;
+    pthread_mutex_unlock(&bridge->queue_lock);
+    while (next) {
+        cumr_block *block = next;
+        next = block->next_claimed;
+        bridge->pending_bytes -= block->size;
+        cumr_bridge_report(bridge, bridge->is_open ? release_now(binding, block)
+                                                   : cumr_release_alone(mr, block));
+        cumr_resource_unref(mr);
+    }
+    if (!binding->is_queued) cumr_lua_unpin(binding);
+    cumr_resource_unwatch(mr);
+}
+
+/* Queues the binding's task, with a block for it or none. False if the state is gone. */
+static bool queue(cumr_binding *binding, cumr_block *block) {
+    cumr_bridge *bridge = binding->bridge;
+    pthread_mutex_lock(&bridge->queue_lock);
+    bool is_open = bridge->is_open;
+    if (is_open && block) {
+        block->next_claimed = NULL;
+        *(binding->first_claimed ? &binding->last_claimed->next_claimed : &binding->first_claimed) =
+            block;
+        binding->last_claimed = block;
+        bridge->pending_bytes += block->size;
+        cumr_resource_ref(binding->mr);
+    }
+    if (is_open && !binding->is_queued) {
+        binding->is_queued = true;
+        cumr_resource_watch(binding->mr);
+        cumr_bridge_append(bridge, &binding->task);
+    }
+    pthread_mutex_unlock(&bridge->queue_lock);
+    return is_open;
+}
+
+CUMR_SLOW_PATH static cumr_status release_later(cumr_binding *binding, cumr_block *block,
+                                                bool wake) {
+    const cumr_lua_hooks *host = &binding->bridge->hooks;
+    cumr_order_outlive(&block->order);
+    if (!queue(binding, block)) return cumr_release_alone(binding->mr, block);
+    if (wake && host->wake) host->wake(host->user);
+    return CUMR_OK;
+}
+
+static cumr_status deallocate(cumr_hooks *hooks, cumr_block *block) {
+    cumr_binding *binding = (cumr_binding *)hooks;
+    cumr_bridge *bridge = binding->bridge;
+    cumr_admission admission = cumr_bridge_enter(bridge);
+    if (admission == CUMR_CLOSED) return cumr_release_alone(binding->mr, block);
+    if (admission == CUMR_WRONG_THREAD) return release_later(binding, block, true);
+    cumr_status status = CUMR_UNLIKELY(bridge->finalizing) && cumr_collector_must_wait(bridge)
+                             ? release_later(binding, block, false)
+                             : release_now(binding, block);
+    cumr_bridge_leave(bridge);
+    return status;
+}
+
+static bool reclaim(cumr_hooks *hooks) {
+    cumr_bridge *bridge = ((cumr_binding *)hooks)->bridge;
+    if (!bridge->open_buffers && !bridge->first_task && cumr_thread_state.script != bridge)
+        return false;
+    if (cumr_bridge_enter(bridge) != CUMR_ENTERED) return false;
+    cumr_collector_collect(bridge, bridge->lane);
+    cumr_bridge_leave(bridge);
+    return true;
+}
+
+static int call_on_exhausted(lua_State *L) {
+    callback *call = lua_touserdata(L, CALL);
+    cumr_bridge *bridge = call->binding->bridge;
+    if (!push_method(L, call, "on_exhausted", NULL)) return 0;
+    lua_pushinteger(L, (lua_Integer)call->size);
+    push_stream(L, call);
+    lua_pushinteger(L, call->attempt);
+    lua_call(L, 4, 1);
+    if (cumr_lua_test(bridge, L, FIRST_RESULT, CUMR_REF_BUFFER_TYPE)) {
+        cumr_lua_adopt(bridge, L, SELF, FIRST_RESULT);
+        take_result(L, call, lua_gettop(L));
+    } else if (lua_isnil(L, FIRST_RESULT) || lua_isboolean(L, FIRST_RESULT)) {
+        call->retry = lua_toboolean(L, FIRST_RESULT);
+    } else {
+        cumr_lua_type_error(L, FIRST_RESULT, "its result", "true, a cumr.Buffer or nothing");
+    }
+    return 0;
+}
+
+static cumr_status on_exhausted(cumr_hooks *hooks, size_t size, const cumr_order *order,
+                                int attempt, bool *retry, cumr_buffer **buffer) {
+    cumr_binding *binding = (cumr_binding *)hooks;
+    if (cumr_bridge_enter(binding->bridge) != CUMR_ENTERED) return CUMR_OK;
+    callback call = {.binding = binding, .order = order, .size = size, .attempt = attempt};
+    cumr_status status = run(&call, "on_exhausted", call_on_exhausted);
+    cumr_bridge_leave(binding->bridge);
+    *retry = call.retry;
+    *buffer = call.buffer;
+    return status;
+}
+
+static void unheld(cumr_hooks *hooks) {
+    cumr_binding *binding = (cumr_binding *)hooks;
+    if (cumr_bridge_is_inside(binding->bridge) && !binding->bridge->first_task)
+        cumr_lua_unpin(binding);
+    else queue(binding, NULL);
+}
+
+static void dispose(cumr_hooks *hooks) {
+    cumr_bridge_release(((cumr_binding *)hooks)->bridge);
+    free(hooks);
+}
+
+const cumr_hook_functions cumr_lua_hook_functions = {.allocate = allocate,
+                                                     .deallocate = deallocate,
+                                                     .reclaim = reclaim,
+                                                     .on_exhausted = on_exhausted,
+                                                     .unheld = unheld,
+                                                     .dispose = dispose};

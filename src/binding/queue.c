@@ -1,0 +1,50 @@
+/* The tasks that wait for a state. */
+#include "binding/binding.h"
+
+enum { TASK_STACK = 6 };
+
+void cumr_bridge_append(cumr_bridge *bridge, cumr_task *task) {
+    task->next = NULL;
+    if (bridge->first_task) bridge->last_task->next = task;
+    else bridge->first_task = task;
+    bridge->last_task = task;
+}
+
+bool cumr_bridge_is_inside(const cumr_bridge *bridge) {
+    if (!bridge->is_open) return false;
+    if (bridge->hooks.lock) return cumr_thread_state.script == bridge;
+    return bridge->thread == cumr_this_thread()->serial;
+}
+
+void cumr_bridge_post(cumr_bridge *bridge, cumr_task *task) {
+    /* A release that is queued may need what this task lets go, so it does not jump the queue. */
+    bool waits = !cumr_bridge_is_inside(bridge) || bridge->first_task;
+    if (waits) {
+        pthread_mutex_lock(&bridge->queue_lock);
+        waits = bridge->is_open;
+        if (waits) cumr_bridge_append(bridge, task);
+        pthread_mutex_unlock(&bridge->queue_lock);
+    }
+    if (!waits) task->run(task, bridge);
+}
+
+lua_State *cumr_bridge_lane_for_task(const cumr_bridge *bridge) {
+    return bridge->is_open && lua_checkstack(bridge->lane, TASK_STACK) ? bridge->lane : NULL;
+}
+
+void cumr_bridge_drain(cumr_bridge *bridge) {
+    if (cumr_is_forked) return;
+    /* The tasks are no part of the call that happens to run them, and leave its error alone. */
+    cumr_saved_error error;
+    cumr_error_save(&error, CUMR_ERROR_SCRIPT);
+    cumr_lua_call call = cumr_lua_begin(bridge, NULL);
+    while (bridge->first_task) {
+        pthread_mutex_lock(&bridge->queue_lock);
+        cumr_task *task = bridge->first_task;
+        bridge->first_task = task->next;
+        pthread_mutex_unlock(&bridge->queue_lock);
+        task->run(task, bridge);
+    }
+    cumr_lua_end(bridge, call);
+    cumr_error_restore(&error);
+}

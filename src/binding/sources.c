@@ -1,0 +1,68 @@
+/* The init of each built-in class. */
+#include "adaptors/adaptor.h"
+#include "binding/binding.h"
+
+enum { SELF = 1, SOURCE, OPTIONS };
+
+static cumr_bridge *begin_init(lua_State *L) {
+    cumr_bridge *bridge = cumr_lua_bridge(L);
+    if (!lua_istable(L, SELF)) cumr_lua_self_error(L, "a resource");
+    lua_settop(L, OPTIONS);
+    return bridge;
+}
+
+static int init_device_memory(lua_State *L) {
+    static const char *const known[] = {"max_size", "release_threshold", NULL};
+    cumr_bridge *bridge = begin_init(L);
+    int device = cumr_lua_check_device(bridge, L, SOURCE)->ordinal;
+    cumr_device_memory_options options = {.struct_size = sizeof options};
+    bool is_owned = cumr_lua_check_options(L, OPTIONS, known);
+    if (is_owned) {
+        cumr_lua_size_option(L, OPTIONS, "max_size", &options.max_size);
+        options.has_release_threshold =
+            cumr_lua_size_option(L, OPTIONS, "release_threshold", &options.release_threshold);
+    }
+    cumr_resource *mr;
+    cumr_lua_prepare_binding(bridge, L, SELF);
+    cumr_lua_check(bridge, L,
+                   cumr_device_memory_resource_create(device, is_owned ? &options : NULL, &mr));
+    cumr_lua_bind(bridge, L, SELF, mr, true);
+    cumr_lua_add_pool_fields(bridge, L, SELF, mr);
+    return 0;
+}
+
+static int init_virtual_memory(lua_State *L) {
+    static const char *const known[] = {NULL};
+    cumr_bridge *bridge = begin_init(L);
+    int device = cumr_lua_check_device(bridge, L, SOURCE)->ordinal;
+    cumr_lua_check_options(L, OPTIONS, known);
+    cumr_resource *mr;
+    cumr_lua_prepare_binding(bridge, L, SELF);
+    cumr_lua_check(bridge, L, cumr_virtual_memory_resource_create(device, NULL, &mr));
+    cumr_lua_bind(bridge, L, SELF, mr, true);
+    return 0;
+}
+
+static int init_adaptor(lua_State *L) {
+    static const char *const known[] = {NULL};
+    cumr_bridge *bridge = begin_init(L);
+    cumr_lua_open_binding_at(bridge, L, SOURCE, "upstream");
+    cumr_lua_check_options(L, OPTIONS, known);
+    cumr_lua_refresh(bridge, L, SOURCE);
+    cumr_lua_prepare_binding(bridge, L, SELF);
+    lua_getiuservalue(L, -1, CUMR_CORE_LINKS);
+    lua_pushvalue(L, SOURCE);
+    lua_rawseti(L, -2, 1);
+    lua_pop(L, 1);
+    cumr_resource *upstream = cumr_lua_open_binding_at(bridge, L, SOURCE, "upstream")->mr, *mr;
+    cumr_lua_check(bridge, L, cumr_adaptor_create_linked(upstream, &mr));
+    cumr_lua_bind(bridge, L, SELF, mr, true);
+    lua_pushvalue(L, SOURCE);
+    cumr_lua_set_raw_field(L, SELF, "upstream");
+    return 0;
+}
+
+const luaL_Reg cumr_lua_source_functions[] = {{"init_device_memory", init_device_memory},
+                                              {"init_virtual_memory", init_virtual_memory},
+                                              {"init_adaptor", init_adaptor},
+                                              {NULL, NULL}};

@@ -1,0 +1,186 @@
+/* cumr-lua: runs a script as lua does, with cumr built in. */
+#include "binding/bridge.h"
+#include "core/backend.h"
+
+#include <lualib.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define PROGRAM "cumr-lua"
+
+static const char usage[] =
+    "usage: " PROGRAM " [options] [script [args]]\n"
+    "Runs a Lua 5.4 script in which require \"cumr\" works.\n"
+    "\n"
+    "  -e CODE           run CODE before the script; may be repeated\n"
+    "  -W                turn Lua's warnings on\n"
+    "  --backend NAME    cuda, sim or auto (default: CUMR_BACKEND, or else auto)\n"
+    "  -v, --version     print the version\n"
+    "  -h, --help        print this text\n"
+    "  --                stop reading options\n"
+    "  -                 run standard input as the script\n";
+
+typedef struct {
+    int count;
+    char **words;
+    int script; /* its index, or count if there is none */
+    const char **snippets;
+    int snippet_count;
+    bool warns, wants_help, wants_version;
+} command;
+
+static lua_State *running;
+
+static bool is(const char *word, const char *name) {
+    return strcmp(word, name) == 0;
+}
+
+/* The value of an option that is joined to it, or is the next word. */
+static cumr_status read_value(command *self, const char *joined, const char **value) {
+    const char *option = self->words[self->script];
+    *value = joined ? joined : self->words[++self->script];
+    return *value ? CUMR_OK : CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "'%s' needs a value", option);
+}
+
+static cumr_status read_option(command *self) {
+    static const char backend_joined[] = "--backend=";
+    const char *word = self->words[self->script], *value;
+    if (is(word, "-h") || is(word, "--help")) self->wants_help = true;
+    else if (is(word, "-v") || is(word, "--version")) self->wants_version = true;
+    else if (is(word, "-W")) self->warns = true;
+    else if (word[1] == 'e')
+        return read_value(self, word[2] ? word + 2 : NULL, &self->snippets[self->snippet_count++]);
+    else if (strncmp(word, backend_joined, sizeof backend_joined - 1) == 0)
+        return cumr_backend_select(word + sizeof backend_joined - 1);
+    else if (is(word, "--backend")) {
+        CUMR_TRY(read_value(self, NULL, &value));
+        return cumr_backend_select(value);
+    } else return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "unrecognized option '%s'", word);
+    return CUMR_OK;
+}
+
+static cumr_status parse(command *self) {
+    for (self->script = 1; self->script < self->count; self->script++) {
+        const char *word = self->words[self->script];
+        if (word[0] != '-' || !word[1]) break;
+        if (is(word, "--")) {
+            self->script++;
+            break;
+        }
+        CUMR_TRY(read_option(self));
+    }
+    return CUMR_OK;
+}
+
+static void raise_interrupt(lua_State *L, lua_Debug *event) {
+    (void)event;
+    lua_sethook(L, NULL, 0, 0);
+    luaL_error(L, "interrupted!");
+}
+
+/* lua_sethook is made to be called from a signal handler. A second signal ends the process. */
+static void on_interrupt(int number) {
+    signal(number, SIG_DFL);
+    /* NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c) */
+    lua_sethook(running, raise_interrupt, LUA_MASKCALL | LUA_MASKRET | LUA_MASKCOUNT, 1);
+}
+
+static int add_traceback(lua_State *L) {
+    const char *message = lua_tostring(L, 1);
+    if (!message && luaL_callmeta(L, 1, "__tostring") && lua_type(L, -1) == LUA_TSTRING) return 1;
+    if (!message) message = lua_pushfstring(L, "(error object is a %s value)", luaL_typename(L, 1));
+    luaL_traceback(L, L, message, 1);
+    return 1;
+}
+
+/* Calls a chunk that was loaded with that result, under the handler at index 2. */
+static void call_chunk(lua_State *L, int loaded, char **arguments, int count) {
+    if (loaded != LUA_OK) lua_error(L);
+    luaL_checkstack(L, count, "too many arguments");
+    for (int i = 0; i < count; i++) lua_pushstring(L, arguments[i]);
+    signal(SIGINT, on_interrupt);
+    int result = lua_pcall(L, count, 0, 2);
+    signal(SIGINT, SIG_DFL);
+    if (result != LUA_OK) lua_error(L);
+}
+
+static int run(lua_State *L) {
+    const command *self = lua_touserdata(L, 1);
+    lua_pushcfunction(L, add_traceback);
+    luaL_openlibs(L);
+    luaL_requiref(L, "cumr", luaopen_cumr, 0);
+    cumr_bridge_of(L)->prints_reports = true;
+    if (self->warns) lua_warning(L, "@on", 0);
+
+    bool has_script = self->script < self->count;
+    lua_newtable(L);
+    for (int i = 0; i < self->count; i++) {
+        lua_pushstring(L, self->words[i]);
+        lua_rawseti(L, -2, has_script ? i - self->script : i);
+    }
+    lua_setglobal(L, "arg");
+
+    for (int i = 0; i < self->snippet_count; i++) {
+        const char *code = self->snippets[i];
+        call_chunk(L, luaL_loadbuffer(L, code, strlen(code), "=(command line)"), NULL, 0);
+    }
+    if (has_script) {
+        char **words = self->words + self->script;
+        bool is_stdin = is(words[0], "-") && !is(words[-1], "--");
+        call_chunk(L, luaL_loadfile(L, is_stdin ? NULL : words[0]), words + 1,
+                   self->count - self->script - 1);
+    } else if (!self->snippet_count) {
+        call_chunk(L, luaL_loadfile(L, NULL), NULL, 0);
+    }
+    return 0;
+}
+
+static void announce_simulator(const char *reason) {
+    fprintf(stderr, PROGRAM ": no usable GPU (%s); using the simulator\n", reason);
+}
+
+static int run_in_new_state(command *self) {
+    running = luaL_newstate();
+    if (!running) {
+        fputs(PROGRAM ": not enough memory\n", stderr);
+        return EXIT_FAILURE;
+    }
+    lua_pushcfunction(running, run);
+    lua_pushlightuserdata(running, self);
+    int result = lua_pcall(running, 1, 0, 0);
+    if (result != LUA_OK) {
+        const char *message = lua_tostring(running, -1);
+        fflush(stdout);
+        fprintf(stderr, PROGRAM ": %s\n", message ? message : "(error with no message)");
+    }
+    lua_close(running);
+    return result == LUA_OK ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+static int execute(command *self) {
+    if (parse(self) != CUMR_OK) {
+        fprintf(stderr, PROGRAM ": %s\n%s", cumr_last_error(), usage);
+        return EXIT_FAILURE;
+    }
+    bool has_code = self->script < self->count || self->snippet_count;
+    if (self->wants_version) printf(PROGRAM " %s (" LUA_RELEASE ")\n", cumr_version());
+    if (self->wants_help) fputs(usage, stdout);
+    if (self->wants_help || (self->wants_version && !has_code)) return EXIT_SUCCESS;
+    if (!has_code && isatty(STDIN_FILENO)) {
+        fputs(usage, stderr);
+        return EXIT_FAILURE;
+    }
+    cumr_backend_prefer_auto(announce_simulator);
+    return run_in_new_state(self);
+}
+
+int main(int argc, char **argv) {
+    command self = {
+        .count = argc, .words = argv, .snippets = calloc((size_t)argc + 1, sizeof(char *))};
+    if (!self.snippets) return EXIT_FAILURE;
+    int code = execute(&self);
+    free(self.snippets);
+    return code;
+}

@@ -1,0 +1,253 @@
+/* The way in: a request goes to the allocate override if there is one, else to the resource, and
+ * comes out as a buffer or as a raw pointer. */
+#include "core/buffer.h"
+#include "core/deferred.h"
+#include "core/front.h"
+#include "core/release.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+enum { MOST_ATTEMPTS = 64 };
+
+/* One of the two: a new block that is in the ledger, or a buffer that a script gave. */
+typedef struct {
+    cumr_block *block;
+    cumr_buffer *buffer;
+} product;
+
+static cumr_status check_scripted(cumr_buffer *buffer, size_t size) {
+    cumr_status status = CUMR_OK;
+    if (buffer->size < size)
+        status = CUMR_FAIL(CUMR_ERROR_SCRIPT,
+                           "the script returned a Buffer that is too small: %zu bytes for a "
+                           "request of %zu",
+                           buffer->size, size);
+    else if (buffer->access & CUMR_DEVICE_ACCESSIBLE && buffer->ptr % CUMR_ALIGNMENT)
+        status = CUMR_FAIL(CUMR_ERROR_SCRIPT,
+                           "the script returned device memory at 0x%" PRIxPTR
+                           ", which is not aligned to %d bytes",
+                           buffer->ptr, CUMR_ALIGNMENT);
+    return status == CUMR_OK ? CUMR_OK : cumr_buffer_drop_after(buffer, status);
+}
+
+/* Before a lack of memory counts, the script's garbage is collected and on_exhausted is asked. */
+CUMR_SLOW_PATH static cumr_status retry(cumr_resource *mr, cumr_block *block,
+                                        const cumr_order *order, cumr_buffer **substitute) {
+    cumr_hooks *hooks = mr->hooks;
+    cumr_saved_error error;
+    cumr_error_save(&error, CUMR_ERROR_OUT_OF_MEMORY);
+    for (int attempt = 1; hooks && error.status == CUMR_ERROR_OUT_OF_MEMORY; attempt++) {
+        if (hooks->functions->reclaim(hooks)) {
+            cumr_error_save(&error, mr->ops->allocate(mr, block, order));
+            if (error.status != CUMR_ERROR_OUT_OF_MEMORY) break;
+        }
+        if (attempt > MOST_ATTEMPTS || !cumr_resource_hooks_for(mr, CUMR_OVERRIDES_ON_EXHAUSTED))
+            break;
+        bool again = false;
+        CUMR_TRY(
+            hooks->functions->on_exhausted(hooks, block->size, order, attempt, &again, substitute));
+        if (*substitute) return check_scripted(*substitute, block->size);
+        if (!again) break;
+        cumr_error_save(&error, mr->ops->allocate(mr, block, order));
+    }
+    return cumr_error_restore(&error);
+}
+
+static cumr_status enter_adopted(cumr_resource *mr, cumr_block *block) {
+    cumr_status status = cumr_block_enter_unique(mr, block);
+    if (status == CUMR_OK) return CUMR_OK;
+    cumr_buffer *backing = block->backing;
+    cumr_order_drop(&block->order);
+    free(block);
+    return cumr_buffer_drop_after(backing, status);
+}
+
+/* The block is made first, so that nothing can fail after the driver has been called. */
+static inline cumr_status produce_base(cumr_resource *mr, size_t size, const cumr_order *order,
+                                       cumr_holds *raw_owner, product *made) {
+    cumr_block *block = malloc(sizeof *block);
+    if (CUMR_UNLIKELY(!block)) return CUMR_NO_HOST_MEMORY();
+    *block = (cumr_block){.held = raw_owner, .is_counted = true, .size = size, .capacity = size};
+    cumr_status status = mr->ops->allocate(mr, block, order);
+    if (CUMR_UNLIKELY(status == CUMR_ERROR_OUT_OF_MEMORY))
+        status = retry(mr, block, order, &made->buffer);
+    if (CUMR_UNLIKELY(status != CUMR_OK || made->buffer)) {
+        free(block);
+        return status;
+    }
+    block->order = cumr_order_copy(order);
+    made->block = block;
+    if (block->kind != CUMR_BLOCK_NATIVE) return enter_adopted(mr, block);
+    cumr_live_add(CUMR_LIVE_ALLOCATIONS, 1);
+    cumr_shard *shard = cumr_ledger_lock(&mr->ledger, block->ptr);
+    cumr_shard_link(shard, block);
+    cumr_shard_unlock(shard);
+    return CUMR_OK;
+}
+
+static inline cumr_status produce(cumr_resource *mr, size_t size, const cumr_order *order,
+                                  bool is_base, cumr_holds *raw_owner, product *made) {
+    *made = (product){0};
+    if (CUMR_UNLIKELY(size > CUMR_MAX_SIZE))
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                         "size %zu is too large; was it a negative number?", size);
+    cumr_deferred_poll(order);
+    cumr_hooks *hooks = is_base ? NULL : cumr_resource_hooks_for(mr, CUMR_OVERRIDES_ALLOCATE);
+    if (hooks) {
+        CUMR_TRY(hooks->functions->allocate(hooks, size, order, &made->buffer));
+        if (made->buffer) return check_scripted(made->buffer, size);
+    }
+    return produce_base(mr, size, order, raw_owner, made);
+}
+
+static cumr_status allocate_buffer(cumr_resource *mr, size_t size, const cumr_order *requested,
+                                   bool is_base, bool is_held, cumr_buffer **made) {
+    cumr_order order = cumr_order_within(requested, mr->context);
+    cumr_buffer *buffer = cumr_buffer_new();
+    if (!buffer) return CUMR_ERROR_OUT_OF_MEMORY;
+    product result = {0};
+    cumr_status status = size ? produce(mr, size, &order, is_base, NULL, &result) : CUMR_OK;
+    if (status != CUMR_OK || result.buffer) {
+        free(buffer);
+        if (status == CUMR_OK) *made = result.buffer;
+        return status;
+    }
+    if (result.block) {
+        cumr_buffer_own(buffer, mr, result.block, is_held);
+    } else {
+        buffer->context = mr->context;
+        buffer->access = (uint8_t)mr->access;
+        buffer->order = cumr_order_copy(&order);
+    }
+    *made = buffer;
+    return CUMR_OK;
+}
+
+cumr_status cumr_allocate_buffer(cumr_resource *mr, size_t size, const cumr_order *order,
+                                 bool is_base, cumr_buffer **buffer) {
+    CUMR_REFUSE_IF_FORKED();
+    return allocate_buffer(mr, size, order, is_base, false, buffer);
+}
+
+static cumr_status allocate_entered(const cumr_entry *entry, size_t size, const cumr_order *order,
+                                    cumr_buffer **made) {
+    cumr_status status = allocate_buffer(entry->mr, size, order, false, true, made);
+    if (status != CUMR_OK) {
+        cumr_holds_leave(entry->holds, 1);
+        return status;
+    }
+    cumr_buffer *buffer = *made;
+    buffer->held = entry->holds;
+    if (!buffer->is_order_set) {
+        /* Whichever stream a script allocated on, the caller's work goes on the caller's. */
+        cumr_order own = cumr_order_within(order, buffer->context);
+        cumr_order_assign(&buffer->order, &own);
+    }
+    return CUMR_OK;
+}
+
+cumr_status cumr_allocate_held_buffer(cumr_resource *mr, size_t size, const cumr_order *order,
+                                      cumr_buffer **buffer) {
+    cumr_entry entry;
+    CUMR_TRY(cumr_resource_enter(mr, &entry));
+    return allocate_entered(&entry, size, order, buffer);
+}
+
+cumr_status cumr_buffer_allocate(cumr_resource *mr, size_t size, cumr_cuda_stream stream,
+                                 cumr_buffer **buffer) {
+    CUMR_REQUIRE(buffer);
+    *buffer = NULL;
+    CUMR_REQUIRE(mr);
+    cumr_entry entry;
+    CUMR_TRY(cumr_resource_enter(mr, &entry));
+    cumr_order order = cumr_order_of_handle(stream, entry.mr->context);
+    return allocate_entered(&entry, size, &order, buffer);
+}
+
+static cumr_order order_for_caller(const cumr_buffer *buffer, const cumr_order *order) {
+    return buffer->is_order_set ? buffer->order : cumr_order_within(order, buffer->context);
+}
+
+/* A buffer that is nothing but one of mr's blocks passes that block on, and ends. */
+static bool pass_block_on(const cumr_entry *entry, cumr_buffer *buffer, const cumr_order *order) {
+    if (buffer->resource != entry->mr || buffer->references != 1 || buffer->parent ||
+        buffer->attachments || buffer->users)
+        return false;
+    cumr_block *block = buffer->block;
+    cumr_order own = order_for_caller(buffer, order);
+    cumr_order_assign(&block->order, &own);
+    cumr_shard *shard = cumr_ledger_lock(&entry->mr->ledger, block->ptr);
+    bool is_free = !cumr_shard_find_raw(shard, block->ptr);
+    if (is_free) block->held = entry->holds;
+    cumr_shard_unlock(shard);
+    if (is_free) cumr_buffer_discard(buffer);
+    return is_free;
+}
+
+/* Hands out an address within a buffer as a raw pointer. It consumes the buffer. */
+static cumr_status route(const cumr_entry *entry, cumr_buffer *buffer, uintptr_t ptr,
+                         const cumr_order *order) {
+    if (ptr == buffer->ptr && pass_block_on(entry, buffer, order)) return CUMR_OK;
+    cumr_block *note = malloc(sizeof *note);
+    if (!note) return cumr_buffer_drop_after(buffer, CUMR_NO_HOST_MEMORY());
+    cumr_order own = order_for_caller(buffer, order);
+    *note = (cumr_block){.ptr = ptr,
+                         .held = entry->holds,
+                         .kind = CUMR_BLOCK_ROUTED,
+                         .size = buffer->size,
+                         .order = cumr_order_copy(&own),
+                         .backing = buffer};
+    if (enter_adopted(entry->mr, note) == CUMR_OK) return CUMR_OK;
+    return CUMR_FAIL(CUMR_ERROR_SCRIPT,
+                     "the script returned 0x%" PRIxPTR ", which an earlier caller still has", ptr);
+}
+
+static inline cumr_status allocate_raw(const cumr_entry *entry, size_t size, size_t alignment,
+                                       CUstream stream, void **ptr) {
+    cumr_order order = cumr_order_of_handle(stream, entry->mr->context);
+    product made = {0};
+    if (alignment == 1) {
+        CUMR_TRY(produce(entry->mr, size, &order, false, entry->holds, &made));
+    } else {
+        size_t padded = size <= CUMR_MAX_SIZE ? size + (alignment - 1) : size;
+        CUMR_TRY(allocate_buffer(entry->mr, padded, &order, false, true, &made.buffer));
+    }
+    uintptr_t address = made.block ? made.block->ptr : made.buffer->ptr;
+    if (!made.block) {
+        address += -address & (alignment - 1);
+        CUMR_TRY(route(entry, made.buffer, address, &order));
+    }
+    *ptr = (void *)address;
+    return CUMR_OK;
+}
+
+/* The hold that it enters with passes to the pointer. */
+cumr_status cumr_allocate(cumr_resource *mr, size_t size, cumr_cuda_stream stream, void **ptr) {
+    CUMR_REQUIRE(ptr);
+    *ptr = NULL;
+    CUMR_REQUIRE(mr);
+    if (CUMR_UNLIKELY(!size)) return CUMR_OK;
+    cumr_entry entry;
+    CUMR_TRY(cumr_resource_enter(mr, &entry));
+    cumr_status status = allocate_raw(&entry, size, 1, stream, ptr);
+    if (CUMR_UNLIKELY(status != CUMR_OK)) cumr_holds_leave(entry.holds, 1);
+    return status;
+}
+
+cumr_status cumr_allocate_aligned(cumr_resource *mr, size_t size, size_t alignment,
+                                  cumr_cuda_stream stream, void **ptr) {
+    CUMR_REQUIRE(ptr);
+    *ptr = NULL;
+    CUMR_REQUIRE(mr);
+    if (!alignment || alignment & (alignment - 1))
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "alignment %zu is not a power of two",
+                         alignment);
+    if (!size) return CUMR_OK;
+    cumr_entry entry;
+    CUMR_TRY(cumr_resource_enter(mr, &entry));
+    if (alignment <= CUMR_ALIGNMENT && entry.mr->access & CUMR_DEVICE_ACCESSIBLE) alignment = 1;
+    cumr_status status = allocate_raw(&entry, size, alignment, stream, ptr);
+    if (status != CUMR_OK) cumr_holds_leave(entry.holds, 1);
+    return status;
+}

@@ -1,0 +1,73 @@
+/* What every internal file needs: linkage, error helpers and a small lock. */
+#ifndef CUMR_CORE_BASE_H
+#define CUMR_CORE_BASE_H
+
+#include <cumr/cumr.h>
+
+#include <stdalign.h>
+#include <stdatomic.h>
+
+/* Exported for cumr's other libraries and its tests. It is no part of the public interface. */
+#define CUMR_INTERNAL extern __attribute__((visibility("default")))
+
+#define CUMR_CACHE_LINE 64
+#define CUMR_ERROR_SIZE 1024
+#define CUMR_MAX_SIZE ((size_t)PTRDIFF_MAX)
+
+#define CUMR_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+#define CUMR_SLOW_PATH __attribute__((noinline, cold))
+#define CUMR_CONTAINER_OF(pointer, type, member)                                                   \
+    ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+
+#define CUMR_TRY(call)                                                                             \
+    do {                                                                                           \
+        cumr_status cumr_tried = (call);                                                           \
+        if (CUMR_UNLIKELY(cumr_tried != CUMR_OK)) return cumr_tried;                               \
+    } while (0)
+
+/* cumr_set_error, in a form whose result the compiler and the analyzer can see. */
+#define CUMR_FAIL(status, ...) (cumr_set_error(status, __VA_ARGS__), (cumr_status)(status))
+#define CUMR_NO_HOST_MEMORY() CUMR_FAIL(CUMR_ERROR_OUT_OF_MEMORY, "out of host memory")
+#define CUMR_REQUIRE(argument)                                                                     \
+    do {                                                                                           \
+        if (CUMR_UNLIKELY(!(argument)))                                                            \
+            return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "%s: %s is NULL", __func__, #argument);  \
+    } while (0)
+
+/* Sends a failure that has no caller to the report callback. It leaves cumr_last_error() alone. */
+CUMR_INTERNAL void cumr_report(cumr_status status, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+CUMR_INTERNAL bool cumr_has_report_callback(void);
+
+/* Copies a caller's growable struct over a zeroed one of ours. NULL leaves ours zeroed. */
+CUMR_INTERNAL cumr_status cumr_read_struct(const char *name, const void *theirs, void *ours,
+                                           size_t our_size);
+
+/* Before a host's callback, to tell afterwards whether it explained its failure. */
+CUMR_INTERNAL void cumr_error_clear(void);
+
+/* Keeps a failure's text while the clean-up after it makes calls that can fail too. */
+typedef struct {
+    cumr_status status;
+    char text[CUMR_ERROR_SIZE];
+} cumr_saved_error;
+CUMR_INTERNAL void cumr_error_save(cumr_saved_error *saved, cumr_status status);
+CUMR_INTERNAL cumr_status cumr_error_restore(const cumr_saved_error *saved);
+
+/* For sections of a few instructions, in which no driver call and no script runs. */
+typedef struct {
+    atomic_bool taken;
+} cumr_lock;
+
+CUMR_INTERNAL void cumr_lock_contended(cumr_lock *lock);
+
+static inline void cumr_lock_acquire(cumr_lock *lock) {
+    if (CUMR_UNLIKELY(atomic_exchange_explicit(&lock->taken, true, memory_order_acquire)))
+        cumr_lock_contended(lock);
+}
+
+static inline void cumr_lock_release(cumr_lock *lock) {
+    atomic_store_explicit(&lock->taken, false, memory_order_release);
+}
+
+#endif

@@ -1,0 +1,288 @@
+/* A buffer's lifetime: references, slices, and the stream that its release is ordered on. */
+#include "core/buffer.h"
+
+#include "core/deferred.h"
+#include "core/release.h"
+
+#include <stdlib.h>
+
+enum { USERS_BEFORE_PRUNING = 16 };
+
+typedef struct cumr_user {
+    struct cumr_user *next;
+    cumr_order order;
+} cumr_user;
+
+cumr_buffer *cumr_buffer_new(void) {
+    cumr_buffer *buffer = malloc(sizeof *buffer);
+    if (buffer) *buffer = (cumr_buffer){.references = 1, .access = CUMR_HOST_ACCESSIBLE};
+    else (void)CUMR_NO_HOST_MEMORY();
+    return buffer;
+}
+
+void cumr_buffer_own(cumr_buffer *buffer, cumr_resource *mr, cumr_block *block, bool is_held) {
+    const cumr_buffer *adopted = block->kind == CUMR_BLOCK_ADOPTED ? block->backing : NULL;
+    buffer->ptr = block->ptr;
+    buffer->size = block->size;
+    buffer->context = adopted ? adopted->context : mr->context;
+    buffer->access = adopted ? adopted->access : (uint8_t)mr->access;
+    buffer->order = cumr_order_copy(&block->order);
+    buffer->resource = mr;
+    buffer->block = block;
+    buffer->refers_to_resource = !is_held;
+    if (!is_held) cumr_resource_ref(mr);
+}
+
+static void free_user(cumr_user *user) {
+    cumr_order_drop(&user->order);
+    free(user);
+}
+
+void cumr_buffer_discard(cumr_buffer *buffer) {
+    while (buffer->users) {
+        cumr_user *user = buffer->users;
+        buffer->users = user->next;
+        free_user(user);
+    }
+    cumr_order_drop(&buffer->order);
+    if (buffer->refers_to_resource) cumr_resource_unref(buffer->resource);
+    while (buffer->attachments) {
+        cumr_attachment *attachment = buffer->attachments;
+        buffer->attachments = attachment->next;
+        attachment->release(attachment);
+    }
+    if (buffer->held) cumr_holds_leave(buffer->held, 1);
+    free(buffer);
+}
+
+cumr_order cumr_buffer_copy_order(cumr_buffer *buffer) {
+    cumr_lock_acquire(&buffer->lock);
+    cumr_order order = cumr_order_copy(&buffer->order);
+    cumr_lock_release(&buffer->lock);
+    return order;
+}
+
+void cumr_buffer_set_order(cumr_buffer *buffer, const cumr_order *order) {
+    cumr_order next = cumr_order_copy(order);
+    cumr_lock_acquire(&buffer->lock);
+    cumr_order previous = buffer->order;
+    buffer->order = next;
+    buffer->is_order_set = true;
+    cumr_lock_release(&buffer->lock);
+    cumr_order_drop(&previous);
+}
+
+static bool is_idle(const cumr_order *order) {
+    cumr_use use;
+    if (cumr_use_begin(&use, order, CUMR_USE_CHECK_CAPTURE) != CUMR_OK) return false;
+    bool idle = !use.capturing && cumr_driver.stream_query(use.handle) == CUDA_SUCCESS;
+    cumr_use_end(&use, CUMR_OK);
+    return idle;
+}
+
+static size_t push_user(cumr_buffer *buffer, cumr_user *user) {
+    size_t count = 0;
+    cumr_lock_acquire(&buffer->lock);
+    const cumr_user *known = buffer->users;
+    for (; known && !cumr_order_equal(&known->order, &user->order); known = known->next) count++;
+    if (!known) {
+        user->next = buffer->users;
+        buffer->users = user;
+    }
+    cumr_lock_release(&buffer->lock);
+    if (known) free_user(user);
+    return known ? 0 : count + 1;
+}
+
+/* So that a slab does not remember every short-lived stream that ever had a piece of it. */
+static void prune_users(cumr_buffer *buffer) {
+    cumr_lock_acquire(&buffer->lock);
+    cumr_user *next = buffer->users;
+    buffer->users = NULL;
+    cumr_lock_release(&buffer->lock);
+    while (next) {
+        cumr_user *user = next;
+        next = user->next;
+        if (is_idle(&user->order)) free_user(user);
+        else push_user(buffer, user);
+    }
+}
+
+/* Makes the buffer's release, whenever it comes, wait for a holder that lets go on order now. */
+static void note_user(cumr_buffer *buffer, const cumr_order *order) {
+    if (!order->context) return;
+    cumr_user *user = malloc(sizeof *user);
+    if (!user) {
+        cumr_order_sync(order);
+        return;
+    }
+    user->order = cumr_order_copy(order);
+    cumr_order_outlive(&user->order);
+    if (push_user(buffer, user) % USERS_BEFORE_PRUNING == USERS_BEFORE_PRUNING - 1)
+        prune_users(buffer);
+}
+
+/* Returns whether the reference turned out to be the last. */
+CUMR_SLOW_PATH static bool drop_shared(cumr_buffer *buffer, const cumr_order *order) {
+    cumr_order used = order ? cumr_order_copy(order) : cumr_buffer_copy_order(buffer);
+    note_user(buffer, &used);
+    cumr_order_drop(&used);
+    return atomic_fetch_sub(&buffer->references, 1) == 1;
+}
+
+static bool waits_for_capture(const cumr_buffer *buffer) {
+    bool has_other_stream = false;
+    for (const cumr_user *user = buffer->users; user; user = user->next) {
+        if (cumr_order_equal(&user->order, &buffer->order)) continue;
+        if (cumr_order_is_capturing(&user->order)) return true;
+        has_other_stream = true;
+    }
+    return has_other_stream && cumr_order_is_capturing(&buffer->order);
+}
+
+typedef struct {
+    cumr_deferred deferred;
+    cumr_buffer *buffer;
+} deferred_drop;
+
+static void retry_drop(cumr_deferred *deferred) {
+    cumr_buffer *buffer = ((deferred_drop *)deferred)->buffer;
+    free(deferred);
+    cumr_status status = cumr_buffer_drop(buffer, NULL, false);
+    if (status != CUMR_OK) cumr_report(status, "a release failed: %s", cumr_last_error());
+}
+
+static void wait_for_users(cumr_buffer *buffer) {
+    while (buffer->users) {
+        cumr_user *user = buffer->users;
+        buffer->users = user->next;
+        if (cumr_order_wait(&buffer->order, &user->order, true) != CUMR_OK)
+            cumr_order_sync(&user->order);
+        free_user(user);
+    }
+}
+
+/* Orders the buffer's stream after its users'. False if the release is put off instead, since a
+ * wait into or out of a capture would ruin it. */
+CUMR_SLOW_PATH static bool join_users(cumr_buffer *buffer) {
+    if (cumr_driver_is_down) return true;
+    deferred_drop *later = waits_for_capture(buffer) ? malloc(sizeof *later) : NULL;
+    if (later) {
+        *later = (deferred_drop){{.retry = retry_drop}, buffer};
+        cumr_order_outlive(&buffer->order);
+        buffer->references = 1;
+        cumr_deferred_add(&later->deferred);
+        return false;
+    }
+    wait_for_users(buffer);
+    return true;
+}
+
+cumr_status cumr_buffer_wait_for_users(cumr_buffer *buffer) {
+    if (waits_for_capture(buffer))
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                         "the buffer's slices were used on other streams, and one is capturing");
+    wait_for_users(buffer);
+    return CUMR_OK;
+}
+
+/* Returns whether the reference was the last; the buffer's order is then its release's. */
+static bool drop_one(cumr_buffer *buffer, const cumr_order *order, bool is_given) {
+    if (atomic_load_explicit(&buffer->references, memory_order_acquire) != 1 &&
+        !drop_shared(buffer, order))
+        return false;
+    /* A bare handle was good only while the holder that gave it lasted; that one is a user. */
+    if (order && (is_given || cumr_order_is_bare(&buffer->order))) {
+        cumr_order bound = cumr_order_within(order, buffer->context);
+        cumr_order_assign(&buffer->order, &bound);
+        buffer->is_order_set = is_given;
+    } else if (order && !cumr_order_equal(order, &buffer->order)) {
+        note_user(buffer, order);
+    }
+    return !buffer->users || join_users(buffer);
+}
+
+cumr_status cumr_buffer_drop(cumr_buffer *buffer, const cumr_order *order, bool is_given) {
+    if (CUMR_UNLIKELY(cumr_is_forked)) return CUMR_OK;
+    cumr_status status = CUMR_OK;
+    cumr_buffer *ended = NULL; /* discarded last, since they pin what the parents' releases need */
+    while (buffer && drop_one(buffer, order, is_given)) {
+        if (buffer->block) {
+            cumr_status released =
+                cumr_release_block(buffer->resource, buffer->block, &buffer->order);
+            if (released != CUMR_OK) status = released;
+        }
+        order = &buffer->order;
+        is_given = buffer->is_order_set;
+        cumr_buffer *parent = buffer->parent;
+        buffer->parent = ended;
+        ended = buffer;
+        buffer = parent;
+    }
+    cumr_saved_error error;
+    if (CUMR_UNLIKELY(status != CUMR_OK)) cumr_error_save(&error, status);
+    while (ended) {
+        cumr_buffer *child = ended->parent;
+        cumr_buffer_discard(ended);
+        ended = child;
+    }
+    return status == CUMR_OK ? CUMR_OK : cumr_error_restore(&error);
+}
+
+cumr_status cumr_buffer_drop_after(cumr_buffer *buffer, cumr_status failure) {
+    cumr_saved_error error;
+    cumr_error_save(&error, failure);
+    cumr_status status = cumr_buffer_drop(buffer, NULL, false);
+    if (status != CUMR_OK) cumr_report(status, "a release failed: %s", cumr_last_error());
+    cumr_error_restore(&error);
+    return failure;
+}
+
+cumr_status cumr_buffer_slice(cumr_buffer *buffer, size_t offset, size_t size,
+                              cumr_buffer **slice) {
+    CUMR_REQUIRE(slice);
+    *slice = NULL;
+    CUMR_REQUIRE(buffer);
+    CUMR_TRY(cumr_buffer_check_range(buffer, offset, size));
+    cumr_buffer *view = cumr_buffer_new();
+    if (!view) return CUMR_ERROR_OUT_OF_MEMORY;
+    view->ptr = buffer->ptr + offset;
+    view->size = size;
+    view->context = buffer->context;
+    view->access = buffer->access;
+    view->order = cumr_buffer_copy_order(buffer);
+    view->parent = cumr_buffer_retain(buffer);
+    *slice = view;
+    return CUMR_OK;
+}
+
+cumr_buffer *cumr_buffer_retain(cumr_buffer *buffer) {
+    if (buffer) atomic_fetch_add_explicit(&buffer->references, 1, memory_order_relaxed);
+    return buffer;
+}
+
+cumr_status cumr_buffer_release(cumr_buffer *buffer) {
+    return cumr_buffer_drop(buffer, NULL, false);
+}
+
+cumr_status cumr_buffer_release_on(cumr_buffer *buffer, cumr_cuda_stream stream) {
+    if (!buffer || cumr_is_forked) return CUMR_OK;
+    cumr_order order = cumr_order_of_handle(stream, buffer->context);
+    return cumr_buffer_drop(buffer, &order, true);
+}
+
+cumr_status cumr_buffer_set_deallocation_stream(cumr_buffer *buffer, cumr_cuda_stream stream) {
+    CUMR_REQUIRE(buffer);
+    CUMR_REFUSE_IF_FORKED();
+    cumr_order order = cumr_order_of_handle(stream, buffer->context);
+    cumr_buffer_set_order(buffer, &order);
+    return CUMR_OK;
+}
+
+void *cumr_buffer_ptr(const cumr_buffer *buffer) {
+    return buffer ? (void *)buffer->ptr : NULL;
+}
+
+size_t cumr_buffer_size(const cumr_buffer *buffer) {
+    return buffer ? buffer->size : 0;
+}

@@ -1,0 +1,108 @@
+/* A buffer owns one out block, or is a view that keeps its parent alive, or merely borrows. */
+#ifndef CUMR_CORE_BUFFER_H
+#define CUMR_CORE_BUFFER_H
+
+#include "core/resource.h"
+
+/* Something of a script's that must live as long as a buffer does. */
+typedef struct cumr_attachment {
+    struct cumr_attachment *next;
+    void (*release)(struct cumr_attachment *attachment); /* on any thread */
+} cumr_attachment;
+
+struct cumr_buffer {
+    atomic_uint references;
+    cumr_lock lock; /* for the order and the two lists, while there are several references */
+    bool is_order_set;
+    bool refers_to_resource; /* false if held keeps the resource alive */
+    uint8_t access;
+    uintptr_t ptr;
+    size_t size;
+    cumr_context *context;
+    cumr_order order;
+    cumr_resource *resource; /* the block's */
+    cumr_block *block;
+    cumr_buffer *parent;
+    cumr_holds *held; /* on the resource that a C caller got it from */
+    cumr_attachment *attachments;
+    struct cumr_user *users; /* the streams on which its other holders let go */
+};
+
+/* A buffer of nothing, for the caller to fill in. NULL, with the error set, without host memory. */
+CUMR_INTERNAL cumr_buffer *cumr_buffer_new(void);
+
+/* Makes a new buffer the owner of an out block, with a reference to the resource unless is_held. */
+void cumr_buffer_own(cumr_buffer *buffer, cumr_resource *mr, cumr_block *block, bool is_held);
+
+/* Frees a buffer that has one reference and whose block, if any, has another owner now. */
+void cumr_buffer_discard(cumr_buffer *buffer);
+
+/* Drops a reference. order, if any, is the stream of the holder that lets go; with is_given, a
+ * release that this causes is ordered on it. */
+CUMR_INTERNAL cumr_status cumr_buffer_drop(cumr_buffer *buffer, const cumr_order *order,
+                                           bool is_given);
+
+/* Drops a buffer that a failed call has no use for, and returns that failure, text and all. */
+CUMR_INTERNAL cumr_status cumr_buffer_drop_after(cumr_buffer *buffer, cumr_status failure);
+
+static inline void cumr_buffer_attach(cumr_buffer *buffer, cumr_attachment *attachment) {
+    cumr_lock_acquire(&buffer->lock);
+    attachment->next = buffer->attachments;
+    buffer->attachments = attachment;
+    cumr_lock_release(&buffer->lock);
+}
+
+/* The nearest buffer, itself or above it, that owns a block; or NULL. */
+static inline const cumr_buffer *cumr_buffer_root(const cumr_buffer *buffer) {
+    while (buffer && !buffer->block) buffer = buffer->parent;
+    return buffer;
+}
+
+/* Orders an unshared buffer's stream after those on which its slices were let go. */
+cumr_status cumr_buffer_wait_for_users(cumr_buffer *buffer);
+
+/* The caller owns the copy. */
+CUMR_INTERNAL cumr_order cumr_buffer_copy_order(cumr_buffer *buffer);
+CUMR_INTERNAL void cumr_buffer_set_order(cumr_buffer *buffer, const cumr_order *order);
+
+/* handover.c: blocks that change owners. The caller keeps mr alive. */
+
+/* With no order, the buffer takes its kept block's, its owner's or the default stream. */
+CUMR_INTERNAL cumr_status cumr_buffer_wrap(uintptr_t ptr, size_t size, cumr_resource *mr,
+                                           cumr_buffer *owner, const cumr_order *order,
+                                           cumr_buffer **buffer);
+
+/* Makes inner a block of mr. It takes over the caller's reference, unless it fails. */
+CUMR_INTERNAL cumr_status cumr_buffer_adopt(cumr_resource *mr, cumr_buffer *inner,
+                                            cumr_buffer **buffer);
+
+/* Ends a buffer that has passed the check, without a release; its block is then kept. */
+CUMR_INTERNAL cumr_status cumr_buffer_check_detach(cumr_buffer *buffer);
+CUMR_INTERNAL void cumr_buffer_detach(cumr_buffer *buffer);
+
+/* Sets up a block to stand for inner, and adds it to the ledger unless that has the address. */
+void cumr_block_back_with(cumr_block *block, cumr_buffer *inner);
+cumr_status cumr_block_enter_unique(cumr_resource *mr, cumr_block *block);
+
+/* allocate.c. With is_base, mr's allocate override does not run. The caller keeps mr alive. */
+CUMR_INTERNAL cumr_status cumr_allocate_buffer(cumr_resource *mr, size_t size,
+                                               const cumr_order *order, bool is_base,
+                                               cumr_buffer **buffer);
+
+/* The same for a caller that has a handle, which may be a front. The buffer holds the resource. */
+cumr_status cumr_allocate_held_buffer(cumr_resource *mr, size_t size, const cumr_order *order,
+                                      cumr_buffer **buffer);
+
+/* transfer.c: the public operations, on an order. */
+CUMR_INTERNAL cumr_status cumr_buffer_check_range(const cumr_buffer *buffer, size_t offset,
+                                                  size_t size);
+CUMR_INTERNAL cumr_status cumr_transfer_fill(cumr_buffer *buffer, const void *pattern,
+                                             size_t pattern_size, const cumr_order *order);
+CUMR_INTERNAL cumr_status cumr_transfer_copy(cumr_buffer *destination, cumr_buffer *source,
+                                             const cumr_order *order);
+CUMR_INTERNAL cumr_status cumr_transfer_write(cumr_buffer *buffer, size_t offset, const void *data,
+                                              size_t size, const cumr_order *order);
+CUMR_INTERNAL cumr_status cumr_transfer_read(cumr_buffer *buffer, size_t offset, void *data,
+                                             size_t size, const cumr_order *order);
+
+#endif

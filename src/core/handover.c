@@ -1,0 +1,204 @@
+/* Blocks that change owners without a release: from_handle, adopt and detach. */
+#include "core/buffer.h"
+#include "core/front.h"
+#include "core/release.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+void cumr_block_back_with(cumr_block *block, cumr_buffer *inner) {
+    block->kind = CUMR_BLOCK_ADOPTED;
+    block->ptr = inner->ptr;
+    block->size = block->capacity = inner->size;
+    block->backing = inner;
+    block->is_counted = !cumr_buffer_root(inner);
+}
+
+cumr_status cumr_block_enter_unique(cumr_resource *mr, cumr_block *block) {
+    cumr_shard *shard = cumr_ledger_lock(&mr->ledger, block->ptr);
+    bool is_taken = (block->kind != CUMR_BLOCK_ROUTED && cumr_shard_find(shard, block->ptr)) ||
+                    (block->held && cumr_shard_find_raw(shard, block->ptr));
+    if (!is_taken) cumr_shard_link(shard, block);
+    cumr_shard_unlock(shard);
+    if (is_taken)
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                         "ptr 0x%" PRIxPTR " is already a block of this resource", block->ptr);
+    if (block->is_counted) cumr_live_add(CUMR_LIVE_ALLOCATIONS, 1);
+    return CUMR_OK;
+}
+
+/* Leaves *found NULL if the resource has no block there. */
+static cumr_status reissue(cumr_resource *mr, uintptr_t ptr, size_t size, cumr_block **found) {
+    cumr_shard *shard = cumr_ledger_lock(&mr->ledger, ptr);
+    cumr_block *block = cumr_shard_find(shard, ptr);
+    bool is_out = block && block->state != CUMR_BLOCK_KEPT;
+    size_t capacity = block ? block->capacity : size;
+    if (block && !is_out && size <= capacity) {
+        cumr_block_leave_release(block);
+        block->state = CUMR_BLOCK_OUT;
+        block->size = size;
+    }
+    cumr_shard_unlock(shard);
+    if (is_out)
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                         "ptr 0x%" PRIxPTR " is already out from this resource", ptr);
+    if (size > capacity)
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                         "size %zu is more than the %zu bytes of the block at 0x%" PRIxPTR, size,
+                         capacity, ptr);
+    *found = block;
+    return CUMR_OK;
+}
+
+static cumr_status enter_foreign(cumr_resource *mr, uintptr_t ptr, size_t size, cumr_buffer *owner,
+                                 cumr_block **made) {
+    cumr_block *block = malloc(sizeof *block);
+    if (!block) return CUMR_NO_HOST_MEMORY();
+    *block = (cumr_block){.ptr = ptr,
+                          .kind = CUMR_BLOCK_FOREIGN,
+                          .is_counted = !cumr_buffer_root(owner),
+                          .size = size,
+                          .capacity = size,
+                          .backing = owner};
+    cumr_status status = cumr_block_enter_unique(mr, block);
+    if (status != CUMR_OK) {
+        free(block);
+        return status;
+    }
+    block->order = owner ? cumr_buffer_copy_order(owner) : cumr_order_default(mr->context);
+    if (!block->order.context) block->order.context = mr->context;
+    *made = block;
+    return CUMR_OK;
+}
+
+static cumr_status wrap_owning(cumr_buffer *buffer, cumr_resource *mr, cumr_buffer *owner,
+                               const cumr_order *order) {
+    cumr_block *block = NULL;
+    CUMR_TRY(reissue(mr, buffer->ptr, buffer->size, &block));
+    if (block) buffer->parent = owner;
+    else CUMR_TRY(enter_foreign(mr, buffer->ptr, buffer->size, owner, &block));
+    if (order) {
+        cumr_order bound = cumr_order_within(order, mr->context);
+        cumr_order_assign(&block->order, &bound);
+    } else if (cumr_order_is_bare(&block->order)) {
+        cumr_order_outlive(&block->order);
+    }
+    cumr_buffer_own(buffer, mr, block, false);
+    return CUMR_OK;
+}
+
+/* With no resource to say where the memory lives, its owner or else the driver is asked. */
+static void locate(cumr_buffer *buffer, const cumr_buffer *owner) {
+    if (owner && buffer->ptr - owner->ptr < owner->size) {
+        buffer->context = owner->context;
+        buffer->access = owner->access;
+    } else if (buffer->ptr) {
+        buffer->context = cumr_context_of_pointer(buffer->ptr);
+        if (buffer->context) buffer->access = CUMR_DEVICE_ACCESSIBLE;
+    }
+}
+
+static void wrap_borrowing(cumr_buffer *buffer, cumr_buffer *owner, const cumr_order *order) {
+    buffer->parent = owner;
+    locate(buffer, owner);
+    if (order) buffer->order = cumr_order_copy(order);
+    else if (owner) buffer->order = cumr_buffer_copy_order(owner);
+    if (!buffer->order.context) buffer->order.context = buffer->context;
+}
+
+cumr_status cumr_buffer_wrap(uintptr_t ptr, size_t size, cumr_resource *mr, cumr_buffer *owner,
+                             const cumr_order *order, cumr_buffer **made) {
+    CUMR_REFUSE_IF_FORKED();
+    if (!ptr && size)
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "ptr is null but size is %zu", size);
+    if (size > CUMR_MAX_SIZE || size > UINTPTR_MAX - ptr)
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "size %zu overflows the address space", size);
+    cumr_buffer *buffer = cumr_buffer_new();
+    if (!buffer) return CUMR_ERROR_OUT_OF_MEMORY;
+    buffer->ptr = ptr;
+    buffer->size = size;
+    if (mr && ptr) {
+        cumr_status status = wrap_owning(buffer, mr, owner, order);
+        if (status != CUMR_OK) {
+            cumr_buffer_discard(buffer);
+            return status;
+        }
+    } else {
+        wrap_borrowing(buffer, owner, order);
+    }
+    cumr_buffer_retain(owner);
+    *made = buffer;
+    return CUMR_OK;
+}
+
+cumr_status cumr_buffer_from_handle(void *ptr, size_t size, cumr_resource *mr, cumr_buffer *owner,
+                                    cumr_cuda_stream stream, cumr_buffer **buffer) {
+    CUMR_REQUIRE(buffer);
+    *buffer = NULL;
+    CUMR_REFUSE_IF_FORKED();
+    cumr_entry entry = {0};
+    if (mr) CUMR_TRY(cumr_resource_enter(mr, &entry));
+    cumr_order order = cumr_order_of_handle(stream, mr ? entry.mr->context : NULL);
+    cumr_status status = cumr_buffer_wrap((uintptr_t)ptr, size, entry.mr, owner, &order, buffer);
+    if (status == CUMR_OK) (*buffer)->held = entry.holds;
+    else if (mr) cumr_holds_leave(entry.holds, 1);
+    return status;
+}
+
+cumr_status cumr_buffer_adopt(cumr_resource *mr, cumr_buffer *inner, cumr_buffer **made) {
+    CUMR_REFUSE_IF_FORKED();
+    if (inner->resource == mr || !inner->ptr) {
+        *made = inner;
+        return CUMR_OK;
+    }
+    const cumr_buffer *root = cumr_buffer_root(inner);
+    if (root && root->resource == mr)
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                         "a resource cannot adopt a slice of its own block; take the outer buffer "
+                         "from an upstream resource");
+    cumr_buffer *buffer = cumr_buffer_new();
+    cumr_block *block = calloc(1, sizeof *block);
+    cumr_status status = buffer && block ? CUMR_OK : CUMR_NO_HOST_MEMORY();
+    if (status == CUMR_OK) {
+        cumr_block_back_with(block, inner);
+        status = cumr_block_enter_unique(mr, block);
+    }
+    if (status != CUMR_OK) {
+        free(buffer);
+        free(block);
+        return status;
+    }
+    block->order = cumr_buffer_copy_order(inner);
+    if (!block->order.context) block->order.context = mr->context;
+    cumr_buffer_own(buffer, mr, block, false);
+    buffer->is_order_set = inner->is_order_set;
+    *made = buffer;
+    return CUMR_OK;
+}
+
+cumr_status cumr_buffer_check_detach(cumr_buffer *buffer) {
+    CUMR_REFUSE_IF_FORKED();
+    if (!buffer->block && cumr_buffer_root(buffer))
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                         "cannot detach a slice or view: its memory belongs to another buffer");
+    if (buffer->references != 1)
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                         "cannot detach a buffer that a slice or C still holds");
+    return cumr_buffer_wait_for_users(buffer);
+}
+
+void cumr_buffer_detach(cumr_buffer *buffer) {
+    cumr_block *block = buffer->block;
+    if (block) {
+        /* The block stays behind, so what keeps its memory alive must too. */
+        while (block->kind != CUMR_BLOCK_NATIVE && block->backing && buffer->attachments) {
+            cumr_attachment *attachment = buffer->attachments;
+            buffer->attachments = attachment->next;
+            cumr_buffer_attach(block->backing, attachment);
+        }
+        cumr_order_assign(&block->order, &buffer->order);
+        cumr_block_keep(buffer->resource, block);
+        buffer->block = NULL;
+    }
+    cumr_buffer_drop_after(buffer, CUMR_OK);
+}

@@ -1,0 +1,54 @@
+#include "core/ledger.h"
+
+#include <stdlib.h>
+
+static void reset(cumr_shard *shard) {
+    shard->count = 0;
+    shard->mask = CUMR_SMALLEST_TABLE - 1;
+    shard->buckets = shard->small_table;
+}
+
+void cumr_ledger_init(cumr_ledger *ledger) {
+    *ledger = (cumr_ledger){0};
+    for (int i = 0; i < CUMR_LEDGER_SHARDS; i++) reset(&ledger->shards[i]);
+}
+
+/* Moves the shard's blocks to the front of a list, and frees its table. */
+static cumr_block *empty_table(cumr_shard *shard, cumr_block *list) {
+    for (size_t i = 0; i <= shard->mask; i++)
+        while (shard->buckets[i]) {
+            cumr_block *block = shard->buckets[i];
+            shard->buckets[i] = block->next;
+            block->next = list;
+            list = block;
+        }
+    if (shard->buckets != shard->small_table) free(shard->buckets);
+    return list;
+}
+
+cumr_block *cumr_ledger_take_all(cumr_ledger *ledger) {
+    cumr_block *list = NULL;
+    for (int i = 0; i < CUMR_LEDGER_SHARDS; i++) {
+        cumr_shard *shard = &ledger->shards[i];
+        cumr_lock_acquire(&shard->lock);
+        list = empty_table(shard, list);
+        reset(shard);
+        cumr_shard_unlock(shard);
+    }
+    return list;
+}
+
+void cumr_shard_resize(cumr_shard *shard, size_t buckets) {
+    cumr_block **table = calloc(buckets, sizeof(cumr_block *));
+    if (!table) return;
+    cumr_block *list = empty_table(shard, NULL);
+    shard->buckets = table;
+    shard->mask = buckets - 1;
+    while (list) {
+        cumr_block *block = list;
+        cumr_block **bucket = cumr_shard_bucket(shard, block->ptr);
+        list = block->next;
+        block->next = *bucket;
+        *bucket = block;
+    }
+}

@@ -1,0 +1,115 @@
+/* A resource's record of its blocks: a sharded hash table by address. It chains through the blocks
+ * themselves, so adding one cannot fail. */
+#ifndef CUMR_CORE_LEDGER_H
+#define CUMR_CORE_LEDGER_H
+
+#include "core/holds.h"
+#include "core/order.h"
+
+typedef enum {
+    CUMR_BLOCK_OUT,     /* a buffer or a C caller owns it */
+    CUMR_BLOCK_CLAIMED, /* a release has it, and nothing else may touch it */
+    CUMR_BLOCK_KEPT     /* the script has it */
+} cumr_block_state;
+
+typedef enum {
+    CUMR_BLOCK_NATIVE,  /* the resource's own memory */
+    CUMR_BLOCK_ADOPTED, /* backing is the memory */
+    CUMR_BLOCK_FOREIGN, /* a pointer from from_handle; backing is its owner, if it has one */
+    CUMR_BLOCK_ROUTED   /* only a note that a C caller's pointer stands for backing */
+} cumr_block_kind;
+
+typedef struct cumr_block {
+    struct cumr_block *next;
+    uintptr_t ptr;
+    cumr_holds *held; /* set while a C caller owns it as a raw pointer */
+    uint8_t state;
+    uint8_t kind;
+    bool is_counted;
+    size_t size; /* as it was last handed out */
+    cumr_order order;
+    size_t capacity;
+    union {
+        void *data; /* the resource's, for a native block */
+        cumr_buffer *backing;
+    };
+    union {
+        struct cumr_release *release; /* the override in progress, for a kept block */
+        struct cumr_block *next_claimed;
+    };
+} cumr_block;
+
+enum { CUMR_LEDGER_SHARD_BITS = 4, CUMR_LEDGER_SHARDS = 1 << CUMR_LEDGER_SHARD_BITS };
+enum { CUMR_SMALLEST_TABLE = 4 };
+
+typedef struct {
+    alignas(CUMR_CACHE_LINE) cumr_lock lock;
+    size_t count;
+    size_t mask;
+    cumr_block **buckets;
+    cumr_block *small_table[CUMR_SMALLEST_TABLE];
+} cumr_shard;
+
+typedef struct {
+    cumr_shard shards[CUMR_LEDGER_SHARDS];
+} cumr_ledger;
+
+void cumr_ledger_init(cumr_ledger *ledger);
+
+/* Empties it, and returns the blocks as a list. */
+cumr_block *cumr_ledger_take_all(cumr_ledger *ledger);
+
+static inline uint64_t cumr_ledger_hash(uintptr_t ptr) {
+    return ptr * 0x9E3779B97F4A7C15ULL;
+}
+
+/* The functions below it, and a block's state and owner, need this lock. */
+static inline cumr_shard *cumr_ledger_lock(cumr_ledger *ledger, uintptr_t ptr) {
+    cumr_shard *shard = &ledger->shards[cumr_ledger_hash(ptr) >> (64 - CUMR_LEDGER_SHARD_BITS)];
+    cumr_lock_acquire(&shard->lock);
+    return shard;
+}
+
+static inline void cumr_shard_unlock(cumr_shard *shard) {
+    cumr_lock_release(&shard->lock);
+}
+
+static inline cumr_block **cumr_shard_bucket(const cumr_shard *shard, uintptr_t ptr) {
+    return &shard->buckets[cumr_ledger_hash(ptr) >> 32 & shard->mask];
+}
+
+/* The resource's block at an address; a routed pointer is not its block. */
+static inline cumr_block *cumr_shard_find(const cumr_shard *shard, uintptr_t ptr) {
+    cumr_block *block = *cumr_shard_bucket(shard, ptr);
+    while (block && (block->ptr != ptr || block->kind == CUMR_BLOCK_ROUTED)) block = block->next;
+    return block;
+}
+
+/* The entry for an address that a C caller owns as a raw pointer. */
+static inline cumr_block *cumr_shard_find_raw(const cumr_shard *shard, uintptr_t ptr) {
+    cumr_block *block = *cumr_shard_bucket(shard, ptr);
+    while (block && (block->ptr != ptr || !block->held)) block = block->next;
+    return block;
+}
+
+/* Keeps the old table if there is no memory for a new one. */
+void cumr_shard_resize(cumr_shard *shard, size_t buckets);
+
+static inline void cumr_shard_link(cumr_shard *shard, cumr_block *block) {
+    if (CUMR_UNLIKELY(++shard->count > shard->mask))
+        cumr_shard_resize(shard, 2 * (shard->mask + 1));
+    cumr_block **bucket = cumr_shard_bucket(shard, block->ptr);
+    block->next = *bucket;
+    *bucket = block;
+}
+
+static inline void cumr_shard_unlink(cumr_shard *shard, cumr_block *block) {
+    cumr_block **link = cumr_shard_bucket(shard, block->ptr);
+    while (*link != block) link = &(*link)->next;
+    *link = block->next;
+    /* A table of a few kilobytes is not worth shrinking. */
+    if (CUMR_UNLIKELY(--shard->count < shard->mask / 16 && shard->mask > 512))
+        cumr_shard_resize(shard, (shard->mask + 1) / 4);
+}
+
+#endif

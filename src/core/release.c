@@ -1,0 +1,288 @@
+#include "core/release.h"
+
+#include "core/buffer.h"
+#include "core/deferred.h"
+#include "core/front.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static inline void forget(cumr_block *block) {
+    if (block->is_counted) cumr_live_add(CUMR_LIVE_ALLOCATIONS, -1);
+    cumr_order_drop(&block->order);
+    free(block);
+}
+
+static bool only_script_can_free(const cumr_resource *mr, const cumr_block *block) {
+    return block->kind == CUMR_BLOCK_FOREIGN && !block->backing && !mr->ops->frees_foreign;
+}
+
+typedef struct {
+    cumr_deferred deferred;
+    cumr_resource *mr;
+    cumr_block *block;
+} deferred_free;
+
+static void retry_free(cumr_deferred *deferred) {
+    deferred_free *self = (deferred_free *)deferred;
+    if (cumr_order_is_capturing(&self->block->order)) {
+        cumr_deferred_add(deferred);
+        return;
+    }
+    cumr_block_free_or_report(self->mr, self->block);
+    cumr_resource_unref(self->mr);
+    free(self);
+}
+
+static cumr_status put_off(cumr_resource *mr, cumr_block *block) {
+    deferred_free *later = malloc(sizeof *later);
+    if (!later) return CUMR_NO_HOST_MEMORY();
+    *later = (deferred_free){{.retry = retry_free}, mr, block};
+    cumr_resource_ref(mr);
+    cumr_deferred_add(&later->deferred);
+    return CUMR_OK;
+}
+
+/* A native block that could not be freed is kept, so that the resource's end tries again. */
+CUMR_SLOW_PATH static cumr_status recover(cumr_resource *mr, cumr_block *block,
+                                          cumr_status status) {
+    if (cumr_driver_is_down) {
+        forget(block);
+        return CUMR_OK;
+    }
+    cumr_saved_error error;
+    cumr_error_save(&error, status);
+    cumr_order_outlive(&block->order);
+    if (status == CUMR_PUT_OFF) cumr_error_save(&error, put_off(mr, block));
+    if (error.status == CUMR_OK) return CUMR_OK;
+    if (block->kind == CUMR_BLOCK_NATIVE && !mr->is_ending) {
+        block->state = CUMR_BLOCK_KEPT;
+        block->release = NULL;
+        cumr_shard *shard = cumr_ledger_lock(&mr->ledger, block->ptr);
+        cumr_shard_link(shard, block);
+        cumr_shard_unlock(shard);
+    } else {
+        if (block->kind == CUMR_BLOCK_NATIVE) block->is_counted = false; /* it stays counted */
+        forget(block);
+    }
+    return cumr_error_restore(&error);
+}
+
+static inline cumr_status free_memory(cumr_resource *mr, cumr_block *block) {
+    cumr_status status = mr->ops->free(mr, block, &block->order);
+    if (CUMR_UNLIKELY(status != CUMR_OK)) return recover(mr, block, status);
+    forget(block);
+    return CUMR_OK;
+}
+
+typedef struct {
+    uintptr_t ptr;
+    cumr_block *taken;
+} search;
+
+static bool take_if_kept(cumr_resource *mr, void *user) {
+    search *wanted = user;
+    cumr_shard *shard = cumr_ledger_lock(&mr->ledger, wanted->ptr);
+    cumr_block *block = cumr_shard_find(shard, wanted->ptr);
+    bool found = block && block->kind == CUMR_BLOCK_NATIVE;
+    if (found && block->state == CUMR_BLOCK_KEPT && mr->ops->frees_foreign) {
+        cumr_block_leave_release(block);
+        cumr_shard_unlink(shard, block);
+        wanted->taken = block;
+    }
+    cumr_shard_unlock(shard);
+    return found;
+}
+
+/* A pool can free any pool's pointer, so it makes sure that no other resource will do so too. */
+static cumr_status check_foreign(const cumr_resource *mr, const cumr_block *block) {
+    search wanted = {block->ptr, NULL};
+    const char *cause = NULL;
+    if (!mr->ops->frees_foreign) cause = "never allocated it and cannot free it";
+    else if (cumr_resource_visit(take_if_kept, &wanted) && !wanted.taken)
+        cause = "cannot free it, because another resource still has it";
+    if (wanted.taken) forget(wanted.taken);
+    if (!cause) return CUMR_OK;
+    return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED, "foreign pointer 0x%" PRIxPTR " (%zu bytes): %s %s",
+                     block->ptr, block->size, mr->ops->name, cause);
+}
+
+static cumr_status free_other(cumr_resource *mr, cumr_block *block) {
+    cumr_status status;
+    if (block->backing) {
+        status = cumr_buffer_drop(block->backing, &block->order, true);
+    } else {
+        status = check_foreign(mr, block);
+        if (status == CUMR_OK) return free_memory(mr, block);
+    }
+    forget(block);
+    return status;
+}
+
+/* Consumes a block that is in no ledger, on the stream in its order. */
+static inline cumr_status free_block(cumr_resource *mr, cumr_block *block) {
+    return block->kind == CUMR_BLOCK_NATIVE ? free_memory(mr, block) : free_other(mr, block);
+}
+
+void cumr_block_free_or_report(cumr_resource *mr, cumr_block *block) {
+    cumr_status status = free_block(mr, block);
+    if (status != CUMR_OK) cumr_report(status, "a release failed: %s", cumr_last_error());
+}
+
+static inline void set_order(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
+    if (!order) return;
+    cumr_order bound = cumr_order_within(order, mr->context);
+    cumr_order_assign(&block->order, &bound);
+}
+
+/* Called with the shard locked. A NULL order keeps the block's. */
+static inline cumr_status dispatch(cumr_resource *mr, cumr_shard *shard, cumr_block *block,
+                                   const cumr_order *order) {
+    cumr_hooks *hooks = block->kind == CUMR_BLOCK_ROUTED
+                            ? NULL
+                            : cumr_resource_hooks_for(mr, CUMR_OVERRIDES_DEALLOCATE);
+    block->held = NULL;
+    block->state = CUMR_BLOCK_CLAIMED;
+    if (!hooks) cumr_shard_unlink(shard, block);
+    cumr_shard_unlock(shard);
+    set_order(mr, block, order);
+    cumr_deferred_poll(&block->order);
+    return hooks ? hooks->functions->deallocate(hooks, block) : free_block(mr, block);
+}
+
+cumr_status cumr_release_block(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
+    return dispatch(mr, cumr_ledger_lock(&mr->ledger, block->ptr), block, order);
+}
+
+static void unlink_block(cumr_resource *mr, cumr_block *block) {
+    cumr_shard *shard = cumr_ledger_lock(&mr->ledger, block->ptr);
+    cumr_shard_unlink(shard, block);
+    cumr_shard_unlock(shard);
+}
+
+cumr_status cumr_release_alone(cumr_resource *mr, cumr_block *block) {
+    unlink_block(mr, block);
+    if (!only_script_can_free(mr, block)) return free_block(mr, block);
+    cumr_report(CUMR_ERROR_STATE_CLOSED,
+                "leaked %zu bytes at 0x%" PRIxPTR ": only the script knew how to free them",
+                block->size, block->ptr);
+    forget(block);
+    return CUMR_OK;
+}
+
+static void set_kept(cumr_resource *mr, cumr_block *block, cumr_release *release) {
+    cumr_shard *shard = cumr_ledger_lock(&mr->ledger, block->ptr);
+    block->state = CUMR_BLOCK_KEPT;
+    block->release = release;
+    cumr_shard_unlock(shard);
+}
+
+void cumr_block_keep(cumr_resource *mr, cumr_block *block) {
+    cumr_order_outlive(&block->order);
+    if (only_script_can_free(mr, block)) {
+        unlink_block(mr, block);
+        forget(block);
+    } else {
+        set_kept(mr, block, NULL);
+    }
+}
+
+void cumr_release_begin(cumr_release *release, cumr_resource *mr, cumr_block *block) {
+    *release = (cumr_release){mr, block, block->ptr};
+    set_kept(mr, block, release);
+}
+
+/* The script has taken charge of a foreign pointer, so only its owner is let go. */
+static cumr_status forget_foreign(cumr_resource *mr, cumr_block *block) {
+    unlink_block(mr, block);
+    cumr_order_outlive(&block->order);
+    if (block->backing) return free_other(mr, block);
+    forget(block);
+    return CUMR_OK;
+}
+
+void cumr_release_end(cumr_release *release, bool give_up) {
+    cumr_resource *mr = release->mr;
+    cumr_shard *shard = cumr_ledger_lock(&mr->ledger, release->ptr);
+    cumr_block *block = release->block;
+    if (block) block->state = CUMR_BLOCK_CLAIMED;
+    cumr_shard_unlock(shard);
+    if (!block) return;
+    cumr_status status = CUMR_OK;
+    if (give_up) status = cumr_release_alone(mr, block);
+    else if (block->kind == CUMR_BLOCK_FOREIGN) status = forget_foreign(mr, block);
+    else cumr_block_keep(mr, block);
+    if (status != CUMR_OK) cumr_report(status, "a release failed: %s", cumr_last_error());
+}
+
+cumr_status cumr_release_kept(cumr_resource *mr, uintptr_t ptr, size_t size,
+                              const cumr_order *order) {
+    if (cumr_is_forked || (!ptr && !size)) return CUMR_OK;
+    cumr_shard *shard = cumr_ledger_lock(&mr->ledger, ptr);
+    cumr_block *block = cumr_shard_find(shard, ptr);
+    const char *cause = NULL;
+    if (!block) cause = "is not a block of this resource (double free?)";
+    else if (block->state == CUMR_BLOCK_OUT) cause = "is still in use; close or detach its Buffer";
+    else if (block->state == CUMR_BLOCK_CLAIMED) cause = "is already being released";
+    else if (size > block->capacity) cause = "is a smaller block than the size given";
+    if (!cause) {
+        cumr_block_leave_release(block);
+        cumr_shard_unlink(shard, block);
+    }
+    cumr_shard_unlock(shard);
+    if (cause) return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "ptr 0x%" PRIxPTR " %s", ptr, cause);
+    set_order(mr, block, order);
+    return free_block(mr, block);
+}
+
+/* Returns false, having done nothing, unless the pointer was handed out under holds. */
+static inline bool release_raw(cumr_resource *mr, const cumr_holds *holds, uintptr_t ptr,
+                               const CUstream *stream, cumr_status *status) {
+    cumr_order order;
+    if (stream) order = cumr_order_of_handle(*stream, mr->context);
+    cumr_shard *shard = cumr_ledger_lock(&mr->ledger, ptr);
+    cumr_block *block = cumr_shard_find_raw(shard, ptr);
+    if (CUMR_UNLIKELY(!block || block->held != holds)) {
+        cumr_shard_unlock(shard);
+        return false;
+    }
+    *status = dispatch(mr, shard, block, stream ? &order : NULL);
+    return true;
+}
+
+static inline bool release_in(cumr_generation *generation, uintptr_t ptr, const CUstream *stream,
+                              cumr_status *status) {
+    if (!cumr_holds_enter(&generation->holds)) return false;
+    bool found = release_raw(generation->target, &generation->holds, ptr, stream, status);
+    cumr_holds_leave(&generation->holds, found ? 2 : 1);
+    return found;
+}
+
+static inline cumr_status deallocate(cumr_resource *mr, uintptr_t ptr, const CUstream *stream) {
+    if (CUMR_UNLIKELY(!ptr || cumr_is_forked)) return CUMR_OK;
+    cumr_status status = CUMR_OK;
+    if (mr->ops == &cumr_front_ops) {
+        cumr_front *front = (cumr_front *)mr;
+        cumr_generation *current = front->current;
+        if (current && release_in(current, ptr, stream, &status)) return status;
+        for (cumr_generation *older = front->generations; older; older = older->next)
+            if (release_in(older, ptr, stream, &status)) return status;
+    } else if (release_raw(mr, &mr->holds, ptr, stream, &status)) {
+        cumr_holds_leave(&mr->holds, 1);
+        return status;
+    }
+    return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                     "ptr 0x%" PRIxPTR " is not out from this resource: a double free, or a "
+                     "pointer that cumr_allocate did not return",
+                     ptr);
+}
+
+cumr_status cumr_deallocate(cumr_resource *mr, void *ptr) {
+    CUMR_REQUIRE(mr);
+    return deallocate(mr, (uintptr_t)ptr, NULL);
+}
+
+cumr_status cumr_deallocate_on(cumr_resource *mr, void *ptr, cumr_cuda_stream stream) {
+    CUMR_REQUIRE(mr);
+    return deallocate(mr, (uintptr_t)ptr, &stream);
+}

@@ -1,0 +1,38 @@
+/* The one way out for a block. Callers keep the resource alive until these return. */
+#ifndef CUMR_CORE_RELEASE_H
+#define CUMR_CORE_RELEASE_H
+
+#include "core/resource.h"
+
+/* Releases the out block of a buffer whose last reference is gone. */
+cumr_status cumr_release_block(cumr_resource *mr, cumr_block *block, const cumr_order *order);
+
+/* For the hooks, which get a claimed block: either run the override between begin and end, or free
+ * the block without one. Meanwhile block is NULL once the script has freed or reissued it. */
+typedef struct cumr_release {
+    cumr_resource *mr;
+    cumr_block *block;
+    uintptr_t ptr;
+} cumr_release;
+
+CUMR_INTERNAL void cumr_release_begin(cumr_release *release, cumr_resource *mr, cumr_block *block);
+CUMR_INTERNAL void cumr_release_end(cumr_release *release, bool give_up);
+CUMR_INTERNAL cumr_status cumr_release_alone(cumr_resource *mr, cumr_block *block);
+
+/* The base deallocate: frees a kept block, on its release stream if order is NULL. */
+CUMR_INTERNAL cumr_status cumr_release_kept(cumr_resource *mr, uintptr_t ptr, size_t size,
+                                            const cumr_order *order);
+
+/* Under the ledger's lock: a kept block stops being the concern of an override in progress. */
+static inline void cumr_block_leave_release(cumr_block *block) {
+    if (block->release) block->release->block = NULL;
+    block->release = NULL;
+}
+
+/* Makes a block that the caller owns kept, or forgets it if only the script could free it. */
+void cumr_block_keep(cumr_resource *mr, cumr_block *block);
+
+/* For a block that is in no ledger, with nobody to return a failure to. */
+void cumr_block_free_or_report(cumr_resource *mr, cumr_block *block);
+
+#endif

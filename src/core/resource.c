@@ -1,0 +1,160 @@
+/* A resource's lifetime, and the questions that any resource answers. */
+#include "core/front.h"
+#include "core/release.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
+static cumr_resource *live_resources;
+
+static void on_drained(cumr_holds *holds) {
+    cumr_resource *mr = CUMR_CONTAINER_OF(holds, cumr_resource, holds);
+    cumr_hooks *hooks = mr->hooks;
+    if (hooks) hooks->functions->unheld(hooks);
+    cumr_resource_unref(mr);
+}
+
+cumr_status cumr_resource_new(size_t size, const cumr_resource_ops *ops, cumr_context *context,
+                              unsigned access, cumr_resource **made) {
+    CUMR_REFUSE_IF_FORKED();
+    cumr_watch_for_fork();
+    cumr_resource *mr = aligned_alloc(alignof(cumr_resource), size);
+    if (!mr) return CUMR_NO_HOST_MEMORY();
+    memset(mr, 0, size);
+    mr->ops = ops;
+    mr->context = context;
+    mr->access = access;
+    mr->references = 1;
+    mr->watchers = 1;
+    mr->handles = 1;
+    cumr_holds_init(&mr->holds, on_drained);
+    cumr_holds_open(&mr->holds);
+    cumr_ledger_init(&mr->ledger);
+
+    pthread_mutex_lock(&list_lock);
+    mr->next = live_resources;
+    if (mr->next) mr->next->previous = mr;
+    live_resources = mr;
+    pthread_mutex_unlock(&list_lock);
+    *made = mr;
+    return CUMR_OK;
+}
+
+bool cumr_resource_visit(bool (*visit)(cumr_resource *mr, void *user), void *user) {
+    pthread_mutex_lock(&list_lock);
+    cumr_resource *mr = live_resources;
+    while (mr && !visit(mr, user)) mr = mr->next;
+    pthread_mutex_unlock(&list_lock);
+    return mr != NULL;
+}
+
+/* Frees the kept blocks under a new reference, which a free that is put off then shares. Returns
+ * whether the resource is over after all. */
+static bool free_kept_blocks(cumr_resource *mr) {
+    cumr_block *kept = cumr_ledger_take_all(&mr->ledger);
+    if (!kept) return true;
+    mr->is_ending = true;
+    mr->references = 1;
+    while (kept) {
+        cumr_block *block = kept;
+        kept = block->next;
+        cumr_block_free_or_report(mr, block);
+    }
+    return atomic_fetch_sub(&mr->references, 1) == 1;
+}
+
+CUMR_SLOW_PATH static void end(cumr_resource *mr) {
+    if (cumr_is_forked || !free_kept_blocks(mr)) return;
+    pthread_mutex_lock(&list_lock);
+    *(mr->previous ? &mr->previous->next : &live_resources) = mr->next;
+    if (mr->next) mr->next->previous = mr->previous;
+    pthread_mutex_unlock(&list_lock);
+    if (mr->ops->end) mr->ops->end(mr);
+    cumr_resource_unwatch(mr);
+}
+
+void cumr_resource_ref(cumr_resource *mr) {
+    atomic_fetch_add_explicit(&mr->references, 1, memory_order_relaxed);
+}
+
+bool cumr_resource_try_ref(cumr_resource *mr) {
+    size_t count = mr->references;
+    while (count && !atomic_compare_exchange_weak(&mr->references, &count, count + 1)) {
+    }
+    return count != 0;
+}
+
+void cumr_resource_unref(cumr_resource *mr) {
+    if (atomic_fetch_sub(&mr->references, 1) == 1) end(mr);
+}
+
+void cumr_resource_watch(cumr_resource *mr) {
+    atomic_fetch_add_explicit(&mr->watchers, 1, memory_order_relaxed);
+}
+
+void cumr_resource_unwatch(cumr_resource *mr) {
+    if (atomic_fetch_sub(&mr->watchers, 1) != 1) return;
+    cumr_hooks *hooks = mr->hooks;
+    if (hooks) hooks->functions->dispose(hooks);
+    if (mr->ops->dispose) mr->ops->dispose(mr);
+    free(mr);
+}
+
+cumr_resource *cumr_resource_retain(cumr_resource *mr) {
+    if (!mr || cumr_is_forked) return mr;
+    cumr_resource_ref(mr); /* becomes the holds' reference, if they had drained */
+    cumr_lock_acquire(&mr->handle_lock);
+    bool revived = mr->handles++ == 0 && cumr_holds_open(&mr->holds);
+    cumr_lock_release(&mr->handle_lock);
+    if (!revived) cumr_resource_unref(mr);
+    return mr;
+}
+
+void cumr_resource_release(cumr_resource *mr) {
+    if (!mr || cumr_is_forked) return;
+    cumr_resource_ref(mr); /* another thread may drain the holds before the lock is released */
+    cumr_lock_acquire(&mr->handle_lock);
+    bool drained = --mr->handles == 0 && cumr_holds_close(&mr->holds);
+    cumr_lock_release(&mr->handle_lock);
+    if (drained) on_drained(&mr->holds);
+    cumr_resource_unref(mr);
+}
+
+typedef struct {
+    const cumr_context *context;
+    unsigned access;
+} properties;
+
+static properties properties_of(const cumr_resource *mr) {
+    cumr_entry entry;
+    if (!mr || cumr_resource_enter((cumr_resource *)mr, &entry) != CUMR_OK) return (properties){0};
+    properties found = {entry.mr->context, entry.mr->access};
+    cumr_holds_leave(entry.holds, 1);
+    return found;
+}
+
+int cumr_resource_device(const cumr_resource *mr) {
+    const cumr_context *context = properties_of(mr).context;
+    return context ? context->ordinal : CUMR_NO_DEVICE;
+}
+
+bool cumr_resource_is_device_accessible(const cumr_resource *mr) {
+    return properties_of(mr).access & CUMR_DEVICE_ACCESSIBLE;
+}
+
+bool cumr_resource_is_host_accessible(const cumr_resource *mr) {
+    return properties_of(mr).access & CUMR_HOST_ACCESSIBLE;
+}
+
+cumr_status cumr_resource_trim(cumr_resource *mr, size_t keep_bytes) {
+    CUMR_REQUIRE(mr);
+    cumr_entry entry;
+    CUMR_TRY(cumr_resource_enter(mr, &entry));
+    return cumr_resource_leave(&entry, cumr_resource_trim_itself(entry.mr, keep_bytes));
+}
+
+cumr_status cumr_resource_trim_itself(cumr_resource *mr, size_t keep_bytes) {
+    cumr_poll();
+    return mr->ops->trim ? mr->ops->trim(mr, keep_bytes) : CUMR_OK;
+}

@@ -1,0 +1,104 @@
+/* What all resources share, and the hooks by which a script takes part.
+ *
+ * Three counts keep a resource, each holding the next:
+ *   holds       C's handles, raw pointers and buffers. A script's table is pinned while any exist.
+ *   references  also Lua's objects. When they are gone, the resource ends.
+ *   watchers    only the struct's memory, for those who must be able to find that it has ended. */
+#ifndef CUMR_CORE_RESOURCE_H
+#define CUMR_CORE_RESOURCE_H
+
+#include "core/ledger.h"
+
+/* From a free that has to wait for a capture to end. It never reaches a caller of cumr. */
+#define CUMR_PUT_OFF ((cumr_status)-1)
+
+typedef struct {
+    const char *name;
+    /* Sets ptr, and data or kind and backing, in a block that has its size. */
+    cumr_status (*allocate)(cumr_resource *mr, cumr_block *block, const cumr_order *order);
+    /* For native blocks. After a failure or CUMR_PUT_OFF it may be called again. */
+    cumr_status (*free)(cumr_resource *mr, cumr_block *block, const cumr_order *order);
+    cumr_status (*trim)(cumr_resource *mr, size_t keep_bytes); /* optional, as are the rest */
+    void (*end)(cumr_resource *mr);
+    void (*dispose)(cumr_resource *mr); /* just before the struct is freed */
+    bool frees_foreign;
+} cumr_resource_ops;
+
+enum {
+    CUMR_OVERRIDES_ALLOCATE = 1,
+    CUMR_OVERRIDES_DEALLOCATE = 2,
+    CUMR_OVERRIDES_ON_EXHAUSTED = 4,
+    CUMR_OVERRIDES_ALL = 7
+};
+
+typedef struct cumr_hooks cumr_hooks;
+
+/* None is called under a lock of the core. */
+typedef struct {
+    /* Leaves *buffer NULL if allocate turns out not to be overridden. */
+    cumr_status (*allocate)(cumr_hooks *hooks, size_t size, const cumr_order *order,
+                            cumr_buffer **buffer);
+    /* Takes a claimed block, which it must pass to release.h now or later. */
+    cumr_status (*deallocate)(cumr_hooks *hooks, cumr_block *block);
+    /* Releases what the script has dropped; true if it is worth allocating again. */
+    bool (*reclaim)(cumr_hooks *hooks);
+    cumr_status (*on_exhausted)(cumr_hooks *hooks, size_t size, const cumr_order *order,
+                                int attempt, bool *retry, cumr_buffer **buffer);
+    void (*unheld)(cumr_hooks *hooks);
+    void (*dispose)(cumr_hooks *hooks);
+} cumr_hook_functions;
+
+struct cumr_hooks {
+    const cumr_hook_functions *functions;
+    const void *script; /* calls that this state makes go to the hooks whatever overrides says */
+    atomic_uint overrides;
+};
+
+struct cumr_resource {
+    const cumr_resource_ops *ops;
+    cumr_context *context; /* NULL for no device */
+    _Atomic(cumr_hooks *) hooks;
+    unsigned access;
+    bool is_ending;
+
+    alignas(CUMR_CACHE_LINE) atomic_size_t references;
+    atomic_size_t watchers;
+    cumr_lock handle_lock;
+    size_t handles;
+    cumr_resource *previous, *next;
+
+    cumr_holds holds;
+    cumr_ledger ledger;
+};
+
+/* Allocates a zeroed struct that begins with a cumr_resource, and has one handle. */
+CUMR_INTERNAL cumr_status cumr_resource_new(size_t size, const cumr_resource_ops *ops,
+                                            cumr_context *context, unsigned access,
+                                            cumr_resource **mr);
+
+CUMR_INTERNAL void cumr_resource_ref(cumr_resource *mr);
+CUMR_INTERNAL bool cumr_resource_try_ref(cumr_resource *mr);
+CUMR_INTERNAL void cumr_resource_unref(cumr_resource *mr);
+CUMR_INTERNAL void cumr_resource_watch(cumr_resource *mr);
+CUMR_INTERNAL void cumr_resource_unwatch(cumr_resource *mr);
+
+static inline bool cumr_resource_is_held(const cumr_resource *mr) {
+    return mr->holds.shared != 0;
+}
+
+/* For a caller that has a reference and no handle. */
+CUMR_INTERNAL cumr_status cumr_resource_trim_itself(cumr_resource *mr, size_t keep_bytes);
+
+/* Calls visit on the live resources, under a lock, until it returns true. */
+bool cumr_resource_visit(bool (*visit)(cumr_resource *mr, void *user), void *user);
+
+/* The hooks, if this call has to go through them. */
+static inline cumr_hooks *cumr_resource_hooks_for(cumr_resource *mr, unsigned method) {
+    cumr_hooks *hooks = atomic_load_explicit(&mr->hooks, memory_order_acquire);
+    if (hooks && (atomic_load_explicit(&hooks->overrides, memory_order_relaxed) & method ||
+                  hooks->script == cumr_thread_state.script))
+        return hooks;
+    return NULL;
+}
+
+#endif

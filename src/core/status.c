@@ -1,0 +1,114 @@
+/* Errors and reports. */
+#include "core/base.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { LARGEST_STRUCT = 4096 };
+
+static _Thread_local char last_error[CUMR_ERROR_SIZE];
+
+static cumr_lock report_lock;
+static cumr_report_callback report_callback;
+static void *report_user;
+
+const char *cumr_version(void) {
+    return CUMR_VERSION;
+}
+
+const char *cumr_status_name(cumr_status status) {
+    switch (status) {
+    case CUMR_OK: return "ok";
+    case CUMR_ERROR_OUT_OF_MEMORY: return "out_of_memory";
+    case CUMR_ERROR_REFUSED: return "refused";
+    case CUMR_ERROR_INVALID_ARGUMENT: return "invalid_argument";
+    case CUMR_ERROR_NOT_SUPPORTED: return "not_supported";
+    case CUMR_ERROR_DRIVER: return "driver";
+    case CUMR_ERROR_SCRIPT: return "script";
+    case CUMR_ERROR_STATE_CLOSED: return "state_closed";
+    }
+    return "unknown";
+}
+
+const char *cumr_last_error(void) {
+    return last_error;
+}
+
+cumr_status cumr_set_error(cumr_status status, const char *format, ...) {
+    char text[CUMR_ERROR_SIZE]; /* an argument may be the last error itself */
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    memcpy(last_error, text, strlen(text) + 1);
+    return status;
+}
+
+void cumr_error_clear(void) {
+    last_error[0] = '\0';
+}
+
+void cumr_error_save(cumr_saved_error *saved, cumr_status status) {
+    saved->status = status;
+    if (status != CUMR_OK) memcpy(saved->text, last_error, strlen(last_error) + 1);
+}
+
+cumr_status cumr_error_restore(const cumr_saved_error *saved) {
+    if (saved->status != CUMR_OK) memcpy(last_error, saved->text, strlen(saved->text) + 1);
+    return saved->status;
+}
+
+void cumr_set_report_callback(cumr_report_callback callback, void *user) {
+    cumr_lock_acquire(&report_lock);
+    report_callback = callback;
+    report_user = user;
+    cumr_lock_release(&report_lock);
+}
+
+static cumr_report_callback read_callback(void **user) {
+    cumr_lock_acquire(&report_lock);
+    cumr_report_callback callback = report_callback;
+    *user = report_user;
+    cumr_lock_release(&report_lock);
+    return callback;
+}
+
+bool cumr_has_report_callback(void) {
+    void *user;
+    return read_callback(&user) != NULL;
+}
+
+void cumr_report(cumr_status status, const char *format, ...) {
+    char text[CUMR_ERROR_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+
+    void *user;
+    cumr_report_callback callback = read_callback(&user);
+    if (!callback) {
+        fprintf(stderr, "cumr: %s\n", text);
+        return;
+    }
+    cumr_saved_error saved;
+    cumr_error_save(&saved, status);
+    callback(user, status, text);
+    cumr_error_restore(&saved);
+}
+
+cumr_status cumr_read_struct(const char *name, const void *theirs, void *ours, size_t our_size) {
+    memset(ours, 0, our_size);
+    if (!theirs) return CUMR_OK;
+    size_t size = *(const size_t *)theirs;
+    if (size < sizeof size || size > LARGEST_STRUCT)
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                         "%s->struct_size is %zu; set it to sizeof the struct", name, size);
+    for (size_t i = our_size; i < size; i++)
+        if (((const char *)theirs)[i])
+            return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
+                             "%s sets a field that cumr " CUMR_VERSION " does not know", name);
+    memcpy(ours, theirs, size < our_size ? size : our_size);
+    return CUMR_OK;
+}

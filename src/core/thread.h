@@ -1,0 +1,56 @@
+/* What cumr keeps for each thread, and the live counts that are sharded by it. */
+#ifndef CUMR_CORE_THREAD_H
+#define CUMR_CORE_THREAD_H
+
+#include "core/base.h"
+
+enum { CUMR_LIVE_KINDS = CUMR_LIVE_STREAMS + 1, CUMR_THREAD_SLOTS = 256, CUMR_SHARED_SLOT = 0 };
+
+typedef struct {
+    uint64_t serial;         /* never reused; 0 until the thread's first call */
+    unsigned slot;           /* its own while it lives, or CUMR_SHARED_SLOT */
+    struct cumr_loan *loans; /* the host's streams that calls on its stack were given */
+    const void *script;      /* the Lua state whose code made the call in progress */
+} cumr_thread;
+
+/* Small, because a library that is loaded late has little initial-exec space to draw on. */
+CUMR_INTERNAL _Thread_local cumr_thread cumr_thread_state
+    __attribute__((tls_model("initial-exec")));
+
+CUMR_INTERNAL void cumr_thread_start(void);
+
+static inline cumr_thread *cumr_this_thread(void) {
+    if (CUMR_UNLIKELY(!cumr_thread_state.serial)) cumr_thread_start();
+    return &cumr_thread_state;
+}
+
+typedef struct {
+    alignas(CUMR_CACHE_LINE) atomic_long counts[CUMR_LIVE_KINDS];
+    atomic_bool taken;
+} cumr_live_slot;
+
+extern __attribute__((visibility("hidden"))) cumr_live_slot cumr_live_slots[CUMR_THREAD_SLOTS];
+
+static inline void cumr_live_add(cumr_live_kind kind, long change) {
+    unsigned slot = cumr_this_thread()->slot;
+    atomic_long *count = &cumr_live_slots[slot].counts[kind];
+    if (CUMR_UNLIKELY(slot == CUMR_SHARED_SLOT))
+        atomic_fetch_add_explicit(count, change, memory_order_relaxed);
+    else
+        atomic_store_explicit(count, atomic_load_explicit(count, memory_order_relaxed) + change,
+                              memory_order_relaxed);
+}
+
+/* Set in a child forked after cumr was in use. Its locks may be held by threads that are gone, and
+ * the driver's state is the parent's, so releases do nothing there and all else is refused. */
+CUMR_INTERNAL bool cumr_is_forked;
+CUMR_INTERNAL void cumr_watch_for_fork(void);
+
+#define CUMR_REFUSE_IF_FORKED()                                                                    \
+    do {                                                                                           \
+        if (CUMR_UNLIKELY(cumr_is_forked))                                                         \
+            return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,                                             \
+                             "cumr cannot be used in a child forked after its first use");         \
+    } while (0)
+
+#endif

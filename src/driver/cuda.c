@@ -1,0 +1,65 @@
+/* Fills the table from the installed driver. */
+#include "driver/driver.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+#include <string.h>
+
+static const struct {
+    const char *name;
+    int version;
+    size_t offset;
+} calls[] = {
+#define CUMR_DRIVER_ROW(field, name, version) {#name, version, offsetof(cumr_driver_table, field)},
+    CUMR_DRIVER_CALLS(CUMR_DRIVER_ROW)
+#undef CUMR_DRIVER_ROW
+};
+
+/* ISO C has no cast from an object pointer to a function pointer. */
+static void store_function(void *field, void *address) {
+    memcpy(field, &address, sizeof address);
+}
+
+cumr_cuda_outcome cumr_cuda_load(cumr_driver_table *table, char *reason, size_t reason_size) {
+    /* Never unloaded: the driver keeps threads and exit handlers. */
+    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    if (!library) {
+        snprintf(reason, reason_size, "%s", dlerror());
+        return CUMR_CUDA_MISSING;
+    }
+    PFN_cuDriverGetVersion_v2020 get_version;
+    PFN_cuGetProcAddress_v12000 get_address;
+    PFN_cuInit_v2000 initialize;
+    store_function(&get_version, dlsym(library, "cuDriverGetVersion"));
+    store_function(&get_address, dlsym(library, "cuGetProcAddress_v2"));
+    store_function(&initialize, dlsym(library, "cuInit"));
+
+    int version = 0;
+    if (!get_version || !initialize || get_version(&version) != CUDA_SUCCESS) {
+        snprintf(reason, reason_size, "libcuda.so.1 is a stub, not a driver");
+        return CUMR_CUDA_MISSING;
+    }
+    if (version < CUMR_OLDEST_CUDA || !get_address) {
+        snprintf(reason, reason_size, "the driver supports CUDA %d.%d and cumr needs 12.5 or later",
+                 version / 1000, version % 1000 / 10);
+        return CUMR_CUDA_TOO_OLD;
+    }
+    for (size_t i = 0; i < sizeof calls / sizeof *calls; i++) {
+        void *address = NULL;
+        get_address(calls[i].name, &address, calls[i].version, CU_GET_PROC_ADDRESS_LEGACY_STREAM,
+                    NULL);
+        if (!address) {
+            snprintf(reason, reason_size, "the driver lacks %s", calls[i].name);
+            return CUMR_CUDA_TOO_OLD;
+        }
+        store_function((char *)table + calls[i].offset, address);
+    }
+    CUresult result = initialize(0);
+    if (result != CUDA_SUCCESS) {
+        const char *name = "an unknown error";
+        table->get_error_name(result, &name);
+        snprintf(reason, reason_size, "cuInit failed with %s", name ? name : "an unknown error");
+        return CUMR_CUDA_MISSING;
+    }
+    return CUMR_CUDA_LOADED;
+}

@@ -1,0 +1,82 @@
+/* The CUDA Driver API as one table of functions, filled by the driver or by the simulator. */
+#ifndef CUMR_DRIVER_DRIVER_H
+#define CUMR_DRIVER_DRIVER_H
+
+#include <cuda.h>
+#include <cudaTypedefs.h>
+#include <stddef.h>
+
+enum { CUMR_OLDEST_CUDA = 12050 };
+
+#if CUDA_VERSION < 12050
+#error "cumr needs the headers of CUDA 12.5 or later"
+#endif
+
+/* Field, driver name, and the CUDA version whose signature we use. Asking for that version keeps
+ * the signature the same under every later header and driver. */
+#define CUMR_DRIVER_CALLS(X)                                                                       \
+    X(get_error_name, cuGetErrorName, 6000)                                                        \
+    X(device_get_count, cuDeviceGetCount, 2000)                                                    \
+    X(device_get, cuDeviceGet, 2000)                                                               \
+    X(device_get_name, cuDeviceGetName, 2000)                                                      \
+    X(device_get_attribute, cuDeviceGetAttribute, 2000)                                            \
+    X(device_get_pool, cuDeviceGetMemPool, 11020)                                                  \
+    X(context_retain, cuDevicePrimaryCtxRetain, 7000)                                              \
+    X(context_get_current, cuCtxGetCurrent, 4000)                                                  \
+    X(context_push, cuCtxPushCurrent, 4000)                                                        \
+    X(context_pop, cuCtxPopCurrent, 4000)                                                          \
+    X(context_synchronize, cuCtxSynchronize, 2000)                                                 \
+    X(context_record_event, cuCtxRecordEvent, 12050)                                               \
+    X(memory_get_info, cuMemGetInfo, 3020)                                                         \
+    X(stream_create, cuStreamCreate, 2000)                                                         \
+    X(stream_destroy, cuStreamDestroy, 4000)                                                       \
+    X(stream_get_id, cuStreamGetId, 12000)                                                         \
+    X(stream_get_context, cuStreamGetCtx, 9020)                                                    \
+    X(stream_query, cuStreamQuery, 2000)                                                           \
+    X(stream_synchronize, cuStreamSynchronize, 2000)                                               \
+    X(stream_wait_event, cuStreamWaitEvent, 3020)                                                  \
+    X(stream_is_capturing, cuStreamIsCapturing, 10000)                                             \
+    X(stream_begin_capture, cuStreamBeginCapture, 10010)                                           \
+    X(stream_end_capture, cuStreamEndCapture, 10000)                                               \
+    X(graph_destroy, cuGraphDestroy, 10000)                                                        \
+    X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, 10010)                             \
+    X(event_create, cuEventCreate, 2000)                                                           \
+    X(event_destroy, cuEventDestroy, 4000)                                                         \
+    X(event_record, cuEventRecord, 2000)                                                           \
+    X(event_query, cuEventQuery, 2000)                                                             \
+    X(event_synchronize, cuEventSynchronize, 2000)                                                 \
+    X(pool_create, cuMemPoolCreate, 11020)                                                         \
+    X(pool_destroy, cuMemPoolDestroy, 11020)                                                       \
+    X(pool_get_attribute, cuMemPoolGetAttribute, 11020)                                            \
+    X(pool_set_attribute, cuMemPoolSetAttribute, 11020)                                            \
+    X(pool_trim, cuMemPoolTrimTo, 11020)                                                           \
+    X(pool_allocate, cuMemAllocFromPoolAsync, 11020)                                               \
+    X(pool_free, cuMemFreeAsync, 11020)                                                            \
+    X(get_granularity, cuMemGetAllocationGranularity, 10020)                                       \
+    X(address_reserve, cuMemAddressReserve, 10020)                                                 \
+    X(address_free, cuMemAddressFree, 10020)                                                       \
+    X(physical_create, cuMemCreate, 10020)                                                         \
+    X(physical_release, cuMemRelease, 10020)                                                       \
+    X(map, cuMemMap, 10020)                                                                        \
+    X(unmap, cuMemUnmap, 10020)                                                                    \
+    X(set_access, cuMemSetAccess, 10020)                                                           \
+    X(fill_8, cuMemsetD8Async, 3020)                                                               \
+    X(fill_16, cuMemsetD16Async, 3020)                                                             \
+    X(fill_32, cuMemsetD32Async, 3020)                                                             \
+    X(copy_to_device, cuMemcpyHtoDAsync, 3020)                                                     \
+    X(copy_to_host, cuMemcpyDtoHAsync, 3020)                                                       \
+    X(copy_on_device, cuMemcpyDtoDAsync, 3020)                                                     \
+    X(pointer_get_attribute, cuPointerGetAttribute, 4000)
+
+typedef struct cumr_driver_table {
+#define CUMR_DRIVER_FIELD(field, name, version) PFN_##name##_v##version field;
+    CUMR_DRIVER_CALLS(CUMR_DRIVER_FIELD)
+#undef CUMR_DRIVER_FIELD
+} cumr_driver_table;
+
+typedef enum { CUMR_CUDA_LOADED, CUMR_CUDA_MISSING, CUMR_CUDA_TOO_OLD } cumr_cuda_outcome;
+
+/* Loads and initializes libcuda. Unless that worked, reason says why. */
+cumr_cuda_outcome cumr_cuda_load(cumr_driver_table *table, char *reason, size_t reason_size);
+
+#endif

@@ -1,0 +1,117 @@
+/* Simulated devices and contexts. */
+#include "driver/sim/sim.h"
+
+#include <stdio.h>
+
+enum { CONTEXT_STACK_DEPTH = 64 };
+
+static sim_device devices[SIM_MAX_DEVICES];
+static int device_count = 1;
+static size_t device_memory = (size_t)80 << 30;
+static _Thread_local sim_device *context_stack[CONTEXT_STACK_DEPTH];
+static _Thread_local int context_depth;
+
+void sim_configure(int count, size_t memory) {
+    SIM_LOCKED();
+    if (count) device_count = count;
+    if (memory) device_memory = memory;
+}
+
+sim_device *sim_device_at(int ordinal) {
+    return ordinal >= 0 && ordinal < device_count ? &devices[ordinal] : NULL;
+}
+
+int sim_device_ordinal(const sim_device *device) {
+    return (int)(device - devices);
+}
+
+sim_device *sim_current_device(void) {
+    return context_depth ? context_stack[context_depth - 1] : NULL;
+}
+
+size_t sim_device_free(const sim_device *device) {
+    return device->used < device_memory ? device_memory - device->used : 0;
+}
+
+CUresult sim_device_get_count(int *count) {
+    SIM_CALL();
+    *count = device_count;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_device_get(CUdevice *device, int ordinal) {
+    SIM_CALL();
+    if (!sim_device_at(ordinal)) return CUDA_ERROR_INVALID_DEVICE;
+    *device = ordinal;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_device_get_name(char *name, int size, CUdevice device) {
+    SIM_CALL();
+    if (!sim_device_at(device)) return CUDA_ERROR_INVALID_DEVICE;
+    snprintf(name, (size_t)size, "cumr simulator");
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_device_get_attribute(int *value, CUdevice_attribute attribute, CUdevice device) {
+    SIM_CALL();
+    if (!sim_device_at(device)) return CUDA_ERROR_INVALID_DEVICE;
+    *value = attribute == CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED ||
+             attribute == CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_context_retain(CUcontext *context, CUdevice device) {
+    SIM_CALL();
+    *context = (CUcontext)sim_device_at(device);
+    return *context ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult sim_context_get_current(CUcontext *context) {
+    SIM_CALL();
+    *context = (CUcontext)sim_current_device();
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_context_push(CUcontext context) {
+    SIM_CALL();
+    if (!context) return CUDA_ERROR_INVALID_VALUE;
+    if (context_depth == CONTEXT_STACK_DEPTH) return CUDA_ERROR_OUT_OF_MEMORY;
+    context_stack[context_depth++] = (sim_device *)context;
+    return CUDA_SUCCESS;
+}
+
+/* Not open to injected failure: it only undoes a push, and no caller could make up for it. */
+CUresult sim_context_pop(CUcontext *context) {
+    if (!context_depth) return CUDA_ERROR_INVALID_CONTEXT;
+    context_depth--;
+    if (context) *context = (CUcontext)context_stack[context_depth];
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_context_synchronize(void) {
+    SIM_CALL();
+    sim_device *device = sim_current_device();
+    if (!device) return CUDA_ERROR_INVALID_CONTEXT;
+    SIM_TRY(sim_capture_forbid_device(device));
+    uint64_t ticket = sim_last_ticket();
+    for (sim_stream *stream = sim_busy_streams(); stream;) {
+        if (stream->device != device || sim_has_reached(stream, ticket)) {
+            stream = stream->next_busy;
+            continue;
+        }
+        sim_wait_for(stream, ticket);
+        stream = sim_busy_streams();
+    }
+    sim_pools_synchronized(device);
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_memory_get_info(size_t *free_bytes, size_t *total_bytes) {
+    SIM_CALL();
+    sim_device *device = sim_current_device();
+    if (!device) return CUDA_ERROR_INVALID_CONTEXT;
+    *free_bytes = sim_device_free(device);
+    *total_bytes = device_memory;
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,139 @@
+/* The simulator's insides. One lock guards all of it; SIM_CALL takes it. */
+#ifndef CUMR_DRIVER_SIM_SIM_H
+#define CUMR_DRIVER_SIM_SIM_H
+
+#include "driver/sim/control.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define SIM_MIB ((size_t)1 << 20)
+
+typedef struct sim_capture sim_capture;
+typedef struct sim_pool sim_pool;
+typedef struct sim_region sim_region;
+typedef struct sim_stream sim_stream;
+typedef struct sim_work sim_work;
+
+/* A device is also its own primary context. */
+typedef struct {
+    size_t used;
+    sim_stream *legacy;
+    sim_pool *default_pool;
+} sim_device;
+
+struct sim_stream {
+    size_t references;
+    uint64_t id;
+    sim_device *device;
+    bool blocking; /* synchronizes with the legacy stream */
+    sim_work *first, *last;
+    sim_stream *next_busy;
+    sim_capture *capture;
+    sim_stream *next_captured;
+};
+
+/* A pool block, or a VMM mapping. Pool blocks stay on record when free, to catch a late use. */
+struct sim_region {
+    uintptr_t start;
+    size_t extent;
+    size_t size; /* usable bytes; 0 for a free block or a mapping without access */
+    sim_device *device;
+    struct sim_physical *physical; /* NULL for a pool block */
+    sim_pool *pool;
+    uint64_t generation; /* times allocated */
+    uint64_t retired;    /* frees that their streams have reached */
+    size_t charged;      /* bytes of the pool that it occupies */
+    uint64_t freed_on;   /* the stream id of its pending free */
+    sim_region *next;
+};
+
+/* Device memory as one piece of work saw it when queued. */
+typedef struct {
+    uintptr_t start; /* 0 if the work has no such side */
+    sim_region *block;
+    uint64_t generation;
+} sim_operand;
+
+typedef enum { SIM_NOTHING, SIM_GATE, SIM_WAIT, SIM_FILL, SIM_COPY, SIM_FREE } sim_work_kind;
+
+struct sim_work {
+    sim_work *next;
+    uint64_t ticket; /* rises over all streams, in the order of submission */
+    sim_work_kind kind;
+    sim_operand target, source;
+    size_t size;
+    uint32_t pattern;
+    void *staged; /* owned copy of host data */
+    void *host_target;
+    sim_stream *awaited; /* owned reference */
+    uint64_t awaited_ticket;
+};
+
+#define SIM_DECLARE(field, name, version) __typeof__(*(PFN_##name##_v##version)0) sim_##field;
+CUMR_DRIVER_CALLS(SIM_DECLARE)
+#undef SIM_DECLARE
+
+/* state.c */
+int sim_lock(void);
+void sim_unlock(const int *guard);
+CUresult sim_admit(void);
+bool sim_sleep(void); /* unlocks until work has moved; false if nothing can be expected to */
+void sim_wake(void);
+void sim_violation(const char *format, ...) __attribute__((format(printf, 1, 2)));
+bool sim_handle_add(const void *handle);
+bool sim_handle_exists(const void *handle);
+void sim_handle_remove(const void *handle);
+
+#define SIM_LOCKED() const int sim_guard __attribute__((cleanup(sim_unlock), unused)) = sim_lock()
+#define SIM_TRY(call)                                                                              \
+    do {                                                                                           \
+        CUresult sim_result = (call);                                                              \
+        if (sim_result != CUDA_SUCCESS) return sim_result;                                         \
+    } while (0)
+#define SIM_CALL()                                                                                 \
+    SIM_LOCKED();                                                                                  \
+    SIM_TRY(sim_admit())
+
+/* device.c */
+sim_device *sim_device_at(int ordinal); /* NULL if there is none */
+int sim_device_ordinal(const sim_device *device);
+sim_device *sim_current_device(void); /* NULL without a context */
+size_t sim_device_free(const sim_device *device);
+
+/* stream.c */
+CUresult sim_stream_find(CUstream handle, sim_device *current, sim_stream **stream);
+CUresult sim_stream_for_work(CUstream handle, sim_stream **stream);
+void sim_stream_release(sim_stream *stream);
+
+/* queue.c */
+sim_stream *sim_busy_streams(void);
+CUresult sim_submit(sim_stream *stream, const sim_work *work);
+CUresult sim_submit_wait(sim_stream *stream, sim_stream *awaited, uint64_t ticket);
+CUresult sim_join_implicit(sim_stream *stream);
+uint64_t sim_last_ticket(void);
+bool sim_has_reached(const sim_stream *stream, uint64_t ticket);
+void sim_wait_for(sim_stream *stream, uint64_t ticket);
+
+/* capture.c */
+CUresult sim_capture_check_unsafe_call(void);
+CUresult sim_capture_check_implicit(const sim_stream *stream);
+CUresult sim_capture_forbid(sim_stream *stream);
+CUresult sim_capture_forbid_device(const sim_device *device);
+CUresult sim_capture_join(sim_stream *stream, uint64_t capture_id);
+CUresult sim_capture_ruin(uint64_t capture_id);
+uint64_t sim_capture_id(const sim_stream *stream); /* 0 if it is not capturing */
+
+/* memory.c */
+bool sim_region_add(sim_region *region);
+void sim_region_remove(sim_region *region);
+sim_region *sim_region_find(uintptr_t start, size_t size); /* any that overlaps */
+void sim_memory_run(const sim_work *work);
+bool sim_memory_cancel(uintptr_t start, size_t size); /* true if queued work touched the range */
+
+/* pool.c */
+void sim_pool_finish_free(const sim_work *work);
+void sim_pools_synchronized(const sim_device *device);
+void sim_pools_give_back(const sim_device *device);
+
+#endif

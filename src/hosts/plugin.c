@@ -1,0 +1,137 @@
+/* libcumr_plugin.so: one policy for the process, behind two plain functions. */
+#include "core/front.h"
+
+#include <cumr/plugin.h>
+#include <cumr/policy.h>
+
+#include <stdlib.h>
+#include <string.h>
+
+static pthread_mutex_t lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
+static cumr_policy *policy;
+static atomic_bool is_closed, is_exiting;
+
+/* These are fronts, watched for good, so that no call can race with their end. */
+static _Atomic(cumr_resource *) resources[CUMR_MAX_DEVICES];
+
+static char *trim(char *text) {
+    text += strspn(text, " \t");
+    for (size_t length = strlen(text); length && strchr(" \t\r\n", text[length - 1]); length--)
+        text[length - 1] = '\0';
+    return text;
+}
+
+/* Cuts text up in place. settings has room for one more than its commas. */
+static cumr_status parse_settings(char *text, cumr_setting *settings, size_t *count) {
+    for (char *item = strsep(&text, ","); item; item = strsep(&text, ",")) {
+        item = trim(item);
+        if (!*item) continue;
+        char *equals = strchr(item, '=');
+        if (!equals || equals == item)
+            return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                             "CUMR_SETTINGS has \"%.64s\"; write name=value,name=value", item);
+        *equals = '\0';
+        settings[(*count)++] = (cumr_setting){trim(item), trim(equals + 1)};
+    }
+    return CUMR_OK;
+}
+
+static cumr_status load_policy(const char *path, int device) {
+    const char *variable = getenv("CUMR_SETTINGS");
+    char *text = strdup(variable ? variable : "");
+    cumr_setting *settings = text ? calloc(strlen(text) + 1, sizeof *settings) : NULL;
+    cumr_policy_options options = {
+        .struct_size = sizeof options, .devices = &device, .device_count = 1, .settings = settings};
+    cumr_status status =
+        settings ? parse_settings(text, settings, &options.setting_count) : CUMR_NO_HOST_MEMORY();
+    if (status == CUMR_OK) status = cumr_policy_load(path, &options, &policy);
+    free(settings);
+    free(text);
+    return status;
+}
+
+static cumr_status create_default(int device, cumr_resource **front) {
+    cumr_device_memory_options options = {.struct_size = sizeof options};
+    cumr_resource *mr;
+    CUMR_TRY(cumr_device_memory_resource_create(device, &options, &mr));
+    cumr_status status = cumr_front_create(front);
+    if (status == CUMR_OK) status = cumr_front_reserve(*front);
+    if (status == CUMR_OK) cumr_front_switch(*front, mr);
+    else cumr_resource_release(*front);
+    cumr_resource_release(mr);
+    return status;
+}
+
+static void close_at_exit(void) {
+    is_exiting = true;
+    cumr_plugin_close();
+}
+
+static cumr_status open_locked(int device) {
+    static bool closes_at_exit;
+    if (resources[device] || is_closed) return CUMR_OK;
+    const char *path = getenv("CUMR_POLICY");
+    cumr_resource *mr = NULL;
+    if (!policy && path && *path) CUMR_TRY(load_policy(path, device));
+    CUMR_TRY(policy ? cumr_policy_resource(policy, device, &mr) : create_default(device, &mr));
+    /* The driver is loaded by now, so this runs before it shuts down. */
+    if (!closes_at_exit) closes_at_exit = atexit(close_at_exit) == 0;
+    cumr_resource_watch(mr);
+    resources[device] = mr;
+    return CUMR_OK;
+}
+
+CUMR_SLOW_PATH static cumr_status open_device(int device) {
+    CUMR_REFUSE_IF_FORKED();
+    if (pthread_mutex_lock(&lock) != 0)
+        return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED, "the policy allocates while it is loading");
+    cumr_status status = open_locked(device);
+    pthread_mutex_unlock(&lock);
+    return status;
+}
+
+static cumr_status check_device(int device) {
+    if (device >= 0 && device < CUMR_MAX_DEVICES) return CUMR_OK;
+    return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "device %d does not exist", device);
+}
+
+static cumr_status allocate(size_t size, int device, cumr_cuda_stream stream, void **ptr) {
+    CUMR_TRY(check_device(device));
+    if (CUMR_UNLIKELY(!resources[device])) CUMR_TRY(open_device(device));
+    if (CUMR_UNLIKELY(is_closed))
+        return CUMR_FAIL(CUMR_ERROR_STATE_CLOSED, "the plug-in is closed");
+    return cumr_allocate(resources[device], size, stream, ptr);
+}
+
+void *cumr_plugin_alloc(size_t size, int device, cumr_cuda_stream stream) {
+    void *ptr = NULL;
+    cumr_status status = size ? allocate(size, device, stream, &ptr) : CUMR_OK;
+    if (CUMR_UNLIKELY(status != CUMR_OK) && !is_exiting && !cumr_is_forked)
+        cumr_report(status, "%s", cumr_last_error());
+    return ptr;
+}
+
+static cumr_status deallocate(void *ptr, int device, cumr_cuda_stream stream) {
+    CUMR_TRY(check_device(device));
+    cumr_resource *mr = resources[device];
+    if (mr) return cumr_deallocate_on(mr, ptr, stream);
+    return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "ptr %p was not allocated on device %d", ptr,
+                     device);
+}
+
+void cumr_plugin_free(void *ptr, size_t size, int device, cumr_cuda_stream stream) {
+    (void)size;
+    cumr_status status = ptr ? deallocate(ptr, device, stream) : CUMR_OK;
+    if (CUMR_UNLIKELY(status != CUMR_OK)) cumr_report(status, "%s", cumr_last_error());
+}
+
+void cumr_plugin_close(void) {
+    if (cumr_is_forked || pthread_mutex_lock(&lock) != 0) return;
+    bool was_closed = atomic_exchange(&is_closed, true);
+    pthread_mutex_unlock(&lock);
+    if (was_closed) return;
+    for (int device = 0; device < CUMR_MAX_DEVICES; device++)
+        cumr_resource_release(resources[device]);
+    cumr_policy_close(policy);
+    policy = NULL;
+}

@@ -1,0 +1,19 @@
+/* cumr's core: everything that works without Lua.
+ *
+ * Unless a declaration says otherwise:
+ * - any thread may call it, with or without a current CUDA context, which it leaves as it was;
+ * - a failure leaves its outputs NULL or zero and its cause in cumr_last_error();
+ * - an object returned through a pointer argument is a new reference, which the caller releases;
+ * - a struct that begins with struct_size needs it set to sizeof the struct, and zero in any other
+ *   field means the default. */
+#ifndef CUMR_CUMR_H
+#define CUMR_CUMR_H
+
+#include <cumr/buffer.h>
+#include <cumr/device.h>
+#include <cumr/memory.h>
+#include <cumr/resource.h>
+#include <cumr/sim.h>
+#include <cumr/status.h>
+
+#endif

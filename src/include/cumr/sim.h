@@ -1,0 +1,31 @@
+/* Controls for the simulator. Those that return a status fail with NOT_SUPPORTED on the CUDA back
+ * end; none of them chooses the back end. */
+#ifndef CUMR_SIM_H
+#define CUMR_SIM_H
+
+#include <cumr/device.h>
+
+typedef struct cumr_sim_options {
+    size_t struct_size;
+    size_t memory; /* bytes on each device; 80 GiB at the start */
+    int devices;   /* 1 to 16; 1 at the start */
+} cumr_sim_options;
+
+/* May be called at any time. A field left at 0 keeps its value. */
+CUMR_API cumr_status cumr_sim_configure(const cumr_sim_options *options);
+
+/* Holds back the work queued on a stream from now on, as a long kernel would. A host that waits
+ * for it blocks until the resume; if no other thread exists or none resumes it within two seconds,
+ * the simulator resumes the stream and counts a stall. device says whose default stream NULL is. */
+CUMR_API cumr_status cumr_sim_hold(int device, cumr_cuda_stream stream);
+CUMR_API cumr_status cumr_sim_resume(int device, cumr_cuda_stream stream);
+CUMR_API size_t cumr_sim_stalls(void);
+
+/* Makes the nth driver call from now fail, once, with CUDA_ERROR_UNKNOWN. 0 cancels. */
+CUMR_API cumr_status cumr_sim_fail_call(size_t n);
+
+/* How many silent corruptions the simulator has reported: use after free, reuse or unmap with work
+ * pending, use of a destroyed stream. */
+CUMR_API size_t cumr_sim_violations(void);
+
+#endif

@@ -1,0 +1,272 @@
+/* A Lua state that cumr owns, and the runs of a policy script in it. */
+#include "policy/policy.h"
+
+#include "core/front.h"
+
+#include <lualib.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* One run of a script over some devices. It takes effect for all of them or for none. */
+typedef struct {
+    cumr_policy *policy;
+    const char *path; /* NULL for the script in use */
+    bool devices[CUMR_MAX_DEVICES];
+    cumr_resource *made[CUMR_MAX_DEVICES];
+    cumr_status cause; /* of a failure that is not the script's */
+} script_run;
+
+enum { RUN = 1, CHUNK, RESOURCES };
+
+static void fail_run(lua_State *L, script_run *run, cumr_status status) {
+    run->cause = status;
+    lua_pushstring(L, cumr_last_error());
+    lua_error(L);
+}
+
+static void push_chunk(lua_State *L, script_run *run) {
+    if (!run->path) {
+        lua_rawgeti(L, LUA_REGISTRYINDEX, run->policy->chunk);
+        return;
+    }
+    int result = luaL_loadfilex(L, run->path, "t");
+    if (result == LUA_ERRFILE) run->cause = CUMR_ERROR_INVALID_ARGUMENT;
+    if (result != LUA_OK) lua_error(L);
+}
+
+/* A script that never looks at its device works without a driver. */
+static void push_environment(lua_State *L, script_run *run, int device) {
+    cumr_context *context = NULL;
+    cumr_saved_error no_driver;
+    cumr_error_save(&no_driver, cumr_backend_load());
+    if (no_driver.status == CUMR_ERROR_INVALID_ARGUMENT) fail_run(L, run, no_driver.status);
+    if (no_driver.status == CUMR_OK) {
+        cumr_status status = cumr_context_get(device, &context);
+        if (status != CUMR_OK) fail_run(L, run, status);
+    }
+    cumr_policy_push_environment(run->policy, L, device, context, no_driver.text);
+}
+
+static void run_for_device(lua_State *L, script_run *run, int device) {
+    lua_pushvalue(L, CHUNK);
+    push_environment(L, run, device);
+    lua_call(L, 1, 1);
+    int result = lua_gettop(L);
+    cumr_lua_open_binding_at(run->policy->bridge, L, result, "what the script returns");
+    run->made[device] = cumr_lua_check_resource(L, result);
+    int actual = cumr_resource_device(run->made[device]);
+    if (actual != device && actual != CUMR_NO_DEVICE)
+        cumr_lua_error(L,
+                       "the script returned a resource of device %d for device %d; use env.device",
+                       actual, device);
+    lua_rawseti(L, RESOURCES, device);
+}
+
+static int run_protected(lua_State *L) {
+    script_run *run = lua_touserdata(L, RUN);
+    cumr_policy *policy = run->policy;
+    push_chunk(L, run);
+    lua_newtable(L);
+    lua_rawgeti(L, LUA_REGISTRYINDEX, policy->resources);
+    for (int device = 0; device < CUMR_MAX_DEVICES; device++) {
+        lua_rawgeti(L, RESOURCES + 1, device);
+        lua_rawseti(L, RESOURCES, device);
+    }
+    lua_pop(L, 1);
+    for (int device = 0; device < CUMR_MAX_DEVICES; device++) {
+        if (!run->devices[device]) continue;
+        run_for_device(L, run, device);
+        cumr_resource **front = &policy->fronts[device];
+        cumr_status status = *front ? CUMR_OK : cumr_front_create(front);
+        if (status == CUMR_OK) status = cumr_front_reserve(*front);
+        if (status != CUMR_OK) fail_run(L, run, status);
+    }
+    /* Nothing fails from here on. */
+    lua_rawseti(L, LUA_REGISTRYINDEX, policy->resources);
+    lua_rawseti(L, LUA_REGISTRYINDEX, policy->chunk);
+    for (int device = 0; device < CUMR_MAX_DEVICES; device++)
+        if (run->devices[device]) cumr_front_switch(policy->fronts[device], run->made[device]);
+    return 0;
+}
+
+static bool serves(const cumr_policy *policy, int device) {
+    return policy->fronts[device] && ((cumr_front *)policy->fronts[device])->current;
+}
+
+/* Inside the state. */
+static cumr_status run_script(script_run *run) {
+    cumr_policy *policy = run->policy;
+    if (policy->is_running_script)
+        return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED, "the policy's script is already running");
+    char what[CUMR_ERROR_SIZE / 2];
+    snprintf(what, sizeof what, "policy %s", run->path ? run->path : "script");
+    cumr_saved_error error;
+    policy->is_running_script = true;
+    cumr_error_save(&error, cumr_bridge_call(policy->bridge, what, run_protected, run));
+    policy->is_running_script = false;
+    for (int device = 0; device < CUMR_MAX_DEVICES; device++)
+        cumr_resource_release(run->made[device]);
+    /* A replaced resource, or one of a failed run, may have a pool; a quiet state would keep it. */
+    cumr_collector_collect(policy->bridge, policy->bridge->lane);
+    if (error.status != CUMR_OK && run->cause != CUMR_OK) error.status = run->cause;
+    return cumr_error_restore(&error);
+}
+
+static cumr_status enter(cumr_policy *policy) {
+    CUMR_REFUSE_IF_FORKED();
+    if (cumr_bridge_enter(policy->bridge) == CUMR_ENTERED) return CUMR_OK;
+    return CUMR_FAIL(CUMR_ERROR_STATE_CLOSED, "the policy is closed");
+}
+
+/* Leaving may be what closes the policy, and the bridge with it. */
+static cumr_status leave(cumr_bridge *bridge, cumr_status status) {
+    cumr_bridge_retain(bridge);
+    cumr_bridge_leave(bridge);
+    cumr_bridge_release(bridge);
+    return status;
+}
+
+static cumr_status check_device(int device) {
+    if (device >= 0 && device < CUMR_MAX_DEVICES) return CUMR_OK;
+    return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "device %d does not exist", device);
+}
+
+static cumr_status check_options(const cumr_policy_options *options) {
+    if (options->device_count) CUMR_REQUIRE(options->devices);
+    if (options->setting_count) CUMR_REQUIRE(options->settings);
+    if (options->host_function_count) CUMR_REQUIRE(options->host_functions);
+    for (size_t i = 0; i < options->device_count; i++) CUMR_TRY(check_device(options->devices[i]));
+    for (size_t i = 0; i < options->setting_count; i++) {
+        CUMR_REQUIRE(options->settings[i].name);
+        CUMR_REQUIRE(options->settings[i].value);
+    }
+    for (size_t i = 0; i < options->host_function_count; i++) {
+        CUMR_REQUIRE(options->host_functions[i].name);
+        CUMR_REQUIRE(options->host_functions[i].callback);
+    }
+    return CUMR_OK;
+}
+
+typedef struct {
+    cumr_policy *policy;
+    const char *path;
+    const cumr_policy_options *options;
+} setup;
+
+/* So that a policy can require the files beside it, wherever the host was started. */
+static void search_beside(lua_State *L, const char *path) {
+    const char *slash = strrchr(path, '/');
+    if (!slash) return;
+    lua_getglobal(L, "package");
+    lua_pushlstring(L, path, (size_t)(slash - path));
+    lua_pushliteral(L, "/?.lua;");
+    lua_getfield(L, -3, "path");
+    lua_concat(L, 3);
+    lua_setfield(L, -2, "path");
+    lua_pop(L, 1);
+}
+
+static int open_state(lua_State *L) {
+    const setup *self = lua_touserdata(L, 1);
+    cumr_policy *policy = self->policy;
+    luaL_openlibs(L);
+    search_beside(L, self->path);
+    luaL_requiref(L, "cumr", luaopen_cumr, 0);
+    cumr_policy_store_options(policy, L, self->options);
+    lua_pushboolean(L, false);
+    policy->chunk = luaL_ref(L, LUA_REGISTRYINDEX);
+    lua_newtable(L);
+    policy->resources = luaL_ref(L, LUA_REGISTRYINDEX);
+    policy->bridge = cumr_bridge_of(L);
+    policy->bridge->is_owned = policy->bridge->prints_reports = true;
+    policy->bridge->thread = 0;
+    return 0;
+}
+
+static int prepare_state(lua_State *L) {
+    const cumr_policy_options *options = lua_touserdata(L, 1);
+    lua_settop(L, 0);
+    if (options->prepare) options->prepare(L, options->prepare_user);
+    return 0;
+}
+
+static void destroy(void *user) {
+    cumr_policy *policy = user;
+    for (int device = 0; device < CUMR_MAX_DEVICES; device++) {
+        cumr_resource *front = policy->fronts[device];
+        policy->fronts[device] = NULL;
+        cumr_resource_release(front);
+    }
+    if (policy->state) lua_close(policy->state);
+    free(policy);
+}
+
+static cumr_status create(const char *path, const cumr_policy_options *options,
+                          cumr_policy **made) {
+    cumr_policy *policy = calloc(1, sizeof *policy);
+    if (!policy) return CUMR_NO_HOST_MEMORY();
+    lua_State *L = policy->state = luaL_newstate();
+    if (L) {
+        lua_pushcfunction(L, open_state);
+        lua_pushlightuserdata(L, &(setup){policy, path, options});
+    }
+    if (!L || lua_pcall(L, 1, 0, 0) != LUA_OK) {
+        destroy(policy);
+        return CUMR_NO_HOST_MEMORY();
+    }
+    *made = policy;
+    return CUMR_OK;
+}
+
+cumr_status cumr_policy_load(const char *path, const cumr_policy_options *options,
+                             cumr_policy **policy) {
+    CUMR_REQUIRE(policy);
+    *policy = NULL;
+    CUMR_REQUIRE(path);
+    CUMR_REFUSE_IF_FORKED();
+    cumr_policy_options own;
+    script_run run = {.path = path};
+    CUMR_TRY(cumr_read_struct("options", options, &own, sizeof own));
+    CUMR_TRY(check_options(&own));
+    CUMR_TRY(create(path, &own, &run.policy));
+    run.devices[0] = !own.device_count;
+    for (size_t i = 0; i < own.device_count; i++) run.devices[own.devices[i]] = true;
+
+    cumr_bridge *bridge = run.policy->bridge;
+    cumr_bridge_enter(bridge);
+    cumr_status status = cumr_bridge_call(bridge, "prepare", prepare_state, &own);
+    if (status == CUMR_OK) status = run_script(&run);
+    cumr_saved_error error;
+    cumr_error_save(&error, leave(bridge, status));
+    if (status == CUMR_OK) *policy = run.policy;
+    else cumr_policy_close(run.policy);
+    return cumr_error_restore(&error);
+}
+
+cumr_status cumr_policy_resource(cumr_policy *policy, int device, cumr_resource **mr) {
+    CUMR_REQUIRE(mr);
+    *mr = NULL;
+    CUMR_REQUIRE(policy);
+    CUMR_TRY(check_device(device));
+    CUMR_TRY(enter(policy));
+    script_run run = {.policy = policy};
+    run.devices[device] = true;
+    cumr_status status = serves(policy, device) ? CUMR_OK : run_script(&run);
+    if (status == CUMR_OK) *mr = cumr_resource_retain(policy->fronts[device]);
+    return leave(policy->bridge, status);
+}
+
+cumr_status cumr_policy_reload(cumr_policy *policy, const char *path) {
+    CUMR_REQUIRE(policy);
+    CUMR_REQUIRE(path);
+    CUMR_TRY(enter(policy));
+    script_run run = {.policy = policy, .path = path};
+    for (int device = 0; device < CUMR_MAX_DEVICES; device++)
+        run.devices[device] = serves(policy, device);
+    cumr_status status = run_script(&run);
+    return leave(policy->bridge, status);
+}
+
+void cumr_policy_close(cumr_policy *policy) {
+    if (policy && !cumr_is_forked) cumr_bridge_close_when_idle(policy->bridge, destroy, policy);
+}

@@ -1,0 +1,29 @@
+#ifndef CUMR_POLICY_POLICY_H
+#define CUMR_POLICY_POLICY_H
+
+#include "binding/binding.h"
+
+#include <cumr/policy.h>
+
+/* All of it is guarded by the state's lock. */
+struct cumr_policy {
+    lua_State *state;
+    cumr_bridge *bridge;
+    cumr_resource *fronts[CUMR_MAX_DEVICES];
+    bool is_running_script;
+    /* In the registry: */
+    int chunk;
+    int resources; /* device -> what the script last returned for it */
+    int settings;
+    int host;
+};
+
+/* environment.c. Both may raise. */
+void cumr_policy_store_options(cumr_policy *policy, lua_State *L,
+                               const cumr_policy_options *options);
+
+/* With no context, reading env.device raises no_device. */
+void cumr_policy_push_environment(cumr_policy *policy, lua_State *L, int device,
+                                  cumr_context *context, const char *no_device);
+
+#endif
