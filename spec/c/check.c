@@ -1,0 +1,257 @@
+#include "c/check.h"
+
+#include <pthread.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static const char *const live_names[] = {"allocations", "pools", "reservations",
+                                         "physical allocations", "streams"};
+
+static size_t left_live[COUNT_OF(live_names)];
+static size_t known_violations;
+static CUstream capturing;
+static gate *held;
+
+static pthread_mutex_t reports_lock = PTHREAD_MUTEX_INITIALIZER;
+typedef struct {
+    size_t count;
+    cumr_status status;
+    char text[4096];
+} report_log;
+static report_log reports;
+
+/* cmocka prints an assertion's expression as the test's failure, in every output format. */
+__attribute__((format(printf, 3, 4))) static void fail_at(const char *file, int line,
+                                                          const char *format, ...) {
+    static char text[2 * sizeof reports.text];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    _assert_true(false, text, file, line);
+}
+
+void check_status(cumr_status status, cumr_status expected, const char *substring, const char *file,
+                  int line) {
+    if (status != expected)
+        fail_at(file, line, "expected %s, got %s: %s", cumr_status_name(expected),
+                cumr_status_name(status), status == CUMR_OK ? "no error" : cumr_last_error());
+    check_contains(cumr_last_error(), substring, file, line);
+}
+
+static const char *result_name(CUresult result) {
+    const char *name = NULL;
+    return cumr_driver.get_error_name(result, &name) == CUDA_SUCCESS ? name : "an unnamed error";
+}
+
+void check_result(CUresult result, CUresult expected, const char *file, int line) {
+    if (result != expected)
+        fail_at(file, line, "expected %s, got %s (%d)", result_name(expected), result_name(result),
+                (int)result);
+}
+
+void check_contains(const char *text, const char *substring, const char *file, int line) {
+    if (!text || !strstr(text, substring))
+        fail_at(file, line, "\"%s\" is not in \"%s\"", substring, text ? text : "(NULL)");
+}
+
+static void keep_report(void *user, cumr_status status, const char *message) {
+    (void)user;
+    pthread_mutex_lock(&reports_lock);
+    size_t length = strlen(reports.text);
+    snprintf(reports.text + length, sizeof reports.text - length, "%s\n", message);
+    reports.count++;
+    reports.status = status;
+    pthread_mutex_unlock(&reports_lock);
+}
+
+static report_log read_reports(bool clear) {
+    pthread_mutex_lock(&reports_lock);
+    report_log copy = reports;
+    if (clear) reports = (report_log){0};
+    pthread_mutex_unlock(&reports_lock);
+    return copy;
+}
+
+size_t report_count(void) {
+    return read_reports(false).count;
+}
+
+cumr_status last_report_status(void) {
+    return read_reports(false).status;
+}
+
+void check_reported(const char *substring, const char *file, int line) {
+    report_log taken = read_reports(true);
+    if (!taken.count) fail_at(file, line, "nothing was reported");
+    check_contains(taken.text, substring, file, line);
+}
+
+static size_t take_violations(void) {
+    size_t before = known_violations;
+    known_violations = cumr_sim_violations();
+    return known_violations - before;
+}
+
+void check_violation(const char *substring, const char *file, int line) {
+    if (!take_violations()) fail_at(file, line, "the simulator saw no violation");
+    check_reported(substring, file, line);
+}
+
+size_t live_count(cumr_live_kind kind) {
+    return cumr_live_count(kind) - left_live[kind];
+}
+
+int check_setup(void **state) {
+    (void)state;
+    cumr_set_report_callback(keep_report, NULL);
+    return 0;
+}
+
+int check_teardown(void **state) {
+    (void)state;
+    if (gate_is_simulated()) cumr_sim_fail_call(0);
+    if (held) resume();
+    if (capturing) capture_end();
+    cumr_set_report_callback(NULL, NULL);
+    report_log unasserted = read_reports(true);
+    bool is_clean = !take_violations() && !unasserted.count;
+    if (!is_clean) printf("# unexpected violations or reports:\n%s", unasserted.text);
+    for (cumr_live_kind kind = 0; kind < COUNT_OF(live_names); kind++) {
+        size_t count = cumr_live_count(kind);
+        if (count > left_live[kind]) {
+            printf("# %zu %s are still live\n", count - left_live[kind], live_names[kind]);
+            is_clean = false;
+        }
+        left_live[kind] = count;
+    }
+    return is_clean ? 0 : -1;
+}
+
+CUcontext context_push(void) {
+    static CUcontext context;
+    if (!context) {
+        CUdevice device;
+        assert_ok(cumr_backend_load());
+        assert_driver(cumr_driver.device_get(&device, 0));
+        assert_driver(cumr_driver.context_retain(&context, device));
+    }
+    assert_driver(cumr_driver.context_push(context));
+    return context;
+}
+
+void context_pop(void) {
+    CUcontext popped;
+    assert_driver(cumr_driver.context_pop(&popped));
+}
+
+/* Follows a context_push, so that a failed assertion leaves no context behind. */
+static CUresult then_pop(CUresult result) {
+    context_pop();
+    return result;
+}
+
+CUstream host_stream_create(void) {
+    return host_stream_create_with(CU_STREAM_NON_BLOCKING);
+}
+
+CUstream host_stream_create_with(unsigned flags) {
+    CUstream stream;
+    context_push();
+    assert_driver(then_pop(cumr_driver.stream_create(&stream, flags)));
+    return stream;
+}
+
+void host_stream_destroy(CUstream stream) {
+    context_push();
+    assert_driver(then_pop(cumr_driver.stream_destroy(stream)));
+}
+
+void host_stream_sync(CUstream stream) {
+    context_push();
+    assert_driver(then_pop(cumr_driver.stream_synchronize(stream)));
+}
+
+bool stream_is_idle(CUstream stream) {
+    context_push();
+    CUresult result = then_pop(cumr_driver.stream_query(stream));
+    if (result != CUDA_ERROR_NOT_READY) assert_driver(result);
+    return result == CUDA_SUCCESS;
+}
+
+void capture_begin(CUstream stream) {
+    assert_null(capturing);
+    context_push();
+    assert_driver(
+        then_pop(cumr_driver.stream_begin_capture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL)));
+    capturing = stream;
+}
+
+bool capture_end(void) {
+    CUstream stream = capturing;
+    CUgraph graph = NULL;
+    capturing = NULL;
+    context_push();
+    CUresult result = cumr_driver.stream_end_capture(stream, &graph);
+    if (result == CUDA_SUCCESS) result = cumr_driver.graph_destroy(graph);
+    context_pop();
+    if (result != CUDA_ERROR_STREAM_CAPTURE_INVALIDATED) assert_driver(result);
+    return result == CUDA_SUCCESS;
+}
+
+void hold(CUstream stream) {
+    assert_null(held);
+    held = gate_hold(stream);
+    assert_non_null(held);
+}
+
+bool resume(void) {
+    gate *opening = held;
+    held = NULL;
+    return gate_open(opening);
+}
+
+typedef struct {
+    cumr_status (*function)(void *argument);
+    void *argument;
+    cumr_saved_error outcome;
+} errand;
+
+static void *run_errand(void *argument) {
+    errand *self = argument;
+    cumr_error_save(&self->outcome, self->function(self->argument));
+    return NULL;
+}
+
+cumr_status on_fresh_thread(cumr_status (*function)(void *argument), void *argument) {
+    errand self = {.function = function, .argument = argument};
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, run_errand, &self), 0);
+    assert_int_equal(pthread_join(thread, NULL), 0);
+    return cumr_error_restore(&self.outcome);
+}
+
+int run_self(const char *argument, char *output, size_t output_size) {
+    char program[] = "/proc/self/exe";
+    char *arguments[] = {program, (char *)argument, NULL};
+    FILE *log = tmpfile();
+    assert_non_null(log);
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, fileno(log), STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, fileno(log), STDERR_FILENO);
+    pid_t child;
+    int status = 0;
+    bool has_run = posix_spawn(&child, program, &actions, NULL, arguments, environ) == 0 &&
+                   waitpid(child, &status, 0) == child;
+    posix_spawn_file_actions_destroy(&actions);
+    rewind(log);
+    output[fread(output, 1, output_size - 1, log)] = '\0';
+    fclose(log);
+    assert_true(has_run);
+    return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}

@@ -1,0 +1,103 @@
+/* What the C tests share. Everything here is for device 0, and only the test's own thread may
+ * assert. */
+#ifndef CUMR_SPEC_CHECK_H
+#define CUMR_SPEC_CHECK_H
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "core/backend.h"
+#include "support/gate.h"
+
+#define KIB ((size_t)1 << 10)
+#define MIB ((size_t)1 << 20)
+#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
+
+/* Defines a test; state is there for those that have a use for it. */
+#define TEST(name) static void name(void **state __attribute__((unused)))
+
+/* An entry in a list of tests. The second gives value to the test as *state, and adds a label. */
+#define CHECKED(test) cmocka_unit_test_setup_teardown(test, check_setup, check_teardown)
+#define CHECKED_WITH(test, label, value)                                                           \
+    { #test " (" label ")", test, check_setup, check_teardown, (void *)(value) }
+
+/* The setup captures reports. The teardown fails if the test left anything live, or caused a report
+ * or a simulator violation that it did not assert. It undoes what a failed test left in force: a
+ * hold, a capture, an injected failure. */
+int check_setup(void **state);
+int check_teardown(void **state);
+
+#define skip_unless_simulated()                                                                    \
+    do {                                                                                           \
+        if (!gate_is_simulated()) skip();                                                          \
+    } while (0)
+#define skip_unless_gpu()                                                                          \
+    do {                                                                                           \
+        if (gate_is_simulated()) skip();                                                           \
+    } while (0)
+
+#define assert_ok(status) check_status(status, CUMR_OK, "", __FILE__, __LINE__)
+
+/* Also, cumr_last_error() must contain substring. */
+#define assert_fails(status, expected, substring)                                                  \
+    check_status(status, expected, substring, __FILE__, __LINE__)
+
+/* For a CUresult. */
+#define assert_driver(result) check_result(result, CUDA_SUCCESS, __FILE__, __LINE__)
+#define assert_driver_gives(result, expected) check_result(result, expected, __FILE__, __LINE__)
+
+#define assert_contains(text, substring) check_contains(text, substring, __FILE__, __LINE__)
+#define assert_live(kind, count) assert_int_equal(live_count(kind), count)
+
+/* One of the reports so far must contain substring. All of them then count as asserted. */
+#define assert_reported(substring) check_reported(substring, __FILE__, __LINE__)
+
+/* The same for the simulator's violations. */
+#define assert_violation(substring) check_violation(substring, __FILE__, __LINE__)
+
+void check_status(cumr_status status, cumr_status expected, const char *substring, const char *file,
+                  int line);
+void check_result(CUresult result, CUresult expected, const char *file, int line);
+void check_contains(const char *text, const char *substring, const char *file, int line);
+void check_reported(const char *substring, const char *file, int line);
+void check_violation(const char *substring, const char *file, int line);
+
+/* cumr_live_count, less what earlier tests left, so that one leak fails one test. */
+size_t live_count(cumr_live_kind kind);
+
+/* The reports that have not been asserted: how many, and the status of the last. */
+size_t report_count(void);
+cumr_status last_report_status(void);
+
+/* Loads the back end and makes the device's context current, as a host would. */
+CUcontext context_push(void);
+void context_pop(void);
+
+/* A stream that the host makes itself. None of these needs a current context or leaves one. */
+CUstream host_stream_create(void); /* CU_STREAM_NON_BLOCKING */
+CUstream host_stream_create_with(unsigned flags);
+void host_stream_destroy(CUstream stream);
+void host_stream_sync(CUstream stream);
+bool stream_is_idle(CUstream stream);
+
+/* One capture at a time, in global mode. The end returns false if the capture was ruined. */
+void capture_begin(CUstream stream);
+bool capture_end(void);
+
+/* One held stream at a time. The resume returns false if the host had to wait for the stream. */
+void hold(CUstream stream);
+bool resume(void);
+
+/* Runs function on a new thread, which has no context, and waits for that thread's end. A failure's
+ * text becomes this thread's cumr_last_error(). */
+cumr_status on_fresh_thread(cumr_status (*function)(void *argument), void *argument);
+
+/* Runs this program again with one argument, and returns its exit code, or 128 plus its signal.
+ * output gets its stdout and stderr. */
+int run_self(const char *argument, char *output, size_t output_size);
+
+#endif
