@@ -15,6 +15,9 @@ static size_t left_live[COUNT_OF(live_names)];
 static size_t known_violations;
 static CUstream capturing;
 static gate *held;
+static pthread_t resumer;
+static bool has_resumer;
+static atomic_bool is_resuming;
 
 static pthread_mutex_t reports_lock = PTHREAD_MUTEX_INITIALIZER;
 typedef struct {
@@ -115,6 +118,7 @@ int check_setup(void **state) {
 int check_teardown(void **state) {
     (void)state;
     if (gate_is_simulated()) cumr_sim_fail_call(0);
+    if (has_resumer) has_waited_for_resume();
     if (held) resume();
     if (capturing) capture_end();
     cumr_set_report_callback(NULL, NULL);
@@ -176,6 +180,15 @@ void host_stream_sync(CUstream stream) {
     assert_driver(then_pop(cumr_driver.stream_synchronize(stream)));
 }
 
+void host_stream_wait(CUstream stream, CUstream other) {
+    CUevent event;
+    context_push();
+    assert_driver(cumr_driver.event_create(&event, CU_EVENT_DISABLE_TIMING));
+    assert_driver(cumr_driver.event_record(event, other));
+    assert_driver(cumr_driver.stream_wait_event(stream, event, 0));
+    assert_driver(then_pop(cumr_driver.event_destroy(event)));
+}
+
 bool stream_is_idle(CUstream stream) {
     context_push();
     CUresult result = then_pop(cumr_driver.stream_query(stream));
@@ -213,6 +226,26 @@ bool resume(void) {
     gate *opening = held;
     held = NULL;
     return gate_open(opening);
+}
+
+static void *resume_after_a_moment(void *unused) {
+    usleep(20 * 1000);
+    is_resuming = true;
+    resume();
+    return unused;
+}
+
+void resume_soon(void) {
+    is_resuming = false;
+    has_resumer = pthread_create(&resumer, NULL, resume_after_a_moment, NULL) == 0;
+    assert_true(has_resumer);
+}
+
+bool has_waited_for_resume(void) {
+    bool has_waited = is_resuming;
+    pthread_join(resumer, NULL);
+    has_resumer = false;
+    return has_waited;
 }
 
 typedef struct {
@@ -254,4 +287,76 @@ int run_self(const char *argument, char *output, size_t output_size) {
     fclose(log);
     assert_true(has_run);
     return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
+
+raw_objects raw;
+const CUmemPoolProps raw_pool_properties = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                            .location.type = CU_MEM_LOCATION_TYPE_DEVICE};
+const CUmemAllocationProp raw_physical_properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                                     .location.type = CU_MEM_LOCATION_TYPE_DEVICE};
+const CUmemAccessDesc raw_access = {.location.type = CU_MEM_LOCATION_TYPE_DEVICE,
+                                    .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+
+int raw_setup(void **state) {
+    cuuint64_t keep = UINT64_MAX;
+    raw.context = context_push();
+    raw.stream = host_stream_create();
+    raw.other = host_stream_create();
+    assert_driver(cumr_driver.event_create(&raw.event, CU_EVENT_DISABLE_TIMING));
+    assert_driver(cumr_driver.pool_create(&raw.pool, &raw_pool_properties));
+    assert_driver(
+        cumr_driver.pool_set_attribute(raw.pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &keep));
+    raw.block = raw_allocate(RAW_BLOCK_SIZE);
+    assert_driver(cumr_driver.fill_8(raw.block, 0, RAW_BLOCK_SIZE, raw.stream));
+    host_stream_sync(raw.stream);
+    return check_setup(state);
+}
+
+/* A test that disposes of one of the objects sets it to zero. */
+int raw_teardown(void **state) {
+    int outcome = check_teardown(state);
+    assert_driver(cumr_driver.context_synchronize());
+    if (raw.block) assert_driver(cumr_driver.pool_free(raw.block, raw.stream));
+    host_stream_sync(raw.stream);
+    if (raw.pool) assert_driver(cumr_driver.pool_destroy(raw.pool));
+    if (raw.event) assert_driver(cumr_driver.event_destroy(raw.event));
+    if (raw.other) host_stream_destroy(raw.other);
+    host_stream_destroy(raw.stream);
+    context_pop();
+    return outcome;
+}
+
+bool driver_has_cuda_13(void) {
+    const CUdevice_attribute host_pools = (CUdevice_attribute)144; /* unknown to older drivers */
+    int value;
+    return cumr_driver.device_get_attribute(&value, host_pools, 0) == CUDA_SUCCESS;
+}
+
+CUdeviceptr raw_allocate(size_t size) {
+    CUdeviceptr ptr;
+    assert_driver(cumr_driver.pool_allocate(&ptr, size, raw.pool, raw.stream));
+    return ptr;
+}
+
+unsigned char raw_read(CUdeviceptr address) {
+    unsigned char byte;
+    assert_driver(cumr_driver.copy_to_host(&byte, address, 1, raw.stream));
+    host_stream_sync(raw.stream);
+    return byte;
+}
+
+CUdeviceptr raw_map(size_t size) {
+    CUdeviceptr start;
+    CUmemGenericAllocationHandle physical;
+    assert_driver(cumr_driver.address_reserve(&start, size, 0, 0, 0));
+    assert_driver(cumr_driver.physical_create(&physical, size, &raw_physical_properties, 0));
+    assert_driver(cumr_driver.map(start, size, 0, physical, 0));
+    assert_driver(cumr_driver.physical_release(physical));
+    assert_driver(cumr_driver.set_access(start, size, &raw_access, 1));
+    return start;
+}
+
+void raw_unmap(CUdeviceptr start, size_t size) {
+    assert_driver(cumr_driver.unmap(start, size));
+    assert_driver(cumr_driver.address_free(start, size));
 }

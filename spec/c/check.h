@@ -82,6 +82,7 @@ CUstream host_stream_create(void); /* CU_STREAM_NON_BLOCKING */
 CUstream host_stream_create_with(unsigned flags);
 void host_stream_destroy(CUstream stream);
 void host_stream_sync(CUstream stream);
+void host_stream_wait(CUstream stream, CUstream other);
 bool stream_is_idle(CUstream stream);
 
 /* One capture at a time, in global mode. The end returns false if the capture was ruined. */
@@ -92,6 +93,11 @@ bool capture_end(void);
 void hold(CUstream stream);
 bool resume(void);
 
+/* For a call that must block: another thread resumes the stream after a moment. Asked right after
+ * that call, the second says whether it returned only then. */
+void resume_soon(void);
+bool has_waited_for_resume(void);
+
 /* Runs function on a new thread, which has no context, and waits for that thread's end. A failure's
  * text becomes this thread's cumr_last_error(). */
 cumr_status on_fresh_thread(cumr_status (*function)(void *argument), void *argument);
@@ -99,5 +105,37 @@ cumr_status on_fresh_thread(cumr_status (*function)(void *argument), void *argum
 /* Runs this program again with one argument, and returns its exit code, or 128 plus its signal.
  * output gets its stdout and stderr. */
 int run_self(const char *argument, char *output, size_t output_size);
+
+/* For tests of the driver table. Between this setup and teardown the context is current, and these
+ * exist. The pool keeps its memory and is warm; the block has RAW_BLOCK_SIZE zeroes from it. */
+enum { RAW_BLOCK_SIZE = 4096 };
+typedef struct {
+    CUcontext context;
+    CUstream stream, other;
+    CUevent event;
+    CUmemoryPool pool;
+    CUdeviceptr block;
+} raw_objects;
+extern raw_objects raw;
+
+#define RAW(test) cmocka_unit_test_setup_teardown(test, raw_setup, raw_teardown)
+#define RAW_WITH(test, label, value)                                                               \
+    { #test " (" label ")", test, raw_setup, raw_teardown, (void *)(value) }
+int raw_setup(void **state);
+int raw_teardown(void **state);
+
+extern const CUmemPoolProps raw_pool_properties;
+extern const CUmemAllocationProp raw_physical_properties;
+extern const CUmemAccessDesc raw_access;
+
+bool driver_has_cuda_13(void);
+
+/* Both work on raw.stream, and the read waits for it. */
+CUdeviceptr raw_allocate(size_t size);
+unsigned char raw_read(CUdeviceptr address);
+
+/* A range with memory of its own mapped and accessible. */
+CUdeviceptr raw_map(size_t size);
+void raw_unmap(CUdeviceptr start, size_t size);
 
 #endif
