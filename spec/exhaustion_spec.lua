@@ -111,7 +111,7 @@ describe("on_exhausted", function()
     assert.same({ { release }, { release } }, { mr.releases, spare.releases })
   end)
 
-  it("runs on an upstream first, and then on its adaptor", function()
+  it("runs once on an upstream, and then once on its adaptor", function()
     local pool, order = cumr.VirtualMemoryResource:new(0), {}
     local adaptor = cumr.Adaptor:new(pool)
     function pool.on_exhausted()

@@ -24,7 +24,7 @@ local derivations = {
 
 -- in_use tells what the driver has given out, in a unit that is 0 when all is back.
 local sources = {
-  { name = "DeviceMemoryResource", pool = "its own pool", options = {}, in_use = helper.used_bytes },
+  { name = "DeviceMemoryResource", pool = "a new pool", options = {}, in_use = helper.used_bytes },
   { name = "DeviceMemoryResource", pool = "the device's pool", in_use = helper.used_bytes },
   {
     name = "VirtualMemoryResource",
