@@ -144,15 +144,15 @@ describe("on_exhausted", function()
   end)
 
   it("may close the resource and the stream of the allocation", function()
-    local pools, streams = helper.counter("pools"), helper.counter("streams")
-    local mr = Pool:new(0, {})
-    function mr:on_exhausted(_, stream, attempt)
+    local pools = helper.counter("pools")
+    local mr, stream = Pool:new(0, {}), cumr.device(0):create_stream()
+    function mr:on_exhausted(_, _, attempt)
       self:close()
       stream:close()
       return attempt == 1
     end
-    assert.equal("out_of_memory", select(3, mr:allocate(ABSURD, mr.device:create_stream())))
-    assert.same({ 0, 0 }, { pools(), streams() })
+    assert.equal("out_of_memory", select(3, mr:allocate(ABSURD, stream)))
+    assert.equal(0, pools())
   end)
 
   it("may not return a Buffer that is too small, or another type", function()

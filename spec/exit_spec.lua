@@ -90,7 +90,7 @@ describe("when the state closes,", function()
         local other = Pool:new(0)
         function other:%s() os.exit(3, true) end
         %s
-      ]]):format(method, call), { ASAN_OPTIONS = "detect_leaks=0" })
+      ]]):format(method, call))
       assert.same({ 3, "" }, { result.code, result.stderr })
       assert.matches("^release\t1\n", result.stdout)
     end)

@@ -188,6 +188,19 @@ describe("a foreign pointer", function()
     end)
   end
 
+  it("whose owner is the resource's own block cannot keep that resource from ending", function()
+    local pools = helper.counter("pools")
+    do
+      local mr <close> = Pool:new(0, {})
+      local owner <close> = mr:allocate(1024)
+      local is_allowed, piece = pcall(from_handle, owner.ptr + 256, 8, { mr = mr, owner = owner })
+      if is_allowed then
+        piece:detach()
+      end
+    end
+    assert.equal(0, pools())
+  end)
+
   it("is forgotten when an override returns without calling its base", function()
     local mr, allocations = helper.recording(Virtual, true):new(0), helper.counter()
     from_handle(4096, 256, { mr = mr }):close()

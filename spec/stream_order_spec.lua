@@ -50,6 +50,19 @@ describe("the stream of a release", function()
     end)
   end
 
+  it("stays good for a policy that keeps the block, after the caller has closed it", function()
+    local device = cumr.device(0)
+    local mr = helper.recording(cumr.DeviceMemoryResource, true):new(device, {})
+    do
+      local stream <close> = device:create_stream()
+      mr:allocate(SIZE, stream):close()
+    end
+    local ptr, size, released_on = table.unpack(mr.releases[1])
+    device.default_stream:wait(released_on)
+    cumr.DeviceMemoryResource.deallocate(mr, ptr, size, released_on)
+    assert.equal(0, helper.used_bytes(mr))
+  end)
+
   it("is upstream the one that an adaptor's override passes to its base", function()
     local pool, stream = helper.recording_pool(), cumr.device(0):create_stream()
     local adaptor = cumr.Adaptor:new(pool)

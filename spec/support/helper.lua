@@ -15,6 +15,13 @@ helper.MOST_OF_POOL = 20 * helper.MiB
 
 helper.is_simulated = cumr.backend() == "sim"
 
+-- busted reports a failure in after_each without the name of the test.
+local test_name
+busted.subscribe({ "test", "start" }, function(test)
+  test_name = test.name
+  return nil, true
+end)
+
 ---Fails each test of the enclosing block that leaks, or that the simulator catches corrupting.
 function helper.check_each_test()
   local live, violations, spies
@@ -32,8 +39,8 @@ function helper.check_each_test()
     spies:revert() -- luassert keeps every spy, and so its arguments
     collectgarbage("restart")
     cumr.collect()
-    assert.same(live, cumr.live(), "the test leaked")
-    assert.equal(violations, cumr.sim.violations(), "the simulator saw a violation")
+    assert.same(live, cumr.live(), "a leak in: " .. test_name)
+    assert.equal(violations, cumr.sim.violations(), "a violation in: " .. test_name)
   end)
 end
 
