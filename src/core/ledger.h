@@ -96,7 +96,7 @@ static inline cumr_block *cumr_shard_find_raw(const cumr_shard *shard, uintptr_t
 void cumr_shard_resize(cumr_shard *shard, size_t buckets);
 
 static inline void cumr_shard_link(cumr_shard *shard, cumr_block *block) {
-    if (CUMR_UNLIKELY(++shard->count > shard->mask))
+    if (CUMR_UNLIKELY(2 * ++shard->count > shard->mask))
         cumr_shard_resize(shard, 2 * (shard->mask + 1));
     cumr_block **bucket = cumr_shard_bucket(shard, block->ptr);
     block->next = *bucket;

@@ -1,0 +1,122 @@
+/* Host memory and time for each live allocation, at a thousand and at a million.
+ *
+ * They are freed and replaced in an order that is random but for this program's own array. The
+ * resource only hands out numbers, the last one freed first, so the time and memory are cumr's. */
+#include "bench/bench.h"
+
+#include <cumr/binding.h>
+
+#include <lauxlib.h>
+#include <lualib.h>
+#include <malloc.h>
+
+enum { ROUNDS = 5, PAIRS = 1000000, BYTES = 1024 };
+
+typedef struct {
+    const char *name;
+    void (*put)(size_t index);
+    void (*take)(size_t index);
+} kind;
+
+static cumr_resource *mr;
+static void **slots;
+static lua_State *L;
+
+static void *last_freed;
+
+static cumr_status next_address(void *user, size_t size, cumr_cuda_stream stream, void **ptr) {
+    (void)stream;
+    uintptr_t *highest = user;
+    *ptr = last_freed ? last_freed : (void *)(*highest += size);
+    last_freed = NULL;
+    return CUMR_OK;
+}
+
+static cumr_status note_address(void *user, void *ptr, size_t size, cumr_cuda_stream stream) {
+    (void)user, (void)size, (void)stream;
+    last_freed = ptr;
+    return CUMR_OK;
+}
+
+static void put_pointer(size_t index) {
+    must(cumr_allocate(mr, BYTES, NULL, &slots[index]));
+}
+
+static void take_pointer(size_t index) {
+    must(cumr_deallocate(mr, slots[index]));
+}
+
+static void put_buffer(size_t index) {
+    must(cumr_buffer_allocate(mr, BYTES, NULL, (cumr_buffer **)&slots[index]));
+}
+
+static void take_buffer(size_t index) {
+    must(cumr_buffer_release(slots[index]));
+}
+
+enum { LUA_RESOURCE = 1, LUA_SLOTS };
+
+static void put_lua(size_t index) {
+    lua_getfield(L, LUA_RESOURCE, "allocate");
+    lua_pushvalue(L, LUA_RESOURCE);
+    lua_pushinteger(L, BYTES);
+    lua_call(L, 2, 1);
+    lua_rawseti(L, LUA_SLOTS, (lua_Integer)index + 1);
+}
+
+static void take_lua(size_t index) {
+    lua_rawgeti(L, LUA_SLOTS, (lua_Integer)index + 1);
+    lua_getfield(L, -1, "close");
+    lua_insert(L, -2);
+    lua_call(L, 1, 0);
+}
+
+static double heap_bytes(void) {
+    lua_gc(L, LUA_GCCOLLECT);
+    lua_gc(L, LUA_GCCOLLECT);
+    struct mallinfo2 heap = mallinfo2();
+    return (double)(heap.uordblks + heap.hblkhd);
+}
+
+static void measure(const kind *self, size_t live) {
+    static uintptr_t last_address;
+    cumr_resource_functions functions = {sizeof functions, next_address, note_address, NULL};
+    must(
+        cumr_resource_create(&functions, &last_address, CUMR_NO_DEVICE, CUMR_HOST_ACCESSIBLE, &mr));
+    slots = calloc(live, sizeof *slots);
+    uint32_t *order = shuffled(live);
+    L = luaL_newstate();
+    luaL_openlibs(L);
+    luaopen_cumr(L);
+    lua_settop(L, 0);
+    if (self->put == put_lua) cumr_lua_push_resource(L, mr);
+    lua_createtable(L, (int)live, 0);
+
+    double before = heap_bytes(), times[ROUNDS];
+    for (size_t i = 0; i < live; i++) self->put(order[i]);
+    printf("%s.%zu.bytes %.1f\n", self->name, live, (heap_bytes() - before) / (double)live);
+    for (int round = 0; round < ROUNDS; round++) {
+        double start = now_ns();
+        for (size_t i = 0, index = 0; i < PAIRS; i++, index = index + 1 < live ? index + 1 : 0) {
+            self->take(index);
+            self->put(index);
+        }
+        times[round] = (now_ns() - start) / PAIRS;
+    }
+    printf("%s.%zu.time %.1f\n", self->name, live, median(times, ROUNDS));
+    for (size_t i = 0; i < live; i++) self->take(i);
+    lua_close(L);
+    free(order);
+    free(slots);
+    cumr_resource_release(mr);
+}
+
+int main(void) {
+    static const kind kinds[] = {{"pointers", put_pointer, take_pointer},
+                                 {"buffers", put_buffer, take_buffer},
+                                 {"lua", put_lua, take_lua}};
+    static const size_t counts[] = {1000, 1000000};
+    for (size_t c = 0; c < sizeof counts / sizeof *counts; c++)
+        for (size_t k = 0; k < sizeof kinds / sizeof *kinds; k++) measure(&kinds[k], counts[c]);
+    return 0;
+}
