@@ -109,6 +109,12 @@ size_t live_count(cumr_live_kind kind) {
     return cumr_live_count(kind) - left_live[kind];
 }
 
+size_t take_leaks(cumr_live_kind kind) {
+    size_t count = live_count(kind);
+    left_live[kind] += count;
+    return count;
+}
+
 int check_setup(void **state) {
     (void)state;
     cumr_set_report_callback(keep_report, NULL);
@@ -287,6 +293,34 @@ int run_self(const char *argument, char *output, size_t output_size) {
     fclose(log);
     assert_true(has_run);
     return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
+
+cumr_resource *source_create(source_flags flags) {
+    const cumr_device_memory_options options = {.struct_size = sizeof options};
+    cumr_resource *mr, *adaptor;
+    if (flags & SOURCE_VMM) {
+        assert_ok(cumr_virtual_memory_resource_create(0, NULL, &mr));
+    } else {
+        assert_ok(cumr_device_memory_resource_create(0, &options, &mr));
+        assert_ok(cumr_buffer_release(source_buffer(mr, 1, NULL)));
+        host_stream_sync(NULL);
+    }
+    if (!(flags & SOURCE_ADAPTED)) return mr;
+    assert_ok(cumr_adaptor_create(mr, &adaptor));
+    cumr_resource_release(mr);
+    return adaptor;
+}
+
+cumr_buffer *source_buffer(cumr_resource *mr, size_t size, CUstream stream) {
+    cumr_buffer *buffer;
+    assert_ok(cumr_buffer_allocate(mr, size, stream, &buffer));
+    return buffer;
+}
+
+uint64_t source_attribute(cumr_resource *pool, cumr_pool_attribute attribute) {
+    uint64_t value;
+    assert_ok(cumr_pool_get_attribute(pool, attribute, &value));
+    return value;
 }
 
 raw_objects raw;

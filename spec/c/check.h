@@ -15,6 +15,7 @@
 
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
+/* NOLINTNEXTLINE(bugprone-sizeof-expression): the elements may be pointers */
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 
 /* Defines a test; state is there for those that have a use for it. */
@@ -45,6 +46,8 @@ int check_teardown(void **state);
 /* Also, cumr_last_error() must contain substring. */
 #define assert_fails(status, expected, substring)                                                  \
     check_status(status, expected, substring, __FILE__, __LINE__)
+#define assert_invalid(status, substring)                                                          \
+    assert_fails(status, CUMR_ERROR_INVALID_ARGUMENT, substring)
 
 /* For a CUresult. */
 #define assert_driver(result) check_result(result, CUDA_SUCCESS, __FILE__, __LINE__)
@@ -52,6 +55,9 @@ int check_teardown(void **state);
 
 #define assert_contains(text, substring) check_contains(text, substring, __FILE__, __LINE__)
 #define assert_live(kind, count) assert_int_equal(live_count(kind), count)
+
+/* For a leak that the test caused on purpose. It then no longer counts. */
+#define assert_leaked(kind, count) assert_int_equal(take_leaks(kind), count)
 
 /* One of the reports so far must contain substring. All of them then count as asserted. */
 #define assert_reported(substring) check_reported(substring, __FILE__, __LINE__)
@@ -68,6 +74,7 @@ void check_violation(const char *substring, const char *file, int line);
 
 /* cumr_live_count, less what earlier tests left, so that one leak fails one test. */
 size_t live_count(cumr_live_kind kind);
+size_t take_leaks(cumr_live_kind kind);
 
 /* The reports that have not been asserted: how many, and the status of the last. */
 size_t report_count(void);
@@ -105,6 +112,19 @@ cumr_status on_fresh_thread(cumr_status (*function)(void *argument), void *argum
 /* Runs this program again with one argument, and returns its exit code, or 128 plus its signal.
  * output gets its stdout and stderr. */
 int run_self(const char *argument, char *output, size_t output_size);
+
+/* The built-in resources. EACH_SOURCE lists a test once for each, with the kind as *state. */
+typedef enum { SOURCE_POOL = 0, SOURCE_VMM = 1, SOURCE_ADAPTED = 2 } source_flags;
+#define SOURCE_OF(state) ((source_flags)(uintptr_t) * (state))
+#define EACH_SOURCE(entry, test)                                                                   \
+    entry(test, "pool", SOURCE_POOL), entry(test, "VMM", SOURCE_VMM),                              \
+        entry(test, "adapted pool", SOURCE_ADAPTED | SOURCE_POOL),                                 \
+        entry(test, "adapted VMM", SOURCE_ADAPTED | SOURCE_VMM)
+
+/* A pool is a new one, and warm. */
+cumr_resource *source_create(source_flags flags);
+cumr_buffer *source_buffer(cumr_resource *mr, size_t size, CUstream stream);
+uint64_t source_attribute(cumr_resource *pool, cumr_pool_attribute attribute);
 
 /* For tests of the driver table. Between this setup and teardown the context is current, and these
  * exist. The pool keeps its memory and is warm; the block has RAW_BLOCK_SIZE zeroes from it. */
