@@ -88,6 +88,33 @@ TEST(releases_from_another_thread_wait_and_then_run_in_order) {
     assert_int_equal(probe.releases, 2);
 }
 
+static int free_on_another_thread(lua_State *L) {
+    allocate_elsewhere(lua_touserdata(L, 1), 1);
+    return 0;
+}
+
+/* Each release that runs has another queued, as threads that outpace the script would. */
+TEST(threads_that_keep_freeing_cannot_hold_the_host_for_ever) {
+    lua_State *L = host_open();
+    cumr_resource *mr =
+        host_resource(L, "local mr, count = Probe:new(0), 0\n"
+                         "function mr:deallocate(...)\n"
+                         "  Probe.deallocate(self, ...)\n"
+                         "  count = count + 1\n"
+                         "  if count < 500 then free_on_another_thread(handle) end\n"
+                         "end\n"
+                         "return mr");
+    lua_register(L, "free_on_another_thread", free_on_another_thread);
+    lua_pushlightuserdata(L, mr);
+    lua_setglobal(L, "handle");
+    assert_ok(allocate_elsewhere(mr, 1));
+    cumr_lua_poll(L);
+    assert_in_range(probe.releases, 1, 499);
+    host_close();
+    assert_in_range(probe.releases, 2, 499);
+    assert_int_equal(probe.releases, probe.allocations);
+}
+
 TEST(wake_is_called_for_a_release_that_is_queued_and_for_no_other) {
     static atomic_int wakes;
     lua_State *L = host_open();
@@ -286,6 +313,7 @@ int main(void) {
         QUEUED_UNTIL(by_poll_from_lua),
         QUEUED_UNTIL(by_any_module_call),
         QUEUED_UNTIL(by_the_end_of_the_state),
+        SCRIPTED(threads_that_keep_freeing_cannot_hold_the_host_for_ever),
         SCRIPTED(wake_is_called_for_a_release_that_is_queued_and_for_no_other),
         SCRIPTED(a_queued_release_keeps_its_resource_from_the_collector),
         SCRIPTED(a_queued_release_that_raises_is_reported_and_the_rest_still_run),

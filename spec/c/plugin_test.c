@@ -11,7 +11,7 @@
 #define PRELUDE "local cumr = require 'cumr'; local Base = cumr.DeviceMemoryResource\n"
 
 /* A refusal is the one way that a script of the plug-in has to talk to its host. */
-enum { QUESTION = 13 };
+enum { QUESTION = 13, STREAMS = 4 };
 
 static const char counting[] =
     PRELUDE "local mr, allocated, freed = Base:new(env.device, {}), 0, 0\n"
@@ -60,7 +60,8 @@ static cumr_status free_allocation(void *argument) {
 
 TEST(a_policy_counts_a_replay_and_its_last_pointers_outlive_it) {
     use_policy(counting);
-    CUstream streams[] = {NULL, host_stream_create(), host_stream_create(), host_stream_create()};
+    CUstream streams[STREAMS] = {NULL};
+    for (size_t i = 1; i < STREAMS; i++) streams[i] = host_stream_create();
     allocation live[24] = {0};
     size_t allocated = 0, freed = 0;
     uint32_t seed = 1;
@@ -75,7 +76,7 @@ TEST(a_policy_counts_a_replay_and_its_last_pointers_outlive_it) {
             continue;
         }
         slot->size = QUESTION + 1 + next_random(&seed) % (64 * KIB);
-        slot->stream = streams[next_random(&seed) % COUNT_OF(streams)];
+        slot->stream = streams[next_random(&seed) % STREAMS];
         slot->ptr = cumr_plugin_alloc(slot->size, 0, slot->stream);
         assert_non_null(slot->ptr);
         assert_int_equal((uintptr_t)slot->ptr % CUMR_ALIGNMENT, 0);
@@ -93,7 +94,7 @@ TEST(a_policy_counts_a_replay_and_its_last_pointers_outlive_it) {
         assert_true(is_filled(live[i].ptr, live[i].size, (unsigned char)i, live[i].stream));
         assert_ok(on_fresh_thread(free_allocation, &live[i]));
     }
-    for (size_t i = 1; i < COUNT_OF(streams); i++) host_stream_destroy(streams[i]);
+    for (size_t i = 1; i < STREAMS; i++) host_stream_destroy(streams[i]);
 }
 
 TEST(with_no_policy_it_allocates_from_a_pool_of_its_own) {

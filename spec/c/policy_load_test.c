@@ -31,7 +31,7 @@ TEST(a_script_loads_with_default_options) {
 
 #define PLAIN(newline)                                                                             \
     "local env = ..." newline "return "                                                            \
-                              "require('cumr').DeviceMemoryResource:new(env.device)" newline
+    "require('cumr').DeviceMemoryResource:new(env.device)" newline
 
 TEST(a_script_requires_the_files_beside_it) {
     write_file("neighbour.lua", "return 'next door'");

@@ -163,16 +163,14 @@ TEST(a_wrapped_pointer_goes_through_the_override) {
 
 TEST(garbage_is_collected_before_an_allocation_fails) {
     cumr_resource *mr = policy_open(SMALL_POOL "collectgarbage('stop')\n"
-                                               "local hoard = assert(mr:allocate(20 << 20))\n"
-                                               "function mr:deallocate(...)\n"
-                                               "  hoard = nil\n"
-                                               "  return Base.deallocate(self, ...)\n"
+                                               "hoard = assert(mr:allocate(20 << 20))\n"
+                                               "function mr:allocate(size, stream)\n"
+                                               "  if size > 20 << 20 then hoard = nil end\n"
+                                               "  return Base.allocate(self, size, stream)\n"
                                                "end\n"
                                                "return mr");
     assert_fails(allocate_elsewhere(mr, 20 * MIB), CUMR_ERROR_OUT_OF_MEMORY, "out of memory");
-    assert_ok(allocate_elsewhere(mr, 1));
-    assert_live(CUMR_LIVE_ALLOCATIONS, 1);
-    assert_ok(allocate_elsewhere(mr, 20 * MIB));
+    assert_ok(allocate_elsewhere(mr, 21 * MIB));
     assert_live(CUMR_LIVE_ALLOCATIONS, 0);
 }
 

@@ -1,10 +1,13 @@
 /* Many threads in one policy, while it is reloaded and closed. */
 #include "c/script.h"
 
+#include <cumr/plugin.h>
+
 #include <pthread.h>
 #include <sched.h>
 #include <semaphore.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <time.h>
 
 enum { RELOADS = 24, CLOSES = 8, CALLS_BETWEEN = 100 };
@@ -154,12 +157,45 @@ TEST(threads_that_ask_for_a_new_device_share_one_run_of_the_script) {
     assert_notes("0; 1");
 }
 
+static void *use_the_plugin_until_it_closes(void *calls) {
+    void *ptr = cumr_plugin_alloc(KIB, 0, NULL);
+    while (ptr) {
+        void *next = cumr_plugin_alloc(KIB, 0, NULL);
+        cumr_plugin_free(ptr, KIB, 0, NULL);
+        ptr = next;
+        atomic_fetch_add_explicit((atomic_int *)calls, 1, memory_order_relaxed);
+    }
+    return NULL;
+}
+
+TEST(threads_race_to_load_the_plugin_and_go_on_until_its_close) {
+    setenv("CUMR_POLICY",
+           script("assert(not cumr, 'a second run')\n"
+                  "cumr = require 'cumr'\n"
+                  "Base = cumr.DeviceMemoryResource\n" COUNTING(
+                      "cumr.Adaptor.allocate(self, size, stream)")),
+           1);
+    pthread_t threads[4];
+    atomic_int calls = 0;
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, use_the_plugin_until_it_closes, &calls),
+                         0);
+    while (calls < CALLS_BETWEEN && !report_count()) sched_yield();
+    size_t early_failures = report_count();
+    cumr_plugin_close();
+    for (size_t i = 0; i < COUNT_OF(threads); i++) pthread_join(threads[i], NULL);
+    assert_int_equal(early_failures, 0);
+    assert_int_equal(report_count(), COUNT_OF(threads));
+    assert_reported("closed");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         SCRIPTED(every_block_passes_both_overrides_of_one_script_across_reloads),
         SCRIPTED(threads_go_on_through_reloads_and_the_close),
         SCRIPTED(a_close_waits_for_an_override_that_is_in_an_unlocked_function),
         SCRIPTED(threads_that_ask_for_a_new_device_share_one_run_of_the_script),
+        SCRIPTED(threads_race_to_load_the_plugin_and_go_on_until_its_close),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
