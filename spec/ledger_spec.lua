@@ -193,10 +193,10 @@ describe("a foreign pointer", function()
     do
       local mr <close> = Pool:new(0, {})
       local owner <close> = mr:allocate(1024)
-      local is_allowed, piece = pcall(from_handle, owner.ptr + 256, 8, { mr = mr, owner = owner })
-      if is_allowed then
+      local piece <close> = from_handle(owner.ptr + 256, 8, { mr = mr, owner = owner })
+      assert.error_matches(function()
         piece:detach()
-      end
+      end, "owner is a block of the same resource")
     end
     assert.equal(0, pools())
   end)

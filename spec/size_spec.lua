@@ -77,7 +77,7 @@ describe("cumr.size", function()
         assert.is_true(math.type(result) == "integer" and result >= 0, text)
         assert.matches("^ *[%d.]+ *%a* *$", text)
       else
-        assert.matches("^size", result)
+        assert.matches(":%d+: size", result)
       end
     end
   end)

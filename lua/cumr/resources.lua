@@ -24,7 +24,8 @@ local function check_class(value, method)
   if type(value) ~= "table" or value.__source == nil then
     fail(method .. " must be called on a class, as Class:" .. method .. "(...); use ':', not '.'")
   elseif class.role(value) == "instance" or native.has_core(value) then
-    fail(method .. " must be called on a class, not on an instance of " .. tostring(value.__name))
+    local got = "not on an instance of " .. tostring(value.__name)
+    fail(method .. " must be called on a class, " .. got .. "; use ':', not '.'")
   end
 end
 
@@ -82,6 +83,7 @@ local unfinished = {
 function MemoryResource:new(...)
   check_class(self, "new")
   local instance = class.instantiate(self)
+  native.note_instance(instance)
   local guard <close> = setmetatable({ instance = instance }, unfinished)
   instance:init(...)
   guard.instance = nil

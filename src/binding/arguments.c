@@ -11,7 +11,9 @@ static void push_position(lua_State *L) {
     lua_Debug frame;
     for (int level = 1; lua_getstack(L, level, &frame); level++) {
         lua_getinfo(L, "Sl", &frame);
-        if (strncmp(frame.source, OWN_SOURCE_PREFIX, strlen(OWN_SOURCE_PREFIX)) == 0) continue;
+        if (frame.currentline < 0 ||
+            strncmp(frame.source, OWN_SOURCE_PREFIX, strlen(OWN_SOURCE_PREFIX)) == 0)
+            continue;
         luaL_where(L, level);
         return;
     }

@@ -122,6 +122,9 @@ cumr_stream *cumr_lua_stream_at(cumr_bridge *bridge, lua_State *L, int index, co
 bool cumr_lua_optional_order(cumr_bridge *bridge, lua_State *L, int index, cumr_order *order);
 void cumr_lua_create_stream(cumr_bridge *bridge, lua_State *L, const cumr_context *context);
 
+/* For the Stream or nil of a release that the script kept: it stays usable if it is closed. */
+void cumr_lua_retain_stream(lua_State *L, int index);
+
 /* Pushes the order's Stream and returns its object; nil and NULL if it has no device. */
 cumr_stream *cumr_lua_push_order(cumr_bridge *bridge, lua_State *L, const cumr_order *order);
 

@@ -31,7 +31,7 @@ typedef enum {
     CUMR_REF_CORES,   /* resource table -> its core userdata; weak keys */
     CUMR_REF_TABLES,  /* binding -> resource table; weak values */
     CUMR_REF_PINS,    /* binding or anchor -> what C holds; false reserves a binding's slot */
-    CUMR_REF_METHODS, /* the set of functions that were assigned as overrides; weak keys */
+    CUMR_REF_METHODS, /* the set of override functions, and of instances; weak keys */
     CUMR_REF_STREAMS, /* id -> Stream; weak values */
     CUMR_REF_DEVICES,
     CUMR_REF_LANES, /* the set of callback threads, true while one is unused */
@@ -72,12 +72,14 @@ struct cumr_bridge {
     pthread_mutex_t queue_lock;
     _Atomic(cumr_task *) first_task;
     cumr_task *last_task;
-    atomic_size_t pending_bytes;
+    atomic_size_t task_count, pending_bytes;
 
     /* The rest belongs to whichever thread is inside the state. */
     lua_State *lane; /* the Lua thread that callbacks run on */
     int nesting;
     int overrides_running;
+    bool
+        wants_collection; /* an owned state has lost a resource, and may never make garbage again */
     lua_State *finalizing; /* the Lua thread whose __gc has called the core */
     int refs[CUMR_REF_COUNT];
     const void *types[CUMR_REF_COUNT];
@@ -93,7 +95,7 @@ struct cumr_bridge {
     size_t stream_uses; /* how often a Buffer got a stream, which may have been a host's */
 };
 
-typedef enum { CUMR_ENTERED, CUMR_CLOSED, CUMR_WRONG_THREAD } cumr_admission;
+typedef enum { CUMR_ENTERED, CUMR_CLOSING, CUMR_CLOSED, CUMR_WRONG_THREAD } cumr_admission;
 
 /* Pushes the sentinel, the userdata whose finalizer closes the bridge. */
 cumr_bridge *cumr_bridge_create(lua_State *L);
@@ -157,7 +159,7 @@ static inline void *cumr_held_object(const cumr_bridge *bridge, uint32_t slot) {
 
 /* collector.c */
 void cumr_collector_pace(cumr_bridge *bridge, lua_State *L); /* before making a finalized object */
-void cumr_collector_collect(cumr_bridge *bridge, lua_State *L);
+bool cumr_collector_collect(cumr_bridge *bridge, lua_State *L); /* true if anything was let go */
 void cumr_collector_poll_now(cumr_bridge *bridge);
 void cumr_collector_poll(cumr_bridge *bridge, lua_State *L); /* unless that interrupts a policy */
 bool cumr_collector_must_wait(cumr_bridge *bridge); /* for a release that a finalizer began */

@@ -34,6 +34,9 @@ static int buffer_fill(lua_State *L) {
 
 static int copy(lua_State *L, bool is_self_source) {
     cumr_bridge *bridge = cumr_lua_bridge(L);
+    if (lua_gettop(L) == 1)
+        cumr_lua_error(L, "%s must be a cumr.Buffer, got nothing; call methods with ':', not '.'",
+                       is_self_source ? "destination" : "source");
     cumr_buffer *self = cumr_lua_self_buffer(bridge, L);
     cumr_buffer *other =
         cumr_lua_buffer_at(bridge, L, 2, is_self_source ? "destination" : "source");

@@ -30,15 +30,22 @@ void cumr_collector_pace(cumr_bridge *bridge, lua_State *L) {
 }
 
 /* One object's end can let go of another, which only the next cycle finds. */
-void cumr_collector_collect(cumr_bridge *bridge, lua_State *L) {
+bool cumr_collector_collect(cumr_bridge *bridge, lua_State *L) {
+    bool had_tasks = bridge->first_task != NULL;
+    size_t at_first = bridge->finalized;
+    cumr_saved_error error;
+    cumr_error_save(&error, CUMR_ERROR_SCRIPT);
     cumr_bridge_drain(bridge);
     for (int cycle = 0; cycle < MOST_CYCLES; cycle++) {
         size_t finalized = bridge->finalized;
+        bridge->wants_collection = false;
         lua_gc(L, LUA_GCCOLLECT);
         cumr_bridge_drain(bridge);
         if (bridge->finalized == finalized) break;
     }
     cumr_collector_poll_now(bridge);
+    cumr_error_restore(&error);
+    return had_tasks || bridge->finalized != at_first;
 }
 
 void cumr_collector_poll_now(cumr_bridge *bridge) {
@@ -59,26 +66,39 @@ static bool is_in(const cumr_bridge *bridge, lua_State *L, cumr_ref table) {
 
 /* Lua calls an override as any other method, unseen by the bridge, so only the stack can tell. A
  * tail call takes the override's own frame away, which is why any method of a resource counts. */
-static bool is_in_policy(const cumr_bridge *bridge, lua_State *L) {
+static bool has_policy_frame(const cumr_bridge *bridge, lua_State *L) {
     lua_Debug frame;
-    if (bridge->overrides_running || !lua_checkstack(L, 3)) return true;
+    if (!lua_checkstack(L, 4)) return true;
     for (int level = 1; level <= FRAMES_TO_SEARCH && lua_getstack(L, level, &frame); level++) {
         lua_getinfo(L, "f", &frame);
         if (is_in(bridge, L, CUMR_REF_METHODS)) return true;
         const char *first = lua_getlocal(L, &frame, 1);
-        if (first && is_in(bridge, L, CUMR_REF_CORES) && strcmp(first, "self") == 0) return true;
+        if (!first) continue;
+        bool is_method = strcmp(first, "self") == 0 && lua_istable(L, -1);
+        lua_pushvalue(L, -1);
+        bool is_instance = is_in(bridge, L, CUMR_REF_METHODS);
+        if ((is_in(bridge, L, CUMR_REF_CORES) || is_instance) && is_method) return true;
     }
     return false;
 }
 
+/* The Lua thread that is inside a policy, or NULL. An override may have resumed this coroutine. */
+static lua_State *find_policy(const cumr_bridge *bridge, lua_State *L) {
+    if (bridge->overrides_running || has_policy_frame(bridge, L)) return L;
+    lua_rawgeti(L, LUA_REGISTRYINDEX, LUA_RIDX_MAINTHREAD);
+    lua_State *main_thread = lua_tothread(L, -1);
+    lua_pop(L, 1);
+    return main_thread != L && has_policy_frame(bridge, main_thread) ? main_thread : NULL;
+}
+
 void cumr_collector_poll(cumr_bridge *bridge, lua_State *L) {
-    if (!is_in_policy(bridge, L)) cumr_bridge_drain(bridge);
+    if (!find_policy(bridge, L)) cumr_bridge_drain(bridge);
 }
 
 static void poll_on_return(lua_State *L, lua_Debug *event) {
     (void)event;
     cumr_bridge *bridge = cumr_bridge_of(L);
-    if (bridge && bridge->first_task && is_in_policy(bridge, L)) return;
+    if (bridge && bridge->first_task && find_policy(bridge, L)) return;
     lua_sethook(L, NULL, 0, 0);
     if (!bridge) return;
     cumr_lua_note_thread(bridge);
@@ -86,8 +106,8 @@ static void poll_on_return(lua_State *L, lua_Debug *event) {
 }
 
 bool cumr_collector_must_wait(cumr_bridge *bridge) {
-    lua_State *L = bridge->finalizing;
-    if (!L || !is_in_policy(bridge, L)) return false;
+    lua_State *L = find_policy(bridge, bridge->finalizing);
+    if (!L) return false;
     /* With a hook of the script's in the way, the next call into the module has to do. */
     if (!bridge->overrides_running && !lua_gethook(L))
         lua_sethook(L, poll_on_return, LUA_MASKRET, 0);

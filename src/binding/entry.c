@@ -24,7 +24,10 @@ static void let_others_in(cumr_bridge *bridge) {
 static void unlock_owned(cumr_bridge *bridge) {
     if (CUMR_UNLIKELY(bridge->close_state) && bridge->lock_depth == 1 && !bridge->parked &&
         bridge->is_open) {
+        cumr_saved_error error; /* of the call that happens to be the last inside */
+        cumr_error_save(&error, CUMR_ERROR_SCRIPT);
         bridge->close_state(bridge->close_user);
+        cumr_error_restore(&error);
         pthread_cond_broadcast(&bridge->closed);
     }
     if (--bridge->lock_depth == 0) let_others_in(bridge);
@@ -40,15 +43,21 @@ cumr_admission cumr_bridge_enter(cumr_bridge *bridge) {
     if (bridge->is_owned) lock_owned(bridge);
     else if (bridge->hooks.lock) bridge->hooks.lock(bridge->hooks.user);
     else if (bridge->thread != cumr_this_thread()->serial) return CUMR_WRONG_THREAD;
-    if (bridge->is_open) return CUMR_ENTERED;
-    unlock(bridge);
-    return CUMR_CLOSED;
+    cumr_admission admission = bridge->is_open ? CUMR_ENTERED : CUMR_CLOSED;
+    /* Newcomers could keep a state from ever being idle. */
+    if (CUMR_UNLIKELY(bridge->close_state) && bridge->is_open && bridge->lock_depth == 1 &&
+        !parked_here)
+        admission = CUMR_CLOSING;
+    if (admission != CUMR_ENTERED) unlock(bridge);
+    return admission;
 }
 
 void cumr_bridge_leave(cumr_bridge *bridge) {
     /* A Lua caller may be in an override that the bridge knows nothing of; it polls for itself. */
     if (CUMR_UNLIKELY(bridge->first_task) && !bridge->nesting && cumr_thread_state.script != bridge)
         cumr_bridge_drain(bridge);
+    if (CUMR_UNLIKELY(bridge->wants_collection) && !bridge->nesting && !bridge->close_state)
+        cumr_collector_collect(bridge, bridge->lane);
     unlock(bridge);
 }
 
@@ -124,7 +133,6 @@ lua_State *cumr_bridge_take_lane(cumr_bridge *bridge, lua_State *L) {
 /* The lane stays in the middle of this call, so those who come meanwhile get another. */
 void cumr_bridge_run_unlocked(cumr_bridge *bridge, lua_State *L, void (*function)(void *),
                               void *argument) {
-    if (bridge->close_state) cumr_lua_error(L, "the policy is closing");
     lua_State *own = bridge->lane;
     bridge->lane = cumr_bridge_take_lane(bridge, L);
     int lock_depth = bridge->lock_depth, nesting = bridge->nesting;

@@ -30,6 +30,7 @@ int cumr_lua_base_allocate(lua_State *L) {
         return 1;
     }
     cumr_held_free_slot(bridge, &result->slot);
+    cumr_lua_poll_if_needed(bridge, L);
     if (status != CUMR_ERROR_OUT_OF_MEMORY && status != CUMR_ERROR_REFUSED)
         cumr_lua_raise(bridge, L, status);
     lua_pushnil(L);
@@ -51,6 +52,7 @@ int cumr_lua_base_deallocate(lua_State *L) {
     cumr_status status = cumr_release_kept(mr, ptr, size, has_order ? &order : NULL);
     cumr_resource_unref(mr);
     cumr_lua_end(bridge, call);
+    cumr_lua_poll_if_needed(bridge, L);
     cumr_lua_check(bridge, L, status);
     return 0;
 }
@@ -90,6 +92,7 @@ static int resource_trim(lua_State *L) {
     cumr_status status = cumr_resource_trim_itself(mr, keep_bytes);
     cumr_resource_unref(mr);
     cumr_lua_end(bridge, call);
+    cumr_lua_poll_if_needed(bridge, L);
     cumr_lua_check(bridge, L, status);
     return 0;
 }

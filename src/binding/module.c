@@ -63,7 +63,7 @@ static int module_collect(lua_State *L) {
     return 0;
 }
 
-/* The next three serve lua/cumr/class.lua. */
+/* The native_ functions serve the files in lua/cumr/. */
 static int native_fail(lua_State *L) {
     cumr_lua_error(L, "%s", luaL_checkstring(L, 1));
 }
@@ -73,16 +73,25 @@ static int native_has_core(lua_State *L) {
     return 1;
 }
 
+/* Frames that have this value as their function or their self are a policy's. */
+static void note_policy_part(const cumr_bridge *bridge, lua_State *L, int index) {
+    cumr_bridge_push(bridge, L, CUMR_REF_METHODS);
+    lua_pushvalue(L, index);
+    lua_pushboolean(L, true);
+    lua_rawset(L, -3);
+}
+
+static int native_note_instance(lua_State *L) {
+    note_policy_part(cumr_lua_bridge(L), L, 1);
+    return 0;
+}
+
 /* (instance or nil for a class, the method's new value) */
 static int native_method_changed(lua_State *L) {
     cumr_bridge *bridge = cumr_lua_bridge_if_open(L);
     if (!bridge) return 0;
-    if (lua_isfunction(L, 2) && !lua_iscfunction(L, 2)) {
-        cumr_bridge_push(bridge, L, CUMR_REF_METHODS);
-        lua_pushvalue(L, 2);
-        lua_pushboolean(L, true);
-        lua_rawset(L, -3);
-    }
+    if (luaL_getmetafield(L, 2, "__call") != LUA_TNIL) lua_replace(L, 2);
+    if (lua_isfunction(L, 2) && !lua_iscfunction(L, 2)) note_policy_part(bridge, L, 2);
     if (lua_isnil(L, 1)) cumr_lua_refresh_all(bridge, L);
     else cumr_lua_refresh(bridge, L, 1);
     return 0;
@@ -103,6 +112,7 @@ static void run_source(lua_State *L, const char *name, int argument_count) {
 static void open_classes(cumr_bridge *bridge, lua_State *L, int sentinel, int module) {
     static const luaL_Reg helpers[] = {{"fail", native_fail},
                                        {"has_core", native_has_core},
+                                       {"note_instance", native_note_instance},
                                        {"method_changed", native_method_changed},
                                        {NULL, NULL}};
     lua_newtable(L);

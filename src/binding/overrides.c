@@ -13,6 +13,7 @@ typedef struct {
     size_t size;
     uintptr_t ptr;
     int attempt;
+    const cumr_release *release;
 
     bool is_overridden;
     bool retry;
@@ -61,7 +62,9 @@ static cumr_status run(callback *call, const char *what, lua_CFunction function)
 static void take_result(lua_State *L, callback *call, int index) {
     cumr_bridge *bridge = call->binding->bridge;
     cumr_lua_anchor(bridge, L, index, SELF, NULL);
-    cumr_lua_buffer_at(bridge, L, index, "the Buffer that it returned");
+    cumr_lua_buffer_at(bridge, L, index,
+                       call->attempt ? "the Buffer that on_exhausted returned"
+                                     : "the Buffer that allocate returned");
     call->buffer = cumr_lua_take_buffer(bridge, L, index);
 }
 
@@ -76,7 +79,8 @@ static int call_allocate(lua_State *L) {
         return 0;
     }
     if (lua_toboolean(L, FIRST_RESULT) || lua_isnil(L, FIRST_RESULT + 1))
-        cumr_lua_type_error(L, FIRST_RESULT, "its result", "a cumr.Buffer, or nil and a message");
+        cumr_lua_type_error(L, FIRST_RESULT, "what allocate returns",
+                            "a cumr.Buffer, or nil and a message");
     const char *code = lua_type(L, -1) == LUA_TSTRING ? lua_tostring(L, -1) : "";
     const char *message = luaL_tolstring(L, FIRST_RESULT + 1, NULL);
     call->refusal = cumr_set_error(strcmp(code, "out_of_memory") == 0 ? CUMR_ERROR_OUT_OF_MEMORY
@@ -89,7 +93,7 @@ static cumr_status allocate(cumr_hooks *hooks, size_t size, const cumr_order *or
                             cumr_buffer **buffer) {
     cumr_binding *binding = (cumr_binding *)hooks;
     cumr_admission admission = cumr_bridge_enter(binding->bridge);
-    if (CUMR_UNLIKELY(admission == CUMR_CLOSED))
+    if (CUMR_UNLIKELY(admission == CUMR_CLOSED || admission == CUMR_CLOSING))
         return CUMR_FAIL(CUMR_ERROR_STATE_CLOSED,
                          "this resource allocates through a Lua state that is closed");
     if (CUMR_UNLIKELY(admission == CUMR_WRONG_THREAD))
@@ -109,7 +113,10 @@ static int call_deallocate(lua_State *L) {
     lua_pushinteger(L, (lua_Integer)call->ptr);
     lua_pushinteger(L, (lua_Integer)call->size);
     push_stream(L, call);
+    lua_pushvalue(L, -1);
+    lua_insert(L, FIRST_RESULT);
     lua_call(L, 4, 0);
+    if (call->release->block) cumr_lua_retain_stream(L, FIRST_RESULT);
     return 0;
 }
 
@@ -118,6 +125,7 @@ static cumr_status release_now(cumr_binding *binding, cumr_block *block) {
     cumr_order order = cumr_order_copy(&block->order);
     callback call = {.binding = binding, .order = &order, .size = block->size, .ptr = block->ptr};
     cumr_release release;
+    call.release = &release;
     cumr_release_begin(&release, binding->mr, block);
     cumr_status status = run(&call, "deallocate", call_deallocate);
     if (status == CUMR_OK && !call.is_overridden)
@@ -190,7 +198,7 @@ static cumr_status deallocate(cumr_hooks *hooks, cumr_block *block) {
     cumr_bridge *bridge = binding->bridge;
     cumr_admission admission = cumr_bridge_enter(bridge);
     if (admission == CUMR_CLOSED) return cumr_release_alone(binding->mr, block);
-    if (admission == CUMR_WRONG_THREAD) return release_later(binding, block, true);
+    if (admission != CUMR_ENTERED) return release_later(binding, block, true);
     cumr_status status = CUMR_UNLIKELY(bridge->finalizing) && cumr_collector_must_wait(bridge)
                              ? release_later(binding, block, false)
                              : release_now(binding, block);
@@ -203,9 +211,9 @@ static bool reclaim(cumr_hooks *hooks) {
     if (!bridge->open_buffers && !bridge->first_task && cumr_thread_state.script != bridge)
         return false;
     if (cumr_bridge_enter(bridge) != CUMR_ENTERED) return false;
-    cumr_collector_collect(bridge, bridge->lane);
+    bool has_released = cumr_collector_collect(bridge, bridge->lane);
     cumr_bridge_leave(bridge);
-    return true;
+    return has_released;
 }
 
 static int call_on_exhausted(lua_State *L) {
@@ -222,7 +230,8 @@ static int call_on_exhausted(lua_State *L) {
     } else if (lua_isnil(L, FIRST_RESULT) || lua_isboolean(L, FIRST_RESULT)) {
         call->retry = lua_toboolean(L, FIRST_RESULT);
     } else {
-        cumr_lua_type_error(L, FIRST_RESULT, "its result", "true, a cumr.Buffer or nothing");
+        cumr_lua_type_error(L, FIRST_RESULT, "what on_exhausted returns",
+                            "true, a cumr.Buffer or nothing");
     }
     return 0;
 }
@@ -241,9 +250,17 @@ static cumr_status on_exhausted(cumr_hooks *hooks, size_t size, const cumr_order
 
 static void unheld(cumr_hooks *hooks) {
     cumr_binding *binding = (cumr_binding *)hooks;
-    if (cumr_bridge_is_inside(binding->bridge) && !binding->bridge->first_task)
+    cumr_bridge *bridge = binding->bridge;
+    if (cumr_bridge_is_inside(bridge) && !bridge->first_task) {
         cumr_lua_unpin(binding);
-    else queue(binding, NULL);
+        return;
+    }
+    queue(binding, NULL);
+    /* The last block of a resource that a reload replaced: its memory should not wait for a call.
+     */
+    if (bridge->is_owned && !cumr_bridge_is_inside(bridge) &&
+        cumr_bridge_enter(bridge) == CUMR_ENTERED)
+        cumr_bridge_leave(bridge);
 }
 
 static void dispose(cumr_hooks *hooks) {

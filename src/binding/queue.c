@@ -1,13 +1,16 @@
 /* The tasks that wait for a state. */
 #include "binding/binding.h"
 
-enum { TASK_STACK = 6 };
+/* A release may cause a few more, but threads that keep freeing must not hold the state for ever.
+ */
+enum { TASK_STACK = 6, EXTRA_TASKS = 4 };
 
 void cumr_bridge_append(cumr_bridge *bridge, cumr_task *task) {
     task->next = NULL;
     if (bridge->first_task) bridge->last_task->next = task;
     else bridge->first_task = task;
     bridge->last_task = task;
+    bridge->task_count++;
 }
 
 bool cumr_bridge_is_inside(const cumr_bridge *bridge) {
@@ -38,10 +41,11 @@ void cumr_bridge_drain(cumr_bridge *bridge) {
     cumr_saved_error error;
     cumr_error_save(&error, CUMR_ERROR_SCRIPT);
     cumr_lua_call call = cumr_lua_begin(bridge, NULL);
-    while (bridge->first_task) {
+    for (size_t left = bridge->task_count + EXTRA_TASKS; left && bridge->first_task; left--) {
         pthread_mutex_lock(&bridge->queue_lock);
         cumr_task *task = bridge->first_task;
         bridge->first_task = task->next;
+        bridge->task_count--;
         pthread_mutex_unlock(&bridge->queue_lock);
         task->run(task, bridge);
     }

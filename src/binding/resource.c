@@ -60,6 +60,7 @@ void cumr_lua_unpin(cumr_binding *binding) {
     bool is_pinned = lua_rawgetp(L, -1, binding) == LUA_TTABLE;
     lua_pop(L, 2);
     if (!is_pinned) return;
+    binding->bridge->wants_collection |= binding->bridge->is_owned && binding->is_known_to_c;
     lua_pushboolean(L, false);
     set_entry(binding, L, CUMR_REF_PINS);
 }

@@ -3,6 +3,8 @@
 
 typedef struct {
     uint32_t slot;
+    bool is_retained; /* a policy may need it to reuse a block, so only the collector lets it go */
+    bool is_closed;
     uint64_t id;
     cumr_context *context;
 } lua_stream;
@@ -39,7 +41,7 @@ static cumr_stream *push_known(const cumr_bridge *bridge, lua_State *L, uint64_t
     cumr_bridge_push(bridge, L, CUMR_REF_STREAMS);
     lua_rawgeti(L, -1, (lua_Integer)id);
     const lua_stream *known = lua_touserdata(L, -1);
-    cumr_stream *stream = known ? cumr_held_object(bridge, known->slot) : NULL;
+    cumr_stream *stream = known && !known->is_closed ? cumr_held_object(bridge, known->slot) : NULL;
     if (stream) lua_replace(L, -2);
     else lua_pop(L, 2);
     return stream;
@@ -60,9 +62,16 @@ cumr_stream *cumr_lua_push_order(cumr_bridge *bridge, lua_State *L, const cumr_o
     lua_stream *self = new_stream(bridge, L);
     stream = cumr_stream_retain(order->stream);
     if (!stream)
-        cumr_lua_check(bridge, L, cumr_stream_intern(order->context, order->handle, id, &stream));
+        cumr_lua_check(
+            bridge, L,
+            cumr_stream_intern(cumr_order_locate(order).context, order->handle, id, &stream));
     fill(bridge, L, self, stream);
     return stream;
+}
+
+void cumr_lua_retain_stream(lua_State *L, int index) {
+    lua_stream *self = lua_touserdata(L, index);
+    if (self) self->is_retained = true;
 }
 
 cumr_stream *cumr_lua_stream_at(cumr_bridge *bridge, lua_State *L, int index, const char *name) {
@@ -108,7 +117,9 @@ static int stream_close(lua_State *L) {
     lua_stream *self = cumr_lua_test(bridge, L, 1, CUMR_REF_STREAM_TYPE);
     if (!self) cumr_lua_self_error(L, "a cumr.Stream");
     const cumr_stream *stream = cumr_held_object(bridge, self->slot);
-    if (stream && stream->kind == CUMR_STREAM_OWNED) release(bridge, self);
+    if (!stream || stream->kind != CUMR_STREAM_OWNED) return 0;
+    self->is_closed = true;
+    if (!self->is_retained) release(bridge, self);
     return 0;
 }
 
@@ -146,7 +157,8 @@ static void push_device(cumr_bridge *bridge, lua_State *L) {
 }
 
 static void push_is_closed(cumr_bridge *bridge, lua_State *L) {
-    lua_pushboolean(L, !cumr_held_object(bridge, ((lua_stream *)lua_touserdata(L, 1))->slot));
+    const lua_stream *self = lua_touserdata(L, 1);
+    lua_pushboolean(L, self->is_closed || !cumr_held_object(bridge, self->slot));
 }
 
 void cumr_lua_open_stream(cumr_bridge *bridge, lua_State *L, int sentinel) {

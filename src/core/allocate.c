@@ -16,27 +16,35 @@ typedef struct {
     cumr_buffer *buffer;
 } product;
 
-static cumr_status check_scripted(cumr_buffer *buffer, size_t size) {
+static cumr_status check_scripted(const cumr_resource *mr, const char *method, cumr_buffer *buffer,
+                                  size_t size) {
     cumr_status status = CUMR_OK;
     if (buffer->size < size)
         status = CUMR_FAIL(CUMR_ERROR_SCRIPT,
-                           "the script returned a Buffer that is too small: %zu bytes for a "
-                           "request of %zu",
-                           buffer->size, size);
+                           "%s returned a Buffer that is too small: %zu bytes for a request of %zu",
+                           method, buffer->size, size);
+    else if (mr->access & ~buffer->access & CUMR_DEVICE_ACCESSIBLE)
+        status = CUMR_FAIL(CUMR_ERROR_SCRIPT,
+                           "%s returned a Buffer that the resource's device cannot reach", method);
     else if (buffer->access & CUMR_DEVICE_ACCESSIBLE && buffer->ptr % CUMR_ALIGNMENT)
         status = CUMR_FAIL(CUMR_ERROR_SCRIPT,
-                           "the script returned device memory at 0x%" PRIxPTR
+                           "%s returned device memory at 0x%" PRIxPTR
                            ", which is not aligned to %d bytes",
-                           buffer->ptr, CUMR_ALIGNMENT);
+                           method, buffer->ptr, CUMR_ALIGNMENT);
     return status == CUMR_OK ? CUMR_OK : cumr_buffer_drop_after(buffer, status);
 }
 
-/* Before a lack of memory counts, the script's garbage is collected and on_exhausted is asked. */
+/* Before a lack of memory counts, releases that were put off are finished, the script's garbage is
+ * collected and on_exhausted is asked. */
 CUMR_SLOW_PATH static cumr_status retry(cumr_resource *mr, cumr_block *block,
                                         const cumr_order *order, cumr_buffer **substitute) {
     cumr_hooks *hooks = mr->hooks;
     cumr_saved_error error;
     cumr_error_save(&error, CUMR_ERROR_OUT_OF_MEMORY);
+    if (cumr_deferred_handles && !cumr_order_is_capturing(order)) {
+        cumr_poll();
+        cumr_error_save(&error, mr->ops->allocate(mr, block, order));
+    }
     for (int attempt = 1; hooks && error.status == CUMR_ERROR_OUT_OF_MEMORY; attempt++) {
         if (hooks->functions->reclaim(hooks)) {
             cumr_error_save(&error, mr->ops->allocate(mr, block, order));
@@ -47,7 +55,7 @@ CUMR_SLOW_PATH static cumr_status retry(cumr_resource *mr, cumr_block *block,
         bool again = false;
         CUMR_TRY(
             hooks->functions->on_exhausted(hooks, block->size, order, attempt, &again, substitute));
-        if (*substitute) return check_scripted(*substitute, block->size);
+        if (*substitute) return check_scripted(mr, "on_exhausted", *substitute, block->size);
         if (!again) break;
         cumr_error_save(&error, mr->ops->allocate(mr, block, order));
     }
@@ -96,7 +104,7 @@ static inline cumr_status produce(cumr_resource *mr, size_t size, const cumr_ord
     cumr_hooks *hooks = is_base ? NULL : cumr_resource_hooks_for(mr, CUMR_OVERRIDES_ALLOCATE);
     if (hooks) {
         CUMR_TRY(hooks->functions->allocate(hooks, size, order, &made->buffer));
-        if (made->buffer) return check_scripted(made->buffer, size);
+        if (made->buffer) return check_scripted(mr, "allocate", made->buffer, size);
     }
     return produce_base(mr, size, order, raw_owner, made);
 }

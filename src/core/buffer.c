@@ -170,6 +170,10 @@ CUMR_SLOW_PATH static bool join_users(cumr_buffer *buffer) {
     if (later) {
         *later = (deferred_drop){{.retry = retry_drop}, buffer};
         cumr_order_outlive(&buffer->order);
+        later->deferred.host_stream = cumr_order_host_stream(&buffer->order);
+        for (const cumr_user *user = buffer->users; user && !later->deferred.host_stream;
+             user = user->next)
+            later->deferred.host_stream = cumr_order_host_stream(&user->order);
         buffer->references = 1;
         cumr_deferred_add(&later->deferred);
         return false;

@@ -55,14 +55,15 @@ cumr_context *cumr_context_of_stream(CUstream handle) {
     return found;
 }
 
-cumr_context *cumr_context_of_pointer(uintptr_t ptr) {
+cumr_status cumr_context_of_pointer(uintptr_t ptr, cumr_context **context) {
     int ordinal;
-    cumr_context *context;
-    if (!can_ask_driver() ||
-        cumr_driver.pointer_get_attribute(&ordinal, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, ptr) !=
-            CUDA_SUCCESS)
-        return NULL;
-    return cumr_context_get(ordinal, &context) == CUMR_OK ? context : NULL;
+    *context = NULL;
+    if (!can_ask_driver()) return CUMR_OK;
+    CUresult result =
+        cumr_driver.pointer_get_attribute(&ordinal, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, ptr);
+    if (result == CUDA_ERROR_INVALID_VALUE) return CUMR_OK;
+    CUMR_TRY(cumr_driver_check(result, cumr_driver_name_pointer_get_attribute));
+    return cumr_context_get(ordinal, context);
 }
 
 cumr_status cumr_context_require(const cumr_context *context, CUdevice_attribute attribute,

@@ -17,7 +17,7 @@ CUMR_INTERNAL cumr_status cumr_context_get(int ordinal, cumr_context **context);
 
 /* NULL if no driver is loaded, or it does not know the argument. Neither loads one. */
 cumr_context *cumr_context_of_stream(CUstream handle);
-cumr_context *cumr_context_of_pointer(uintptr_t ptr);
+cumr_status cumr_context_of_pointer(uintptr_t ptr, cumr_context **context);
 
 /* Fails with NOT_SUPPORTED, naming the feature, unless the attribute is set. */
 cumr_status cumr_context_require(const cumr_context *context, CUdevice_attribute attribute,

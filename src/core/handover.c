@@ -88,22 +88,25 @@ static cumr_status wrap_owning(cumr_buffer *buffer, cumr_resource *mr, cumr_buff
 }
 
 /* With no resource to say where the memory lives, its owner or else the driver is asked. */
-static void locate(cumr_buffer *buffer, const cumr_buffer *owner) {
+static cumr_status locate(cumr_buffer *buffer, const cumr_buffer *owner) {
     if (owner && buffer->ptr - owner->ptr < owner->size) {
         buffer->context = owner->context;
         buffer->access = owner->access;
     } else if (buffer->ptr) {
-        buffer->context = cumr_context_of_pointer(buffer->ptr);
+        CUMR_TRY(cumr_context_of_pointer(buffer->ptr, &buffer->context));
         if (buffer->context) buffer->access = CUMR_DEVICE_ACCESSIBLE;
     }
+    return CUMR_OK;
 }
 
-static void wrap_borrowing(cumr_buffer *buffer, cumr_buffer *owner, const cumr_order *order) {
+static cumr_status wrap_borrowing(cumr_buffer *buffer, cumr_buffer *owner,
+                                  const cumr_order *order) {
+    CUMR_TRY(locate(buffer, owner));
     buffer->parent = owner;
-    locate(buffer, owner);
     if (order) buffer->order = cumr_order_copy(order);
     else if (owner) buffer->order = cumr_buffer_copy_order(owner);
     if (!buffer->order.context) buffer->order.context = buffer->context;
+    return CUMR_OK;
 }
 
 cumr_status cumr_buffer_wrap(uintptr_t ptr, size_t size, cumr_resource *mr, cumr_buffer *owner,
@@ -117,14 +120,11 @@ cumr_status cumr_buffer_wrap(uintptr_t ptr, size_t size, cumr_resource *mr, cumr
     if (!buffer) return CUMR_ERROR_OUT_OF_MEMORY;
     buffer->ptr = ptr;
     buffer->size = size;
-    if (mr && ptr) {
-        cumr_status status = wrap_owning(buffer, mr, owner, order);
-        if (status != CUMR_OK) {
-            cumr_buffer_discard(buffer);
-            return status;
-        }
-    } else {
-        wrap_borrowing(buffer, owner, order);
+    cumr_status status =
+        mr && ptr ? wrap_owning(buffer, mr, owner, order) : wrap_borrowing(buffer, owner, order);
+    if (status != CUMR_OK) {
+        cumr_buffer_discard(buffer);
+        return status;
     }
     cumr_buffer_retain(owner);
     *made = buffer;
@@ -184,6 +184,12 @@ cumr_status cumr_buffer_check_detach(cumr_buffer *buffer) {
     if (buffer->references != 1)
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
                          "cannot detach a buffer that a slice or C still holds");
+    const cumr_block *block = buffer->block;
+    const cumr_buffer *root =
+        block && block->kind != CUMR_BLOCK_NATIVE ? cumr_buffer_root(block->backing) : NULL;
+    if (root && root->resource == buffer->resource)
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                         "cannot detach a buffer whose owner is a block of the same resource");
     return cumr_buffer_wait_for_users(buffer);
 }
 

@@ -9,11 +9,20 @@ bool cumr_order_equal(const cumr_order *a, const cumr_order *b) {
            a->context == b->context;
 }
 
+/* The warm path takes a host's stream to be on the resource's device; events need the truth. */
+cumr_order cumr_order_locate(const cumr_order *order) {
+    cumr_context *context =
+        cumr_order_is_bare(order) ? cumr_context_of_stream(order->handle) : NULL;
+    return (cumr_order){order->handle, order->stream, context ? context : order->context};
+}
+
 void cumr_order_outlive(cumr_order *owned) {
     if (cumr_order_is_bare(owned)) {
         uint64_t id;
-        if (cumr_stream_identify(owned->context, owned->handle, &id) == CUMR_OK &&
-            cumr_stream_intern(owned->context, owned->handle, id, &owned->stream) == CUMR_OK) {
+        *owned = cumr_order_locate(owned);
+        cumr_stream_identify(owned->context, owned->handle,
+                             &id); /* failing that, the handle will do */
+        if (cumr_stream_intern(owned->context, owned->handle, id, &owned->stream) == CUMR_OK) {
             cumr_stream_mark(owned->stream);
             return;
         }
@@ -67,7 +76,8 @@ cumr_status cumr_order_wait(const cumr_order *waiter, const cumr_order *other, b
     if (!waiter->context) return cumr_order_sync(other);
     cumr_use use;
     CUevent event;
-    CUMR_TRY(cumr_use_begin(&use, other, CUMR_USE_CONTEXT));
+    cumr_order located = cumr_order_locate(other);
+    CUMR_TRY(cumr_use_begin(&use, &located, CUMR_USE_CONTEXT));
     cumr_status status = use.lapsed && use.capturing
                              ? refuse_capture()
                              : CUMR_DRIVER(event_create, &event, CU_EVENT_DISABLE_TIMING);

@@ -57,6 +57,7 @@ static inline bool cumr_order_is_bare(const cumr_order *order) {
     return !order->stream && order->context && !cumr_is_token(order->handle);
 }
 
+CUMR_INTERNAL cumr_order cumr_order_locate(const cumr_order *order);
 bool cumr_order_equal(const cumr_order *a, const cumr_order *b);
 
 /* Makes an owned order good after this call, and for all the work queued on its stream so far. */

@@ -37,7 +37,8 @@ static void retry_free(cumr_deferred *deferred) {
 static cumr_status put_off(cumr_resource *mr, cumr_block *block) {
     deferred_free *later = malloc(sizeof *later);
     if (!later) return CUMR_NO_HOST_MEMORY();
-    *later = (deferred_free){{.retry = retry_free}, mr, block};
+    *later = (deferred_free){
+        {.retry = retry_free, .host_stream = cumr_order_host_stream(&block->order)}, mr, block};
     cumr_resource_ref(mr);
     cumr_deferred_add(&later->deferred);
     return CUMR_OK;

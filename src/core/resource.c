@@ -64,14 +64,22 @@ static bool free_kept_blocks(cumr_resource *mr) {
     return atomic_fetch_sub(&mr->references, 1) == 1;
 }
 
-CUMR_SLOW_PATH static void end(cumr_resource *mr) {
-    if (cumr_is_forked || !free_kept_blocks(mr)) return;
+static void dismantle(cumr_resource *mr) {
     pthread_mutex_lock(&list_lock);
     *(mr->previous ? &mr->previous->next : &live_resources) = mr->next;
     if (mr->next) mr->next->previous = mr->previous;
     pthread_mutex_unlock(&list_lock);
     if (mr->ops->end) mr->ops->end(mr);
     cumr_resource_unwatch(mr);
+}
+
+/* The call that lets go last may have a failure of its own to return. */
+CUMR_SLOW_PATH static void end(cumr_resource *mr) {
+    if (cumr_is_forked) return;
+    cumr_saved_error error;
+    cumr_error_save(&error, CUMR_ERROR_DRIVER);
+    if (free_kept_blocks(mr)) dismantle(mr);
+    cumr_error_restore(&error);
 }
 
 void cumr_resource_ref(cumr_resource *mr) {

@@ -107,7 +107,7 @@ static cumr_status run_script(script_run *run) {
     for (int device = 0; device < CUMR_MAX_DEVICES; device++)
         cumr_resource_release(run->made[device]);
     /* A replaced resource, or one of a failed run, may have a pool; a quiet state would keep it. */
-    cumr_collector_collect(policy->bridge, policy->bridge->lane);
+    policy->bridge->wants_collection = true;
     if (error.status != CUMR_OK && run->cause != CUMR_OK) error.status = run->cause;
     return cumr_error_restore(&error);
 }
@@ -205,10 +205,11 @@ static cumr_status create(const char *path, const cumr_policy_options *options,
                           cumr_policy **made) {
     cumr_policy *policy = calloc(1, sizeof *policy);
     if (!policy) return CUMR_NO_HOST_MEMORY();
+    setup self = {policy, path, options};
     lua_State *L = policy->state = luaL_newstate();
     if (L) {
         lua_pushcfunction(L, open_state);
-        lua_pushlightuserdata(L, &(setup){policy, path, options});
+        lua_pushlightuserdata(L, &self);
     }
     if (!L || lua_pcall(L, 1, 0, 0) != LUA_OK) {
         destroy(policy);

@@ -15,11 +15,13 @@ static cumr_status explain(cumr_status status, const char *function) {
     return CUMR_FAIL(status, "the host's %s failed: %s", function, cumr_status_name(status));
 }
 
+/* From a release, INVALID_ARGUMENT would say that nothing ran. */
 static cumr_status call_deallocate(const custom *self, const cumr_block *block, CUstream stream) {
     cumr_error_clear();
-    return explain(
-        self->functions.deallocate(self->user, (void *)block->ptr, block->capacity, stream),
-        "deallocate");
+    cumr_status status =
+        self->functions.deallocate(self->user, (void *)block->ptr, block->capacity, stream);
+    return explain(status == CUMR_ERROR_INVALID_ARGUMENT ? CUMR_ERROR_DRIVER : status,
+                   "deallocate");
 }
 
 static cumr_status call_allocate(const custom *self, cumr_block *block, CUstream stream) {

@@ -6,6 +6,7 @@
 enum { CONTEXT_STACK_DEPTH = 64 };
 
 static sim_device devices[SIM_MAX_DEVICES];
+static sim_device host;
 static int device_count = 1;
 static size_t device_memory = (size_t)80 << 30;
 static _Thread_local sim_device *context_stack[CONTEXT_STACK_DEPTH];
@@ -21,8 +22,15 @@ sim_device *sim_device_at(int ordinal) {
     return ordinal >= 0 && ordinal < device_count ? &devices[ordinal] : NULL;
 }
 
+sim_device *sim_locate(const CUmemLocation *location) {
+    if (location->type == CU_MEM_LOCATION_TYPE_DEVICE) return sim_device_at(location->id);
+    bool is_host = location->type == CU_MEM_LOCATION_TYPE_HOST ||
+                   (location->type == CU_MEM_LOCATION_TYPE_HOST_NUMA && location->id == 0);
+    return is_host ? &host : NULL;
+}
+
 int sim_device_ordinal(const sim_device *device) {
-    return (int)(device - devices);
+    return device == &host ? 0 : (int)(device - devices);
 }
 
 sim_device *sim_current_device(void) {

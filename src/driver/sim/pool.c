@@ -9,7 +9,8 @@ enum {
     SMALLEST_BLOCK = 512,
     SIZE_CLASSES = 64,
     DEFAULT_SIZE_POOLS = 816, /* then an H100 has no address space left */
-    REUSE_FLAGS = 3
+    REUSE_FLAGS = 3,
+    MANAGED_TYPE = 2 /* named only since CUDA 13 */
 };
 
 #define GRANULE (32 * SIM_MIB)
@@ -130,7 +131,7 @@ static void end_if_unused(sim_pool *pool) {
 
 static CUresult new_pool(sim_device *device, size_t max_size, sim_pool **made) {
     if (!max_size && default_size_pools == DEFAULT_SIZE_POOLS) return CUDA_ERROR_OUT_OF_MEMORY;
-    sim_pool *pool = malloc(sizeof *pool);
+    sim_pool *pool = calloc(1, sizeof *pool);
     if (!pool || !sim_handle_add(pool)) {
         free(pool);
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -160,11 +161,12 @@ CUresult sim_device_get_pool(CUmemoryPool *handle, CUdevice ordinal) {
 
 CUresult sim_pool_create(CUmemoryPool *handle, const CUmemPoolProps *properties) {
     SIM_CALL();
-    sim_device *device = sim_device_at(properties->location.id);
+    sim_device *device = sim_locate(&properties->location);
     sim_pool *pool;
     SIM_TRY(sim_capture_check_unsafe_call());
-    if (!device || properties->allocType != CU_MEM_ALLOCATION_TYPE_PINNED ||
-        properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE)
+    int type = (int)properties->allocType;
+    if (!device || (type != CU_MEM_ALLOCATION_TYPE_PINNED && type != MANAGED_TYPE) ||
+        (properties->location.type == CU_MEM_LOCATION_TYPE_HOST && properties->handleTypes))
         return CUDA_ERROR_INVALID_VALUE;
     SIM_TRY(new_pool(device, properties->maxSize, &pool));
     *handle = (CUmemoryPool)pool;

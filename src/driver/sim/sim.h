@@ -96,7 +96,8 @@ void sim_handle_remove(const void *handle);
     SIM_TRY(sim_admit())
 
 /* device.c */
-sim_device *sim_device_at(int ordinal); /* NULL if there is none */
+sim_device *sim_device_at(int ordinal);                /* NULL if there is none */
+sim_device *sim_locate(const CUmemLocation *location); /* the host counts as one more device */
 int sim_device_ordinal(const sim_device *device);
 sim_device *sim_current_device(void); /* NULL without a context */
 size_t sim_device_free(const sim_device *device);

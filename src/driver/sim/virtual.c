@@ -42,10 +42,6 @@ static void *map_nothing(void *address, size_t size) {
                 -1, 0);
 }
 
-static sim_device *locate(const CUmemLocation *location) {
-    return location->type == CU_MEM_LOCATION_TYPE_DEVICE ? sim_device_at(location->id) : NULL;
-}
-
 CUresult sim_get_granularity(size_t *granularity, const CUmemAllocationProp *properties,
                              CUmemAllocationGranularity_flags option) {
     (void)properties;
@@ -93,7 +89,7 @@ CUresult sim_address_free(CUdeviceptr ptr, size_t size) {
 CUresult sim_physical_create(CUmemGenericAllocationHandle *handle, size_t size,
                              const CUmemAllocationProp *properties, unsigned long long flags) {
     SIM_CALL();
-    sim_device *device = locate(&properties->location);
+    sim_device *device = sim_locate(&properties->location);
     if (!device || properties->type != CU_MEM_ALLOCATION_TYPE_PINNED || !size ||
         size % GRANULARITY || flags)
         return CUDA_ERROR_INVALID_VALUE;
@@ -102,7 +98,7 @@ CUresult sim_physical_create(CUmemGenericAllocationHandle *handle, size_t size,
     if (backing_file < 0) backing_file = memfd_create("cumr-sim", MFD_CLOEXEC);
     if (backing_file < 0 || ftruncate(backing_file, backing_end + (off_t)size) != 0)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    physical *memory = malloc(sizeof *memory);
+    physical *memory = calloc(1, sizeof *memory);
     if (!memory || !sim_handle_add(memory)) {
         free(memory);
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -182,7 +178,7 @@ CUresult sim_unmap(CUdeviceptr ptr, size_t size) {
 
 CUresult sim_set_access(CUdeviceptr ptr, size_t size, const CUmemAccessDesc *access, size_t count) {
     SIM_CALL();
-    if (!is_whole_mappings(ptr, size) || count != 1 || !locate(&access->location))
+    if (!is_whole_mappings(ptr, size) || count != 1 || !sim_locate(&access->location))
         return CUDA_ERROR_INVALID_VALUE;
     if (access->flags != CU_MEM_ACCESS_FLAGS_PROT_READWRITE) return CUDA_ERROR_NOT_SUPPORTED;
     if (mprotect((void *)ptr, size, PROT_READ | PROT_WRITE) != 0) return CUDA_ERROR_OUT_OF_MEMORY;

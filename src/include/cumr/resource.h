@@ -38,7 +38,8 @@ CUMR_API cumr_status cumr_deallocate_on(cumr_resource *mr, void *ptr, cumr_cuda_
 CUMR_API cumr_status cumr_resource_trim(cumr_resource *mr, size_t keep_bytes);
 
 /* Finishes the releases that were put off by a stream capture that has ended since. Every
- * allocation and release does the same. */
+ * allocation and release does so too, but for a stream of the host's only a call on that stream.
+ * Finishing one of those ruins a capture that cumr has not seen. */
 CUMR_API void cumr_poll(void);
 
 /* A source of memory that the host writes. The functions may be called on several threads at once,
