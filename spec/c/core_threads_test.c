@@ -7,8 +7,8 @@ enum { WORKERS = 4, SLOTS = 16, STEPS = 3000, GPU_STEPS = 300, SIZE = 1024, SOUR
 
 typedef struct worker {
     cumr_status (*work)(struct worker *self);
-    uint32_t random;
     size_t index;
+    uint32_t random;
     cumr_saved_error outcome;
 } worker;
 
