@@ -14,6 +14,8 @@ static int setup(void **state) {
 static int teardown(void **state) {
     cumr_resource_release(mr);
     int outcome = check_teardown(state);
+    cumr_poll(); /* so that what a failed test put off does not fail the next */
+    for (cumr_live_kind kind = 0; kind <= CUMR_LIVE_STREAMS; kind++) take_leaks(kind);
     if (stream) host_stream_destroy(stream);
     return outcome;
 }
@@ -128,15 +130,38 @@ TEST(a_release_in_a_capture_does_not_wait_there_for_a_slices_stream) {
     assert_put_off_until_the_capture_ends();
 }
 
-TEST(the_next_allocation_finishes_the_release_though_the_stream_is_gone) {
+TEST(an_allocation_on_the_hosts_stream_finishes_the_release_and_one_elsewhere_does_not) {
     put_off_a_release();
-    destroy_stream();
-    void *ptr = allocate_on(NULL);
+    assert_ok(cumr_deallocate(mr, allocate_on(NULL)));
+    assert_live(CUMR_LIVE_ALLOCATIONS, 1);
+    void *ptr = allocate_on(stream);
     assert_live(CUMR_LIVE_ALLOCATIONS, 1);
     assert_ok(cumr_deallocate(mr, ptr));
 }
 
-TEST(the_next_release_finishes_it_too) {
+TEST(an_allocation_on_any_stream_finishes_a_release_on_one_of_cumrs) {
+    cumr_stream *own;
+    assert_ok(cumr_stream_create(0, &own));
+    void *ptr = allocate_on(cumr_stream_handle(own));
+    capture_begin(cumr_stream_handle(own));
+    cumr_stream_release(own);
+    assert_ok(cumr_deallocate(mr, ptr));
+    assert_true(capture_end());
+    assert_live(CUMR_LIVE_ALLOCATIONS, 1);
+    ptr = allocate_on(stream);
+    assert_live(CUMR_LIVE_ALLOCATIONS, 1);
+    assert_ok(cumr_deallocate(mr, ptr));
+}
+
+TEST(a_lack_of_memory_finishes_the_release_though_the_stream_is_gone) {
+    void *ptr;
+    put_off_a_release();
+    destroy_stream();
+    assert_fails(cumr_allocate(mr, MIB * MIB, NULL, &ptr), CUMR_ERROR_OUT_OF_MEMORY, "memory");
+    assert_live(CUMR_LIVE_ALLOCATIONS, 0);
+}
+
+TEST(a_release_on_the_hosts_stream_finishes_an_earlier_one) {
     void *first = allocate_on(stream), *second = allocate_on(stream);
     capture_begin(stream);
     assert_ok(cumr_deallocate(mr, first));
@@ -145,8 +170,9 @@ TEST(the_next_release_finishes_it_too) {
     assert_live(CUMR_LIVE_ALLOCATIONS, 0);
 }
 
-TEST(a_trim_finishes_it_too) {
+TEST(a_trim_finishes_the_release_though_the_stream_is_gone) {
     put_off_a_release();
+    destroy_stream();
     assert_ok(cumr_resource_trim(mr, 0));
     assert_live(CUMR_LIVE_ALLOCATIONS, 0);
 }
@@ -217,9 +243,11 @@ int main(void) {
         EACH(another_threads_release_is_put_off_while_the_per_thread_stream_captures),
         EACH(a_parents_release_is_put_off_by_a_slice_that_was_released_in_a_capture),
         EACH(a_release_in_a_capture_does_not_wait_there_for_a_slices_stream),
-        EACH(the_next_allocation_finishes_the_release_though_the_stream_is_gone),
-        EACH(the_next_release_finishes_it_too),
-        EACH(a_trim_finishes_it_too),
+        EACH(an_allocation_on_the_hosts_stream_finishes_the_release_and_one_elsewhere_does_not),
+        EACH(an_allocation_on_any_stream_finishes_a_release_on_one_of_cumrs),
+        EACH(a_lack_of_memory_finishes_the_release_though_the_stream_is_gone),
+        EACH(a_release_on_the_hosts_stream_finishes_an_earlier_one),
+        EACH(a_trim_finishes_the_release_though_the_stream_is_gone),
         EACH(releases_in_two_captures_in_a_row_ruin_neither),
         EACH(a_release_that_was_put_off_does_not_ruin_the_hosts_next_capture),
         EACH(a_device_sync_is_refused_during_a_capture_that_cumr_has_seen),
