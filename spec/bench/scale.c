@@ -10,7 +10,7 @@
 #include <lualib.h>
 #include <malloc.h>
 
-enum { ROUNDS = 5, PAIRS = 1000000, BYTES = 1024 };
+enum { ROUNDS = 3, PAIRS = 500000, BYTES = 1024 };
 
 typedef struct {
     const char *name;
@@ -95,9 +95,9 @@ static void measure(const kind *self, size_t live) {
     double before = heap_bytes(), times[ROUNDS];
     for (size_t i = 0; i < live; i++) self->put(order[i]);
     printf("%s.%zu.bytes %.1f\n", self->name, live, (heap_bytes() - before) / (double)live);
-    for (int round = 0; round < ROUNDS; round++) {
+    for (size_t round = 0, index = 0; round < ROUNDS; round++) {
         double start = now_ns();
-        for (size_t i = 0, index = 0; i < PAIRS; i++, index = index + 1 < live ? index + 1 : 0) {
+        for (size_t i = 0; i < PAIRS; i++, index = index + 1 < live ? index + 1 : 0) {
             self->take(index);
             self->put(index);
         }

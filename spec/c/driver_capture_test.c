@@ -309,7 +309,7 @@ int main(void) {
         UNSAFE("cuStreamQuery", query_stream),
         UNSAFE("cuEventQuery", query_event),
         UNSAFE("cuEventSynchronize", sync_event),
-        SAFE("cuMemPoolDestroy", destroy_pool),
+        UNSAFE("cuMemPoolDestroy", destroy_pool),
         SAFE("cuStreamCreate and cuStreamDestroy", create_and_destroy_stream),
         SAFE("cuEventCreate and cuEventDestroy", create_and_destroy_event),
         SAFE("cuMemGetInfo", get_memory_info),

@@ -122,10 +122,16 @@ TEST(a_destroyed_streams_work_still_runs) {
     assert_int_equal(raw_read(raw.block), 7);
 }
 
-TEST(a_destroyed_streams_successor_has_its_handle) {
-    CUstream handle = raw.other;
-    replace_busy_stream();
-    assert_ptr_equal(raw.other, handle);
+/* The driver's handles come from malloc, so not every successor gets the old one. */
+TEST(a_destroyed_streams_handle_comes_back) {
+    CUstream seen[64];
+    bool came_back = false;
+    for (size_t i = 0; i < COUNT_OF(seen) && !came_back; i++) {
+        seen[i] = host_stream_create();
+        host_stream_destroy(seen[i]);
+        for (size_t earlier = 0; earlier < i; earlier++) came_back |= seen[earlier] == seen[i];
+    }
+    assert_true(came_back);
 }
 
 TEST(a_destroyed_streams_successor_has_a_new_id) {
@@ -274,7 +280,7 @@ int main(void) {
         RAW(a_wait_is_not_undone_by_recording_its_event_again),
         RAW(creating_and_destroying_a_stream_does_not_wait_for_a_held_one),
         RAW(a_destroyed_streams_work_still_runs),
-        RAW(a_destroyed_streams_successor_has_its_handle),
+        RAW(a_destroyed_streams_handle_comes_back),
         RAW(a_destroyed_streams_successor_has_a_new_id),
         RAW(a_destroyed_streams_successor_is_idle),
         RAW(a_context_event_covers_a_destroyed_streams_work),

@@ -325,12 +325,14 @@ typedef struct {
     cumr_saved_error outcome;
 } worker;
 
+enum { CALLS_AHEAD = 2000 };
+
 static struct {
     cumr_resource *mr;
     worker members[WORKERS];
     size_t running;
     _Atomic(void *) slots[SLOTS];
-    atomic_size_t calls;
+    atomic_size_t calls, allowed_calls;
     atomic_bool must_stop;
 } crew;
 
@@ -352,6 +354,12 @@ static void *work(void *argument) {
     worker *self = argument;
     cumr_status status = CUMR_OK;
     while (status == CUMR_OK && !crew.must_stop) {
+        /* With cores to spare they would queue releases faster than any script can run them. */
+        if (atomic_load_explicit(&crew.calls, memory_order_relaxed) >
+            atomic_load_explicit(&crew.allowed_calls, memory_order_relaxed)) {
+            sched_yield();
+            continue;
+        }
         status = trade(self);
         /* Relaxed, so that the count orders nothing and hides no race. */
         if (atomic_fetch_add_explicit(&crew.calls, 1, memory_order_relaxed) % 8 == 0) sched_yield();
@@ -364,6 +372,7 @@ static void *work(void *argument) {
 void workers_start(cumr_resource *mr) {
     crew.mr = mr;
     crew.must_stop = false;
+    crew.allowed_calls = crew.calls + CALLS_AHEAD;
     for (; crew.running < WORKERS; crew.running++) {
         worker *member = &crew.members[crew.running];
         *member = (worker){.seed = 0x9E3779B9U * (uint32_t)(crew.running + 1)};
@@ -374,6 +383,7 @@ void workers_start(cumr_resource *mr) {
 
 void workers_await(size_t calls) {
     size_t start = atomic_load_explicit(&crew.calls, memory_order_relaxed);
+    atomic_store_explicit(&crew.allowed_calls, start + calls + CALLS_AHEAD, memory_order_relaxed);
     while (atomic_load_explicit(&crew.calls, memory_order_relaxed) - start < calls &&
            !crew.must_stop)
         sched_yield();

@@ -93,8 +93,7 @@ static int attributes_pairs(lua_State *L) {
 void cumr_lua_add_pool_fields(cumr_bridge *bridge, lua_State *L, int index, cumr_resource *mr) {
     lua_pushinteger(L, (lua_Integer)(uintptr_t)cumr_pool_own_handle(mr));
     cumr_lua_set_raw_field(L, index, "handle");
-    lua_newuserdatauv(L, 0, 1);
-    cumr_lua_set_type(bridge, L, CUMR_REF_ATTRIBUTES_TYPE);
+    cumr_lua_new_object(bridge, L, CUMR_REF_ATTRIBUTES_TYPE, sizeof(cumr_lua_tag), 1);
     lua_pushvalue(L, index);
     lua_setiuservalue(L, -2, 1);
     cumr_lua_set_raw_field(L, index, "attributes");

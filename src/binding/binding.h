@@ -9,6 +9,8 @@
 #include "binding/bridge.h"
 #include "core/buffer.h"
 
+#include <string.h>
+
 /* arguments.c. Errors carry the position of the nearest caller outside cumr. */
 _Noreturn void cumr_lua_error(lua_State *L, const char *format, ...);
 _Noreturn void cumr_lua_raise(cumr_bridge *bridge, lua_State *L, cumr_status status);
@@ -51,18 +53,27 @@ typedef struct {
 void cumr_lua_define_type(cumr_bridge *bridge, lua_State *L, int sentinel,
                           const cumr_lua_type *type);
 
+/* Each of the module's userdata begins with a tag, which is quicker to check than its metatable:
+ * the address of its type's entry in the bridge. */
+typedef const int *cumr_lua_tag;
+
 static inline void *cumr_lua_test(const cumr_bridge *bridge, lua_State *L, int index,
                                   cumr_ref type) {
     void *object = lua_touserdata(L, index);
-    if (!object || !lua_getmetatable(L, index)) return NULL;
-    bool matches = lua_topointer(L, -1) == bridge->types[type];
-    lua_pop(L, 1);
-    return matches ? object : NULL;
+    cumr_lua_tag tag;
+    if (!object || lua_rawlen(L, index) < sizeof tag) return NULL;
+    memcpy(&tag, object, sizeof tag);
+    return tag == &bridge->refs[type] ? object : NULL;
 }
 
-static inline void cumr_lua_set_type(const cumr_bridge *bridge, lua_State *L, cumr_ref type) {
+/* Pushes a userdata of that type, zeroed after its tag. */
+static inline void *cumr_lua_new_object(const cumr_bridge *bridge, lua_State *L, cumr_ref type,
+                                        size_t size, int user_values) {
+    void *object = memset(lua_newuserdatauv(L, size, user_values), 0, size);
+    *(cumr_lua_tag *)object = &bridge->refs[type];
     cumr_bridge_push(bridge, L, type);
     lua_setmetatable(L, -2);
+    return object;
 }
 
 static inline void cumr_lua_note_thread(cumr_bridge *bridge) {
@@ -122,15 +133,17 @@ cumr_stream *cumr_lua_stream_at(cumr_bridge *bridge, lua_State *L, int index, co
 bool cumr_lua_optional_order(cumr_bridge *bridge, lua_State *L, int index, cumr_order *order);
 void cumr_lua_create_stream(cumr_bridge *bridge, lua_State *L, const cumr_context *context);
 
-/* For the Stream or nil of a release that the script kept: it stays usable if it is closed. */
-void cumr_lua_retain_stream(lua_State *L, int index);
+/* For the Stream of a release that the script kept: it stays usable if it is closed. */
+void cumr_lua_retain_stream(const cumr_bridge *bridge, lua_State *L, uint64_t id);
 
 /* Pushes the order's Stream and returns its object; nil and NULL if it has no device. */
 cumr_stream *cumr_lua_push_order(cumr_bridge *bridge, lua_State *L, const cumr_order *order);
 
 /* buffer.c */
 typedef struct {
+    cumr_lua_tag tag;
     uint32_t slot;
+    bool has_owner;
     size_t size;
 } cumr_lua_buffer;
 

@@ -53,6 +53,8 @@ typedef struct {
     cumr_held_kind kind;
 } cumr_held;
 
+enum { CUMR_RECENT_TABLES = 16 };
+
 struct cumr_bridge {
     atomic_size_t references;
     atomic_bool is_open;
@@ -82,7 +84,10 @@ struct cumr_bridge {
         wants_collection; /* an owned state has lost a resource, and may never make garbage again */
     lua_State *finalizing; /* the Lua thread whose __gc has called the core */
     int refs[CUMR_REF_COUNT];
-    const void *types[CUMR_REF_COUNT];
+    struct { /* saves a look in CUMR_REF_CORES; a table outlives its core's finalizer */
+        const void *table;
+        struct cumr_binding *binding;
+    } recent[CUMR_RECENT_TABLES];
     char error_text[CUMR_ERROR_SIZE]; /* of CUMR_REF_ERROR */
     lua_Integer last_anchor;
 

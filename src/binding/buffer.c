@@ -9,9 +9,7 @@ static void count_open(cumr_bridge *bridge, const cumr_buffer *buffer, size_t si
 
 cumr_lua_buffer *cumr_lua_new_buffer(cumr_bridge *bridge, lua_State *L) {
     cumr_collector_pace(bridge, L);
-    cumr_lua_buffer *self = lua_newuserdatauv(L, sizeof *self, 2);
-    *self = (cumr_lua_buffer){0};
-    cumr_lua_set_type(bridge, L, CUMR_REF_BUFFER_TYPE);
+    cumr_lua_buffer *self = cumr_lua_new_object(bridge, L, CUMR_REF_BUFFER_TYPE, sizeof *self, 2);
     self->slot = cumr_held_take_slot(bridge, L, CUMR_HELD_BUFFER);
     return self;
 }
@@ -31,15 +29,19 @@ static cumr_buffer *empty_slot(cumr_bridge *bridge, uint32_t slot) {
     return buffer;
 }
 
-cumr_buffer *cumr_lua_take_buffer(cumr_bridge *bridge, lua_State *L, int index) {
-    cumr_lua_buffer *self = lua_touserdata(L, index);
+static cumr_buffer *take(cumr_bridge *bridge, lua_State *L, int index, cumr_lua_buffer *self) {
     cumr_buffer *buffer = empty_slot(bridge, self->slot);
     cumr_held_free_slot(bridge, &self->slot);
-    for (int value = CUMR_BUFFER_RESOURCE; value <= CUMR_BUFFER_OWNER; value++) {
+    for (int value = CUMR_BUFFER_RESOURCE; value <= CUMR_BUFFER_RESOURCE + self->has_owner;
+         value++) {
         lua_pushnil(L);
         lua_setiuservalue(L, index, value);
     }
     return buffer;
+}
+
+cumr_buffer *cumr_lua_take_buffer(cumr_bridge *bridge, lua_State *L, int index) {
+    return take(bridge, L, index, lua_touserdata(L, index));
 }
 
 static cumr_lua_buffer *check_self(const cumr_bridge *bridge, lua_State *L) {
@@ -78,12 +80,13 @@ static int close_on(lua_State *L, bool takes_stream) {
     cumr_bridge *bridge = cumr_lua_bridge_if_open(L);
     if (!bridge) return 0;
     cumr_lua_poll_if_needed(bridge, L);
-    if (!cumr_held_object(bridge, check_self(bridge, L)->slot)) return 0;
+    cumr_lua_buffer *self = check_self(bridge, L);
+    if (!cumr_held_object(bridge, self->slot)) return 0;
     cumr_order order = {0};
     bool is_given = takes_stream && cumr_lua_optional_order(bridge, L, 2, &order);
     lua_getiuservalue(L, 1, CUMR_BUFFER_RESOURCE); /* on the stack, they outlast the release */
-    lua_getiuservalue(L, 1, CUMR_BUFFER_OWNER);
-    cumr_buffer *buffer = cumr_lua_take_buffer(bridge, L, 1);
+    if (self->has_owner) lua_getiuservalue(L, 1, CUMR_BUFFER_OWNER);
+    cumr_buffer *buffer = take(bridge, L, 1, self);
     if (is_given) cumr_buffer_set_order(buffer, &order);
 
     cumr_lua_call call = cumr_lua_begin(bridge, NULL);
@@ -139,6 +142,7 @@ static int buffer_slice(lua_State *L) {
     cumr_lua_check(bridge, L,
                    cumr_buffer_slice(cumr_lua_self_buffer(bridge, L), offset, size, &slice));
     cumr_lua_fill_buffer(bridge, result, slice);
+    result->has_owner = check_self(bridge, L)->has_owner;
     for (int value = CUMR_BUFFER_RESOURCE; value <= CUMR_BUFFER_OWNER; value++) {
         lua_getiuservalue(L, 1, value);
         lua_setiuservalue(L, -2, value);
@@ -205,6 +209,7 @@ static int buffer_from_handle(lua_State *L) {
     cumr_lua_fill_buffer(bridge, result, buffer);
     lua_pushvalue(L, MR);
     lua_setiuservalue(L, RESULT, CUMR_BUFFER_RESOURCE);
+    result->has_owner = has_owner;
     lua_pushvalue(L, DEPENDENCIES);
     lua_setiuservalue(L, RESULT, CUMR_BUFFER_OWNER);
     return 1;

@@ -3,6 +3,11 @@
 
 #include <limits.h>
 
+typedef struct {
+    cumr_lua_tag tag;
+    cumr_context *context;
+} lua_device;
+
 void cumr_lua_push_device(cumr_bridge *bridge, lua_State *L, cumr_context *context) {
     if (!context) {
         lua_pushnil(L);
@@ -11,8 +16,9 @@ void cumr_lua_push_device(cumr_bridge *bridge, lua_State *L, cumr_context *conte
     cumr_bridge_push(bridge, L, CUMR_REF_DEVICES);
     if (lua_rawgeti(L, -1, context->ordinal) == LUA_TNIL) {
         lua_pop(L, 1);
-        *(cumr_context **)lua_newuserdatauv(L, sizeof(cumr_context *), 0) = context;
-        cumr_lua_set_type(bridge, L, CUMR_REF_DEVICE_TYPE);
+        lua_device *device =
+            cumr_lua_new_object(bridge, L, CUMR_REF_DEVICE_TYPE, sizeof *device, 0);
+        device->context = context;
         lua_pushvalue(L, -1);
         lua_rawseti(L, -3, context->ordinal);
     }
@@ -20,8 +26,8 @@ void cumr_lua_push_device(cumr_bridge *bridge, lua_State *L, cumr_context *conte
 }
 
 cumr_context *cumr_lua_check_device(cumr_bridge *bridge, lua_State *L, int index) {
-    cumr_context **device = cumr_lua_test(bridge, L, index, CUMR_REF_DEVICE_TYPE);
-    if (device) return *device;
+    const lua_device *device = cumr_lua_test(bridge, L, index, CUMR_REF_DEVICE_TYPE);
+    if (device) return device->context;
     if (lua_type(L, index) != LUA_TNUMBER)
         cumr_lua_type_error(L, index, "device", "a cumr.Device or its number");
     size_t ordinal = cumr_lua_check_count(L, index, "device");
@@ -32,9 +38,9 @@ cumr_context *cumr_lua_check_device(cumr_bridge *bridge, lua_State *L, int index
 }
 
 static cumr_context *check_self(cumr_bridge *bridge, lua_State *L) {
-    cumr_context **device = cumr_lua_test(bridge, L, 1, CUMR_REF_DEVICE_TYPE);
+    const lua_device *device = cumr_lua_test(bridge, L, 1, CUMR_REF_DEVICE_TYPE);
     if (!device) cumr_lua_self_error(L, "a cumr.Device");
-    return *device;
+    return device->context;
 }
 
 static int device_create_stream(lua_State *L) {
@@ -63,7 +69,7 @@ static int device_memory_info(lua_State *L) {
 }
 
 static int device_tostring(lua_State *L) {
-    const cumr_context *context = *(cumr_context **)lua_touserdata(L, 1);
+    const cumr_context *context = ((lua_device *)lua_touserdata(L, 1))->context;
     lua_pushfstring(L, "cumr.Device %d (%s)", context->ordinal, context->name);
     return 1;
 }

@@ -5,7 +5,7 @@
 
 enum { MOST_NESTING = 64, CALL_STACK = 6 };
 
-static _Thread_local int parked_here;
+static _Thread_local int parked_here; /* read only on slow paths */
 
 static void lock_owned(cumr_bridge *bridge) {
     uint64_t self = cumr_this_thread()->serial;

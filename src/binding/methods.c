@@ -42,15 +42,17 @@ int cumr_lua_base_allocate(lua_State *L) {
 /* It works on a closed resource too, whose blocks are still released through it. */
 int cumr_lua_base_deallocate(lua_State *L) {
     cumr_bridge *bridge = cumr_lua_bridge(L);
-    cumr_resource *mr = cumr_lua_binding_at(bridge, L, 1, NULL)->mr;
+    const cumr_binding *binding = cumr_lua_binding_at(bridge, L, 1, NULL);
+    cumr_resource *mr = binding->mr;
     uintptr_t ptr = cumr_lua_check_count(L, 2, "ptr");
     size_t size = cumr_lua_check_count(L, 3, "size");
     cumr_order order;
     bool has_order = cumr_lua_optional_order(bridge, L, 4, &order);
-    if (!cumr_resource_try_ref(mr)) cumr_lua_error(L, "the resource is closed");
+    bool needs_reference = !binding->callbacks || bridge->parked; /* else a caller keeps it */
+    if (needs_reference && !cumr_resource_try_ref(mr)) cumr_lua_error(L, "the resource is closed");
     cumr_lua_call call = cumr_lua_begin(bridge, NULL);
     cumr_status status = cumr_release_kept(mr, ptr, size, has_order ? &order : NULL);
-    cumr_resource_unref(mr);
+    if (needs_reference) cumr_resource_unref(mr);
     cumr_lua_end(bridge, call);
     cumr_lua_poll_if_needed(bridge, L);
     cumr_lua_check(bridge, L, status);

@@ -33,11 +33,12 @@ static bool push_method(lua_State *L, callback *call, const char *name, lua_CFun
 }
 
 /* A host's handle is good while the callback lasts, and only so long. */
-static void push_stream(lua_State *L, callback *call) {
+static const cumr_stream *push_stream(lua_State *L, callback *call) {
     cumr_stream *stream = cumr_lua_push_order(call->binding->bridge, L, call->order);
-    if (!cumr_order_is_bare(call->order)) return;
+    if (!cumr_order_is_bare(call->order)) return stream;
     call->lent = cumr_stream_retain(stream);
     cumr_loan_begin(&call->loan, stream);
+    return stream;
 }
 
 static cumr_status run(callback *call, const char *what, lua_CFunction function) {
@@ -112,11 +113,10 @@ static int call_deallocate(lua_State *L) {
     if (!push_method(L, call, "deallocate", cumr_lua_base_deallocate)) return 0;
     lua_pushinteger(L, (lua_Integer)call->ptr);
     lua_pushinteger(L, (lua_Integer)call->size);
-    push_stream(L, call);
-    lua_pushvalue(L, -1);
-    lua_insert(L, FIRST_RESULT);
+    uint64_t stream_id = cumr_stream_id(push_stream(L, call));
     lua_call(L, 4, 0);
-    if (call->release->block) cumr_lua_retain_stream(L, FIRST_RESULT);
+    if (cumr_release_has_block(call->release))
+        cumr_lua_retain_stream(call->binding->bridge, L, stream_id);
     return 0;
 }
 

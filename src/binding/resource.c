@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 typedef struct {
+    cumr_lua_tag tag;
     uint32_t slot;
 } core;
 
@@ -25,12 +26,17 @@ static void push_core(const cumr_bridge *bridge, lua_State *L, int index) {
 }
 
 cumr_binding *cumr_lua_find_binding(cumr_bridge *bridge, lua_State *L, int index) {
+    const void *table = lua_topointer(L, index);
+    size_t recent = (uintptr_t)table * 0x9E3779B97F4A7C15ULL >> 32 & (CUMR_RECENT_TABLES - 1);
+    if (bridge->recent[recent].table == table) return bridge->recent[recent].binding;
     if (!lua_istable(L, index)) return NULL;
-    cumr_bridge_push(bridge, L, CUMR_REF_CORES);
-    lua_pushvalue(L, index);
-    lua_rawget(L, -2);
+    push_core(bridge, L, index);
     cumr_binding *binding = binding_of_core(bridge, L, -1);
-    lua_pop(L, 2);
+    lua_pop(L, 1);
+    if (binding) {
+        bridge->recent[recent].table = table;
+        bridge->recent[recent].binding = binding;
+    }
     return binding;
 }
 
@@ -128,9 +134,7 @@ void cumr_lua_prepare_binding(cumr_bridge *bridge, lua_State *L, int index) {
         cumr_lua_error(L, "the resource is already initialized; call the base's init only once");
     call_classes(bridge, L, "check_instance", index, 0);
     cumr_collector_pace(bridge, L);
-    core *self = lua_newuserdatauv(L, sizeof *self, 2);
-    self->slot = 0;
-    cumr_lua_set_type(bridge, L, CUMR_REF_CORE_TYPE);
+    core *self = cumr_lua_new_object(bridge, L, CUMR_REF_CORE_TYPE, sizeof *self, 2);
     lua_pushvalue(L, index);
     lua_setiuservalue(L, -2, CUMR_CORE_TABLE);
     lua_newtable(L);
@@ -267,12 +271,13 @@ static int core_gc(lua_State *L) {
     if (binding && cumr_binding_close(binding, L)) bridge->finalized++;
     if (binding && binding->mr && binding->mr->references) {
         /* Other garbage still has blocks of it, whose releases need the table. Ask again later. */
-        lua_settop(L, 1);
-        cumr_lua_set_type(bridge, L, CUMR_REF_CORE_TYPE);
+        cumr_bridge_push(bridge, L, CUMR_REF_CORE_TYPE);
+        lua_setmetatable(L, 1);
         return 0;
     }
     if (bridge) cumr_held_free_slot(bridge, &self->slot);
     if (!binding) return 0;
+    memset(bridge->recent, 0, sizeof bridge->recent);
     lua_pushnil(L);
     set_entry(binding, L, CUMR_REF_PINS);
     lua_pushnil(L);

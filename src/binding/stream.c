@@ -2,6 +2,7 @@
 #include "binding/binding.h"
 
 typedef struct {
+    cumr_lua_tag tag;
     uint32_t slot;
     bool is_retained; /* a policy may need it to reuse a block, so only the collector lets it go */
     bool is_closed;
@@ -11,9 +12,7 @@ typedef struct {
 
 static lua_stream *new_stream(cumr_bridge *bridge, lua_State *L) {
     cumr_collector_pace(bridge, L);
-    lua_stream *self = lua_newuserdatauv(L, sizeof *self, 0);
-    *self = (lua_stream){0};
-    cumr_lua_set_type(bridge, L, CUMR_REF_STREAM_TYPE);
+    lua_stream *self = cumr_lua_new_object(bridge, L, CUMR_REF_STREAM_TYPE, sizeof *self, 0);
     self->slot = cumr_held_take_slot(bridge, L, CUMR_HELD_STREAM);
     return self;
 }
@@ -69,9 +68,8 @@ cumr_stream *cumr_lua_push_order(cumr_bridge *bridge, lua_State *L, const cumr_o
     return stream;
 }
 
-void cumr_lua_retain_stream(lua_State *L, int index) {
-    lua_stream *self = lua_touserdata(L, index);
-    if (self) self->is_retained = true;
+void cumr_lua_retain_stream(const cumr_bridge *bridge, lua_State *L, uint64_t id) {
+    if (push_known(bridge, L, id)) ((lua_stream *)lua_touserdata(L, -1))->is_retained = true;
 }
 
 cumr_stream *cumr_lua_stream_at(cumr_bridge *bridge, lua_State *L, int index, const char *name) {
@@ -84,8 +82,10 @@ cumr_stream *cumr_lua_stream_at(cumr_bridge *bridge, lua_State *L, int index, co
 }
 
 bool cumr_lua_optional_order(cumr_bridge *bridge, lua_State *L, int index, cumr_order *order) {
-    if (lua_isnoneornil(L, index)) return false;
-    *order = cumr_order_of_stream(cumr_lua_stream_at(bridge, L, index, "stream"));
+    const lua_stream *self = cumr_lua_test(bridge, L, index, CUMR_REF_STREAM_TYPE);
+    cumr_stream *stream = self ? cumr_held_object(bridge, self->slot) : NULL;
+    if (!stream && lua_isnoneornil(L, index)) return false;
+    *order = cumr_order_of_stream(stream ? stream : cumr_lua_stream_at(bridge, L, index, "stream"));
     return true;
 }
 

@@ -49,6 +49,6 @@ void cumr_lua_define_type(cumr_bridge *bridge, lua_State *L, int sentinel,
     lua_setfield(L, -2, "__index");
 
     cumr_lua_set_functions(L, sentinel, type->metamethods);
-    bridge->types[type->ref] = lua_topointer(L, -1);
+
     cumr_bridge_store(bridge, L, type->ref);
 }

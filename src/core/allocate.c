@@ -16,8 +16,8 @@ typedef struct {
     cumr_buffer *buffer;
 } product;
 
-static cumr_status check_scripted(const cumr_resource *mr, const char *method, cumr_buffer *buffer,
-                                  size_t size) {
+CUMR_NOT_INLINE static cumr_status check_scripted(const cumr_resource *mr, const char *method,
+                                                  cumr_buffer *buffer, size_t size) {
     cumr_status status = CUMR_OK;
     if (buffer->size < size)
         status = CUMR_FAIL(CUMR_ERROR_SCRIPT,
@@ -62,7 +62,7 @@ CUMR_SLOW_PATH static cumr_status retry(cumr_resource *mr, cumr_block *block,
     return cumr_error_restore(&error);
 }
 
-static cumr_status enter_adopted(cumr_resource *mr, cumr_block *block) {
+CUMR_NOT_INLINE static cumr_status enter_adopted(cumr_resource *mr, cumr_block *block) {
     cumr_status status = cumr_block_enter_unique(mr, block);
     if (status == CUMR_OK) return CUMR_OK;
     cumr_buffer *backing = block->backing;
@@ -74,7 +74,7 @@ static cumr_status enter_adopted(cumr_resource *mr, cumr_block *block) {
 /* The block is made first, so that nothing can fail after the driver has been called. */
 static inline cumr_status produce_base(cumr_resource *mr, size_t size, const cumr_order *order,
                                        cumr_holds *raw_owner, product *made) {
-    cumr_block *block = malloc(sizeof *block);
+    cumr_block *block = cumr_block_new();
     if (CUMR_UNLIKELY(!block)) return CUMR_NO_HOST_MEMORY();
     *block = (cumr_block){.held = raw_owner, .is_counted = true, .size = size, .capacity = size};
     cumr_status status = mr->ops->allocate(mr, block, order);
@@ -194,8 +194,8 @@ static bool pass_block_on(const cumr_entry *entry, cumr_buffer *buffer, const cu
 }
 
 /* Hands out an address within a buffer as a raw pointer. It consumes the buffer. */
-static cumr_status route(const cumr_entry *entry, cumr_buffer *buffer, uintptr_t ptr,
-                         const cumr_order *order) {
+CUMR_NOT_INLINE static cumr_status route(const cumr_entry *entry, cumr_buffer *buffer,
+                                         uintptr_t ptr, const cumr_order *order) {
     if (ptr == buffer->ptr && pass_block_on(entry, buffer, order)) return CUMR_OK;
     cumr_block *note = malloc(sizeof *note);
     if (!note) return cumr_buffer_drop_after(buffer, CUMR_NO_HOST_MEMORY());
@@ -231,7 +231,8 @@ static inline cumr_status allocate_raw(const cumr_entry *entry, size_t size, siz
 }
 
 /* The hold that it enters with passes to the pointer. */
-cumr_status cumr_allocate(cumr_resource *mr, size_t size, cumr_cuda_stream stream, void **ptr) {
+CUMR_WARM_PATH cumr_status cumr_allocate(cumr_resource *mr, size_t size, cumr_cuda_stream stream,
+                                         void **ptr) {
     CUMR_REQUIRE(ptr);
     *ptr = NULL;
     CUMR_REQUIRE(mr);

@@ -115,7 +115,7 @@ cumr_status cumr_backend_name(const char **name) {
     return CUMR_OK;
 }
 
-cumr_status cumr_driver_failure(CUresult result, const char *call) {
+CUMR_SLOW_PATH cumr_status cumr_driver_failure(CUresult result, const char *call) {
     if (result == CUDA_ERROR_DEINITIALIZED) {
         cumr_driver_is_down = true;
         return CUMR_FAIL(CUMR_ERROR_DRIVER, "%s: the driver has shut down", call);

@@ -15,6 +15,8 @@
 #define CUMR_MAX_SIZE ((size_t)PTRDIFF_MAX)
 
 #define CUMR_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+#define CUMR_WARM_PATH __attribute__((flatten)) /* inlines all that is no slow path */
+#define CUMR_NOT_INLINE __attribute__((noinline))
 #define CUMR_SLOW_PATH __attribute__((noinline, cold))
 #define CUMR_CONTAINER_OF(pointer, type, member)                                                   \
     ((type *)(void *)((char *)(pointer)-offsetof(type, member)))

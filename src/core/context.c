@@ -43,7 +43,7 @@ static bool can_ask_driver(void) {
     return cumr_backend_is_loaded() && !cumr_driver_is_down;
 }
 
-cumr_context *cumr_context_of_stream(CUstream handle) {
+CUMR_SLOW_PATH cumr_context *cumr_context_of_stream(CUstream handle) {
     CUcontext owner;
     if (!can_ask_driver() || cumr_driver.stream_get_context(handle, &owner) != CUDA_SUCCESS)
         return NULL;
@@ -82,7 +82,7 @@ static cumr_status memory_info(const cumr_context *context, size_t *free_bytes,
     return cumr_scope_leave(&scope, CUMR_DRIVER(memory_get_info, free_bytes, total_bytes));
 }
 
-cumr_status cumr_context_out_of_memory(cumr_context *context, size_t size) {
+CUMR_SLOW_PATH cumr_status cumr_context_out_of_memory(cumr_context *context, size_t size) {
     size_t free_bytes, total_bytes;
     if (memory_info(context, &free_bytes, &total_bytes) != CUMR_OK)
         return CUMR_FAIL(CUMR_ERROR_OUT_OF_MEMORY,

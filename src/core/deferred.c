@@ -24,7 +24,7 @@ static void retry(const cumr_order *order) {
     }
 }
 
-void cumr_deferred_try(const cumr_order *order) {
+CUMR_SLOW_PATH void cumr_deferred_try(const cumr_order *order) {
     if (!cumr_order_is_capturing(order)) retry(order);
 }
 

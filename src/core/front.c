@@ -2,10 +2,22 @@
 
 #include <stdlib.h>
 
+static void set_vacant(cumr_generation *generation, bool is_vacant) {
+    cumr_front *front = generation->front;
+    cumr_generation *only = NULL;
+    size_t count = 0;
+    cumr_lock_acquire(&front->lock);
+    generation->is_vacant = is_vacant;
+    for (cumr_generation *other = front->generations; other; other = other->next)
+        if (!other->is_vacant) only = count++ ? NULL : other;
+    front->only = only;
+    cumr_lock_release(&front->lock);
+}
+
 static void vacate(cumr_holds *holds) {
     cumr_generation *generation = CUMR_CONTAINER_OF(holds, cumr_generation, holds);
     cumr_resource *front = &generation->front->base, *target = generation->target;
-    generation->is_vacant = true;
+    set_vacant(generation, true);
     cumr_resource_release(target);
     cumr_resource_unwatch(front);
 }
@@ -55,8 +67,8 @@ void cumr_front_switch(cumr_resource *mr, cumr_resource *target) {
     cumr_front *front = (cumr_front *)mr;
     cumr_generation *generation = front->reserved;
     front->reserved = NULL;
-    generation->is_vacant = false;
     generation->target = cumr_resource_retain(target);
+    set_vacant(generation, false);
     cumr_resource_watch(mr);
     cumr_holds_open(&generation->holds);
     replace_current(front, generation);

@@ -19,6 +19,10 @@ typedef struct cumr_front {
     _Atomic(cumr_generation *) current;
     _Atomic(cumr_generation *) generations;
     cumr_generation *reserved;
+
+    /* The generation, while there is just one. A pointer's own hold then keeps it for a release. */
+    _Atomic(cumr_generation *) only;
+    cumr_lock lock; /* for that, and for vacating */
 } cumr_front;
 
 CUMR_INTERNAL const cumr_resource_ops cumr_front_ops;

@@ -31,11 +31,11 @@ cumr_status cumr_block_enter_unique(cumr_resource *mr, cumr_block *block) {
 static cumr_status reissue(cumr_resource *mr, uintptr_t ptr, size_t size, cumr_block **found) {
     cumr_shard *shard = cumr_ledger_lock(&mr->ledger, ptr);
     cumr_block *block = cumr_shard_find(shard, ptr);
-    bool is_out = block && block->state != CUMR_BLOCK_KEPT;
+    bool is_out = block && cumr_block_state_of(block) != CUMR_BLOCK_KEPT;
     size_t capacity = block ? block->capacity : size;
     if (block && !is_out && size <= capacity) {
         cumr_block_leave_release(block);
-        block->state = CUMR_BLOCK_OUT;
+        cumr_block_set_state(block, CUMR_BLOCK_OUT);
         block->size = size;
     }
     cumr_shard_unlock(shard);

@@ -38,7 +38,7 @@ cumr_block *cumr_ledger_take_all(cumr_ledger *ledger) {
     return list;
 }
 
-void cumr_shard_resize(cumr_shard *shard, size_t buckets) {
+CUMR_SLOW_PATH void cumr_shard_resize(cumr_shard *shard, size_t buckets) {
     cumr_block **table = calloc(buckets, sizeof(cumr_block *));
     if (!table) return;
     cumr_block *list = empty_table(shard, NULL);

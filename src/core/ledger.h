@@ -6,6 +6,8 @@
 #include "core/holds.h"
 #include "core/order.h"
 
+#include <stdlib.h>
+
 typedef enum {
     CUMR_BLOCK_OUT,     /* a buffer or a C caller owns it */
     CUMR_BLOCK_CLAIMED, /* a release has it, and nothing else may touch it */
@@ -22,8 +24,8 @@ typedef enum {
 typedef struct cumr_block {
     struct cumr_block *next;
     uintptr_t ptr;
-    cumr_holds *held; /* set while a C caller owns it as a raw pointer */
-    uint8_t state;
+    cumr_holds *held;      /* set while a C caller owns it as a raw pointer */
+    _Atomic uint8_t state; /* whoever has claimed a block may change it without the lock */
     uint8_t kind;
     bool is_counted;
     size_t size; /* as it was last handed out */
@@ -38,6 +40,31 @@ typedef struct cumr_block {
         struct cumr_block *next_claimed;
     };
 } cumr_block;
+
+/* Each thread keeps the last record that it freed, which saves most pairs two calls to malloc. Not
+ * under AddressSanitizer, which should see every record end. */
+static inline void **cumr_spare_block(void) {
+#ifdef __SANITIZE_ADDRESS__
+    return NULL;
+#else
+    unsigned slot = cumr_thread_state.slot;
+    return slot == CUMR_SHARED_SLOT ? NULL : &cumr_live_slots[slot].spare_block;
+#endif
+}
+
+static inline cumr_block *cumr_block_new(void) {
+    void **spare = cumr_spare_block();
+    if (!spare || !*spare) return malloc(sizeof(cumr_block));
+    cumr_block *block = *spare;
+    *spare = NULL;
+    return block;
+}
+
+static inline void cumr_block_delete(cumr_block *block) {
+    void **spare = cumr_spare_block();
+    if (spare && !*spare) *spare = block;
+    else free(block);
+}
 
 enum { CUMR_LEDGER_SHARD_BITS = 4, CUMR_LEDGER_SHARDS = 1 << CUMR_LEDGER_SHARD_BITS };
 enum { CUMR_SMALLEST_TABLE = 4 };
@@ -61,6 +88,14 @@ cumr_block *cumr_ledger_take_all(cumr_ledger *ledger);
 
 static inline uint64_t cumr_ledger_hash(uintptr_t ptr) {
     return ptr * 0x9E3779B97F4A7C15ULL;
+}
+
+static inline cumr_block_state cumr_block_state_of(const cumr_block *block) {
+    return atomic_load_explicit(&block->state, memory_order_acquire);
+}
+
+static inline void cumr_block_set_state(cumr_block *block, cumr_block_state state) {
+    atomic_store_explicit(&block->state, (uint8_t)state, memory_order_release);
 }
 
 /* The functions below it, and a block's state and owner, need this lock. */

@@ -35,7 +35,7 @@ void cumr_order_outlive(cumr_order *owned) {
     }
 }
 
-cumr_status cumr_use_begin_lapsed(cumr_use *use, const cumr_order *order) {
+CUMR_SLOW_PATH cumr_status cumr_use_begin_lapsed(cumr_use *use, const cumr_order *order) {
     CUMR_TRY(cumr_scope_enter(&use->scope, order->context));
     use->lapsed = true;
     cumr_status status = cumr_stream_stand_in(order->stream, &use->handle, &use->capturing);

@@ -10,7 +10,7 @@
 static inline void forget(cumr_block *block) {
     if (block->is_counted) cumr_live_add(CUMR_LIVE_ALLOCATIONS, -1);
     cumr_order_drop(&block->order);
-    free(block);
+    cumr_block_delete(block);
 }
 
 static bool only_script_can_free(const cumr_resource *mr, const cumr_block *block) {
@@ -57,7 +57,7 @@ CUMR_SLOW_PATH static cumr_status recover(cumr_resource *mr, cumr_block *block,
     if (status == CUMR_PUT_OFF) cumr_error_save(&error, put_off(mr, block));
     if (error.status == CUMR_OK) return CUMR_OK;
     if (block->kind == CUMR_BLOCK_NATIVE && !mr->is_ending) {
-        block->state = CUMR_BLOCK_KEPT;
+        cumr_block_set_state(block, CUMR_BLOCK_KEPT);
         block->release = NULL;
         cumr_shard *shard = cumr_ledger_lock(&mr->ledger, block->ptr);
         cumr_shard_link(shard, block);
@@ -86,7 +86,7 @@ static bool take_if_kept(cumr_resource *mr, void *user) {
     cumr_shard *shard = cumr_ledger_lock(&mr->ledger, wanted->ptr);
     cumr_block *block = cumr_shard_find(shard, wanted->ptr);
     bool found = block && block->kind == CUMR_BLOCK_NATIVE;
-    if (found && block->state == CUMR_BLOCK_KEPT && mr->ops->frees_foreign) {
+    if (found && cumr_block_state_of(block) == CUMR_BLOCK_KEPT && mr->ops->frees_foreign) {
         cumr_block_leave_release(block);
         cumr_shard_unlink(shard, block);
         wanted->taken = block;
@@ -108,7 +108,7 @@ static cumr_status check_foreign(const cumr_resource *mr, const cumr_block *bloc
                      block->ptr, block->size, mr->ops->name, cause);
 }
 
-static cumr_status free_other(cumr_resource *mr, cumr_block *block) {
+CUMR_NOT_INLINE static cumr_status free_other(cumr_resource *mr, cumr_block *block) {
     cumr_status status;
     if (block->backing) {
         status = cumr_buffer_drop(block->backing, &block->order, true);
@@ -143,7 +143,7 @@ static inline cumr_status dispatch(cumr_resource *mr, cumr_shard *shard, cumr_bl
                             ? NULL
                             : cumr_resource_hooks_for(mr, CUMR_OVERRIDES_DEALLOCATE);
     block->held = NULL;
-    block->state = CUMR_BLOCK_CLAIMED;
+    cumr_block_set_state(block, CUMR_BLOCK_CLAIMED);
     if (!hooks) cumr_shard_unlink(shard, block);
     cumr_shard_unlock(shard);
     set_order(mr, block, order);
@@ -171,11 +171,9 @@ cumr_status cumr_release_alone(cumr_resource *mr, cumr_block *block) {
     return CUMR_OK;
 }
 
-static void set_kept(cumr_resource *mr, cumr_block *block, cumr_release *release) {
-    cumr_shard *shard = cumr_ledger_lock(&mr->ledger, block->ptr);
-    block->state = CUMR_BLOCK_KEPT;
+static void set_kept(cumr_block *block, cumr_release *release) {
     block->release = release;
-    cumr_shard_unlock(shard);
+    cumr_block_set_state(block, CUMR_BLOCK_KEPT);
 }
 
 void cumr_block_keep(cumr_resource *mr, cumr_block *block) {
@@ -184,13 +182,13 @@ void cumr_block_keep(cumr_resource *mr, cumr_block *block) {
         unlink_block(mr, block);
         forget(block);
     } else {
-        set_kept(mr, block, NULL);
+        set_kept(block, NULL);
     }
 }
 
 void cumr_release_begin(cumr_release *release, cumr_resource *mr, cumr_block *block) {
     *release = (cumr_release){mr, block, block->ptr};
-    set_kept(mr, block, release);
+    set_kept(block, release);
 }
 
 /* The script has taken charge of a foreign pointer, so only its owner is let go. */
@@ -204,9 +202,10 @@ static cumr_status forget_foreign(cumr_resource *mr, cumr_block *block) {
 
 void cumr_release_end(cumr_release *release, bool give_up) {
     cumr_resource *mr = release->mr;
+    if (!cumr_release_has_block(release)) return;
     cumr_shard *shard = cumr_ledger_lock(&mr->ledger, release->ptr);
     cumr_block *block = release->block;
-    if (block) block->state = CUMR_BLOCK_CLAIMED;
+    if (block) cumr_block_set_state(block, CUMR_BLOCK_CLAIMED);
     cumr_shard_unlock(shard);
     if (!block) return;
     cumr_status status = CUMR_OK;
@@ -223,8 +222,9 @@ cumr_status cumr_release_kept(cumr_resource *mr, uintptr_t ptr, size_t size,
     cumr_block *block = cumr_shard_find(shard, ptr);
     const char *cause = NULL;
     if (!block) cause = "is not a block of this resource (double free?)";
-    else if (block->state == CUMR_BLOCK_OUT) cause = "is still in use; close or detach its Buffer";
-    else if (block->state == CUMR_BLOCK_CLAIMED) cause = "is already being released";
+    else if (cumr_block_state_of(block) == CUMR_BLOCK_OUT)
+        cause = "is still in use; close or detach its Buffer";
+    else if (cumr_block_state_of(block) == CUMR_BLOCK_CLAIMED) cause = "is already being released";
     else if (size > block->capacity) cause = "is a smaller block than the size given";
     if (!cause) {
         cumr_block_leave_release(block);
@@ -251,26 +251,30 @@ static inline bool release_raw(cumr_resource *mr, const cumr_holds *holds, uintp
     return true;
 }
 
-static inline bool release_in(cumr_generation *generation, uintptr_t ptr, const CUstream *stream,
-                              cumr_status *status) {
-    if (!cumr_holds_enter(&generation->holds)) return false;
-    bool found = release_raw(generation->target, &generation->holds, ptr, stream, status);
-    cumr_holds_leave(&generation->holds, found ? 2 : 1);
+CUMR_NOT_INLINE static bool release_in_any(const cumr_front *front, uintptr_t ptr,
+                                           const CUstream *stream, cumr_status *status) {
+    bool found = false;
+    for (cumr_generation *at = front->generations; at && !found; at = at->next) {
+        if (!cumr_holds_enter(&at->holds)) continue;
+        found = release_raw(at->target, &at->holds, ptr, stream, status);
+        cumr_holds_leave(&at->holds, found ? 2 : 1);
+    }
     return found;
 }
 
-static inline cumr_status deallocate(cumr_resource *mr, uintptr_t ptr, const CUstream *stream) {
+CUMR_WARM_PATH static cumr_status deallocate(cumr_resource *mr, uintptr_t ptr,
+                                             const CUstream *stream) {
     if (CUMR_UNLIKELY(!ptr || cumr_is_forked)) return CUMR_OK;
     cumr_status status = CUMR_OK;
+    cumr_entry entry = {mr, &mr->holds};
     if (mr->ops == &cumr_front_ops) {
-        cumr_front *front = (cumr_front *)mr;
-        cumr_generation *current = front->current;
-        if (current && release_in(current, ptr, stream, &status)) return status;
-        for (cumr_generation *older = front->generations; older; older = older->next)
-            if (release_in(older, ptr, stream, &status)) return status;
-    } else if (release_raw(mr, &mr->holds, ptr, stream, &status)) {
-        cumr_holds_leave(&mr->holds, 1);
-        return status;
+        cumr_generation *only = ((cumr_front *)mr)->only;
+        entry = only ? (cumr_entry){only->target, &only->holds} : (cumr_entry){0};
+    }
+    if (!entry.mr) {
+        if (release_in_any((cumr_front *)mr, ptr, stream, &status)) return status;
+    } else if (release_raw(entry.mr, entry.holds, ptr, stream, &status)) {
+        return cumr_resource_leave(&entry, status);
     }
     return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
                      "ptr 0x%" PRIxPTR " is not out from this resource: a double free, or a "

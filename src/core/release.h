@@ -11,7 +11,7 @@ cumr_status cumr_release_block(cumr_resource *mr, cumr_block *block, const cumr_
  * the block without one. Meanwhile block is NULL once the script has freed or reissued it. */
 typedef struct cumr_release {
     cumr_resource *mr;
-    cumr_block *block;
+    _Atomic(cumr_block *) block;
     uintptr_t ptr;
 } cumr_release;
 
@@ -19,13 +19,17 @@ CUMR_INTERNAL void cumr_release_begin(cumr_release *release, cumr_resource *mr, 
 CUMR_INTERNAL void cumr_release_end(cumr_release *release, bool give_up);
 CUMR_INTERNAL cumr_status cumr_release_alone(cumr_resource *mr, cumr_block *block);
 
+static inline bool cumr_release_has_block(const cumr_release *release) {
+    return atomic_load_explicit(&release->block, memory_order_acquire) != NULL;
+}
+
 /* The base deallocate: frees a kept block, on its release stream if order is NULL. */
 CUMR_INTERNAL cumr_status cumr_release_kept(cumr_resource *mr, uintptr_t ptr, size_t size,
                                             const cumr_order *order);
 
 /* Under the ledger's lock: a kept block stops being the concern of an override in progress. */
 static inline void cumr_block_leave_release(cumr_block *block) {
-    if (block->release) block->release->block = NULL;
+    if (block->release) atomic_store_explicit(&block->release->block, NULL, memory_order_release);
     block->release = NULL;
 }
 

@@ -35,7 +35,7 @@ static void create_key(void) {
     has_thread_end = pthread_key_create(&thread_end, give_up_slot) == 0;
 }
 
-void cumr_thread_start(void) {
+CUMR_SLOW_PATH void cumr_thread_start(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     static _Atomic uint64_t last_serial;
     cumr_thread_state.serial = atomic_fetch_add(&last_serial, 1) + 1;
@@ -57,7 +57,7 @@ size_t cumr_live_count(cumr_live_kind kind) {
     return sum > 0 ? (size_t)sum : 0;
 }
 
-void cumr_lock_contended(cumr_lock *lock) {
+CUMR_SLOW_PATH void cumr_lock_contended(cumr_lock *lock) {
     for (unsigned spins = 0;; spins++) {
         if (!atomic_load_explicit(&lock->taken, memory_order_relaxed) &&
             !atomic_exchange_explicit(&lock->taken, true, memory_order_acquire))

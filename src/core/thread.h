@@ -27,6 +27,7 @@ static inline cumr_thread *cumr_this_thread(void) {
 typedef struct {
     alignas(CUMR_CACHE_LINE) atomic_long counts[CUMR_LIVE_KINDS];
     atomic_bool taken;
+    void *spare_block; /* see cumr_block_new */
 } cumr_live_slot;
 
 extern __attribute__((visibility("hidden"))) cumr_live_slot cumr_live_slots[CUMR_THREAD_SLOTS];

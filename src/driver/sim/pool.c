@@ -177,6 +177,7 @@ CUresult sim_pool_destroy(CUmemoryPool handle) {
     SIM_CALL();
     sim_pool *pool;
     SIM_TRY(find_pool(handle, &pool));
+    SIM_TRY(sim_capture_check_unsafe_call());
     if (pool == pool->device->default_pool) return CUDA_ERROR_INVALID_VALUE;
     sim_handle_remove(pool);
     pool->destroyed = true;
