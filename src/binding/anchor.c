@@ -10,7 +10,7 @@ typedef struct {
     cumr_attachment attachment;
     cumr_task task;
     cumr_bridge *bridge;
-    const cumr_binding *holder; /* only a key: it may be gone */
+    lua_Integer holder; /* a binding's number, or 0; another may have it by now, but not the key */
     lua_Integer key;
 } anchor;
 
@@ -19,7 +19,7 @@ static bool push_home(const anchor *self, lua_State *L) {
     if (!self->holder) return cumr_bridge_push(self->bridge, L, CUMR_REF_PINS) == LUA_TTABLE;
     cumr_bridge_push(self->bridge, L, CUMR_REF_CORES);
     cumr_bridge_push(self->bridge, L, CUMR_REF_TABLES);
-    lua_rawgetp(L, -1, self->holder);
+    lua_rawgeti(L, -1, self->holder);
     return lua_rawget(L, -3) == LUA_TUSERDATA &&
            lua_getiuservalue(L, -1, CUMR_CORE_LINKS) == LUA_TTABLE;
 }
@@ -86,7 +86,7 @@ void cumr_lua_anchor(cumr_bridge *bridge, lua_State *L, int index, int holder,
     *self = (anchor){.attachment = {.release = release},
                      .task = {.run = lift},
                      .bridge = bridge,
-                     .holder = holder ? cumr_lua_find_binding(bridge, L, holder) : NULL,
+                     .holder = holder ? cumr_lua_find_binding(bridge, L, holder)->number : 0,
                      .key = key};
     cumr_bridge_retain(bridge);
     cumr_buffer_attach(buffer, &self->attachment);

@@ -173,6 +173,7 @@ typedef struct cumr_binding {
     cumr_hooks hooks;
     cumr_bridge *bridge;
     cumr_resource *mr;  /* watched by the core */
+    lua_Integer number; /* its core's slot, and its key in the bridge's tables */
     bool is_open;       /* and referred to */
     bool is_known_to_c; /* so its overrides are up to date */
     int callbacks;      /* its overrides that C is running now */

@@ -120,6 +120,11 @@ cumr_bridge *cumr_bridge_create(lua_State *L) {
     new_table(bridge, L, CUMR_REF_STREAMS, "v");
     new_table(bridge, L, CUMR_REF_DEVICES, NULL);
     new_table(bridge, L, CUMR_REF_LANES, NULL);
+    static const char *const methods[] = {"allocate", "deallocate", "on_exhausted"};
+    for (int i = 0; i <= CUMR_REF_ON_EXHAUSTED - CUMR_REF_ALLOCATE; i++) {
+        lua_pushstring(L, methods[i]);
+        cumr_bridge_store(bridge, L, (cumr_ref)(CUMR_REF_ALLOCATE + i));
+    }
     bridge->lane = cumr_bridge_take_lane(bridge, L);
     return bridge;
 }

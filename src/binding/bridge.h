@@ -29,13 +29,16 @@ typedef enum {
     CUMR_REF_MODULE,
     CUMR_REF_CLASSES, /* what lua/cumr/resources.lua returned */
     CUMR_REF_CORES,   /* resource table -> its core userdata; weak keys */
-    CUMR_REF_TABLES,  /* binding -> resource table; weak values */
-    CUMR_REF_PINS,    /* binding or anchor -> what C holds; false reserves a binding's slot */
+    CUMR_REF_TABLES,  /* binding's number -> resource table; weak values */
+    CUMR_REF_PINS,    /* that, or an anchor's negative key -> what C holds; false reserves it */
     CUMR_REF_METHODS, /* the set of override functions, and of instances; weak keys */
     CUMR_REF_STREAMS, /* id -> Stream; weak values */
     CUMR_REF_DEVICES,
-    CUMR_REF_LANES, /* the set of callback threads, true while one is unused */
-    CUMR_REF_ERROR, /* what an override raised, on its way to a Lua caller */
+    CUMR_REF_LANES,    /* the set of callback threads, true while one is unused */
+    CUMR_REF_ERROR,    /* what an override raised, on its way to a Lua caller */
+    CUMR_REF_ALLOCATE, /* the three methods' names */
+    CUMR_REF_DEALLOCATE,
+    CUMR_REF_ON_EXHAUSTED,
     CUMR_REF_BUFFER_TYPE,
     CUMR_REF_STREAM_TYPE,
     CUMR_REF_DEVICE_TYPE,

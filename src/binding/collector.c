@@ -9,6 +9,7 @@ enum {
     /* Finalized objects take two cycles to go, which a loop of them outruns without this. */
     OBJECTS_PER_STEP = 64,
     STEP_KILOBYTES = 16,
+    SMALL_HEAP_KILOBYTES = 256, /* below it, a cycle would mostly mark the same few objects again */
     MOST_CYCLES = 8,
     FRAMES_TO_SEARCH = 64
 };
@@ -18,7 +19,9 @@ enum {
 /* Open buffers count as if Lua had allocated them, but only their net growth does: a loop that
  * closes what it allocates pays nothing. */
 void cumr_collector_pace(cumr_bridge *bridge, lua_State *L) {
-    size_t kilobytes = ++bridge->objects_made % OBJECTS_PER_STEP ? 0 : STEP_KILOBYTES;
+    bool is_due = ++bridge->objects_made % OBJECTS_PER_STEP == 0 &&
+                  lua_gc(L, LUA_GCCOUNT) >= SMALL_HEAP_KILOBYTES;
+    size_t kilobytes = is_due ? STEP_KILOBYTES : 0;
     if (bridge->open_bytes < bridge->settled_bytes) bridge->settled_bytes = bridge->open_bytes;
     size_t growth = bridge->open_bytes - bridge->settled_bytes;
     if (growth > BYTES_BEFORE_STEP + bridge->settled_bytes / 2) {

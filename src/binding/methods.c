@@ -4,7 +4,7 @@
 
 int cumr_lua_base_allocate(lua_State *L) {
     cumr_bridge *bridge = cumr_lua_bridge(L);
-    if (CUMR_UNLIKELY(!lua_istable(L, 1))) cumr_lua_self_error(L, "a resource");
+    cumr_lua_binding_at(bridge, L, 1, NULL);
     size_t size = cumr_lua_check_count(L, 2, "size");
     lua_settop(L, 3);
     cumr_lua_buffer *result = cumr_lua_new_buffer(bridge, L);

@@ -24,9 +24,10 @@ typedef struct {
 } callback;
 
 /* Pushes the resource's table, then the method and the table again as its self. */
-static bool push_method(lua_State *L, callback *call, const char *name, lua_CFunction base) {
+static bool push_method(lua_State *L, callback *call, cumr_ref name, lua_CFunction base) {
     if (!cumr_lua_push_table(call->binding, L)) return false;
-    bool is_nil = lua_getfield(L, SELF, name) == LUA_TNIL;
+    cumr_bridge_push(call->binding->bridge, L, name);
+    bool is_nil = lua_gettable(L, SELF) == LUA_TNIL;
     call->is_overridden = base ? lua_tocfunction(L, -1) != base : !is_nil;
     lua_pushvalue(L, SELF);
     return call->is_overridden;
@@ -71,7 +72,7 @@ static void take_result(lua_State *L, callback *call, int index) {
 
 static int call_allocate(lua_State *L) {
     callback *call = lua_touserdata(L, CALL);
-    if (!push_method(L, call, "allocate", cumr_lua_base_allocate)) return 0;
+    if (!push_method(L, call, CUMR_REF_ALLOCATE, cumr_lua_base_allocate)) return 0;
     lua_pushinteger(L, (lua_Integer)call->size);
     push_stream(L, call);
     lua_call(L, 3, 3);
@@ -110,7 +111,7 @@ static cumr_status allocate(cumr_hooks *hooks, size_t size, const cumr_order *or
 
 static int call_deallocate(lua_State *L) {
     callback *call = lua_touserdata(L, CALL);
-    if (!push_method(L, call, "deallocate", cumr_lua_base_deallocate)) return 0;
+    if (!push_method(L, call, CUMR_REF_DEALLOCATE, cumr_lua_base_deallocate)) return 0;
     lua_pushinteger(L, (lua_Integer)call->ptr);
     lua_pushinteger(L, (lua_Integer)call->size);
     uint64_t stream_id = cumr_stream_id(push_stream(L, call));
@@ -219,7 +220,7 @@ static bool reclaim(cumr_hooks *hooks) {
 static int call_on_exhausted(lua_State *L) {
     callback *call = lua_touserdata(L, CALL);
     cumr_bridge *bridge = call->binding->bridge;
-    if (!push_method(L, call, "on_exhausted", NULL)) return 0;
+    if (!push_method(L, call, CUMR_REF_ON_EXHAUSTED, NULL)) return 0;
     lua_pushinteger(L, (lua_Integer)call->size);
     push_stream(L, call);
     lua_pushinteger(L, call->attempt);

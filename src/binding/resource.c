@@ -50,7 +50,7 @@ void cumr_lua_push_links(cumr_bridge *bridge, lua_State *L, int index) {
 static void set_entry(const cumr_binding *binding, lua_State *L, cumr_ref table) {
     cumr_bridge_push(binding->bridge, L, table);
     lua_insert(L, -2);
-    lua_rawsetp(L, -2, binding);
+    lua_rawseti(L, -2, binding->number);
     lua_pop(L, 1);
 }
 
@@ -61,9 +61,11 @@ void cumr_lua_pin(cumr_binding *binding, lua_State *L, int index) {
 
 void cumr_lua_unpin(cumr_binding *binding) {
     lua_State *L = cumr_bridge_lane_for_task(binding->bridge);
-    if (!L || cumr_resource_is_held(binding->mr)) return;
+    if (!L || cumr_resource_is_held(binding->mr) ||
+        cumr_held_object(binding->bridge, (uint32_t)binding->number) != binding)
+        return;
     cumr_bridge_push(binding->bridge, L, CUMR_REF_PINS);
-    bool is_pinned = lua_rawgetp(L, -1, binding) == LUA_TTABLE;
+    bool is_pinned = lua_rawgeti(L, -1, binding->number) == LUA_TTABLE;
     lua_pop(L, 2);
     if (!is_pinned) return;
     binding->bridge->wants_collection |= binding->bridge->is_owned && binding->is_known_to_c;
@@ -73,7 +75,7 @@ void cumr_lua_unpin(cumr_binding *binding) {
 
 static int push_listed_table(const cumr_binding *binding, lua_State *L) {
     cumr_bridge_push(binding->bridge, L, CUMR_REF_TABLES);
-    int type = lua_rawgetp(L, -1, binding);
+    int type = lua_rawgeti(L, -1, binding->number);
     lua_replace(L, -2);
     return type;
 }
@@ -145,6 +147,7 @@ void cumr_lua_prepare_binding(cumr_bridge *bridge, lua_State *L, int index) {
     if (!binding) cumr_lua_error(L, "out of host memory");
     *binding = (cumr_binding){.hooks = {&cumr_lua_hook_functions, bridge, 0},
                               .bridge = bridge,
+                              .number = self->slot,
                               .task = {.run = cumr_binding_run_task}};
     cumr_bridge_retain(bridge);
     bridge->held[self->slot].object = binding;
