@@ -107,6 +107,8 @@ local for_c = { overrides = class.overrides, check_instance = check_instance }
 function for_c.define(name, init)
   local source = class.derive(MemoryResource, name)
   source.__source, source.init = name, init
+  -- Inheriting these would add two tables to every lookup.
+  source.allocate, source.deallocate = native.allocate, native.deallocate
   return source
 end
 
