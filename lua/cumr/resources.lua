@@ -132,6 +132,7 @@ end
 local built_in = {
   DeviceMemoryResource = native.init_device_memory,
   VirtualMemoryResource = native.init_virtual_memory,
+  CachingMemoryResource = native.init_caching_memory,
   Adaptor = native.init_adaptor,
 }
 
@@ -141,6 +142,7 @@ for name, init in next, built_in do
   classes[name] = for_c.define(name, init)
   cumr[name] = classes[name]
 end
+classes.CachingMemoryResource.usage = native.cache_usage
 cumr.MemoryResource = MemoryResource
 
 ---The table for a resource that was made in C.

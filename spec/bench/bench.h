@@ -34,7 +34,8 @@ static inline double median(double *values, size_t count) {
     return values[count / 2];
 }
 
-/* The numbers below count in a random order that is the same in every run. The caller frees them. */
+/* The numbers below count in a random order that is the same in every run. The caller frees them.
+ */
 static inline uint32_t *shuffled(size_t count) {
     uint32_t *order = calloc(count, sizeof *order);
     uint64_t state = 1;

@@ -80,17 +80,111 @@ end
 function benchmarks.scale()
   local found = program("scale")
   for _, kind in ipairs { "pointers", "buffers", "lua" } do
-    for _, measure in ipairs { { "time", "ns a pair", 6 }, { "bytes", "host bytes each", 1.1 } } do
-      local key, unit, limit = table.unpack(measure)
+    for _, figure in ipairs { { "time", "ns a pair", 6 }, { "bytes", "host bytes each", 1.1 } } do
+      local key, unit, limit = table.unpack(figure)
       local many, few = found[kind .. ".1000000." .. key], found[kind .. ".1000." .. key]
       row(("a million live / a thousand, %s, %s"):format(kind, unit), many, few, limit)
     end
   end
 end
 
+-- Builds the PyTorch peer, and returns its library; nil where there is no PyTorch or no GPU.
+local function build_pytorch()
+  local locate = "import importlib.util as u; print(u.find_spec('torch').origin[:-12])"
+  local torch = on_gpu and io.popen("python3 -c " .. quote(locate)):read("l")
+  local library = build .. "/spec/pytorch.so"
+  local command = "c++ -std=c++20 -O2 -shared -fPIC %s -o %s"
+    .. " -I${CUDA_HOME:-/usr/local/cuda}/include"
+    .. " -I%s/include -L%s/lib -Wl,-rpath,%s/lib -lc10_cuda -lc10"
+  torch = torch and quote(torch)
+  local source = quote(here .. "/pytorch.cpp")
+  if torch and os.execute(command:format(source, quote(library), torch, torch, torch)) then
+    return library
+  end
+end
+
+local function measure(variables, library, symbols, job)
+  local words = { variables, quote(build .. "/spec/bench_plugin"), quote(library), symbols, job }
+  return figures(table.concat(words, " "))
+end
+
+local function measure_cache(job, settings)
+  local policy = settings and quote(here .. "/cache_policy.lua") or ""
+  local variables = ("CUMR_POLICY=%s CUMR_SETTINGS=%s"):format(policy, settings or "")
+  local library = build .. "/libcumr_plugin.so"
+  return measure(variables, library, "cumr_plugin_alloc cumr_plugin_free", job)
+end
+
+-- Returns PyTorch's figures by default, and with expandable segments.
+local function measure_pytorch(library, job)
+  local modes = {}
+  for index, setting in ipairs { "False", "True" } do
+    local variables = "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:" .. setting
+    modes[index] = assert(measure(variables, library, "pytorch_alloc pytorch_free", job))
+  end
+  return modes[1], modes[2]
+end
+
+local function compare_log(path, pytorch)
+  local name, job, mib = path:match("([^/]*)%.csv"), "log " .. quote(path), 1 << 20
+  local ours = assert(measure_cache(job))
+  if pytorch then
+    local plain, expandable = measure_pytorch(pytorch, job)
+    local best = math.min(plain.warm, expandable.warm)
+    row(name .. ", warm ns / PyTorch", ours.warm, best, ours.streams > 1 and 1 / 2 or 1 / 4)
+    row(name .. ", cold ms / expandable", ours.cold, expandable.cold, 1)
+    if ours.streams == 1 then
+      row(name .. ", MiB / expandable", ours.footprint / mib, expandable.footprint / mib, 1.01)
+    end
+  end
+  if ours.streams > 1 or not pytorch then
+    local limit = ours.streams > 1 and 1.35 or math.huge
+    row(name .. ", MiB / requested", ours.footprint / mib, ours.peak / mib, limit)
+    row(name .. ", MiB, last pass / first", ours.footprint / mib, ours.first_footprint / mib, 1.01)
+  end
+  local limited = measure_cache(job, ("limit=%d"):format(math.floor(ours.peak * 1.05)))
+  local footprint = limited and limited.footprint or math.huge
+  row(name .. ", MiB under a limit / requested", footprint / mib, ours.peak / mib, 1.051)
+end
+
+local function compare_pairs(pytorch)
+  local function pytorch_pair(job)
+    local plain, expandable = measure_pytorch(pytorch, job)
+    return math.min(plain.pair, expandable.pair)
+  end
+  local alone = assert(measure_cache("pairs 1 1KiB")).pair
+  row("1 KiB pair, 8 threads / 1, ns", assert(measure_cache("pairs 8 1KiB")).pair, alone, 2)
+  if pytorch then
+    local theirs, large = pytorch_pair("pairs 1 1KiB"), "pairs 8 4MiB"
+    local scripted = assert(measure_cache("pairs 1 1KiB", "override=yes")).pair
+    row("1 KiB pair / PyTorch, ns", alone, theirs, 1 / 4)
+    row("1 KiB pair, deallocate in Lua / PyTorch, ns", scripted, theirs, 1)
+    local ours = assert(measure_cache(large)).pair
+    row("4 MiB pair, 8 threads / PyTorch, ns", ours, pytorch_pair(large), 1 / 4)
+  end
+end
+
+function benchmarks.cache()
+  local pytorch = build_pytorch()
+  if not pytorch then
+    print("skipped: the comparisons with PyTorch need it and a GPU")
+  end
+  local logs = quote(os.getenv("CUMR_BENCH_LOGS") or here .. "/../logs")
+  for path in io.popen("ls " .. logs .. "/*.csv.xz"):lines() do
+    compare_log(path, pytorch)
+  end
+  compare_pairs(pytorch)
+  local found = program("cache_scale")
+  for _, sizes in ipairs { "mixed", "equal" } do
+    local label = ("cache, a million live / a thousand, %s sizes, ns"):format(sizes)
+    row(label, found[sizes .. ".1000000"], found[sizes .. ".1000"], 6)
+  end
+end
+
 print(cumr.device(0).name .. (on_gpu and "" or ": the targets hold only for a GPU"))
 print(("%-58s %9s %9s %6s %7s"):format("", "cumr", "peer", "ratio", "at most"))
-for _, name in ipairs(#arg > 1 and { table.unpack(arg, 2) } or { "pair", "lua", "scale" }) do
+local all = { "pair", "lua", "scale", "cache" }
+for _, name in ipairs(#arg > 1 and { table.unpack(arg, 2) } or all) do
   assert(benchmarks[name], "no benchmark is named " .. name)()
 end
 os.exit(missed == 0, true)

@@ -132,6 +132,14 @@ static int buffer_set_deallocation_stream(lua_State *L) {
     return 0;
 }
 
+static int buffer_record_stream(lua_State *L) {
+    cumr_bridge *bridge = cumr_lua_bridge(L);
+    cumr_buffer *buffer = cumr_lua_self_buffer(bridge, L);
+    cumr_order order = cumr_order_of_stream(cumr_lua_stream_at(bridge, L, 2, "stream"));
+    cumr_lua_check(bridge, L, cumr_buffer_record(buffer, &order));
+    return 0;
+}
+
 static int buffer_slice(lua_State *L) {
     cumr_bridge *bridge = cumr_lua_bridge(L);
     cumr_lua_self_buffer(bridge, L);
@@ -261,6 +269,7 @@ void cumr_lua_open_buffer(cumr_bridge *bridge, lua_State *L, int sentinel) {
                                            {NULL, NULL}};
     static const luaL_Reg methods[] = {{"close", buffer_close},
                                        {"set_deallocation_stream", buffer_set_deallocation_stream},
+                                       {"record_stream", buffer_record_stream},
                                        {"slice", buffer_slice},
                                        {"detach", buffer_detach},
                                        {"from_handle", buffer_from_handle},

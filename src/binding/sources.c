@@ -1,6 +1,7 @@
-/* The init of each built-in class. */
+/* The init of each built-in class, and the methods that only one of them has. */
 #include "adaptors/adaptor.h"
 #include "binding/binding.h"
+#include "resources/resources.h"
 
 enum { SELF = 1, SOURCE, OPTIONS };
 
@@ -43,6 +44,42 @@ static int init_virtual_memory(lua_State *L) {
     return 0;
 }
 
+static int init_caching_memory(lua_State *L) {
+    static const char *const known[] = {"limit", NULL};
+    cumr_bridge *bridge = begin_init(L);
+    int device = cumr_lua_check_device(bridge, L, SOURCE)->ordinal;
+    cumr_caching_memory_options options = {.struct_size = sizeof options};
+    if (cumr_lua_check_options(L, OPTIONS, known) &&
+        cumr_lua_size_option(L, OPTIONS, "limit", &options.limit) && !options.limit)
+        cumr_lua_error(L, "limit must be more than 0; leave it out for none");
+    cumr_resource *mr;
+    cumr_lua_prepare_binding(bridge, L, SELF);
+    cumr_lua_check(bridge, L, cumr_caching_memory_resource_create(device, &options, &mr));
+    cumr_lua_bind(bridge, L, SELF, mr, true);
+    return 0;
+}
+
+static void set_bytes(lua_State *L, const char *name, size_t bytes) {
+    lua_pushinteger(L, (lua_Integer)bytes);
+    lua_setfield(L, -2, name);
+}
+
+static int cache_usage(lua_State *L) {
+    cumr_bridge *bridge = cumr_lua_bridge(L);
+    cumr_resource *mr = cumr_lua_open_binding_at(bridge, L, SELF, NULL)->mr;
+    cumr_cache_usage usage;
+    cumr_resource_ref(mr);
+    cumr_status status = cumr_cache_read_usage(mr, &usage);
+    cumr_resource_unref(mr);
+    cumr_lua_check(bridge, L, status);
+    lua_createtable(L, 0, 4);
+    set_bytes(L, "live_bytes", usage.live_bytes);
+    set_bytes(L, "reserved_bytes", usage.reserved_bytes);
+    set_bytes(L, "pending_bytes", usage.pending_bytes);
+    set_bytes(L, "largest_free_block", usage.largest_free_block);
+    return 1;
+}
+
 static int init_adaptor(lua_State *L) {
     static const char *const known[] = {NULL};
     cumr_bridge *bridge = begin_init(L);
@@ -64,5 +101,7 @@ static int init_adaptor(lua_State *L) {
 
 const luaL_Reg cumr_lua_source_functions[] = {{"init_device_memory", init_device_memory},
                                               {"init_virtual_memory", init_virtual_memory},
+                                              {"init_caching_memory", init_caching_memory},
+                                              {"cache_usage", cache_usage},
                                               {"init_adaptor", init_adaptor},
                                               {NULL, NULL}};

@@ -214,6 +214,15 @@ CUMR_NOT_INLINE static cumr_status route(const cumr_entry *entry, cumr_buffer *b
 static inline cumr_status allocate_raw(const cumr_entry *entry, size_t size, size_t alignment,
                                        CUstream stream, void **ptr) {
     cumr_order order = cumr_order_of_handle(stream, entry->mr->context);
+    cumr_resource *mr = entry->mr;
+    uintptr_t address;
+    if (alignment == 1 && mr->ops->allocate_raw && !cumr_deferred_concerns(order.handle) &&
+        !cumr_resource_hooks_for(mr, CUMR_OVERRIDES_ALLOCATE | CUMR_OVERRIDES_DEALLOCATE) &&
+        mr->ops->allocate_raw(mr, size, &order, entry->holds, &address)) {
+        cumr_live_add(CUMR_LIVE_ALLOCATIONS, 1);
+        *ptr = (void *)address;
+        return CUMR_OK;
+    }
     product made = {0};
     if (alignment == 1) {
         CUMR_TRY(produce(entry->mr, size, &order, false, entry->holds, &made));
@@ -221,7 +230,7 @@ static inline cumr_status allocate_raw(const cumr_entry *entry, size_t size, siz
         size_t padded = size <= CUMR_MAX_SIZE ? size + (alignment - 1) : size;
         CUMR_TRY(allocate_buffer(entry->mr, padded, &order, false, true, &made.buffer));
     }
-    uintptr_t address = made.block ? made.block->ptr : made.buffer->ptr;
+    address = made.block ? made.block->ptr : made.buffer->ptr;
     if (!made.block) {
         address += -address & (alignment - 1);
         CUMR_TRY(route(entry, made.buffer, address, &order));

@@ -45,6 +45,10 @@ CUMR_INTERNAL bool cumr_has_report_callback(void);
 CUMR_INTERNAL cumr_status cumr_read_struct(const char *name, const void *theirs, void *ours,
                                            size_t our_size);
 
+/* The other way, for a struct that cumr fills in: it leaves theirs' struct_size as it is. */
+CUMR_INTERNAL cumr_status cumr_write_struct(const char *name, const void *ours, size_t our_size,
+                                            void *theirs);
+
 /* Before a host's callback, to tell afterwards whether it explained its failure. */
 CUMR_INTERNAL void cumr_error_clear(void);
 
@@ -56,7 +60,7 @@ typedef struct {
 CUMR_INTERNAL void cumr_error_save(cumr_saved_error *saved, cumr_status status);
 CUMR_INTERNAL cumr_status cumr_error_restore(const cumr_saved_error *saved);
 
-/* For sections of a few instructions, in which no driver call and no script runs. */
+/* For sections that are nearly always short. No script runs under one. */
 typedef struct {
     atomic_bool taken;
 } cumr_lock;

@@ -34,6 +34,12 @@ void cumr_stream_mark(cumr_stream *stream) {
     pthread_mutex_unlock(&stream->lock);
 }
 
+void cumr_stream_mark_unknown(cumr_stream *stream) {
+    pthread_mutex_lock(&stream->lock);
+    stream->uncovered = true;
+    pthread_mutex_unlock(&stream->lock);
+}
+
 static cumr_status cover_with_whole_context(cumr_stream *stream) {
     CUMR_TRY(CUMR_DRIVER(context_record_event, stream->context->handle, stream->event));
     CUMR_TRY(CUMR_DRIVER(stream_wait_event, stream->stand_in, stream->event, 0));

@@ -6,13 +6,6 @@
 
 #include <stdlib.h>
 
-enum { USERS_BEFORE_PRUNING = 16 };
-
-typedef struct cumr_user {
-    struct cumr_user *next;
-    cumr_order order;
-} cumr_user;
-
 cumr_buffer *cumr_buffer_new(void) {
     cumr_buffer *buffer = malloc(sizeof *buffer);
     if (buffer) *buffer = (cumr_buffer){.references = 1, .access = CUMR_HOST_ACCESSIBLE};
@@ -33,17 +26,8 @@ void cumr_buffer_own(cumr_buffer *buffer, cumr_resource *mr, cumr_block *block, 
     if (!is_held) cumr_resource_ref(mr);
 }
 
-static void free_user(cumr_user *user) {
-    cumr_order_drop(&user->order);
-    free(user);
-}
-
 void cumr_buffer_discard(cumr_buffer *buffer) {
-    while (buffer->users) {
-        cumr_user *user = buffer->users;
-        buffer->users = user->next;
-        free_user(user);
-    }
+    if (buffer->users) cumr_users_forget(&buffer->users);
     cumr_order_drop(&buffer->order);
     if (buffer->refers_to_resource) cumr_resource_unref(buffer->resource);
     while (buffer->attachments) {
@@ -72,72 +56,12 @@ void cumr_buffer_set_order(cumr_buffer *buffer, const cumr_order *order) {
     cumr_order_drop(&previous);
 }
 
-static bool is_idle(const cumr_order *order) {
-    cumr_use use;
-    if (cumr_use_begin(&use, order, CUMR_USE_CHECK_CAPTURE) != CUMR_OK) return false;
-    bool idle = !use.capturing && cumr_driver.stream_query(use.handle) == CUDA_SUCCESS;
-    cumr_use_end(&use, CUMR_OK);
-    return idle;
-}
-
-static size_t push_user(cumr_buffer *buffer, cumr_user *user) {
-    size_t count = 0;
-    cumr_lock_acquire(&buffer->lock);
-    const cumr_user *known = buffer->users;
-    for (; known && !cumr_order_equal(&known->order, &user->order); known = known->next) count++;
-    if (!known) {
-        user->next = buffer->users;
-        buffer->users = user;
-    }
-    cumr_lock_release(&buffer->lock);
-    if (known) free_user(user);
-    return known ? 0 : count + 1;
-}
-
-/* So that a slab does not remember every short-lived stream that ever had a piece of it. */
-static void prune_users(cumr_buffer *buffer) {
-    cumr_lock_acquire(&buffer->lock);
-    cumr_user *next = buffer->users;
-    buffer->users = NULL;
-    cumr_lock_release(&buffer->lock);
-    while (next) {
-        cumr_user *user = next;
-        next = user->next;
-        if (is_idle(&user->order)) free_user(user);
-        else push_user(buffer, user);
-    }
-}
-
-/* Makes the buffer's release, whenever it comes, wait for a holder that lets go on order now. */
-static void note_user(cumr_buffer *buffer, const cumr_order *order) {
-    if (!order->context) return;
-    cumr_user *user = malloc(sizeof *user);
-    if (!user) {
-        cumr_order_sync(order);
-        return;
-    }
-    user->order = cumr_order_copy(order);
-    cumr_order_outlive(&user->order);
-    if (push_user(buffer, user) % USERS_BEFORE_PRUNING == USERS_BEFORE_PRUNING - 1)
-        prune_users(buffer);
-}
-
 /* Returns whether the reference turned out to be the last. */
 CUMR_SLOW_PATH static bool drop_shared(cumr_buffer *buffer, const cumr_order *order) {
     cumr_order used = order ? cumr_order_copy(order) : cumr_buffer_copy_order(buffer);
-    note_user(buffer, &used);
+    cumr_users_note(&buffer->users, &buffer->lock, &used);
     cumr_order_drop(&used);
     return atomic_fetch_sub(&buffer->references, 1) == 1;
-}
-
-static bool waits_for_capture(const cumr_buffer *buffer) {
-    bool has_other_stream = false;
-    for (const cumr_user *user = buffer->users; user; user = user->next) {
-        if (cumr_order_equal(&user->order, &buffer->order)) continue;
-        if (cumr_order_is_capturing(&user->order)) return true;
-        has_other_stream = true;
-    }
-    return has_other_stream && cumr_order_is_capturing(&buffer->order);
 }
 
 typedef struct {
@@ -152,21 +76,12 @@ static void retry_drop(cumr_deferred *deferred) {
     if (status != CUMR_OK) cumr_report(status, "a release failed: %s", cumr_last_error());
 }
 
-static void wait_for_users(cumr_buffer *buffer) {
-    while (buffer->users) {
-        cumr_user *user = buffer->users;
-        buffer->users = user->next;
-        if (cumr_order_wait(&buffer->order, &user->order, true) != CUMR_OK)
-            cumr_order_sync(&user->order);
-        free_user(user);
-    }
-}
-
 /* Orders the buffer's stream after its users'. False if the release is put off instead, since a
  * wait into or out of a capture would ruin it. */
 CUMR_SLOW_PATH static bool join_users(cumr_buffer *buffer) {
     if (cumr_driver_is_down) return true;
-    deferred_drop *later = waits_for_capture(buffer) ? malloc(sizeof *later) : NULL;
+    deferred_drop *later =
+        cumr_users_wait_for_capture(buffer->users, &buffer->order) ? malloc(sizeof *later) : NULL;
     if (later) {
         *later = (deferred_drop){{.retry = retry_drop}, buffer};
         cumr_order_outlive(&buffer->order);
@@ -178,15 +93,15 @@ CUMR_SLOW_PATH static bool join_users(cumr_buffer *buffer) {
         cumr_deferred_add(&later->deferred);
         return false;
     }
-    wait_for_users(buffer);
+    cumr_users_join(&buffer->users, &buffer->order);
     return true;
 }
 
 cumr_status cumr_buffer_wait_for_users(cumr_buffer *buffer) {
-    if (waits_for_capture(buffer))
+    if (cumr_users_wait_for_capture(buffer->users, &buffer->order))
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
                          "the buffer's slices were used on other streams, and one is capturing");
-    wait_for_users(buffer);
+    cumr_users_join(&buffer->users, &buffer->order);
     return CUMR_OK;
 }
 
@@ -201,7 +116,7 @@ static bool drop_one(cumr_buffer *buffer, const cumr_order *order, bool is_given
         cumr_order_assign(&buffer->order, &bound);
         buffer->is_order_set = is_given;
     } else if (order && !cumr_order_equal(order, &buffer->order)) {
-        note_user(buffer, order);
+        cumr_users_note(&buffer->users, &buffer->lock, order);
     }
     return !buffer->users || join_users(buffer);
 }

@@ -3,6 +3,7 @@
 #define CUMR_CORE_BUFFER_H
 
 #include "core/resource.h"
+#include "core/users.h"
 
 /* Something of a script's that must live as long as a buffer does. */
 typedef struct cumr_attachment {
@@ -92,6 +93,12 @@ CUMR_INTERNAL cumr_status cumr_allocate_buffer(cumr_resource *mr, size_t size,
 /* The same for a caller that has a handle, which may be a front. The buffer holds the resource. */
 cumr_status cumr_allocate_held_buffer(cumr_resource *mr, size_t size, const cumr_order *order,
                                       cumr_buffer **buffer);
+
+/* record.c */
+CUMR_INTERNAL cumr_status cumr_buffer_record(cumr_buffer *buffer, const cumr_order *order);
+
+/* Orders a claimed block's stream after those recorded on it, or gives CUMR_PUT_OFF. */
+cumr_status cumr_block_join_users(cumr_block *block);
 
 /* transfer.c: the public operations, on an order. */
 CUMR_INTERNAL cumr_status cumr_buffer_check_range(const cumr_buffer *buffer, size_t offset,

@@ -74,6 +74,7 @@ static cumr_status enter_foreign(cumr_resource *mr, uintptr_t ptr, size_t size, 
 static cumr_status wrap_owning(cumr_buffer *buffer, cumr_resource *mr, cumr_buffer *owner,
                                const cumr_order *order) {
     cumr_block *block = NULL;
+    CUMR_TRY(cumr_enter_raw(mr, buffer->ptr));
     CUMR_TRY(reissue(mr, buffer->ptr, buffer->size, &block));
     if (block) buffer->parent = owner;
     else CUMR_TRY(enter_foreign(mr, buffer->ptr, buffer->size, owner, &block));

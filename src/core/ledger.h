@@ -39,6 +39,7 @@ typedef struct cumr_block {
         struct cumr_release *release; /* the override in progress, for a kept block */
         struct cumr_block *next_claimed;
     };
+    struct cumr_user *users; /* the streams from record_stream */
 } cumr_block;
 
 /* Each thread keeps the last record that it freed, which saves most pairs two calls to malloc. Not
@@ -90,6 +91,10 @@ static inline uint64_t cumr_ledger_hash(uintptr_t ptr) {
     return ptr * 0x9E3779B97F4A7C15ULL;
 }
 
+static inline cumr_shard *cumr_ledger_shard(cumr_ledger *ledger, uintptr_t ptr) {
+    return &ledger->shards[cumr_ledger_hash(ptr) >> (64 - CUMR_LEDGER_SHARD_BITS)];
+}
+
 static inline cumr_block_state cumr_block_state_of(const cumr_block *block) {
     return atomic_load_explicit(&block->state, memory_order_acquire);
 }
@@ -100,7 +105,7 @@ static inline void cumr_block_set_state(cumr_block *block, cumr_block_state stat
 
 /* The functions below it, and a block's state and owner, need this lock. */
 static inline cumr_shard *cumr_ledger_lock(cumr_ledger *ledger, uintptr_t ptr) {
-    cumr_shard *shard = &ledger->shards[cumr_ledger_hash(ptr) >> (64 - CUMR_LEDGER_SHARD_BITS)];
+    cumr_shard *shard = cumr_ledger_shard(ledger, ptr);
     cumr_lock_acquire(&shard->lock);
     return shard;
 }

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 static inline void forget(cumr_block *block) {
+    if (CUMR_UNLIKELY(block->users)) cumr_users_forget(&block->users);
     if (block->is_counted) cumr_live_add(CUMR_LIVE_ALLOCATIONS, -1);
     cumr_order_drop(&block->order);
     cumr_block_delete(block);
@@ -70,7 +71,10 @@ CUMR_SLOW_PATH static cumr_status recover(cumr_resource *mr, cumr_block *block,
 }
 
 static inline cumr_status free_memory(cumr_resource *mr, cumr_block *block) {
-    cumr_status status = mr->ops->free(mr, block, &block->order);
+    cumr_status status = CUMR_OK;
+    if (CUMR_UNLIKELY(block->users) && !mr->ops->record_stream)
+        status = cumr_block_join_users(block);
+    if (status == CUMR_OK) status = mr->ops->free(mr, block, &block->order);
     if (CUMR_UNLIKELY(status != CUMR_OK)) return recover(mr, block, status);
     forget(block);
     return CUMR_OK;
@@ -177,6 +181,7 @@ static void set_kept(cumr_block *block, cumr_release *release) {
 }
 
 void cumr_block_keep(cumr_resource *mr, cumr_block *block) {
+    if (block->users) cumr_block_join_users(block); /* the script may reuse it on its stream */
     cumr_order_outlive(&block->order);
     if (only_script_can_free(mr, block)) {
         unlink_block(mr, block);
@@ -194,6 +199,7 @@ void cumr_release_begin(cumr_release *release, cumr_resource *mr, cumr_block *bl
 /* The script has taken charge of a foreign pointer, so only its owner is let go. */
 static cumr_status forget_foreign(cumr_resource *mr, cumr_block *block) {
     unlink_block(mr, block);
+    if (block->users) cumr_block_join_users(block);
     cumr_order_outlive(&block->order);
     if (block->backing) return free_other(mr, block);
     forget(block);
@@ -236,17 +242,49 @@ cumr_status cumr_release_kept(cumr_resource *mr, uintptr_t ptr, size_t size,
     return free_block(mr, block);
 }
 
+CUMR_NOT_INLINE cumr_status cumr_enter_raw(cumr_resource *mr, uintptr_t ptr) {
+    if (!mr->ops->surrender_raw) return CUMR_OK;
+    cumr_block *block = cumr_block_new();
+    if (!block) return CUMR_NO_HOST_MEMORY();
+    if (!mr->ops->surrender_raw(mr, ptr, block)) {
+        cumr_block_delete(block);
+        return CUMR_OK;
+    }
+    block->ptr = ptr;
+    block->capacity = block->size;
+    block->is_counted = true;
+    cumr_shard *shard = cumr_ledger_lock(&mr->ledger, ptr);
+    cumr_shard_link(shard, block);
+    cumr_shard_unlock(shard);
+    return CUMR_OK;
+}
+
+cumr_block *cumr_lock_raw(cumr_resource *mr, const cumr_holds *holds, uintptr_t ptr,
+                          cumr_shard **shard, cumr_status *status) {
+    for (int attempt = 0; attempt < 2 && *status == CUMR_OK; attempt++) {
+        *shard = cumr_ledger_lock(&mr->ledger, ptr);
+        cumr_block *block = cumr_shard_find_raw(*shard, ptr);
+        if (block && block->held == holds) return block;
+        cumr_shard_unlock(*shard);
+        if (!attempt) *status = cumr_enter_raw(mr, ptr);
+    }
+    return NULL;
+}
+
 /* Returns false, having done nothing, unless the pointer was handed out under holds. */
 static inline bool release_raw(cumr_resource *mr, const cumr_holds *holds, uintptr_t ptr,
                                const CUstream *stream, cumr_status *status) {
-    cumr_order order;
-    if (stream) order = cumr_order_of_handle(*stream, mr->context);
-    cumr_shard *shard = cumr_ledger_lock(&mr->ledger, ptr);
-    cumr_block *block = cumr_shard_find_raw(shard, ptr);
-    if (CUMR_UNLIKELY(!block || block->held != holds)) {
-        cumr_shard_unlock(shard);
-        return false;
+    if (mr->ops->release_raw && !cumr_resource_hooks_for(mr, CUMR_OVERRIDES_DEALLOCATE) &&
+        !cumr_deferred_concerns(stream ? *stream : NULL) &&
+        mr->ops->release_raw(mr, ptr, stream, holds)) {
+        cumr_live_add(CUMR_LIVE_ALLOCATIONS, -1);
+        return true;
     }
+    cumr_order order;
+    cumr_shard *shard;
+    if (stream) order = cumr_order_of_handle(*stream, mr->context);
+    cumr_block *block = cumr_lock_raw(mr, holds, ptr, &shard, status);
+    if (CUMR_UNLIKELY(!block)) return false;
     *status = dispatch(mr, shard, block, stream ? &order : NULL);
     return true;
 }
@@ -276,6 +314,10 @@ CUMR_WARM_PATH static cumr_status deallocate(cumr_resource *mr, uintptr_t ptr,
     } else if (release_raw(entry.mr, entry.holds, ptr, stream, &status)) {
         return cumr_resource_leave(&entry, status);
     }
+    return status != CUMR_OK ? status : cumr_refuse_raw(ptr);
+}
+
+cumr_status cumr_refuse_raw(uintptr_t ptr) {
     return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
                      "ptr 0x%" PRIxPTR " is not out from this resource: a double free, or a "
                      "pointer that cumr_allocate did not return",

@@ -33,6 +33,15 @@ static inline void cumr_block_leave_release(cumr_block *block) {
     block->release = NULL;
 }
 
+/* Puts a raw pointer in the ledger, if so far only its resource's own header records it. */
+cumr_status cumr_enter_raw(cumr_resource *mr, uintptr_t ptr);
+
+/* The entry of a pointer that was handed out under holds, with its shard locked; or NULL. *status
+ * must be CUMR_OK, and stays so unless host memory runs out. */
+cumr_block *cumr_lock_raw(cumr_resource *mr, const cumr_holds *holds, uintptr_t ptr,
+                          cumr_shard **shard, cumr_status *status);
+cumr_status cumr_refuse_raw(uintptr_t ptr);
+
 /* Makes a block that the caller owns kept, or forgets it if only the script could free it. */
 void cumr_block_keep(cumr_resource *mr, cumr_block *block);
 

@@ -22,6 +22,18 @@ typedef struct {
     void (*end)(cumr_resource *mr);
     void (*dispose)(cumr_resource *mr); /* just before the struct is freed */
     bool frees_foreign;
+
+    /* For a resource that sees to record_stream itself. Otherwise the release's stream waits. */
+    cumr_status (*record_stream)(cumr_resource *mr, cumr_block *block, const cumr_order *order);
+
+    /* For one whose own headers can stand in for the ledger entries of raw pointers, where no
+     * override is involved. False means that nothing happened. A surrender ends that for a pointer,
+     * and sets the block's held, size and order. */
+    bool (*allocate_raw)(cumr_resource *mr, size_t size, const cumr_order *order, cumr_holds *held,
+                         uintptr_t *ptr);
+    bool (*release_raw)(cumr_resource *mr, uintptr_t ptr, const CUstream *stream,
+                        const cumr_holds *held);
+    bool (*surrender_raw)(cumr_resource *mr, uintptr_t ptr, cumr_block *block);
 } cumr_resource_ops;
 
 enum {

@@ -3,14 +3,11 @@
 
 #include <stdlib.h>
 
-/* Ids that cumr makes up begin far above the driver's: first one for each legacy stream. */
-#define FIRST_OWN_ID ((uint64_t)1 << 48)
-
 _Atomic(cumr_owned_entry *) cumr_owned_streams[CUMR_STREAM_BUCKETS];
 
 static pthread_mutex_t registry_lock = PTHREAD_MUTEX_INITIALIZER;
 static cumr_stream *registry[CUMR_STREAM_BUCKETS];
-static uint64_t next_own_id = FIRST_OWN_ID + CUMR_MAX_DEVICES;
+static uint64_t next_own_id = CUMR_FIRST_OWN_ID + CUMR_MAX_DEVICES;
 
 /* The functions down to cumr_stream_intern run under the registry's lock. */
 static cumr_stream *add_stream(cumr_stream_kind kind, cumr_context *context, CUstream handle,
@@ -85,16 +82,18 @@ static cumr_status ask_for_id(CUstream handle, uint64_t *id) {
 
 cumr_status cumr_stream_identify(cumr_context *context, CUstream handle, uint64_t *id) {
     *id = 0;
-    if (cumr_is_per_thread(handle)) {
-        /* Made of the thread's serial, since another thread could not ask. */
-        *id = FIRST_OWN_ID * 2 + ((uintptr_t)handle >> 3) * CUMR_MAX_DEVICES +
-              (unsigned)context->ordinal;
-    } else if (cumr_is_token(handle)) {
-        *id = FIRST_OWN_ID + (unsigned)context->ordinal;
-    } else if (!cumr_driver_is_down) {
-        return ask_for_id(handle, id);
-    }
+    if (cumr_is_token(handle)) *id = cumr_token_id(context, handle);
+    else if (!cumr_driver_is_down) return ask_for_id(handle, id);
     return CUMR_OK;
+}
+
+cumr_stream *cumr_stream_retain_owned(CUstream handle, uint64_t id) {
+    pthread_mutex_lock(&registry_lock);
+    cumr_stream *stream = registry[cumr_stream_bucket(handle)];
+    while (stream && !(stream->id == id && stream->kind == CUMR_STREAM_OWNED && try_retain(stream)))
+        stream = stream->next;
+    pthread_mutex_unlock(&registry_lock);
+    return stream;
 }
 
 static cumr_status create_in_scope(cumr_context *context, cumr_stream **stream) {
@@ -157,6 +156,11 @@ void cumr_stream_release(cumr_stream *stream) {
 
 bool cumr_stream_any_capturing(const cumr_context *context) {
     bool capturing = false;
+    cumr_scope scope;
+    if (cumr_scope_enter(&scope, context) == CUMR_OK) {
+        cumr_handle_is_capturing(CU_STREAM_LEGACY, &capturing);
+        cumr_scope_leave(&scope, CUMR_OK);
+    }
     pthread_mutex_lock(&registry_lock);
     for (size_t i = 0; i < CUMR_STREAM_BUCKETS && !cumr_driver_is_down; i++)
         for (cumr_stream *stream = registry[i]; stream && !capturing; stream = stream->next) {

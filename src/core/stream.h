@@ -72,6 +72,20 @@ static inline cumr_stream *cumr_stream_find_owned(CUstream handle) {
     return entry ? entry->stream : NULL;
 }
 
+/* One of cumr's own streams, if it still exists. */
+cumr_stream *cumr_stream_retain_owned(CUstream handle, uint64_t id);
+
+/* Ids that cumr makes up begin far above the driver's: first one for each legacy stream. */
+#define CUMR_FIRST_OWN_ID ((uint64_t)1 << 48)
+
+/* A per-thread stream's is made of its thread's serial, since no other thread could ask. */
+static inline uint64_t cumr_token_id(const cumr_context *context, CUstream bound) {
+    uint64_t id = CUMR_FIRST_OWN_ID + (unsigned)context->ordinal;
+    return cumr_is_per_thread(bound)
+               ? id + CUMR_FIRST_OWN_ID + ((uintptr_t)bound >> 3) * CUMR_MAX_DEVICES
+               : id;
+}
+
 /* The id behind a token or a host's handle; 0 during a capture, which the question would ruin. */
 CUMR_INTERNAL cumr_status cumr_stream_identify(cumr_context *context, CUstream handle,
                                                uint64_t *id);
@@ -80,7 +94,8 @@ CUMR_INTERNAL cumr_status cumr_stream_identify(cumr_context *context, CUstream h
 CUMR_INTERNAL cumr_status cumr_stream_intern(cumr_context *context, CUstream handle, uint64_t id,
                                              cumr_stream **stream);
 
-/* Whether a capture is under way on one of our streams, or on a host's that was marked in it. */
+/* Whether a capture is under way on a blocking stream, on one of ours, or on a host's that was
+ * marked in it. */
 bool cumr_stream_any_capturing(const cumr_context *context);
 
 /* Inside a scope. The legacy stream counts as capturing while a blocking stream is. */
@@ -116,6 +131,9 @@ static inline bool cumr_stream_has_lapsed(const cumr_stream *stream) {
 
 /* For a borrowed stream whose handle is good now. A failure only makes later waits broader. */
 CUMR_INTERNAL void cumr_stream_mark(cumr_stream *stream);
+
+/* For one whose handle may have lapsed: whoever waits for it next waits for the whole context. */
+void cumr_stream_mark_unknown(cumr_stream *stream);
 
 /* Inside a scope with the stream's context. While *capturing, the stand-in must not be used. */
 cumr_status cumr_stream_stand_in(cumr_stream *stream, CUstream *handle, bool *capturing);

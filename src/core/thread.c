@@ -2,8 +2,9 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <time.h>
 
-enum { SPINS_BEFORE_YIELD = 200 };
+enum { SPINS_BEFORE_YIELD = 200, SPINS_BEFORE_SLEEP = 1000, SLEEP_NANOSECONDS = 50 * 1000 };
 
 _Thread_local cumr_thread cumr_thread_state __attribute__((tls_model("initial-exec")));
 cumr_live_slot cumr_live_slots[CUMR_THREAD_SLOTS];
@@ -62,7 +63,8 @@ CUMR_SLOW_PATH void cumr_lock_contended(cumr_lock *lock) {
         if (!atomic_load_explicit(&lock->taken, memory_order_relaxed) &&
             !atomic_exchange_explicit(&lock->taken, true, memory_order_acquire))
             return;
-        if (spins >= SPINS_BEFORE_YIELD) sched_yield();
+        if (spins >= SPINS_BEFORE_SLEEP) nanosleep(&(struct timespec){0, SLEEP_NANOSECONDS}, NULL);
+        else if (spins >= SPINS_BEFORE_YIELD) sched_yield();
 #if defined(__x86_64__)
         __builtin_ia32_pause();
 #endif

@@ -38,7 +38,11 @@ enum { CUMR_OLDEST_CUDA = 12050 };
     X(stream_is_capturing, cuStreamIsCapturing, 10000)                                             \
     X(stream_begin_capture, cuStreamBeginCapture, 10010)                                           \
     X(stream_end_capture, cuStreamEndCapture, 10000)                                               \
+    X(stream_get_capture_info, cuStreamGetCaptureInfo, 12030)                                      \
     X(graph_destroy, cuGraphDestroy, 10000)                                                        \
+    X(graph_retain_user_object, cuGraphRetainUserObject, 11030)                                    \
+    X(user_object_create, cuUserObjectCreate, 11030)                                               \
+    X(user_object_release, cuUserObjectRelease, 11030)                                             \
     X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, 10010)                             \
     X(event_create, cuEventCreate, 2000)                                                           \
     X(event_destroy, cuEventDestroy, 4000)                                                         \

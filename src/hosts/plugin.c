@@ -1,4 +1,4 @@
-/* libcumr_plugin.so: one policy for the process, behind two plain functions. */
+/* libcumr_plugin.so: one policy for the process, behind plain functions. */
 #include "core/front.h"
 
 #include <cumr/plugin.h>
@@ -51,9 +51,8 @@ static cumr_status load_policy(const char *path, int device) {
 }
 
 static cumr_status create_default(int device, cumr_resource **front) {
-    cumr_device_memory_options options = {.struct_size = sizeof options};
     cumr_resource *mr;
-    CUMR_TRY(cumr_device_memory_resource_create(device, &options, &mr));
+    CUMR_TRY(cumr_caching_memory_resource_create(device, NULL, &mr));
     cumr_status status = cumr_front_create(front);
     if (status == CUMR_OK) status = cumr_front_reserve(*front);
     if (status == CUMR_OK) cumr_front_switch(*front, mr);
@@ -111,18 +110,26 @@ void *cumr_plugin_alloc(size_t size, int device, cumr_cuda_stream stream) {
     return ptr;
 }
 
-static cumr_status deallocate(void *ptr, int device, cumr_cuda_stream stream) {
-    CUMR_TRY(check_device(device));
-    cumr_resource *mr = resources[device];
-    if (mr) return cumr_deallocate_on(mr, ptr, stream);
-    return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "ptr %p was not allocated on device %d", ptr,
-                     device);
+/* Applies cumr_deallocate_on or cumr_record_stream. */
+static inline void pass_on(cumr_status (*function)(cumr_resource *, void *, cumr_cuda_stream),
+                           void *ptr, int device, cumr_cuda_stream stream) {
+    if (!ptr) return;
+    cumr_status status = check_device(device);
+    if (status == CUMR_OK)
+        status = resources[device]
+                     ? function(resources[device], ptr, stream)
+                     : CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                                 "ptr %p was not allocated on device %d", ptr, device);
+    if (CUMR_UNLIKELY(status != CUMR_OK)) cumr_report(status, "%s", cumr_last_error());
 }
 
 void cumr_plugin_free(void *ptr, size_t size, int device, cumr_cuda_stream stream) {
     (void)size;
-    cumr_status status = ptr ? deallocate(ptr, device, stream) : CUMR_OK;
-    if (CUMR_UNLIKELY(status != CUMR_OK)) cumr_report(status, "%s", cumr_last_error());
+    pass_on(cumr_deallocate_on, ptr, device, stream);
+}
+
+void cumr_plugin_record_stream(void *ptr, int device, cumr_cuda_stream stream) {
+    pass_on(cumr_record_stream, ptr, device, stream);
 }
 
 void cumr_plugin_close(void) {

@@ -4,6 +4,13 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+/* It has one reference, and belongs to at most one graph. */
+typedef struct user_object {
+    struct user_object *next;
+    CUhostFn destroy;
+    void *argument;
+} user_object;
+
 struct sim_capture {
     sim_capture *next;
     uint64_t id;
@@ -12,6 +19,7 @@ struct sim_capture {
     bool ruined;
     sim_stream *origin;
     sim_stream *members; /* each with a reference */
+    user_object *objects;
 };
 
 static sim_capture *captures;
@@ -124,9 +132,62 @@ CUresult sim_stream_begin_capture(CUstream handle, CUstreamCaptureMode mode) {
     if (stream->capture) return CUDA_ERROR_ILLEGAL_STATE;
     sim_capture *capture = malloc(sizeof *capture);
     if (!capture) return CUDA_ERROR_OUT_OF_MEMORY;
-    *capture = (sim_capture){captures, ++last_id, mode, pthread_self(), false, stream, NULL};
+    *capture = (sim_capture){captures, ++last_id, mode, pthread_self(), false, stream, NULL, NULL};
     captures = capture;
     add_member(capture, stream);
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_stream_get_capture_info(CUstream handle, CUstreamCaptureStatus *status, cuuint64_t *id,
+                                     CUgraph *graph, const CUgraphNode **nodes,
+                                     const CUgraphEdgeData **edges, size_t *node_count) {
+    SIM_TRY(sim_stream_is_capturing(handle, status));
+    SIM_LOCKED();
+    sim_stream *stream;
+    SIM_TRY(sim_stream_find(handle, sim_current_device(), &stream));
+    if (id) *id = sim_capture_id(stream);
+    if (graph) *graph = (CUgraph)stream->capture;
+    if (nodes) *nodes = NULL;
+    if (edges) *edges = NULL;
+    if (node_count) *node_count = 0;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_user_object_create(CUuserObject *handle, void *argument, CUhostFn destroy,
+                                unsigned references, unsigned flags) {
+    SIM_CALL();
+    if (flags != CU_USER_OBJECT_NO_DESTRUCTOR_SYNC || !references) return CUDA_ERROR_INVALID_VALUE;
+    if (references != 1) return CUDA_ERROR_NOT_SUPPORTED;
+    user_object *object = malloc(sizeof *object);
+    if (!object) return CUDA_ERROR_OUT_OF_MEMORY;
+    *object = (user_object){NULL, destroy, argument};
+    *handle = (CUuserObject)object;
+    return CUDA_SUCCESS;
+}
+
+static void destroy_objects(user_object *next) {
+    while (next) {
+        user_object *object = next;
+        next = object->next;
+        object->destroy(object->argument);
+        free(object);
+    }
+}
+
+CUresult sim_user_object_release(CUuserObject handle, unsigned count) {
+    SIM_CALL();
+    if (count != 1) return CUDA_ERROR_INVALID_VALUE;
+    destroy_objects((user_object *)handle);
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_graph_retain_user_object(CUgraph graph, CUuserObject handle, unsigned count,
+                                      unsigned flags) {
+    SIM_CALL();
+    if (count != 1 || flags != CU_GRAPH_USER_OBJECT_MOVE) return CUDA_ERROR_NOT_SUPPORTED;
+    sim_capture *capture = (sim_capture *)graph;
+    ((user_object *)handle)->next = capture->objects;
+    capture->objects = (user_object *)handle;
     return CUDA_SUCCESS;
 }
 
@@ -149,6 +210,7 @@ CUresult sim_stream_end_capture(CUstream handle, CUgraph *graph) {
         sim_stream_release(member);
     }
     if (capture->ruined) {
+        destroy_objects(capture->objects);
         free(capture);
         return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
     }
@@ -159,6 +221,7 @@ CUresult sim_stream_end_capture(CUstream handle, CUgraph *graph) {
 CUresult sim_graph_destroy(CUgraph graph) {
     SIM_CALL();
     if (!graph) return CUDA_ERROR_INVALID_VALUE;
+    destroy_objects(((sim_capture *)graph)->objects);
     free(graph);
     return CUDA_SUCCESS;
 }

@@ -32,6 +32,9 @@ CUMR_API cumr_status cumr_buffer_release_on(cumr_buffer *buffer, cumr_cuda_strea
 CUMR_API cumr_status cumr_buffer_set_deallocation_stream(cumr_buffer *buffer,
                                                          cumr_cuda_stream stream);
 
+/* As cumr_record_stream, for the block that the buffer is, or is a part of. */
+CUMR_API cumr_status cumr_buffer_record_stream(cumr_buffer *buffer, cumr_cuda_stream stream);
+
 CUMR_API void *cumr_buffer_ptr(const cumr_buffer *buffer);
 CUMR_API size_t cumr_buffer_size(const cumr_buffer *buffer);
 

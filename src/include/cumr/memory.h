@@ -49,4 +49,26 @@ CUMR_API cumr_status cumr_virtual_memory_resource_create(int device,
                                                          const cumr_virtual_memory_options *options,
                                                          cumr_resource **mr);
 
+typedef struct cumr_caching_memory_options {
+    size_t struct_size;
+    size_t limit; /* on physical bytes, at least 2 MiB; by default the device's memory */
+} cumr_caching_memory_options;
+
+/* A stream-ordered cache over virtual memory: the fastest and tightest of these. It can allocate
+ * during a capture. Its end blocks until every stream that used it is done. options may be NULL. */
+CUMR_API cumr_status cumr_caching_memory_resource_create(int device,
+                                                         const cumr_caching_memory_options *options,
+                                                         cumr_resource **mr);
+
+typedef struct cumr_cache_usage {
+    size_t struct_size;
+    size_t live_bytes;         /* as requested */
+    size_t reserved_bytes;     /* physical memory taken from the device */
+    size_t pending_bytes;      /* released, but waiting for another stream or a graph */
+    size_t largest_free_block; /* among the memory that is reserved */
+} cumr_cache_usage;
+
+/* Fails with INVALID_ARGUMENT unless mr is a cache. */
+CUMR_API cumr_status cumr_cache_get_usage(cumr_resource *mr, cumr_cache_usage *usage);
+
 #endif

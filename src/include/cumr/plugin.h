@@ -1,7 +1,8 @@
 /* libcumr_plugin.so: a policy behind PyTorch's pluggable-allocator signatures.
  *
  * The first allocation loads the script that CUMR_POLICY names, with the settings in CUMR_SETTINGS
- * ("name=value,name=value"). Any thread may call these. Failures go to the report callback. */
+ * ("name=value,name=value"). Without a script it is a cache. Any thread may call these. Failures go
+ * to the report callback. */
 #ifndef CUMR_PLUGIN_H
 #define CUMR_PLUGIN_H
 
@@ -12,6 +13,9 @@ CUMR_API void *cumr_plugin_alloc(size_t size, int device, cumr_cuda_stream strea
 
 /* Releases in the order of stream. size is not used: cumr knows it. */
 CUMR_API void cumr_plugin_free(void *ptr, size_t size, int device, cumr_cuda_stream stream);
+
+/* As cumr_record_stream. */
+CUMR_API void cumr_plugin_record_stream(void *ptr, int device, cumr_cuda_stream stream);
 
 /* Closes the policy for good, as the end of the process does. Live pointers can still be freed. */
 CUMR_API void cumr_plugin_close(void);

@@ -33,6 +33,11 @@ CUMR_API cumr_status cumr_allocate_aligned(cumr_resource *mr, size_t size, size_
 CUMR_API cumr_status cumr_deallocate(cumr_resource *mr, void *ptr);
 CUMR_API cumr_status cumr_deallocate_on(cumr_resource *mr, void *ptr, cumr_cuda_stream stream);
 
+/* Says that a pointer is also used on stream. Nobody gets its memory again before the work that
+ * this stream has at the time of the release is done. The stream may be destroyed before then.
+ * Fails with INVALID_ARGUMENT if the pointer is not out from mr. NULL is allowed. */
+CUMR_API cumr_status cumr_record_stream(cumr_resource *mr, void *ptr, cumr_cuda_stream stream);
+
 /* Returns unused memory to the device until at most keep_bytes are reserved, as far as live
  * allocations allow. An adaptor passes it upstream; a resource that holds none back succeeds. */
 CUMR_API cumr_status cumr_resource_trim(cumr_resource *mr, size_t keep_bytes);

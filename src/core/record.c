@@ -1,0 +1,83 @@
+/* record_stream: a block that is used on more streams than the one that releases it. */
+#include "core/buffer.h"
+#include "core/front.h"
+#include "core/release.h"
+
+static cumr_status add_user(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
+    cumr_user *user = malloc(sizeof *user);
+    if (!user) return CUMR_NO_HOST_MEMORY();
+    user->order = cumr_order_copy(order);
+    cumr_order_outlive(&user->order);
+    cumr_users_add(&block->users, &cumr_ledger_shard(&mr->ledger, block->ptr)->lock, user);
+    return CUMR_OK;
+}
+
+/* Every block on the way down hears of it, since a script may keep and reuse any of them. */
+static cumr_status record(cumr_resource *mr, cumr_block *block, const cumr_order *requested) {
+    while (block) {
+        cumr_order order = cumr_order_within(requested, mr->context);
+        bool is_native = block->kind == CUMR_BLOCK_NATIVE;
+        bool is_own_business = is_native && mr->ops->record_stream;
+        if (is_own_business) CUMR_TRY(mr->ops->record_stream(mr, block, &order));
+        bool may_be_kept = mr->hooks && block->kind != CUMR_BLOCK_ROUTED;
+        bool is_freed_here = is_native ? !is_own_business : !block->backing;
+        if (order.context && (may_be_kept || is_freed_here)) CUMR_TRY(add_user(mr, block, &order));
+        const cumr_buffer *root = is_native ? NULL : cumr_buffer_root(block->backing);
+        if (!root) break;
+        mr = root->resource;
+        block = root->block;
+    }
+    return CUMR_OK;
+}
+
+cumr_status cumr_buffer_record(cumr_buffer *buffer, const cumr_order *order) {
+    CUMR_REFUSE_IF_FORKED();
+    const cumr_buffer *root = cumr_buffer_root(buffer);
+    return root ? record(root->resource, root->block, order) : CUMR_OK;
+}
+
+cumr_status cumr_buffer_record_stream(cumr_buffer *buffer, cumr_cuda_stream stream) {
+    CUMR_REQUIRE(buffer);
+    CUMR_REFUSE_IF_FORKED();
+    cumr_order order = cumr_order_of_handle(stream, buffer->context);
+    return cumr_buffer_record(buffer, &order);
+}
+
+/* Returns false unless the pointer was handed out under holds. */
+static bool record_raw(cumr_resource *mr, cumr_holds *holds, uintptr_t ptr, CUstream stream,
+                       cumr_status *status) {
+    cumr_shard *shard;
+    if (!cumr_holds_enter(holds)) return false;
+    if (!mr) mr = CUMR_CONTAINER_OF(holds, cumr_generation, holds)->target;
+    cumr_block *block = cumr_lock_raw(mr, holds, ptr, &shard, status);
+    if (block) {
+        cumr_shard_unlock(shard);
+        cumr_order order = cumr_order_of_handle(stream, mr->context);
+        *status = record(mr, block, &order);
+    }
+    cumr_holds_leave(holds, 1);
+    return block != NULL;
+}
+
+cumr_status cumr_record_stream(cumr_resource *mr, void *ptr, cumr_cuda_stream stream) {
+    CUMR_REQUIRE(mr);
+    CUMR_REFUSE_IF_FORKED();
+    cumr_status status = CUMR_OK;
+    bool is_front = mr->ops == &cumr_front_ops;
+    bool found = !ptr || (!is_front && record_raw(mr, &mr->holds, (uintptr_t)ptr, stream, &status));
+    for (cumr_generation *at = is_front ? ((cumr_front *)mr)->generations : NULL; at && !found;
+         at = at->next)
+        found = record_raw(NULL, &at->holds, (uintptr_t)ptr, stream, &status);
+    return found || status != CUMR_OK ? status : cumr_refuse_raw((uintptr_t)ptr);
+}
+
+/* A host's stream may have been given more work since it was recorded, and may be gone. */
+CUMR_SLOW_PATH cumr_status cumr_block_join_users(cumr_block *block) {
+    for (const cumr_user *user = block->users; user; user = user->next)
+        if (user->order.stream && cumr_stream_has_lapsed(user->order.stream) &&
+            user->order.handle != block->order.handle)
+            cumr_stream_mark_unknown(user->order.stream);
+    if (cumr_users_wait_for_capture(block->users, &block->order)) return CUMR_PUT_OFF;
+    cumr_users_join(&block->users, &block->order);
+    return CUMR_OK;
+}

@@ -1,0 +1,237 @@
+/* Allocating and freeing blocks, small and large. */
+#include "resources/cache/cache.h"
+
+#include <stdlib.h>
+
+enum { MARKS_AT_ONCE = 8 };
+
+typedef struct {
+    size_t count;
+    cache_mark marks[MARKS_AT_ONCE];
+} waits;
+
+/* Lists the latest mark of each other stream among a span's pieces. Where there are too many, the
+ * caller waits for some at once. */
+static cumr_status list_waits(const cache_span *span, const cache_caller *caller, waits *found) {
+    for (const cache_piece *piece = span->pieces; piece; piece = piece->next) {
+        const cache_mark *mark = &piece->mark;
+        if (mark->stream->id == caller->id || mark->serial <= mark->stream->timeline.done) continue;
+        size_t i = 0;
+        while (i < found->count && found->marks[i].stream != mark->stream) i++;
+        if (i == MARKS_AT_ONCE) {
+            CUMR_TRY(cache_marks_wait(caller, found->marks, found->count));
+            i = found->count = 0;
+        }
+        if (i == found->count) found->marks[found->count++] = *mark;
+        else if (mark->serial > found->marks[i].serial) found->marks[i] = *mark;
+    }
+    return CUMR_OK;
+}
+
+/* Called with the cache's lock. It lets go of it for the driver's calls, unless keeps_lock. After a
+ * failure the span is back in its heap. */
+CUMR_NOT_INLINE static cumr_status wait_for_pieces(cache *self, cache_range *range,
+                                                   cache_span *span, const cache_caller *caller,
+                                                   bool keeps_lock) {
+    waits needed;
+    needed.count = 0;
+    cumr_status status = list_waits(span, caller, &needed);
+    if (status == CUMR_OK && needed.count) {
+        if (!keeps_lock) cumr_lock_release(&self->lock);
+        status = cache_marks_wait(caller, needed.marks, needed.count);
+        if (!keeps_lock) cumr_lock_acquire(&self->lock);
+    }
+    if (status == CUMR_OK) cache_heap_drop_pieces(&range->heap, span);
+    else cache_heap_untake(&range->heap, span);
+    return status;
+}
+
+/* A graph's own leftovers come first if they fit well, and last if they merely fit. */
+CUMR_SLOW_PATH static cumr_status take_large_slowly(cache *self, size_t size,
+                                                    const cache_caller *caller, bool may_reclaim,
+                                                    cache_span **span) {
+    CUMR_TRY(cache_admit(self, caller));
+    *span = caller->graph ? cache_graph_reuse(self, caller->graph, size, size + size / 2) : NULL;
+    if (*span) return CUMR_OK;
+    cumr_status status = cache_take(self, &self->large, size, caller, may_reclaim, span);
+    if (status != CUMR_ERROR_OUT_OF_MEMORY || !caller->graph) return status;
+    *span = cache_graph_reuse(self, caller->graph, size, SIZE_MAX);
+    return *span ? CUMR_OK : status;
+}
+
+static inline bool is_routine(const cache *self, const cache_caller *caller) {
+    uint64_t sole_id = atomic_load_explicit(&self->sole_id, memory_order_relaxed);
+    return !self->with_pending &&
+           (sole_id == caller->id || (sole_id == CACHE_SHARED && !self->sole && !caller->graph));
+}
+
+static inline cumr_status take_large(cache *self, size_t size, const cache_caller *caller,
+                                     bool may_reclaim, cache_span **span) {
+    cache_range *range = &self->large;
+    cache_span *found = is_routine(self, caller) ? cache_heap_find(&range->heap, size) : NULL;
+    if (found && found->start + size <= range->dense_end && cache_heap_prepare(&range->heap))
+        *span = cache_heap_take(&range->heap, found, found->start, size);
+    else CUMR_TRY(take_large_slowly(self, size, caller, may_reclaim, span));
+    return (*span)->pieces ? wait_for_pieces(self, range, *span, caller, false) : CUMR_OK;
+}
+
+static inline cumr_status allocate_large(cache *self, size_t size, const cache_caller *caller,
+                                         const cache_raw *raw, uintptr_t *ptr) {
+    if (CUMR_UNLIKELY(size > self->capacity)) return CUMR_ERROR_OUT_OF_MEMORY;
+    cache_span *span;
+    cumr_lock_acquire(&self->lock);
+    cumr_status status =
+        take_large(self, (size + CACHE_UNIT - 1) / CACHE_UNIT * CACHE_UNIT, caller, !raw, &span);
+    if (status == CUMR_OK) {
+        span->requested = size;
+        span->held = raw ? raw->held : NULL;
+        if (raw) span->order = cumr_order_copy(raw->order);
+        *cache_block_slot(self, span->start) = span;
+        self->large_live_bytes += size;
+        *ptr = span->start;
+    }
+    cumr_lock_release(&self->lock);
+    return status;
+}
+
+/* With the stream's lock. */
+static inline bool take_small(cache *self, cache_stream *stream, size_t size, const cache_raw *raw,
+                              uintptr_t *ptr) {
+    uint32_t unit = cache_arena_find(&stream->arena, size);
+    if (CUMR_UNLIKELY(unit == CACHE_NO_UNIT)) return false;
+    cache_unit *block = cache_arena_take(&stream->arena, unit, size, raw ? raw->held : NULL);
+    if (raw) {
+        stream->order = cumr_order_copy(raw->order);
+        block->owns_stream = raw->order->stream != NULL;
+    }
+    stream->live_bytes += size;
+    *ptr = self->small.start + (uintptr_t)unit * CACHE_UNIT;
+    return true;
+}
+
+static bool lock_and_take_small(cache *self, cache_stream *stream, size_t size,
+                                const cache_raw *raw, uintptr_t *ptr) {
+    cumr_lock_acquire(&stream->lock);
+    bool is_taken = take_small(self, stream, size, raw, ptr);
+    cumr_lock_release(&stream->lock);
+    return is_taken;
+}
+
+static cumr_status add_chunk(cache *self, cache_stream *stream, const cache_caller *caller,
+                             bool may_reclaim) {
+    cache_span *span;
+    CUMR_TRY(cache_take(self, &self->small, CACHE_CHUNK, caller, may_reclaim, &span));
+    cache_chunk *chunk = cache_chunk_of(self, span->start);
+    if (!chunk->headers) chunk->headers = calloc(CACHE_CHUNK_UNITS, sizeof(cache_unit));
+    if (!chunk->headers) {
+        cache_heap_untake(&self->small.heap, span);
+        return CUMR_NO_HOST_MEMORY();
+    }
+    CUMR_TRY(wait_for_pieces(self, &self->small, span, caller, true));
+    chunk->span = span;
+    cumr_lock_acquire(&stream->lock);
+    chunk->owner = stream;
+    cache_arena_add_chunk(&stream->arena, (size_t)(chunk - self->chunks));
+    cumr_lock_release(&stream->lock);
+    return CUMR_OK;
+}
+
+/* With no chunk left, a block comes from another stream's arena, after that stream's work. The
+ * block is taken before the mark is made, so that the mark covers its last free. */
+static cumr_status borrow_small(cache *self, size_t size, const cache_caller *caller,
+                                uintptr_t *ptr) {
+    for (cache_stream *other = self->streams; other; other = other->next) {
+        if (other->is_graph || !lock_and_take_small(self, other, size, NULL, ptr)) continue;
+        cache_mark mark;
+        cumr_status status = CUMR_ERROR_OUT_OF_MEMORY;
+        if (other->id == caller->id) status = CUMR_OK;
+        else if (cache_mark_absent(other, true, &mark)) status = cache_marks_wait(caller, &mark, 1);
+        if (status == CUMR_OK) return CUMR_OK;
+        cumr_lock_acquire(&other->lock);
+        cache_free_small(self, other, *ptr);
+        cumr_lock_release(&other->lock);
+        if (status != CUMR_ERROR_OUT_OF_MEMORY) return status;
+    }
+    return CUMR_ERROR_OUT_OF_MEMORY;
+}
+
+static cumr_status refill_and_take(cache *self, size_t size, const cache_caller *caller,
+                                   const cache_raw *raw, uintptr_t *ptr) {
+    cache_stream *stream;
+    CUMR_TRY(cache_stream_get(self, caller, &stream));
+    cache_pending_poll(self);
+    cumr_status status = CUMR_OK;
+    /* Another thread on the same stream may use up the new chunk first. */
+    while (status == CUMR_OK && !lock_and_take_small(self, stream, size, raw, ptr))
+        status = add_chunk(self, stream, caller, !raw);
+    if (status != CUMR_ERROR_OUT_OF_MEMORY || raw || caller->graph) return status;
+    return borrow_small(self, size, caller, ptr);
+}
+
+CUMR_SLOW_PATH static cumr_status allocate_small_slowly(cache *self, size_t size,
+                                                        const cache_caller *caller,
+                                                        const cache_raw *raw, uintptr_t *ptr) {
+    cumr_lock_acquire(&self->lock);
+    cumr_status status = refill_and_take(self, size, caller, raw, ptr);
+    cumr_lock_release(&self->lock);
+    return status;
+}
+
+cumr_status cache_allocate(cache *self, size_t size, const cache_caller *caller,
+                           const cache_raw *raw, uintptr_t *ptr) {
+    if (size > CACHE_LARGEST_SMALL) return allocate_large(self, size, caller, raw, ptr);
+    cache_stream *stream = cache_stream_lock_recent(self, caller->id);
+    if (stream) {
+        if (CUMR_UNLIKELY(stream->timeline.is_wanted)) cache_mark_if_wanted(stream, caller);
+        bool is_taken = take_small(self, stream, size, raw, ptr);
+        cumr_lock_release(&stream->lock);
+        if (is_taken) return CUMR_OK;
+    }
+    return allocate_small_slowly(self, size, caller, raw, ptr);
+}
+
+void cache_retire(cache *self, uintptr_t ptr, cache_pending *entry) {
+    if (cache_range_has(&self->large, ptr)) {
+        cache_span *span = *cache_block_slot(self, ptr);
+        cache_forget_span(self, span);
+        cache_pending_add_span(self, entry, &self->large, span);
+        return;
+    }
+    cache_stream *owner = cache_chunk_of(self, ptr)->owner;
+    cumr_lock_acquire(&owner->lock);
+    const cache_unit *block = cache_arena_unit(&owner->arena, cache_unit_of(self, ptr));
+    owner->live_bytes -= cache_unit_requested(block);
+    entry->bytes = (size_t)block->units * CACHE_UNIT;
+    cumr_lock_release(&owner->lock);
+    entry->kind = CACHE_SMALL_BLOCK;
+    entry->ptr = ptr;
+    cache_pending_add(self, entry);
+}
+
+/* The mark is made outside the cache's lock wherever it can be, since threads record slowly. */
+CUMR_NOT_INLINE cumr_status cache_free_large(cache *self, uintptr_t ptr,
+                                             const cache_caller *caller) {
+    cache_mark mark = {NULL, 0};
+    cumr_status status = CUMR_OK;
+    cache_stream *stream =
+        self->sole_id == CACHE_SHARED ? cache_stream_lock_recent(self, caller->id) : NULL;
+    if (stream) {
+        status = cache_mark_caller_locked(stream, caller, &mark);
+        cumr_lock_release(&stream->lock);
+        CUMR_TRY(status);
+    }
+    cumr_lock_acquire(&self->lock);
+    if (!is_routine(self, caller)) status = cache_admit(self, caller);
+    bool needs_mark = self->sole_id != caller->id;
+    if (status == CUMR_OK && needs_mark && !mark.stream) {
+        status = cache_stream_get(self, caller, &stream);
+        if (status == CUMR_OK) status = cache_mark_caller(stream, caller, &mark);
+    }
+    if (status == CUMR_OK) {
+        cache_span *span = *cache_block_slot(self, ptr);
+        cache_forget_span(self, span);
+        cache_heap_give(&self->large.heap, span, needs_mark ? &mark : NULL);
+    }
+    cumr_lock_release(&self->lock);
+    return status;
+}

@@ -1,0 +1,307 @@
+/* The cache as a resource: its creation, and the ops for blocks that are in the ledger. */
+#include "resources/cache/cache.h"
+
+#include "core/front.h"
+#include "resources/resources.h"
+
+#include <stdlib.h>
+
+#define MIB ((size_t)1 << 20)
+
+/* Large pages make a cold start short. Under a limit, small ones waste less at the ends of blocks.
+ */
+#define USUAL_PAGE (20 * MIB)
+#define LARGEST_PAGE_UNDER_LIMIT (8 * MIB)
+#define SMALLEST_RANGE (1024 * MIB)
+#define LARGEST_SMALL_RANGE ((size_t)1 << 40) /* its units have 32-bit numbers */
+
+/* Addresses are plentiful, and holes between blocks cost no memory. */
+enum { ADDRESSES_PER_BYTE = 4, FEWEST_PAGES = 512 };
+
+/* A stream besides the releasing one, or a graph, that a block must outlast. */
+typedef struct pin {
+    struct pin *next;
+    cache_stream *stream;
+    bool is_graph;  /* when it was pinned */
+    bool is_origin; /* the block was allocated in that capture */
+} pin;
+
+static cumr_status identify_in_use(cache *self, const cumr_order *order, const cumr_use *use,
+                                   cache_caller *caller) {
+    *caller = (cache_caller){.handle = use->handle, .context = order->context};
+    if (!use->capturing)
+        return cumr_stream_identify(order->context, cumr_bind_token(use->handle), &caller->id);
+    if (use->lapsed || cache_is_legacy(use->handle)) return CUMR_PUT_OFF;
+    cumr_lock_acquire(&self->lock);
+    cumr_status status = cache_graph_get(self, caller, order);
+    cumr_lock_release(&self->lock);
+    return status;
+}
+
+/* A lapsed stream's stand-in counts as a stream of its own. */
+static cumr_status identify(cache *self, const cumr_order *order, cache_caller *caller) {
+    if (cache_identify_quickly(order, caller)) return CUMR_OK;
+    cumr_use use;
+    CUMR_TRY(cumr_use_begin(&use, order, CUMR_USE_CONTEXT | CUMR_USE_CHECK_CAPTURE));
+    return cumr_use_end(&use, identify_in_use(self, order, &use, caller));
+}
+
+static void add_pin(cumr_block *block, pin *unused, cache_stream *stream, bool is_origin) {
+    *unused = (pin){block->data, stream, stream->is_graph, is_origin};
+    block->data = unused;
+    stream->pins++;
+}
+
+static void drop_pins(cumr_block *block) {
+    while (block->data) {
+        pin *old = block->data;
+        block->data = old->next;
+        old->stream->pins--;
+        free(old);
+    }
+}
+
+static cumr_status explain(cache *self, size_t size, cumr_status status) {
+    if (status == CUMR_PUT_OFF)
+        return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
+                         "the stream cannot be used now: a capture that involves it has failed, or "
+                         "is on another stream");
+    if (status != CUMR_ERROR_OUT_OF_MEMORY) return status;
+    cumr_cache_usage usage;
+    cache_read_usage(self, &usage);
+    return CUMR_FAIL(CUMR_ERROR_OUT_OF_MEMORY,
+                     "out of memory: cannot allocate %zu bytes on device %d; the cache has %zu "
+                     "bytes live, %zu reserved and %zu pending, its largest free block is %zu, and "
+                     "%s %zu",
+                     size, self->base.context->ordinal, usage.live_bytes, usage.reserved_bytes,
+                     usage.pending_bytes, usage.largest_free_block,
+                     self->has_limit ? "its limit is" : "the device has", self->capacity);
+}
+
+static cumr_status allocate_in_capture(cache *self, cumr_block *block, const cache_caller *caller) {
+    pin *origin = malloc(sizeof *origin);
+    if (!origin) return CUMR_NO_HOST_MEMORY();
+    cumr_status status = cache_allocate(self, block->size, caller, NULL, &block->ptr);
+    if (status != CUMR_OK) {
+        free(origin);
+        return status;
+    }
+    cumr_lock_acquire(&self->lock);
+    add_pin(block, origin, caller->graph, true);
+    cumr_lock_release(&self->lock);
+    return CUMR_OK;
+}
+
+static cumr_status free_block(cumr_resource *mr, cumr_block *block, const cumr_order *order);
+
+static cumr_status allocate_block(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
+    cache *self = (cache *)mr;
+    cache_caller caller;
+    cumr_status status = identify(self, order, &caller);
+    if (status == CUMR_OK)
+        status = caller.graph ? allocate_in_capture(self, block, &caller)
+                              : cache_allocate(self, block->size, &caller, NULL, &block->ptr);
+    if (CUMR_UNLIKELY(status != CUMR_OK)) return explain(self, block->size, status);
+    if (CUMR_UNLIKELY(order->stream && cumr_stream_has_lapsed(order->stream))) {
+        /* The host's stream will not wait for what its stand-in was made to. */
+        status = cumr_order_sync(order);
+        if (status != CUMR_OK) free_block(mr, block, order);
+    }
+    return status;
+}
+
+/* What was queued before the capture began has to be waited for too, and a capturing stream cannot
+ * be asked its id. One of cumr's own knows it; for a host's, only the last resort will do. */
+static cumr_status find_uncaptured(cache *self, const cache_caller *caller, cache_stream **found) {
+    cache_stream *graph = caller->graph;
+    const cumr_stream *own = graph->witness.stream;
+    if (own && own->kind == CUMR_STREAM_OWNED)
+        return cache_stream_get(self, &(cache_caller){own->id, own->handle, own->context, NULL},
+                                found);
+    for (*found = self->streams; *found; *found = (*found)->next)
+        if ((*found)->id == graph->uncaptured_id) return CUMR_OK;
+    CUMR_TRY(cache_stream_get_unnamed(self, caller->context, found));
+    graph->uncaptured_id = (*found)->id;
+    return CUMR_OK;
+}
+
+static cumr_status mark_release(cache *self, const cache_caller *caller, cache_pending *entry) {
+    cache_stream *stream;
+    if (!caller->graph) {
+        CUMR_TRY(cache_stream_get(self, caller, &stream));
+        return cache_mark_caller(stream, caller, &entry->marks[entry->count++]);
+    }
+    CUMR_TRY(find_uncaptured(self, caller, &stream));
+    entry->marks[entry->count++] = cache_mark_promise(stream);
+    entry->marks[entry->count++] = cache_mark_promise(caller->graph);
+    return CUMR_OK;
+}
+
+/* With the cache's lock. */
+static cumr_status free_when_done(cache *self, cumr_block *block, const cache_caller *caller) {
+    size_t count = 2;
+    for (const pin *user = block->data; user; user = user->next) count++;
+    cache_pending *entry = cache_pending_new(count);
+    if (!entry) return CUMR_NO_HOST_MEMORY();
+    cumr_status status = mark_release(self, caller, entry);
+    if (status != CUMR_OK) {
+        free(entry);
+        return status;
+    }
+    for (const pin *user = block->data; user; user = user->next) {
+        bool is_ended_graph = user->is_graph && !user->stream->is_graph;
+        if (is_ended_graph || user->stream->id == caller->id) continue;
+        cache_mark *mark = &entry->marks[entry->count++];
+        if (!cache_mark_absent(user->stream, false, mark)) *mark = cache_mark_promise(user->stream);
+    }
+    drop_pins(block);
+    cache_retire(self, block->ptr, entry);
+    return CUMR_OK;
+}
+
+/* With the cache's lock. Whether anything but the caller's stream may still touch the block. */
+static bool has_other_users(const cumr_block *block, const cache_caller *caller) {
+    bool is_callers = !caller->graph;
+    for (const pin *user = block->data; user; user = user->next) {
+        if (user->stream->id == caller->id) is_callers |= user->is_origin;
+        else if (!user->is_graph || user->stream->is_graph) return true;
+    }
+    return !is_callers;
+}
+
+/* False if the block is in another stream's arena. */
+static bool free_into_own_arena(cache *self, uintptr_t ptr, const cache_caller *caller) {
+    cache_stream *owner = cache_chunk_of(self, ptr)->owner;
+    cumr_lock_acquire(&owner->lock);
+    bool is_own = owner->id == caller->id;
+    if (is_own) {
+        cache_mark_if_wanted(owner, caller);
+        cache_free_small(self, owner, ptr);
+    }
+    cumr_lock_release(&owner->lock);
+    return is_own;
+}
+
+static cumr_status free_block(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
+    cache *self = (cache *)mr;
+    cache_caller caller;
+    bool is_small = cache_range_has(&self->small, block->ptr);
+    cumr_status status = identify(self, order, &caller);
+    if (status == CUMR_OK && !block->data && !caller.graph) {
+        if (!is_small) return cache_free_large(self, block->ptr, &caller);
+        if (free_into_own_arena(self, block->ptr, &caller)) return CUMR_OK;
+    }
+    cumr_lock_acquire(&self->lock);
+    bool is_alone = status == CUMR_OK && !has_other_users(block, &caller);
+    bool is_plain_large = is_alone && !is_small && !caller.graph;
+    if (is_alone && !is_small && caller.graph)
+        cache_graph_keep(self, caller.graph, *cache_block_slot(self, block->ptr));
+    else if (status == CUMR_OK && !is_plain_large &&
+             !(is_alone && free_into_own_arena(self, block->ptr, &caller)))
+        status = free_when_done(self, block, &caller);
+    if (status == CUMR_OK || cumr_driver_is_down || (mr->is_ending && status != CUMR_PUT_OFF))
+        drop_pins(block);
+    cumr_lock_release(&self->lock);
+    return is_plain_large ? cache_free_large(self, block->ptr, &caller) : status;
+}
+
+/* With the cache's lock. The call is a chance to mark the stream for blocks released earlier. */
+static cumr_status pin_caller(cache *self, cumr_block *block, const cache_caller *caller) {
+    cache_stream *stream;
+    CUMR_TRY(cache_stream_get(self, caller, &stream));
+    cumr_lock_acquire(&stream->lock);
+    cache_mark_if_wanted(stream, caller);
+    cumr_lock_release(&stream->lock);
+    for (const pin *user = block->data; user; user = user->next)
+        if (user->stream == stream) return CUMR_OK;
+    pin *unused = malloc(sizeof *unused);
+    if (!unused) return CUMR_NO_HOST_MEMORY();
+    add_pin(block, unused, stream, false);
+    return CUMR_OK;
+}
+
+static cumr_status record_stream(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
+    cache *self = (cache *)mr;
+    cache_caller caller;
+    CUMR_TRY(explain(self, 0, identify(self, order, &caller)));
+    cumr_lock_acquire(&self->lock);
+    cumr_status status = pin_caller(self, block, &caller);
+    cumr_lock_release(&self->lock);
+    return status;
+}
+
+static const cumr_resource_ops ops = {.name = "CachingMemoryResource",
+                                      .allocate = allocate_block,
+                                      .free = free_block,
+                                      .trim = cache_trim,
+                                      .end = cache_end,
+                                      .record_stream = record_stream,
+                                      .allocate_raw = cache_allocate_raw,
+                                      .release_raw = cache_release_raw,
+                                      .surrender_raw = cache_surrender_raw};
+
+/* Under a limit both ranges have the same pages, so that one can be moved to the other. */
+static cumr_status open_ranges(cache *self, size_t limit) {
+    size_t free_bytes, total_bytes, granularity;
+    CUMR_TRY(cumr_mapping_granularity(self->base.context, &granularity));
+    CUMR_TRY(CUMR_DRIVER(memory_get_info, &free_bytes, &total_bytes));
+    if (CACHE_CHUNK % granularity)
+        return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
+                         "the cache needs a device that maps memory in units of 2 MiB or less");
+    self->has_limit = limit && limit < total_bytes;
+    self->capacity = self->has_limit ? limit : total_bytes;
+    size_t page = self->capacity / FEWEST_PAGES / CACHE_CHUNK * CACHE_CHUNK;
+    size_t largest = self->has_limit ? LARGEST_PAGE_UNDER_LIMIT : USUAL_PAGE;
+    page = page < CACHE_CHUNK ? CACHE_CHUNK : page > largest ? largest : page;
+
+    size_t addresses = self->capacity < SMALLEST_RANGE ? SMALLEST_RANGE : self->capacity;
+    CUMR_TRY(cache_range_open(&self->large, addresses * ADDRESSES_PER_BYTE, page));
+    CUMR_TRY(cache_range_open(&self->small,
+                              addresses < LARGEST_SMALL_RANGE ? addresses : LARGEST_SMALL_RANGE,
+                              self->has_limit ? page : CACHE_CHUNK));
+    self->blocks = calloc(self->large.size / CACHE_LARGEST_SMALL, sizeof(cache_span *));
+    self->chunks = calloc(self->small.size / CACHE_CHUNK, sizeof *self->chunks);
+    return self->blocks && self->chunks ? CUMR_OK : CUMR_NO_HOST_MEMORY();
+}
+
+cumr_status cumr_caching_memory_resource_create(int device,
+                                                const cumr_caching_memory_options *options,
+                                                cumr_resource **mr) {
+    CUMR_REQUIRE(mr);
+    *mr = NULL;
+    cumr_caching_memory_options own;
+    cumr_context *context;
+    cumr_resource *made;
+    cumr_scope scope;
+    CUMR_TRY(cumr_read_struct("options", options, &own, sizeof own));
+    if (own.limit && own.limit < CACHE_CHUNK)
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                         "limit %zu is less than the smallest page, which is 2 MiB", own.limit);
+    CUMR_TRY(cumr_context_get(device, &context));
+    CUMR_TRY(cumr_resource_new(sizeof(cache), &ops, context, CUMR_DEVICE_ACCESSIBLE, &made));
+    cumr_status status = cumr_scope_enter(&scope, context);
+    if (status == CUMR_OK) status = cumr_scope_leave(&scope, open_ranges((cache *)made, own.limit));
+    if (status == CUMR_OK) *mr = made;
+    else cumr_resource_release(made);
+    return status;
+}
+
+cumr_status cumr_cache_read_usage(cumr_resource *mr, cumr_cache_usage *usage) {
+    CUMR_REFUSE_IF_FORKED();
+    if (mr->ops != &ops)
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "the resource is a %s, not a cache",
+                         mr->ops->name);
+    cumr_poll();
+    cache_read_usage((cache *)mr, usage);
+    return CUMR_OK;
+}
+
+cumr_status cumr_cache_get_usage(cumr_resource *mr, cumr_cache_usage *usage) {
+    CUMR_REQUIRE(mr);
+    CUMR_REQUIRE(usage);
+    cumr_cache_usage own = {.struct_size = sizeof own};
+    cumr_entry entry;
+    CUMR_TRY(cumr_resource_enter(mr, &entry));
+    CUMR_TRY(cumr_resource_leave(&entry, cumr_cache_read_usage(entry.mr, &own)));
+    return cumr_write_struct("usage", &own, sizeof own, usage);
+}

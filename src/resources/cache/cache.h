@@ -1,0 +1,265 @@
+/* CachingMemoryResource. docs/cache.md describes the design.
+ *
+ * Locks: the cache's, then at most one stream's. Unless it says otherwise, a function here needs
+ * the cache's lock and no stream's. The host's stream handles are used only in the call that
+ * brought them; the cache remembers streams by id. */
+#ifndef CUMR_CACHE_CACHE_H
+#define CUMR_CACHE_CACHE_H
+
+#include "core/deferred.h"
+#include "core/resource.h"
+#include "resources/cache/arena.h"
+#include "resources/cache/heap.h"
+#include "resources/cache/timeline.h"
+#include "resources/mapping.h"
+
+typedef struct cache cache;
+typedef struct cache_pending cache_pending;
+
+/* The stream of the call in progress. */
+typedef struct {
+    uint64_t id;
+    CUstream handle; /* as the driver takes it on this thread */
+    cumr_context *context;
+    struct cache_stream *graph; /* if it is capturing */
+} cache_caller;
+
+/* A stream, or one stream's part in a capture. These are reused, and freed only with the cache. */
+typedef struct cache_stream {
+    alignas(CUMR_CACHE_LINE) cumr_lock lock; /* for the fields down to the arena */
+    atomic_bool is_dead;                     /* its handle has been seen with another id */
+    _Atomic uint64_t id;
+    cumr_order order; /* of the raw pointers in its arena */
+    size_t live_bytes;
+    cache_timeline timeline;
+    cache_arena arena;
+
+    struct cache_stream *next;
+    CUstream handle; /* to compare; only the legacy stream's and cumr's own are ever used */
+    cumr_context *context;
+    size_t pins; /* live blocks that name it */
+    bool is_retiring;
+    cache_pending *first_pending, *last_pending;
+    struct cache_stream *next_with_pending;
+
+    /* While a graph exists: its only mark is done when the driver destroys it. */
+    bool is_graph;
+    unsigned long long capture_id;
+    uint64_t uncaptured_id; /* the record that stands for the work before the capture */
+    cumr_order witness;     /* so that the capture counts as seen */
+    cache_span *reusable;   /* large blocks that began and ended in the capture */
+    cumr_deferred destroyed;
+    cache *cache;
+} cache_stream;
+
+/* A heap and the physical pages behind it. */
+typedef struct {
+    CUdeviceptr start;
+    size_t size;
+    size_t page_size;
+    uintptr_t dense_end;  /* every page below it is mapped */
+    cumr_physical *pages; /* 0 where there is none */
+    size_t page_count;    /* none has been mapped beyond it */
+    cache_heap heap;
+} cache_range;
+
+enum { CACHE_STREAM_SLOTS = 1024, CACHE_ID_CLASSES = 4 };
+
+#define CACHE_SHARED UINT64_MAX
+
+struct cache {
+    cumr_resource base;
+    size_t capacity; /* the limit, or else the device's memory */
+    bool has_limit;
+    cache_chunk *chunks;
+    cache_span **blocks; /* by the MiB of the large range that they start in */
+    _Atomic(cache_stream *) recent[CACHE_STREAM_SLOTS];
+
+    /* While one stream has had all large blocks, this is its id, its frees record no events and
+     * the large heap has no pieces. Then it is CACHE_SHARED for good. */
+    _Atomic uint64_t sole_id;
+
+    alignas(CUMR_CACHE_LINE) cumr_lock lock;
+    size_t large_live_bytes, reserved_bytes, pending_bytes;
+    cache_stream *with_pending;
+    cache_pending *moved; /* old addresses, during the take that moved their pages */
+    cache_stream *sole;   /* kept until its free spans have a mark */
+    cache_span *stranded; /* those spans, while it cannot be reached to make one */
+    cache_range large, small;
+
+    cache_stream *streams;
+    size_t stream_count, newly_dead, sweep_at, usual_streams;
+    uint64_t newest_id[CACHE_ID_CLASSES], newest_swept_id[CACHE_ID_CLASSES], last_own_id;
+    cumr_deferred ending;
+};
+
+static inline bool cache_is_legacy(CUstream handle) {
+    return !handle || handle == CU_STREAM_LEGACY;
+}
+
+static inline bool cache_range_has(const cache_range *range, uintptr_t ptr) {
+    return ptr - range->start < range->size;
+}
+
+static inline cache_span **cache_block_slot(const cache *self, uintptr_t ptr) {
+    return &self->blocks[(ptr - self->large.start) / CACHE_LARGEST_SMALL];
+}
+
+static inline cache_chunk *cache_chunk_of(const cache *self, uintptr_t ptr) {
+    return &self->chunks[(ptr - self->small.start) / CACHE_CHUNK];
+}
+
+static inline uint32_t cache_unit_of(const cache *self, uintptr_t ptr) {
+    return (uint32_t)((ptr - self->small.start) / CACHE_UNIT);
+}
+
+/* streams.c */
+static inline _Atomic(cache_stream *) *cache_stream_slot(cache *self, uint64_t id) {
+    return &self->recent[id * 0x9E3779B97F4A7C15ULL >> 54];
+}
+
+/* Needs no lock, and returns with the stream's; NULL if the stream has to be looked for. */
+static inline cache_stream *cache_stream_lock_recent(cache *self, uint64_t id) {
+    cache_stream *stream = atomic_load_explicit(cache_stream_slot(self, id), memory_order_acquire);
+    if (CUMR_UNLIKELY(!stream)) return NULL;
+    cumr_lock_acquire(&stream->lock);
+    if (atomic_load_explicit(&stream->id, memory_order_relaxed) == id) return stream;
+    cumr_lock_release(&stream->lock);
+    return NULL;
+}
+
+cumr_status cache_stream_get(cache *self, const cache_caller *caller, cache_stream **stream);
+
+/* One that no caller's id finds. */
+cumr_status cache_stream_get_unnamed(cache *self, cumr_context *context, cache_stream **stream);
+
+/* marks.c. The first two need the stream's lock and not the cache's. Where a blocking stream's
+ * capture keeps the legacy stream from being used, the result is CUMR_PUT_OFF. */
+cumr_status cache_mark_caller_locked(cache_stream *stream, const cache_caller *caller,
+                                     cache_mark *mark);
+void cache_mark_if_wanted(cache_stream *stream, const cache_caller *caller);
+cumr_status cache_mark_caller(cache_stream *stream, const cache_caller *caller, cache_mark *mark);
+
+/* Marks a stream that is not the caller's. If its handle cannot be used, that takes the last
+ * resort: an event for the whole context, and no capture in sight. */
+bool cache_mark_absent(cache_stream *stream, bool last_resort, cache_mark *mark);
+
+/* The mark that the stream's next call, or the last resort, will issue. */
+cache_mark cache_mark_promise(cache_stream *stream);
+
+/* These need no lock. */
+bool cache_mark_is_done(const cache_mark *mark);
+cumr_status cache_marks_wait(const cache_caller *caller, const cache_mark *marks, size_t count);
+
+/* pending.c: memory that is out of use until some marks are done. */
+typedef enum { CACHE_SMALL_BLOCK, CACHE_SPAN, CACHE_OLD_ADDRESS } cache_pending_kind;
+
+struct cache_pending {
+    cache_pending *next;
+    cache_pending_kind kind;
+    cache_range *range;
+    cache_span *span;
+    uintptr_t ptr;
+    size_t bytes; /* for pending_bytes */
+    size_t count;
+    cache_mark marks[];
+};
+
+cache_pending *cache_pending_new(size_t most_marks);
+cache_pending *cache_pending_for_pieces(const cache_span *span);
+void cache_pending_add(cache *self, cache_pending *entry);
+void cache_pending_add_span(cache *self, cache_pending *entry, cache_range *range,
+                            cache_span *span);
+void cache_pending_poll(cache *self);
+
+/* Puts the spans back to use although their work is not done, by making the caller wait for it. */
+cumr_status cache_pending_force(cache *self, const cache_caller *caller);
+
+/* Forgets every entry, at the cache's end. */
+void cache_pending_discard(cache *self);
+
+/* pages.c */
+cumr_status cache_range_open(cache_range *range, size_t size, size_t page_size);
+void cache_range_close(cache *self, cache_range *range);
+
+/* How many pages that lie wholly in a free span a part of it would touch. */
+size_t cache_whole_pages_touched(const cache_range *range, const cache_span *span, uintptr_t start,
+                                 uintptr_t end);
+
+/* False if nothing of the span is mapped. */
+bool cache_last_mapped_run(const cache_range *range, const cache_span *span, uintptr_t *start,
+                           uintptr_t *end);
+size_t cache_largest_mapped(const cache_range *range);
+
+/* Backs part of a free span with memory. With may_move, idle pages are brought from elsewhere when
+ * no new ones can be had, along with their pieces. *span follows the part if it is cut. */
+cumr_status cache_populate(cache *self, cache_range *range, cache_span **span, uintptr_t start,
+                           uintptr_t end, bool may_move);
+
+void cache_finish_moves(cache *self); /* once that header is no longer needed */
+
+/* Gives the device the pages that nobody is using, down to keep_bytes. Sets *is_unfinished if some
+ * that it would have given still have work pending. */
+cumr_status cache_release_pages(cache *self, cache_range *range, size_t keep_bytes,
+                                bool *is_unfinished);
+
+/* sharing.c: from one stream to several, and getting memory back from streams. */
+cumr_status cache_admit(cache *self, const cache_caller *caller); /* before a large operation */
+cumr_status cache_share(cache *self, const cache_caller *caller); /* caller may be NULL */
+
+/* Makes a stream's empty chunks pending, and issues the mark that is wanted of it. */
+void cache_collect_from(cache *self, cache_stream *stream, const cache_caller *caller);
+void cache_collect_all(cache *self, const cache_caller *caller);
+
+/* take.c. It returns a span whose pieces the caller must wait for. With may_reclaim it does all
+ * that it can before it fails. */
+cumr_status cache_take(cache *self, cache_range *range, size_t size, const cache_caller *caller,
+                       bool may_reclaim, cache_span **span);
+
+/* blocks.c. These need no lock. A raw block has held and order, and is tried only the quick way. */
+typedef struct {
+    cumr_holds *held;
+    const cumr_order *order;
+} cache_raw;
+
+cumr_status cache_allocate(cache *self, size_t size, const cache_caller *caller,
+                           const cache_raw *raw, uintptr_t *ptr);
+
+/* Frees a block that only the caller's stream has used. */
+cumr_status cache_free_large(cache *self, uintptr_t ptr, const cache_caller *caller);
+
+/* With the cache's lock: the block is no longer live, and entry has it until its marks are done. */
+void cache_retire(cache *self, uintptr_t ptr, cache_pending *entry);
+
+/* With the cache's lock: the span is no longer a live block. */
+static inline void cache_forget_span(cache *self, const cache_span *span) {
+    *cache_block_slot(self, span->start) = NULL;
+    self->large_live_bytes -= span->requested;
+}
+
+/* With only the owner's lock. */
+static inline void cache_free_small(cache *self, cache_stream *owner, uintptr_t ptr) {
+    uint32_t unit = cache_unit_of(self, ptr);
+    owner->live_bytes -= cache_unit_requested(cache_arena_unit(&owner->arena, unit));
+    cache_arena_give(&owner->arena, unit);
+}
+
+/* graphs.c */
+cumr_status cache_graph_get(cache *self, cache_caller *caller, const cumr_order *order);
+cache_span *cache_graph_reuse(cache *self, cache_stream *graph, size_t size, size_t most);
+void cache_graph_keep(cache *self, cache_stream *graph, cache_span *span);
+
+/* raw.c: the ops for pointers whose headers are their ledger entries. They need no lock. */
+bool cache_identify_quickly(const cumr_order *order, cache_caller *caller);
+bool cache_allocate_raw(cumr_resource *mr, size_t size, const cumr_order *order, cumr_holds *held,
+                        uintptr_t *ptr);
+bool cache_release_raw(cumr_resource *mr, uintptr_t ptr, const CUstream *stream,
+                       const cumr_holds *held);
+bool cache_surrender_raw(cumr_resource *mr, uintptr_t ptr, cumr_block *block);
+
+/* upkeep.c. They need no lock. */
+void cache_read_usage(cache *self, cumr_cache_usage *usage);
+cumr_status cache_trim(cumr_resource *mr, size_t keep_bytes);
+void cache_end(cumr_resource *mr);
+
+#endif

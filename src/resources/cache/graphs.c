@@ -1,0 +1,97 @@
+/* Stream capture. Each capturing stream gets a record of its own, whose memory only that capture
+ * may reuse. It lasts until the driver destroys the graph and all that was instantiated from it. */
+#include "resources/cache/cache.h"
+
+static void finish_graph(cumr_deferred *deferred) {
+    cache_stream *graph = CUMR_CONTAINER_OF(deferred, cache_stream, destroyed);
+    cache *self = graph->cache;
+    cumr_lock_acquire(&self->lock);
+    cumr_order witness = graph->witness;
+    graph->is_graph = false;
+    graph->handle = NULL;
+    graph->is_retiring = true;
+    cumr_lock_acquire(&graph->lock);
+    graph->timeline.done = ++graph->timeline.issued;
+    graph->timeline.is_wanted = false;
+    graph->is_dead = true;
+    for (size_t chunk; cache_arena_remove_chunk(&graph->arena, &chunk);) {
+        self->chunks[chunk].owner = NULL;
+        cache_heap_give(&self->small.heap, self->chunks[chunk].span, NULL);
+    }
+    cumr_lock_release(&graph->lock);
+    while (graph->reusable)
+        cache_heap_give(&self->large.heap, cache_graph_reuse(self, graph, 0, SIZE_MAX), NULL);
+    cache_pending_poll(self);
+    cumr_lock_release(&self->lock);
+    cumr_order_drop(&witness);
+    cumr_resource_unref(&self->base);
+}
+
+/* It runs on a thread of the driver's, where CUDA calls are forbidden. */
+static void on_graph_destroyed(void *graph) {
+    cumr_deferred_add(&((cache_stream *)graph)->destroyed);
+}
+
+static cumr_status add_graph(cache *self, const cache_caller *caller, const cumr_order *order,
+                             unsigned long long capture_id, CUgraph handle, cache_stream **added) {
+    cache_stream *graph;
+    CUuserObject object;
+    CUMR_TRY(cache_stream_get_unnamed(self, caller->context, &graph));
+    graph->is_retiring = true;
+    CUMR_TRY(CUMR_DRIVER(user_object_create, &object, graph, on_graph_destroyed, 1,
+                         CU_USER_OBJECT_NO_DESTRUCTOR_SYNC));
+    cumr_resource_ref(&self->base);
+    graph->is_graph = true;
+    graph->is_retiring = false;
+    graph->uncaptured_id = CACHE_SHARED; /* no record has that id */
+    graph->destroyed.retry = finish_graph;
+    graph->witness = cumr_order_copy(order);
+    cumr_order_outlive(&graph->witness);
+    cumr_status status =
+        CUMR_DRIVER(graph_retain_user_object, handle, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
+    if (status != CUMR_OK) {
+        cumr_driver.user_object_release(object, 1);
+        return status;
+    }
+    graph->handle = cumr_bind_token(caller->handle);
+    graph->capture_id = capture_id;
+    *added = graph;
+    return CUMR_OK;
+}
+
+cumr_status cache_graph_get(cache *self, cache_caller *caller, const cumr_order *order) {
+    CUstreamCaptureStatus state;
+    cuuint64_t capture_id = 0;
+    CUgraph handle = NULL;
+    CUMR_TRY(CUMR_DRIVER(stream_get_capture_info, caller->handle, &state, &capture_id, &handle,
+                         NULL, NULL, NULL));
+    if (state != CU_STREAM_CAPTURE_STATUS_ACTIVE) return CUMR_PUT_OFF;
+    cache_stream *graph = self->streams;
+    while (graph && !(graph->is_graph && graph->capture_id == capture_id &&
+                      graph->handle == cumr_bind_token(caller->handle)))
+        graph = graph->next;
+    if (!graph) CUMR_TRY(add_graph(self, caller, order, capture_id, handle, &graph));
+    caller->graph = graph;
+    caller->id = graph->id;
+    return CUMR_OK;
+}
+
+cache_span *cache_graph_reuse(cache *self, cache_stream *graph, size_t size, size_t most) {
+    cache_span **best = NULL;
+    for (cache_span **link = &graph->reusable; *link; link = &(*link)->next_aside)
+        if ((*link)->size >= size && (*link)->size <= most &&
+            (!best || (*link)->size < (*best)->size))
+            best = link;
+    if (!best) return NULL;
+    cache_span *span = *best;
+    *best = span->next_aside;
+    self->pending_bytes -= span->size;
+    return span;
+}
+
+void cache_graph_keep(cache *self, cache_stream *graph, cache_span *span) {
+    cache_forget_span(self, span);
+    span->next_aside = graph->reusable;
+    graph->reusable = span;
+    self->pending_bytes += span->size;
+}

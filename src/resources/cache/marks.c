@@ -1,0 +1,91 @@
+/* Making marks, and waiting for them. */
+#include "resources/cache/cache.h"
+
+static cumr_status check_usable(CUstream handle) {
+    bool capturing = false;
+    if (cache_is_legacy(handle)) CUMR_TRY(cumr_handle_is_capturing(handle, &capturing));
+    return capturing ? CUMR_PUT_OFF : CUMR_OK;
+}
+
+cumr_status cache_mark_caller_locked(cache_stream *stream, const cache_caller *caller,
+                                     cache_mark *mark) {
+    cumr_scope scope;
+    CUMR_TRY(cumr_scope_enter(&scope, caller->context));
+    cumr_status status = check_usable(caller->handle);
+    if (status == CUMR_OK) status = cache_timeline_issue(&stream->timeline, caller->handle, NULL);
+    *mark = (cache_mark){stream, stream->timeline.issued};
+    return cumr_scope_leave(&scope, status);
+}
+
+/* After a failure it is still wanted, and the next call tries again. */
+CUMR_NOT_INLINE void cache_mark_if_wanted(cache_stream *stream, const cache_caller *caller) {
+    cache_mark mark;
+    if (stream->timeline.is_wanted && !caller->graph)
+        cache_mark_caller_locked(stream, caller, &mark);
+}
+
+cumr_status cache_mark_caller(cache_stream *stream, const cache_caller *caller, cache_mark *mark) {
+    cumr_lock_acquire(&stream->lock);
+    cumr_status status = cache_mark_caller_locked(stream, caller, mark);
+    cumr_lock_release(&stream->lock);
+    return status;
+}
+
+static bool issue_absent(cache_stream *stream, bool is_reachable, cache_mark *mark) {
+    bool capturing = false;
+    if (is_reachable && cumr_handle_is_capturing(stream->handle, &capturing) != CUMR_OK)
+        return false;
+    if (capturing || (!is_reachable && cumr_stream_any_capturing(stream->context))) return false;
+    cumr_lock_acquire(&stream->lock);
+    cumr_status status = cache_timeline_issue(&stream->timeline, stream->handle,
+                                              is_reachable ? NULL : stream->context);
+    *mark = (cache_mark){stream, stream->timeline.issued};
+    cumr_lock_release(&stream->lock);
+    return status == CUMR_OK;
+}
+
+bool cache_mark_absent(cache_stream *stream, bool last_resort, cache_mark *mark) {
+    if (stream->is_graph) return false;
+    cumr_stream *own = cumr_stream_retain_owned(stream->handle, stream->id);
+    bool is_reachable = own || stream->handle == CU_STREAM_LEGACY, is_marked = false;
+    cumr_scope scope;
+    if ((is_reachable || last_resort) && cumr_scope_enter(&scope, stream->context) == CUMR_OK) {
+        is_marked = issue_absent(stream, is_reachable, mark);
+        cumr_scope_leave(&scope, CUMR_OK);
+    }
+    cumr_stream_release(own);
+    return is_marked;
+}
+
+cache_mark cache_mark_promise(cache_stream *stream) {
+    cumr_lock_acquire(&stream->lock);
+    stream->timeline.is_wanted = true;
+    cache_mark mark = {stream, stream->timeline.issued + 1};
+    cumr_lock_release(&stream->lock);
+    return mark;
+}
+
+bool cache_mark_is_done(const cache_mark *mark) {
+    cache_stream *stream = mark->stream;
+    cumr_scope scope;
+    if (mark->serial <= stream->timeline.done) return true;
+    if (cumr_scope_enter(&scope, NULL) != CUMR_OK) return false;
+    cumr_lock_acquire(&stream->lock);
+    bool is_done = cache_timeline_has_passed(&stream->timeline, mark->serial);
+    cumr_lock_release(&stream->lock);
+    cumr_scope_leave(&scope, CUMR_OK);
+    return is_done;
+}
+
+cumr_status cache_marks_wait(const cache_caller *caller, const cache_mark *marks, size_t count) {
+    cumr_scope scope;
+    CUMR_TRY(cumr_scope_enter(&scope, cumr_is_token(caller->handle) ? caller->context : NULL));
+    cumr_status status = check_usable(caller->handle);
+    for (size_t i = 0; i < count && status == CUMR_OK; i++) {
+        cache_stream *stream = marks[i].stream;
+        cumr_lock_acquire(&stream->lock);
+        status = cache_timeline_make_wait(&stream->timeline, marks[i].serial, caller->handle);
+        cumr_lock_release(&stream->lock);
+    }
+    return cumr_scope_leave(&scope, status);
+}

@@ -1,0 +1,332 @@
+/* The physical pages behind a range: making them, moving them and giving them back. */
+#include "resources/cache/cache.h"
+
+#include <stdlib.h>
+
+static size_t page_at(const cache_range *range, uintptr_t address) {
+    return (address - range->start) / range->page_size;
+}
+
+static size_t page_after(const cache_range *range, uintptr_t address) {
+    return page_at(range, address + range->page_size - 1);
+}
+
+static uintptr_t address_of(const cache_range *range, size_t page) {
+    return range->start + page * range->page_size;
+}
+
+static void set_page(cache_range *range, size_t page, cumr_physical physical) {
+    range->pages[page] = physical;
+    if (page >= range->page_count) range->page_count = page + 1;
+    if (!physical && address_of(range, page) < range->dense_end)
+        range->dense_end = address_of(range, page);
+    /* The array ends with an entry that stays 0. */
+    while (range->pages[page_at(range, range->dense_end)]) range->dense_end += range->page_size;
+}
+
+cumr_status cache_range_open(cache_range *range, size_t size, size_t page_size) {
+    size_t count = (size + page_size - 1) / page_size;
+    range->page_size = page_size;
+    range->pages = calloc(count + 1, sizeof *range->pages);
+    if (!range->pages) return CUMR_NO_HOST_MEMORY();
+    CUMR_TRY(cumr_address_reserve(count * page_size, &range->start));
+    range->size = count * page_size;
+    range->dense_end = range->start;
+    return cache_heap_init(&range->heap, range->start, range->size) ? CUMR_OK
+                                                                    : CUMR_NO_HOST_MEMORY();
+}
+
+static void release_physical(cache *self, const cache_range *range, cumr_physical physical) {
+    cumr_driver_destroyed(cumr_physical_release(&physical), "a page");
+    self->reserved_bytes -= range->page_size;
+}
+
+static cumr_status unmap_page(const cache_range *range, size_t page) {
+    if (cumr_driver_is_down) return CUMR_OK;
+    return CUMR_DRIVER(unmap, address_of(range, page), range->page_size);
+}
+
+static cumr_status release_page(cache *self, cache_range *range, size_t page) {
+    CUMR_TRY(unmap_page(range, page));
+    release_physical(self, range, range->pages[page]);
+    set_page(range, page, 0);
+    return CUMR_OK;
+}
+
+void cache_range_close(cache *self, cache_range *range) {
+    for (size_t page = range->page_count; page--;)
+        if (range->pages[page]) cumr_driver_destroyed(release_page(self, range, page), "a page");
+    cumr_driver_destroyed(cumr_address_free(&range->start, range->size), "an address range");
+    cache_heap_destroy(&range->heap);
+    free(range->pages);
+}
+
+static size_t missing_pages(const cache_range *range, uintptr_t start, uintptr_t end) {
+    size_t missing = 0;
+    for (size_t page = page_at(range, start); page < page_after(range, end); page++)
+        missing += !range->pages[page];
+    return missing;
+}
+
+size_t cache_whole_pages_touched(const cache_range *range, const cache_span *span, uintptr_t start,
+                                 uintptr_t end) {
+    size_t first = page_at(range, start), after = page_after(range, end);
+    if (first < page_after(range, span->start)) first++;
+    if (after > page_at(range, cache_span_end(span))) after--;
+    return after > first ? after - first : 0;
+}
+
+/* The last one within [floor, *end). */
+static bool last_run(const cache_range *range, uintptr_t floor, uintptr_t *start, uintptr_t *end) {
+    size_t first = page_at(range, floor), page = page_after(range, *end);
+    if (page > range->page_count) page = range->page_count;
+    while (page > first && !range->pages[page - 1]) page--;
+    if (page <= first || *end <= floor) return false;
+    if (address_of(range, page) < *end) *end = address_of(range, page);
+    while (page > first && range->pages[page - 1]) page--;
+    *start = address_of(range, page) > floor ? address_of(range, page) : floor;
+    return true;
+}
+
+bool cache_last_mapped_run(const cache_range *range, const cache_span *span, uintptr_t *start,
+                           uintptr_t *end) {
+    *end = cache_span_end(span);
+    return last_run(range, span->start, start, end);
+}
+
+size_t cache_largest_mapped(const cache_range *range) {
+    size_t largest = 0;
+    for (const cache_span *span = range->heap.tail; span; span = span->previous)
+        for (uintptr_t start, end = cache_span_end(span);
+             span->is_free && last_run(range, span->start, &start, &end); end = start)
+            if (end - start > largest) largest = end - start;
+    return largest;
+}
+
+/* Walks down through the mapped pages that lie wholly in free spans. */
+typedef struct {
+    cache_range *range;
+    cache_span *span;
+    size_t page;
+    size_t first_excluded, after_excluded;
+} idle_walk;
+
+static idle_walk walk_idle(cache_range *range) {
+    return (idle_walk){range, range->heap.tail, range->page_count, 0, 0};
+}
+
+static bool next_idle(idle_walk *walk) {
+    const cache_range *range = walk->range;
+    for (; walk->span; walk->span = walk->span->previous) {
+        if (!walk->span->is_free) continue;
+        size_t first = page_after(range, walk->span->start);
+        size_t after = page_at(range, cache_span_end(walk->span));
+        if (walk->page > after) walk->page = after;
+        while (walk->page > first)
+            if (range->pages[--walk->page] &&
+                (walk->page < walk->first_excluded || walk->page >= walk->after_excluded))
+                return true;
+    }
+    return false;
+}
+
+/* The walk goes on from the span before, which outlasts whatever becomes of the page's. */
+static cache_span *take_idle(idle_walk *walk) {
+    cache_range *range = walk->range;
+    if (!cache_heap_prepare(&range->heap)) return NULL;
+    cache_span *taken =
+        cache_heap_take(&range->heap, walk->span, address_of(range, walk->page), range->page_size);
+    walk->span = taken->previous;
+    return taken;
+}
+
+static cumr_status map_page(const cache *self, const cache_range *range, size_t page,
+                            cumr_physical physical) {
+    CUMR_TRY(CUMR_DRIVER(map, address_of(range, page), range->page_size, 0, physical, 0));
+    cumr_saved_error error;
+    cumr_error_save(
+        &error, cumr_mapping_grant(self->base.context, address_of(range, page), range->page_size));
+    if (error.status != CUMR_OK) cumr_driver_destroyed(unmap_page(range, page), "a mapping");
+    return cumr_error_restore(&error);
+}
+
+/* The page is at both addresses until the work on the old one is done, and its pieces come along so
+ * that whoever takes it waits for that work. */
+static cumr_status move_page(cache *self, idle_walk *from, cache_range *range, cache_span **span,
+                             size_t page) {
+    cache_range *source = from->range;
+    cache_span *old = take_idle(from);
+    if (!old) return CUMR_NO_HOST_MEMORY();
+    cache_pending *entry = cache_pending_for_pieces(old);
+    bool has_room = entry && cache_heap_prepare_for(&range->heap, entry->count);
+    cumr_physical physical = source->pages[from->page];
+    cumr_status status = has_room ? map_page(self, range, page, physical) : CUMR_NO_HOST_MEMORY();
+    if (status != CUMR_OK) {
+        free(entry);
+        cache_heap_untake(&source->heap, old);
+        return status;
+    }
+    /* The page may have been cut out of that very span, below its new place. */
+    while (cache_span_end(*span) <= address_of(range, page)) *span = (*span)->next;
+    set_page(source, from->page, 0);
+    set_page(range, page, physical);
+    uintptr_t shift = address_of(range, page) - old->start;
+    for (const cache_piece *piece = old->pieces; piece; piece = piece->next)
+        cache_heap_add_piece(&range->heap, *span, piece->start + shift, piece->end + shift,
+                             &piece->mark);
+    cache_heap_drop_pieces(&source->heap, old);
+    entry->kind = CACHE_OLD_ADDRESS;
+    entry->range = source;
+    entry->span = old;
+    /* Finishing it now could merge away a header that the caller or the walk has. */
+    entry->next = self->moved;
+    self->moved = entry;
+    return CUMR_OK;
+}
+
+typedef struct {
+    cache *cache;
+    cache_range *range;
+    cache_span **span;
+    size_t first, after; /* the pages to fill */
+    idle_walk donors[2];
+    size_t donor_count;
+} filling;
+
+static size_t count_donors(const filling *job, size_t enough) {
+    size_t count = 0;
+    for (size_t i = 0; i < job->donor_count; i++)
+        for (idle_walk walk = job->donors[i]; count < enough && next_idle(&walk);) count++;
+    return count;
+}
+
+/* Stops early, and succeeds, when the limit or the device allows no more. */
+static cumr_status create_pages(cache *self, const cache_range *range, cumr_physical *fresh,
+                                size_t wanted, size_t *count) {
+    for (; *count < wanted; ++*count) {
+        if (self->has_limit && self->reserved_bytes + range->page_size > self->capacity) break;
+        cumr_status status =
+            cumr_physical_create(self->base.context, range->page_size, &fresh[*count]);
+        if (status != CUMR_OK) return status == CUMR_ERROR_OUT_OF_MEMORY ? CUMR_OK : status;
+        self->reserved_bytes += range->page_size;
+    }
+    return CUMR_OK;
+}
+
+/* Maps fresh pages over a run of missing ones, from the end of the array, and grants access to the
+ * run in one call. */
+static cumr_status map_run(const filling *job, size_t *page, const cumr_physical *fresh,
+                           size_t *count) {
+    cache_range *range = job->range;
+    size_t length = 0;
+    cumr_status status = CUMR_OK;
+    while (status == CUMR_OK && length < *count && *page + length < job->after &&
+           !range->pages[*page + length]) {
+        status = CUMR_DRIVER(map, address_of(range, *page + length), range->page_size, 0,
+                             fresh[*count - 1 - length], 0);
+        length += status == CUMR_OK;
+    }
+    if (status == CUMR_OK)
+        status = cumr_mapping_grant(job->cache->base.context, address_of(range, *page),
+                                    length * range->page_size);
+    cumr_saved_error error;
+    cumr_error_save(&error, status);
+    for (; length; length--, ++*page)
+        if (status == CUMR_OK) set_page(range, *page, fresh[--*count]);
+        else cumr_driver_destroyed(unmap_page(range, *page), "a mapping");
+    return cumr_error_restore(&error);
+}
+
+static cumr_status fill(filling *job, const cumr_physical *fresh, size_t *count) {
+    idle_walk *donor = job->donors;
+    for (size_t page = job->first; page < job->after;) {
+        if (job->range->pages[page]) {
+            page++;
+        } else if (*count) {
+            CUMR_TRY(map_run(job, &page, fresh, count));
+        } else {
+            while (!next_idle(donor)) donor++;
+            CUMR_TRY(move_page(job->cache, donor, job->range, job->span, page));
+        }
+    }
+    return CUMR_OK;
+}
+
+static cumr_status create_and_fill(filling *job, size_t missing) {
+    cache *self = job->cache;
+    size_t count = 0, allowed = (self->capacity - self->reserved_bytes) / job->range->page_size;
+    if (self->has_limit && missing > allowed &&
+        count_donors(job, missing - allowed) < missing - allowed)
+        return CUMR_ERROR_OUT_OF_MEMORY;
+    cumr_physical *fresh = malloc(missing * sizeof *fresh);
+    if (!fresh) return CUMR_NO_HOST_MEMORY();
+    cumr_status status = create_pages(self, job->range, fresh, missing, &count);
+    if (status == CUMR_OK && count_donors(job, missing - count) < missing - count)
+        status = CUMR_ERROR_OUT_OF_MEMORY;
+    if (status == CUMR_OK) status = fill(job, fresh, &count);
+    cumr_saved_error error;
+    cumr_error_save(&error, status);
+    while (count) release_physical(self, job->range, fresh[--count]);
+    free(fresh);
+    return cumr_error_restore(&error);
+}
+
+cumr_status cache_populate(cache *self, cache_range *range, cache_span **span, uintptr_t start,
+                           uintptr_t end, bool may_move) {
+    size_t missing = missing_pages(range, start, end);
+    if (!missing) return CUMR_OK;
+    cache_range *other = range == &self->large ? &self->small : &self->large;
+    filling job = {self,
+                   range,
+                   span,
+                   page_at(range, start),
+                   page_after(range, end),
+                   {walk_idle(range), walk_idle(other)},
+                   0};
+    job.donors[0].first_excluded = job.first;
+    job.donors[0].after_excluded = job.after;
+    if (may_move) job.donor_count = other->page_size == range->page_size ? 2 : 1;
+    cumr_scope scope;
+    CUMR_TRY(cumr_scope_enter(&scope, self->base.context));
+    return cumr_scope_leave(&scope, create_and_fill(&job, missing));
+}
+
+void cache_finish_moves(cache *self) {
+    while (self->moved) {
+        cache_pending *entry = self->moved;
+        self->moved = entry->next;
+        cache_pending_add(self, entry);
+    }
+}
+
+static bool is_unused(const cache_span *span) {
+    const cache_piece *piece = span->pieces;
+    while (piece && cache_mark_is_done(&piece->mark)) piece = piece->next;
+    return !piece;
+}
+
+static cumr_status release_idle(cache *self, cache_range *range, size_t keep_bytes,
+                                bool *is_unfinished) {
+    for (idle_walk walk = walk_idle(range);
+         self->reserved_bytes > keep_bytes && next_idle(&walk);) {
+        cache_span *page = take_idle(&walk);
+        if (!page) return CUMR_NO_HOST_MEMORY();
+        cumr_status status = CUMR_OK;
+        if (is_unused(page)) {
+            cache_heap_drop_pieces(&range->heap, page);
+            status = release_page(self, range, walk.page);
+        } else {
+            *is_unfinished = true;
+        }
+        cache_heap_untake(&range->heap, page);
+        CUMR_TRY(status);
+    }
+    return CUMR_OK;
+}
+
+cumr_status cache_release_pages(cache *self, cache_range *range, size_t keep_bytes,
+                                bool *is_unfinished) {
+    cumr_scope scope;
+    CUMR_TRY(cumr_scope_enter(&scope, self->base.context));
+    return cumr_scope_leave(&scope, release_idle(self, range, keep_bytes, is_unfinished));
+}

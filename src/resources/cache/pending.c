@@ -1,0 +1,140 @@
+/* Each entry waits in the queue of its last unfinished mark's stream, then in the next one's. */
+#include "resources/cache/cache.h"
+
+#include <stdlib.h>
+
+cache_pending *cache_pending_new(size_t most_marks) {
+    return calloc(1, sizeof(cache_pending) + most_marks * sizeof(cache_mark));
+}
+
+cache_pending *cache_pending_for_pieces(const cache_span *span) {
+    size_t count = 0;
+    for (const cache_piece *piece = span->pieces; piece; piece = piece->next) count++;
+    cache_pending *entry = cache_pending_new(count);
+    for (const cache_piece *piece = span->pieces; entry && piece; piece = piece->next)
+        entry->marks[entry->count++] = piece->mark;
+    return entry;
+}
+
+static cumr_status unmap(const cache_span *span) {
+    cumr_scope scope;
+    CUMR_TRY(cumr_scope_enter(&scope, NULL));
+    return cumr_scope_leave(&scope, CUMR_DRIVER(unmap, span->start, span->size));
+}
+
+static void finish(cache *self, cache_pending *entry, const cache_mark *mark) {
+    self->pending_bytes -= entry->bytes;
+    if (entry->kind == CACHE_SMALL_BLOCK) {
+        cache_stream *owner = cache_chunk_of(self, entry->ptr)->owner;
+        cumr_lock_acquire(&owner->lock);
+        cache_arena_give(&owner->arena, cache_unit_of(self, entry->ptr));
+        cumr_lock_release(&owner->lock);
+    } else if (entry->kind == CACHE_SPAN ||
+               cumr_driver_destroyed(unmap(entry->span), "a moved page's old address")) {
+        cache_heap_give(&entry->range->heap, entry->span, mark);
+    }
+    free(entry);
+}
+
+static void enqueue(cache *self, cache_pending *entry) {
+    cache_stream *stream = entry->marks[entry->count - 1].stream;
+    entry->next = NULL;
+    if (stream->first_pending) {
+        stream->last_pending->next = entry;
+    } else {
+        stream->first_pending = entry;
+        stream->next_with_pending = self->with_pending;
+        self->with_pending = stream;
+    }
+    stream->last_pending = entry;
+}
+
+static void advance(cache *self, cache_pending *entry) {
+    while (entry->count && cache_mark_is_done(&entry->marks[entry->count - 1])) entry->count--;
+    if (entry->count) enqueue(self, entry);
+    else finish(self, entry, NULL);
+}
+
+void cache_pending_add(cache *self, cache_pending *entry) {
+    self->pending_bytes += entry->bytes;
+    advance(self, entry);
+}
+
+void cache_pending_add_span(cache *self, cache_pending *entry, cache_range *range,
+                            cache_span *span) {
+    entry->kind = CACHE_SPAN;
+    entry->range = range;
+    entry->span = span;
+    entry->bytes = span->size;
+    cache_pending_add(self, entry);
+}
+
+/* Returns as a list the entries that lead their queues and pass the test. */
+static cache_pending *take_while(cache *self, bool (*test)(const cache_mark *mark)) {
+    cache_pending *taken = NULL, **end = &taken;
+    for (cache_stream **link = &self->with_pending; *link;) {
+        cache_stream *stream = *link;
+        cache_pending *entry = stream->first_pending;
+        for (; entry && (!test || test(&entry->marks[entry->count - 1])); entry = entry->next) {
+            *end = entry;
+            end = &entry->next;
+        }
+        stream->first_pending = entry;
+        if (entry) link = &stream->next_with_pending;
+        else *link = stream->next_with_pending;
+    }
+    *end = NULL;
+    return taken;
+}
+
+void cache_pending_poll(cache *self) {
+    for (cache_pending *next = take_while(self, cache_mark_is_done); next;) {
+        cache_pending *entry = next;
+        next = entry->next;
+        advance(self, entry);
+    }
+}
+
+static bool can_be_waited_for(const cache_pending *entry) {
+    bool is_issued = entry->kind == CACHE_SPAN;
+    for (size_t i = 0; i < entry->count && is_issued; i++) {
+        cache_stream *stream = entry->marks[i].stream;
+        cumr_lock_acquire(&stream->lock);
+        is_issued = entry->marks[i].serial <= stream->timeline.issued;
+        cumr_lock_release(&stream->lock);
+    }
+    return is_issued;
+}
+
+/* A piece has one mark, so several become the caller's, once it has waited for them. */
+static cumr_status fold_marks(const cache_pending *entry, cache_stream *own,
+                              const cache_caller *caller, cache_mark *mark) {
+    *mark = entry->marks[0];
+    if (entry->count == 1) return CUMR_OK;
+    CUMR_TRY(cache_marks_wait(caller, entry->marks, entry->count));
+    return cache_mark_caller(own, caller, mark);
+}
+
+cumr_status cache_pending_force(cache *self, const cache_caller *caller) {
+    cache_stream *own;
+    CUMR_TRY(cache_stream_get(self, caller, &own));
+    cumr_status status = CUMR_OK;
+    for (cache_pending *next = take_while(self, NULL); next;) {
+        cache_pending *entry = next;
+        cache_mark mark;
+        next = entry->next;
+        bool is_forced = status == CUMR_OK && can_be_waited_for(entry);
+        if (is_forced) status = fold_marks(entry, own, caller, &mark);
+        if (is_forced && status == CUMR_OK) finish(self, entry, &mark);
+        else advance(self, entry);
+    }
+    return status;
+}
+
+void cache_pending_discard(cache *self) {
+    for (cache_pending *next = take_while(self, NULL); next;) {
+        cache_pending *entry = next;
+        next = entry->next;
+        finish(self, entry, NULL);
+    }
+}

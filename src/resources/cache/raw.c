@@ -1,0 +1,156 @@
+/* The warm path for C callers: a block's header stands in for its ledger entry, so a call takes one
+ * lookup and one lock. Whatever is out of the ordinary is left to the general path. */
+#include "resources/cache/cache.h"
+
+static inline bool is_known_not_to_capture(CUstream handle) {
+    CUstreamCaptureStatus state;
+    return cumr_driver.stream_is_capturing(handle, &state) == CUDA_SUCCESS &&
+           state == CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+CUMR_NOT_INLINE static bool identify_per_thread(const cumr_order *order, cache_caller *caller) {
+    cumr_scope scope;
+    caller->handle = cumr_unbind_token(order->handle);
+    if (caller->handle != CU_STREAM_PER_THREAD ||
+        cumr_scope_enter(&scope, order->context) != CUMR_OK)
+        return false;
+    bool is_plain = is_known_not_to_capture(caller->handle);
+    cumr_scope_leave(&scope, CUMR_OK);
+    return is_plain;
+}
+
+/* The legacy stream cannot capture, so it takes no question to the driver. */
+bool cache_identify_quickly(const cumr_order *order, cache_caller *caller) {
+    *caller = (cache_caller){.handle = order->handle, .context = order->context};
+    if (CUMR_UNLIKELY(atomic_load_explicit(&cumr_driver_is_down, memory_order_relaxed)))
+        return false;
+    if (cumr_is_token(order->handle)) {
+        caller->id = cumr_token_id(order->context, order->handle);
+        return cache_is_legacy(order->handle) || identify_per_thread(order, caller);
+    }
+    if (order->stream && cumr_stream_has_lapsed(order->stream)) return false;
+    if (!is_known_not_to_capture(order->handle)) return false;
+    if (order->stream && order->stream->kind == CUMR_STREAM_OWNED) {
+        caller->id = order->stream->id;
+        return true;
+    }
+    unsigned long long id;
+    if (cumr_driver.stream_get_id(order->handle, &id) != CUDA_SUCCESS) return false;
+    caller->id = id;
+    return true;
+}
+
+CUMR_WARM_PATH bool cache_allocate_raw(cumr_resource *mr, size_t size, const cumr_order *order,
+                                       cumr_holds *held, uintptr_t *ptr) {
+    cache_caller caller;
+    return cache_identify_quickly(order, &caller) &&
+           cache_allocate((cache *)mr, size, &caller, &(cache_raw){held, order}, ptr) == CUMR_OK;
+}
+
+/* Returns the header of a raw pointer, with its owner locked; or NULL. */
+static inline cache_unit *lock_small(cache *self, uintptr_t ptr, cache_stream **owner) {
+    cache_chunk *chunk = cache_chunk_of(self, ptr);
+    *owner = atomic_load_explicit(&chunk->owner, memory_order_acquire);
+    if (!*owner || ptr % CACHE_UNIT) return NULL;
+    cache_unit *block = &chunk->headers[cache_unit_of(self, ptr) % CACHE_CHUNK_UNITS];
+    __builtin_prefetch(block);
+    cumr_lock_acquire(&(*owner)->lock);
+    if (atomic_load_explicit(&chunk->owner, memory_order_relaxed) == *owner &&
+        block->state == CACHE_TAKEN && block->held)
+        return block;
+    cumr_lock_release(&(*owner)->lock);
+    return NULL;
+}
+
+/* A block may date from a dead stream whose arena has passed to this one. */
+static inline cumr_order order_of_small(const cache_stream *owner, const cache_unit *block) {
+    cumr_order order = owner->order;
+    if (!block->owns_stream) order.stream = NULL;
+    return order;
+}
+
+static inline cache_span *lock_large(cache *self, uintptr_t ptr) {
+    cumr_lock_acquire(&self->lock);
+    cache_span *span = *cache_block_slot(self, ptr);
+    if (span && span->start == ptr && span->held) return span;
+    cumr_lock_release(&self->lock);
+    return NULL;
+}
+
+/* The stream's id is not asked for. Should the handle belong to a new stream by now, the arena is a
+ * dead stream's, and nothing leaves it before an event for the whole context. */
+static inline bool is_same_stream(const cumr_order *own, const CUstream *given) {
+    if (cache_is_legacy(own->handle)) return !given || cache_is_legacy(*given);
+    if (given && cumr_bind_token(*given) != own->handle) return false;
+    cache_caller caller;
+    if (cumr_is_token(own->handle)) return identify_per_thread(own, &caller);
+    return is_known_not_to_capture(own->handle);
+}
+
+static inline bool release_small(cache *self, uintptr_t ptr, const CUstream *stream,
+                                 const cumr_holds *held) {
+    cache_stream *owner;
+    const cache_unit *block = lock_small(self, ptr, &owner);
+    if (!block) return false;
+    cumr_order order = order_of_small(owner, block);
+    bool is_plain = block->held == held && !owner->timeline.is_wanted &&
+                    !atomic_load_explicit(&owner->is_dead, memory_order_relaxed) &&
+                    (!stream || order.context == self->base.context) &&
+                    is_same_stream(&order, stream);
+    if (is_plain) cache_free_small(self, owner, ptr);
+    cumr_lock_release(&owner->lock);
+    if (is_plain) cumr_order_drop(&order);
+    return is_plain;
+}
+
+static inline bool release_large(cache *self, uintptr_t ptr, const CUstream *stream,
+                                 const cumr_holds *held) {
+    cache_span *span = lock_large(self, ptr);
+    if (!span) return false;
+    cumr_order own = span->order;
+    cumr_order order = stream ? cumr_order_of_handle(*stream, self->base.context) : own;
+    cache_caller caller;
+    bool is_plain = span->held == held && cache_identify_quickly(&order, &caller);
+    bool is_freed = is_plain && self->sole_id == caller.id && !self->with_pending;
+    if (is_plain) span->held = NULL;
+    if (is_freed) {
+        cache_forget_span(self, span);
+        cache_heap_give(&self->large.heap, span, NULL);
+    }
+    cumr_lock_release(&self->lock);
+    if (is_plain && !is_freed) {
+        is_freed = cache_free_large(self, ptr, &caller) == CUMR_OK;
+        if (!is_freed) span->held = (cumr_holds *)held;
+    }
+    if (is_freed) cumr_order_drop(&own);
+    return is_freed;
+}
+
+CUMR_WARM_PATH bool cache_release_raw(cumr_resource *mr, uintptr_t ptr, const CUstream *stream,
+                                      const cumr_holds *held) {
+    cache *self = (cache *)mr;
+    if (CUMR_UNLIKELY(atomic_load_explicit(&cumr_driver_is_down, memory_order_relaxed)))
+        return false;
+    if (cache_range_has(&self->small, ptr)) return release_small(self, ptr, stream, held);
+    return cache_range_has(&self->large, ptr) && release_large(self, ptr, stream, held);
+}
+
+bool cache_surrender_raw(cumr_resource *mr, uintptr_t ptr, cumr_block *block) {
+    cache *self = (cache *)mr;
+    cache_stream *owner;
+    cache_unit *unit = cache_range_has(&self->small, ptr) ? lock_small(self, ptr, &owner) : NULL;
+    if (unit) {
+        *block = (cumr_block){.held = unit->held,
+                              .size = cache_unit_requested(unit),
+                              .order = order_of_small(owner, unit)};
+        unit->held = NULL;
+        cumr_lock_release(&owner->lock);
+        return true;
+    }
+    cache_span *span = cache_range_has(&self->large, ptr) ? lock_large(self, ptr) : NULL;
+    if (!span) return false;
+    *block = (cumr_block){.held = span->held, .size = span->requested, .order = span->order};
+    span->held = NULL;
+    cumr_lock_release(&self->lock);
+    return true;
+}

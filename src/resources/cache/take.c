@@ -1,0 +1,124 @@
+/* Finding a span and memory for it, with more and more effort. */
+#include "resources/cache/cache.h"
+
+typedef struct {
+    cache *cache;
+    cache_range *range;
+    size_t size;
+    const cache_caller *caller;
+    cache_span *taken;
+} request;
+
+static cumr_status take_at(request *wanted, cache_span *span, uintptr_t start, bool may_move) {
+    cache_range *range = wanted->range;
+    if (!span) return CUMR_ERROR_OUT_OF_MEMORY;
+    cumr_status status =
+        cache_populate(wanted->cache, range, &span, start, start + wanted->size, may_move);
+    if (status == CUMR_OK && !cache_heap_prepare(&range->heap)) status = CUMR_NO_HOST_MEMORY();
+    if (status == CUMR_OK) wanted->taken = cache_heap_take(&range->heap, span, start, wanted->size);
+    cache_finish_moves(wanted->cache);
+    return status;
+}
+
+static cumr_status take_best_fit(request *wanted, bool may_move) {
+    cache_span *span = cache_heap_find(&wanted->range->heap, wanted->size);
+    return take_at(wanted, span, span ? span->start : 0, may_move);
+}
+
+/* A page that a block only touches cannot be moved, so where a block goes decides how many more it
+ * needs. */
+static cumr_status take_fewest_pages(request *wanted) {
+    const cache_range *range = wanted->range;
+    cache_span *best = NULL;
+    uintptr_t best_start = 0;
+    size_t fewest = SIZE_MAX;
+    for (cache_span *span = range->heap.tail; span; span = span->previous) {
+        if (!span->is_free || span->size < wanted->size) continue;
+        const uintptr_t ends[] = {span->start, cache_span_end(span) - wanted->size};
+        for (size_t i = 0; i < sizeof ends / sizeof *ends; i++) {
+            size_t pages = cache_whole_pages_touched(range, span, ends[i], ends[i] + wanted->size);
+            if (pages >= fewest) continue;
+            fewest = pages;
+            best = span;
+            best_start = ends[i];
+        }
+    }
+    return take_at(wanted, best, best_start, true);
+}
+
+/* A graph runs whenever it is launched and cannot wait for work outside it, so it gets only memory
+ * that nobody is using. */
+static cumr_status take_unused(request *wanted) {
+    cache_span *best = NULL;
+    uintptr_t best_start = 0;
+    for (cache_span *span = wanted->range->heap.tail; span; span = span->previous) {
+        if (!span->is_free || span->size < wanted->size || (best && span->size > best->size))
+            continue;
+        uintptr_t start = span->start;
+        for (const cache_piece *piece = span->pieces; piece && piece->start < start + wanted->size;
+             piece = piece->next)
+            if (!cache_mark_is_done(&piece->mark)) start = piece->end;
+        if (cache_span_end(span) - start < wanted->size) continue;
+        best = span;
+        best_start = start;
+    }
+    return take_at(wanted, best, best_start, false);
+}
+
+static cumr_status wait_on_host(cache *self) {
+    cumr_scope scope;
+    cumr_status status = CUMR_OK;
+    CUMR_TRY(cumr_scope_enter(&scope, NULL));
+    for (cache_stream *stream = self->streams; stream && status == CUMR_OK; stream = stream->next) {
+        cumr_lock_acquire(&stream->lock);
+        status = cache_timeline_sync(&stream->timeline);
+        cumr_lock_release(&stream->lock);
+    }
+    cache_pending_poll(self);
+    return cumr_scope_leave(&scope, status);
+}
+
+/* Pages of another size cannot be moved, and a graph cannot wait for those that could. They go back
+ * to the device, for which the host may have to wait. */
+static cumr_status give_back(cache *self, cache_range *range) {
+    bool is_unfinished = false;
+    CUMR_TRY(cache_release_pages(self, range, 0, &is_unfinished));
+    if (!is_unfinished) return CUMR_OK;
+    CUMR_TRY(wait_on_host(self));
+    return cache_release_pages(self, range, 0, &is_unfinished);
+}
+
+static cumr_status reclaim_for_graph(request *wanted) {
+    cache *self = wanted->cache;
+    cache_collect_all(self, NULL);
+    CUMR_TRY(give_back(self, &self->large));
+    CUMR_TRY(give_back(self, &self->small));
+    return take_unused(wanted);
+}
+
+static cumr_status reclaim(request *wanted) {
+    cache *self = wanted->cache;
+    CUMR_TRY(cache_share(self, wanted->caller));
+    cumr_status status = take_best_fit(wanted, true);
+    if (status != CUMR_ERROR_OUT_OF_MEMORY) return status;
+
+    cache_collect_all(self, wanted->caller);
+    CUMR_TRY(cache_pending_force(self, wanted->caller));
+    status = take_best_fit(wanted, true);
+    if (status == CUMR_ERROR_OUT_OF_MEMORY) status = take_fewest_pages(wanted);
+    if (status != CUMR_ERROR_OUT_OF_MEMORY || self->large.page_size == self->small.page_size)
+        return status;
+
+    CUMR_TRY(give_back(self, wanted->range == &self->large ? &self->small : &self->large));
+    return take_fewest_pages(wanted);
+}
+
+cumr_status cache_take(cache *self, cache_range *range, size_t size, const cache_caller *caller,
+                       bool may_reclaim, cache_span **span) {
+    request wanted = {self, range, size, caller, NULL};
+    cumr_status status = caller->graph ? take_unused(&wanted) : take_best_fit(&wanted, false);
+    if (status == CUMR_ERROR_OUT_OF_MEMORY && may_reclaim)
+        status = caller->graph ? reclaim_for_graph(&wanted) : reclaim(&wanted);
+    *span = wanted.taken;
+    return status;
+}

@@ -1,0 +1,112 @@
+/* The cache's figures, its trim and its end. */
+#include "resources/cache/cache.h"
+
+#include <stdlib.h>
+#include <time.h>
+
+/* Even on an idle device a new event takes a moment to read as done. */
+enum { TRIM_PAUSES = 200, TRIM_PAUSE_NANOSECONDS = 500 * 1000 };
+
+static size_t larger(size_t a, size_t b) {
+    return a > b ? a : b;
+}
+
+void cache_read_usage(cache *self, cumr_cache_usage *usage) {
+    cumr_lock_acquire(&self->lock);
+    cache_pending_poll(self);
+    usage->live_bytes = self->large_live_bytes;
+    usage->reserved_bytes = self->reserved_bytes;
+    usage->pending_bytes = self->pending_bytes;
+    size_t largest = larger(cache_largest_mapped(&self->large),
+                            cache_largest_mapped(&self->small) ? CACHE_CHUNK : 0);
+    for (cache_stream *stream = self->streams; stream; stream = stream->next) {
+        cumr_lock_acquire(&stream->lock);
+        usage->live_bytes += stream->live_bytes;
+        if (!stream->is_graph) largest = larger(largest, cache_arena_largest_free(&stream->arena));
+        cumr_lock_release(&stream->lock);
+    }
+    usage->largest_free_block = largest;
+    cumr_lock_release(&self->lock);
+}
+
+static bool waits_for_a_stream(const cache *self) {
+    const cache_stream *stream = self->with_pending;
+    while (stream && stream->is_graph) stream = stream->next_with_pending;
+    return stream != NULL;
+}
+
+/* It holds the lock throughout, or the sole stream could free more after its mark. */
+static cumr_status trim(cache *self, size_t keep_bytes) {
+    cache_mark sole = {NULL, 0};
+    bool has_sole =
+        self->sole && self->sole_id != CACHE_SHARED && cache_largest_mapped(&self->large);
+    bool may_trim_large = !has_sole || cache_mark_absent(self->sole, true, &sole);
+    for (int pause = 0;; pause++) {
+        cache_collect_all(self, NULL);
+        bool is_unfinished = sole.stream && may_trim_large && !cache_mark_is_done(&sole);
+        if (may_trim_large && !is_unfinished)
+            CUMR_TRY(cache_release_pages(self, &self->large, keep_bytes, &is_unfinished));
+        CUMR_TRY(cache_release_pages(self, &self->small, keep_bytes, &is_unfinished));
+        if (self->reserved_bytes <= keep_bytes || pause == TRIM_PAUSES ||
+            !(is_unfinished || waits_for_a_stream(self)))
+            return CUMR_OK;
+        nanosleep(&(struct timespec){0, TRIM_PAUSE_NANOSECONDS}, NULL);
+    }
+}
+
+cumr_status cache_trim(cumr_resource *mr, size_t keep_bytes) {
+    cache *self = (cache *)mr;
+    CUMR_REFUSE_IF_FORKED();
+    cumr_lock_acquire(&self->lock);
+    cumr_status status = self->reserved_bytes > keep_bytes ? trim(self, keep_bytes) : CUMR_OK;
+    cumr_lock_release(&self->lock);
+    return status;
+}
+
+/* False if a capture or a fault is in the way. */
+static bool wait_for_all_streams(cache *self) {
+    for (cache_stream *stream = self->streams; stream; stream = stream->next) {
+        cache_mark mark;
+        bool has_unmarked_work =
+            stream == self->sole || stream->arena.chunk_count || stream->timeline.is_wanted;
+        if (has_unmarked_work && !cache_mark_absent(stream, true, &mark)) return false;
+        if (cache_timeline_sync(&stream->timeline) != CUMR_OK) return false;
+    }
+    return true;
+}
+
+static void dismantle(cache *self) {
+    cache_pending_discard(self);
+    while (self->streams) {
+        cache_stream *stream = self->streams;
+        self->streams = stream->next;
+        cache_timeline_drop_events(&stream->timeline);
+        free(stream);
+    }
+    for (size_t i = 0; self->chunks && i < self->small.size / CACHE_CHUNK; i++)
+        free(self->chunks[i].headers);
+    free(self->chunks);
+    free(self->blocks);
+    cache_range_close(self, &self->large);
+    cache_range_close(self, &self->small);
+}
+
+/* The driver unmaps at once, so the end waits for every stream, and for a later call if it must. */
+static void try_to_end(cumr_deferred *deferred) {
+    cache *self = CUMR_CONTAINER_OF(deferred, cache, ending);
+    cumr_scope scope;
+    bool has_scope = cumr_scope_enter(&scope, self->base.context) == CUMR_OK;
+    bool can_end =
+        (has_scope && (!self->reserved_bytes || wait_for_all_streams(self))) || cumr_driver_is_down;
+    if (can_end) dismantle(self);
+    if (has_scope) cumr_scope_leave(&scope, CUMR_OK);
+    if (can_end) cumr_resource_unwatch(&self->base);
+    else cumr_deferred_add(deferred);
+}
+
+void cache_end(cumr_resource *mr) {
+    cache *self = (cache *)mr;
+    cumr_resource_watch(mr);
+    self->ending.retry = try_to_end;
+    try_to_end(&self->ending);
+}
