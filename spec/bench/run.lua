@@ -25,6 +25,18 @@ local function program(name, arguments)
   return assert(figures(command), name .. " failed")
 end
 
+-- A shared machine can halve its speed for seconds at a time. So the two sides of a short timing
+-- take turns, and each counts its best.
+local function best_of_turns(...)
+  local best = {}
+  for _ = 1, 4 do
+    for side, time in ipairs { ... } do
+      best[side] = math.min(best[side] or math.huge, time())
+    end
+  end
+  return table.unpack(best)
+end
+
 -- The target is that ours / theirs is at most limit.
 local function row(label, ours, theirs, limit)
   local ratio = ours / theirs
@@ -69,9 +81,13 @@ end
 
 function benchmarks.lua()
   local label = "Lua pair with an override / cuda.core, ns"
-  local peer = on_gpu and figures("python3 " .. quote(here .. "/cuda_core_pair.py"))
-  if peer then
-    row(label, lua_pair(), peer.cuda_core, 1 / 3)
+  local function peer_pair()
+    local found = figures("python3 " .. quote(here .. "/cuda_core_pair.py"))
+    return found and found.cuda_core
+  end
+  if on_gpu and peer_pair() then
+    local ours, theirs = best_of_turns(lua_pair, peer_pair)
+    row(label, ours, theirs, 1 / 3)
   else
     print(("%-58s %9.1f   skipped: needs a GPU and cuda.core"):format(label, lua_pair()))
   end
@@ -140,7 +156,7 @@ local function compare_log(path, pytorch)
   if ours.streams > 1 or not pytorch then
     local limit = ours.streams > 1 and 1.35 or math.huge
     row(name .. ", MiB / requested", ours.footprint / mib, ours.peak / mib, limit)
-    row(name .. ", MiB, last pass / first", ours.footprint / mib, ours.first_footprint / mib, 1.01)
+    row(name .. ", MiB, last pass / first", ours.footprint / mib, ours.first_footprint / mib, 1)
   end
   local limited = measure_cache(job, ("limit=%d"):format(math.floor(ours.peak * 1.05)))
   local footprint = limited and limited.footprint or math.huge
@@ -148,19 +164,29 @@ local function compare_log(path, pytorch)
 end
 
 local function compare_pairs(pytorch)
-  local function pytorch_pair(job)
+  local function our_pair(job, settings)
+    return function()
+      return assert(measure_cache(job, settings)).pair
+    end
+  end
+  local function their_pair(job)
     local plain, expandable = measure_pytorch(pytorch, job)
     return math.min(plain.pair, expandable.pair)
   end
-  local alone = assert(measure_cache("pairs 1 1KiB")).pair
-  row("1 KiB pair, 8 threads / 1, ns", assert(measure_cache("pairs 8 1KiB")).pair, alone, 2)
+  local one, large = "pairs 1 1KiB", "pairs 8 4MiB"
+  local alone, together, scripted, theirs = best_of_turns(
+    our_pair(one),
+    our_pair("pairs 8 1KiB"),
+    our_pair(one, "override=yes"),
+    pytorch and function()
+      return their_pair(one)
+    end
+  )
+  row("1 KiB pair, 8 threads / 1, ns", together, alone, 2)
   if pytorch then
-    local theirs, large = pytorch_pair("pairs 1 1KiB"), "pairs 8 4MiB"
-    local scripted = assert(measure_cache("pairs 1 1KiB", "override=yes")).pair
     row("1 KiB pair / PyTorch, ns", alone, theirs, 1 / 4)
     row("1 KiB pair, deallocate in Lua / PyTorch, ns", scripted, theirs, 1)
-    local ours = assert(measure_cache(large)).pair
-    row("4 MiB pair, 8 threads / PyTorch, ns", ours, pytorch_pair(large), 1 / 4)
+    row("4 MiB pair, 8 threads / PyTorch, ns", our_pair(large)(), their_pair(large), 1 / 4)
   end
 end
 

@@ -20,7 +20,7 @@ static void push_position(lua_State *L) {
     lua_pushliteral(L, "");
 }
 
-void cumr_lua_error(lua_State *L, const char *format, ...) {
+CUMR_SLOW_PATH void cumr_lua_error(lua_State *L, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
     lua_pushvfstring(L, format, arguments);
@@ -32,7 +32,7 @@ void cumr_lua_error(lua_State *L, const char *format, ...) {
     __builtin_unreachable();
 }
 
-void cumr_lua_raise(cumr_bridge *bridge, lua_State *L, cumr_status status) {
+CUMR_SLOW_PATH void cumr_lua_raise(cumr_bridge *bridge, lua_State *L, cumr_status status) {
     if (status != CUMR_ERROR_SCRIPT || strcmp(bridge->error_text, cumr_last_error()) != 0)
         cumr_lua_error(L, "%s", cumr_last_error());
     bridge->error_text[0] = '\0';
@@ -49,12 +49,13 @@ static const char *type_name(lua_State *L, int index) {
     return luaL_typename(L, index);
 }
 
-void cumr_lua_type_error(lua_State *L, int index, const char *name, const char *expected) {
+CUMR_SLOW_PATH void cumr_lua_type_error(lua_State *L, int index, const char *name,
+                                        const char *expected) {
     cumr_lua_error(L, "%s must be %s, got %s", name, expected,
                    type_name(L, lua_absindex(L, index)));
 }
 
-void cumr_lua_self_error(lua_State *L, const char *expected) {
+CUMR_SLOW_PATH void cumr_lua_self_error(lua_State *L, const char *expected) {
     cumr_lua_error(L, "self must be %s, got %s; call methods with ':', not '.'", expected,
                    type_name(L, 1));
 }

@@ -97,7 +97,7 @@ static int close_on(lua_State *L, bool takes_stream) {
     return 0;
 }
 
-static int buffer_close(lua_State *L) {
+CUMR_WARM_PATH static int buffer_close(lua_State *L) {
     return close_on(L, true);
 }
 

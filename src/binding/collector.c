@@ -33,7 +33,7 @@ void cumr_collector_pace(cumr_bridge *bridge, lua_State *L) {
 }
 
 /* One object's end can let go of another, which only the next cycle finds. */
-bool cumr_collector_collect(cumr_bridge *bridge, lua_State *L) {
+CUMR_SLOW_PATH bool cumr_collector_collect(cumr_bridge *bridge, lua_State *L) {
     bool had_tasks = bridge->first_task != NULL;
     size_t at_first = bridge->finalized;
     cumr_saved_error error;
@@ -94,7 +94,7 @@ static lua_State *find_policy(const cumr_bridge *bridge, lua_State *L) {
     return main_thread != L && has_policy_frame(bridge, main_thread) ? main_thread : NULL;
 }
 
-void cumr_collector_poll(cumr_bridge *bridge, lua_State *L) {
+CUMR_SLOW_PATH void cumr_collector_poll(cumr_bridge *bridge, lua_State *L) {
     if (!find_policy(bridge, L)) cumr_bridge_drain(bridge);
 }
 
@@ -108,7 +108,7 @@ static void poll_on_return(lua_State *L, lua_Debug *event) {
     cumr_bridge_drain(bridge);
 }
 
-bool cumr_collector_must_wait(cumr_bridge *bridge) {
+CUMR_SLOW_PATH bool cumr_collector_must_wait(cumr_bridge *bridge) {
     lua_State *L = find_policy(bridge, bridge->finalizing);
     if (!L) return false;
     /* With a hook of the script's in the way, the next call into the module has to do. */

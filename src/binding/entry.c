@@ -67,8 +67,8 @@ static int describe(lua_State *L) {
 }
 
 /* Pops what was raised. A Lua caller is to get that very value, not only its text. */
-static cumr_status take_error(cumr_bridge *bridge, lua_State *lane, const char *what,
-                              bool is_for_lua) {
+CUMR_SLOW_PATH static cumr_status take_error(cumr_bridge *bridge, lua_State *lane, const char *what,
+                                             bool is_for_lua) {
     lua_pushcfunction(lane, describe);
     lua_pushvalue(lane, -2);
     if (lua_type(lane, -1) == LUA_TSTRING) lua_remove(lane, -2);

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-static void grow(cumr_bridge *bridge, lua_State *L) {
+CUMR_SLOW_PATH static void grow(cumr_bridge *bridge, lua_State *L) {
     uint32_t old = bridge->held_capacity, capacity = old + old / 2 + 64;
     cumr_held *held = capacity > old ? realloc(bridge->held, capacity * sizeof *held) : NULL;
     if (!held) cumr_lua_error(L, "out of host memory");

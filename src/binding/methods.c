@@ -2,13 +2,12 @@
 #include "binding/binding.h"
 #include "core/release.h"
 
-int cumr_lua_base_allocate(lua_State *L) {
+CUMR_WARM_PATH int cumr_lua_base_allocate(lua_State *L) {
     cumr_bridge *bridge = cumr_lua_bridge(L);
-    cumr_lua_binding_at(bridge, L, 1, NULL);
-    size_t size = cumr_lua_check_count(L, 2, "size");
     lua_settop(L, 3);
     cumr_lua_buffer *result = cumr_lua_new_buffer(bridge, L);
     cumr_resource *mr = cumr_lua_open_binding_at(bridge, L, 1, NULL)->mr;
+    size_t size = cumr_lua_check_count(L, 2, "size");
     cumr_order order = cumr_order_default(mr->context);
     cumr_lua_optional_order(bridge, L, 3, &order);
 
@@ -40,7 +39,7 @@ int cumr_lua_base_allocate(lua_State *L) {
 }
 
 /* It works on a closed resource too, whose blocks are still released through it. */
-int cumr_lua_base_deallocate(lua_State *L) {
+CUMR_WARM_PATH int cumr_lua_base_deallocate(lua_State *L) {
     cumr_bridge *bridge = cumr_lua_bridge(L);
     const cumr_binding *binding = cumr_lua_binding_at(bridge, L, 1, NULL);
     cumr_resource *mr = binding->mr;

@@ -109,7 +109,7 @@ static cumr_status allocate(cumr_hooks *hooks, size_t size, const cumr_order *or
     return status != CUMR_OK ? status : call.refusal;
 }
 
-static int call_deallocate(lua_State *L) {
+CUMR_WARM_PATH static int call_deallocate(lua_State *L) {
     callback *call = lua_touserdata(L, CALL);
     if (!push_method(L, call, CUMR_REF_DEALLOCATE, cumr_lua_base_deallocate)) return 0;
     lua_pushinteger(L, (lua_Integer)call->ptr);
@@ -194,7 +194,7 @@ CUMR_SLOW_PATH static cumr_status release_later(cumr_binding *binding, cumr_bloc
     return CUMR_OK;
 }
 
-static cumr_status deallocate(cumr_hooks *hooks, cumr_block *block) {
+CUMR_WARM_PATH static cumr_status deallocate(cumr_hooks *hooks, cumr_block *block) {
     cumr_binding *binding = (cumr_binding *)hooks;
     cumr_bridge *bridge = binding->bridge;
     cumr_admission admission = cumr_bridge_enter(bridge);

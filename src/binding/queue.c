@@ -35,7 +35,7 @@ lua_State *cumr_bridge_lane_for_task(const cumr_bridge *bridge) {
     return bridge->is_open && lua_checkstack(bridge->lane, TASK_STACK) ? bridge->lane : NULL;
 }
 
-void cumr_bridge_drain(cumr_bridge *bridge) {
+CUMR_SLOW_PATH void cumr_bridge_drain(cumr_bridge *bridge) {
     if (cumr_is_forked) return;
     /* The tasks are no part of the call that happens to run them, and leave its error alone. */
     cumr_saved_error error;

@@ -18,7 +18,7 @@ static cumr_binding *binding_of_core(const cumr_bridge *bridge, lua_State *L, in
     return binding && binding->mr ? binding : NULL;
 }
 
-static void push_core(const cumr_bridge *bridge, lua_State *L, int index) {
+CUMR_SLOW_PATH static void push_core(const cumr_bridge *bridge, lua_State *L, int index) {
     cumr_bridge_push(bridge, L, CUMR_REF_CORES);
     lua_pushvalue(L, index);
     lua_rawget(L, -2);
@@ -199,7 +199,8 @@ bool cumr_lua_bind(cumr_bridge *bridge, lua_State *L, int index, cumr_resource *
     return true;
 }
 
-static void bind_abstract(cumr_bridge *bridge, lua_State *L, int index, const char *name) {
+CUMR_SLOW_PATH static void bind_abstract(cumr_bridge *bridge, lua_State *L, int index,
+                                         const char *name) {
     int top = lua_gettop(L);
     if (lua_istable(L, index)) call_classes(bridge, L, "describe", index, 4);
     if (!lua_istable(L, index) || !lua_toboolean(L, top + 1)) {
@@ -218,7 +219,7 @@ static void bind_abstract(cumr_bridge *bridge, lua_State *L, int index, const ch
     cumr_lua_bind(bridge, L, index, mr, true);
 }
 
-bool cumr_lua_was_finalized(const cumr_bridge *bridge, lua_State *L, int index) {
+CUMR_SLOW_PATH bool cumr_lua_was_finalized(const cumr_bridge *bridge, lua_State *L, int index) {
     if (!lua_istable(L, index)) return false;
     push_core(bridge, L, index);
     const core *self = lua_touserdata(L, -1);

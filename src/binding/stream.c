@@ -10,7 +10,7 @@ typedef struct {
     cumr_context *context;
 } lua_stream;
 
-static lua_stream *new_stream(cumr_bridge *bridge, lua_State *L) {
+CUMR_SLOW_PATH static lua_stream *new_stream(cumr_bridge *bridge, lua_State *L) {
     cumr_collector_pace(bridge, L);
     lua_stream *self = cumr_lua_new_object(bridge, L, CUMR_REF_STREAM_TYPE, sizeof *self, 0);
     self->slot = cumr_held_take_slot(bridge, L, CUMR_HELD_STREAM);

@@ -132,8 +132,9 @@ static cumr_status allocate_buffer(cumr_resource *mr, size_t size, const cumr_or
     return CUMR_OK;
 }
 
-cumr_status cumr_allocate_buffer(cumr_resource *mr, size_t size, const cumr_order *order,
-                                 bool is_base, cumr_buffer **buffer) {
+CUMR_WARM_PATH cumr_status cumr_allocate_buffer(cumr_resource *mr, size_t size,
+                                                const cumr_order *order, bool is_base,
+                                                cumr_buffer **buffer) {
     CUMR_REFUSE_IF_FORKED();
     return allocate_buffer(mr, size, order, is_base, false, buffer);
 }
@@ -211,30 +212,38 @@ CUMR_NOT_INLINE static cumr_status route(const cumr_entry *entry, cumr_buffer *b
                      "the script returned 0x%" PRIxPTR ", which an earlier caller still has", ptr);
 }
 
-static inline cumr_status allocate_raw(const cumr_entry *entry, size_t size, size_t alignment,
-                                       CUstream stream, void **ptr) {
-    cumr_order order = cumr_order_of_handle(stream, entry->mr->context);
+CUMR_WARM_PATH CUMR_NOT_INLINE static cumr_status
+allocate_in_ledger(const cumr_entry *entry, size_t size, const cumr_order *order, void **ptr) {
+    product made;
+    CUMR_TRY(produce(entry->mr, size, order, false, entry->holds, &made));
+    uintptr_t address = made.block ? made.block->ptr : made.buffer->ptr;
+    if (!made.block) CUMR_TRY(route(entry, made.buffer, address, order));
+    *ptr = (void *)address;
+    return CUMR_OK;
+}
+
+static inline cumr_status allocate_raw(const cumr_entry *entry, size_t size, CUstream stream,
+                                       void **ptr) {
     cumr_resource *mr = entry->mr;
+    cumr_order order = cumr_order_of_handle(stream, mr->context);
     uintptr_t address;
-    if (alignment == 1 && mr->ops->allocate_raw && !cumr_deferred_concerns(order.handle) &&
-        !cumr_resource_hooks_for(mr, CUMR_OVERRIDES_ALLOCATE | CUMR_OVERRIDES_DEALLOCATE) &&
-        mr->ops->allocate_raw(mr, size, &order, entry->holds, &address)) {
-        cumr_live_add(CUMR_LIVE_ALLOCATIONS, 1);
-        *ptr = (void *)address;
-        return CUMR_OK;
-    }
-    product made = {0};
-    if (alignment == 1) {
-        CUMR_TRY(produce(entry->mr, size, &order, false, entry->holds, &made));
-    } else {
-        size_t padded = size <= CUMR_MAX_SIZE ? size + (alignment - 1) : size;
-        CUMR_TRY(allocate_buffer(entry->mr, padded, &order, false, true, &made.buffer));
-    }
-    address = made.block ? made.block->ptr : made.buffer->ptr;
-    if (!made.block) {
-        address += -address & (alignment - 1);
-        CUMR_TRY(route(entry, made.buffer, address, &order));
-    }
+    if (!mr->ops->allocate_raw || cumr_deferred_concerns(order.handle) ||
+        cumr_resource_hooks_for(mr, CUMR_OVERRIDES_ALLOCATE | CUMR_OVERRIDES_DEALLOCATE) ||
+        !mr->ops->allocate_raw(mr, size, &order, entry->holds, &address))
+        return allocate_in_ledger(entry, size, &order, ptr);
+    cumr_live_add(CUMR_LIVE_ALLOCATIONS, 1);
+    *ptr = (void *)address;
+    return CUMR_OK;
+}
+
+static cumr_status allocate_padded(const cumr_entry *entry, size_t size, size_t alignment,
+                                   CUstream stream, void **ptr) {
+    cumr_order order = cumr_order_of_handle(stream, entry->mr->context);
+    cumr_buffer *buffer;
+    size_t padded = size <= CUMR_MAX_SIZE ? size + (alignment - 1) : size;
+    CUMR_TRY(allocate_buffer(entry->mr, padded, &order, false, true, &buffer));
+    uintptr_t address = buffer->ptr + (-buffer->ptr & (alignment - 1));
+    CUMR_TRY(route(entry, buffer, address, &order));
     *ptr = (void *)address;
     return CUMR_OK;
 }
@@ -248,7 +257,7 @@ CUMR_WARM_PATH cumr_status cumr_allocate(cumr_resource *mr, size_t size, cumr_cu
     if (CUMR_UNLIKELY(!size)) return CUMR_OK;
     cumr_entry entry;
     CUMR_TRY(cumr_resource_enter(mr, &entry));
-    cumr_status status = allocate_raw(&entry, size, 1, stream, ptr);
+    cumr_status status = allocate_raw(&entry, size, stream, ptr);
     if (CUMR_UNLIKELY(status != CUMR_OK)) cumr_holds_leave(entry.holds, 1);
     return status;
 }
@@ -264,8 +273,10 @@ cumr_status cumr_allocate_aligned(cumr_resource *mr, size_t size, size_t alignme
     if (!size) return CUMR_OK;
     cumr_entry entry;
     CUMR_TRY(cumr_resource_enter(mr, &entry));
-    if (alignment <= CUMR_ALIGNMENT && entry.mr->access & CUMR_DEVICE_ACCESSIBLE) alignment = 1;
-    cumr_status status = allocate_raw(&entry, size, alignment, stream, ptr);
+    size_t assured = entry.mr->access & CUMR_DEVICE_ACCESSIBLE ? CUMR_ALIGNMENT : 1;
+    cumr_status status = alignment <= assured
+                             ? allocate_raw(&entry, size, stream, ptr)
+                             : allocate_padded(&entry, size, alignment, stream, ptr);
     if (status != CUMR_OK) cumr_holds_leave(entry.holds, 1);
     return status;
 }

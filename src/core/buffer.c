@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 cumr_buffer *cumr_buffer_new(void) {
-    cumr_buffer *buffer = malloc(sizeof *buffer);
+    cumr_buffer *buffer = cumr_record_new(CUMR_SPARE_BUFFER, sizeof *buffer);
     if (buffer) *buffer = (cumr_buffer){.references = 1, .access = CUMR_HOST_ACCESSIBLE};
     else (void)CUMR_NO_HOST_MEMORY();
     return buffer;
@@ -36,7 +36,7 @@ void cumr_buffer_discard(cumr_buffer *buffer) {
         attachment->release(attachment);
     }
     if (buffer->held) cumr_holds_leave(buffer->held, 1);
-    free(buffer);
+    cumr_record_delete(CUMR_SPARE_BUFFER, buffer);
 }
 
 cumr_order cumr_buffer_copy_order(cumr_buffer *buffer) {

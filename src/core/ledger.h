@@ -6,8 +6,6 @@
 #include "core/holds.h"
 #include "core/order.h"
 
-#include <stdlib.h>
-
 typedef enum {
     CUMR_BLOCK_OUT,     /* a buffer or a C caller owns it */
     CUMR_BLOCK_CLAIMED, /* a release has it, and nothing else may touch it */
@@ -42,29 +40,12 @@ typedef struct cumr_block {
     struct cumr_user *users; /* the streams from record_stream */
 } cumr_block;
 
-/* Each thread keeps the last record that it freed, which saves most pairs two calls to malloc. Not
- * under AddressSanitizer, which should see every record end. */
-static inline void **cumr_spare_block(void) {
-#ifdef __SANITIZE_ADDRESS__
-    return NULL;
-#else
-    unsigned slot = cumr_thread_state.slot;
-    return slot == CUMR_SHARED_SLOT ? NULL : &cumr_live_slots[slot].spare_block;
-#endif
-}
-
 static inline cumr_block *cumr_block_new(void) {
-    void **spare = cumr_spare_block();
-    if (!spare || !*spare) return malloc(sizeof(cumr_block));
-    cumr_block *block = *spare;
-    *spare = NULL;
-    return block;
+    return cumr_record_new(CUMR_SPARE_BLOCK, sizeof(cumr_block));
 }
 
 static inline void cumr_block_delete(cumr_block *block) {
-    void **spare = cumr_spare_block();
-    if (spare && !*spare) *spare = block;
-    else free(block);
+    cumr_record_delete(CUMR_SPARE_BLOCK, block);
 }
 
 enum { CUMR_LEDGER_SHARD_BITS = 4, CUMR_LEDGER_SHARDS = 1 << CUMR_LEDGER_SHARD_BITS };

@@ -16,7 +16,7 @@ cumr_order cumr_order_locate(const cumr_order *order) {
     return (cumr_order){order->handle, order->stream, context ? context : order->context};
 }
 
-void cumr_order_outlive(cumr_order *owned) {
+CUMR_NOT_INLINE void cumr_order_outlive(cumr_order *owned) {
     if (cumr_order_is_bare(owned)) {
         uint64_t id;
         *owned = cumr_order_locate(owned);

@@ -221,8 +221,8 @@ void cumr_release_end(cumr_release *release, bool give_up) {
     if (status != CUMR_OK) cumr_report(status, "a release failed: %s", cumr_last_error());
 }
 
-cumr_status cumr_release_kept(cumr_resource *mr, uintptr_t ptr, size_t size,
-                              const cumr_order *order) {
+CUMR_WARM_PATH cumr_status cumr_release_kept(cumr_resource *mr, uintptr_t ptr, size_t size,
+                                             const cumr_order *order) {
     if (cumr_is_forked || (!ptr && !size)) return CUMR_OK;
     cumr_shard *shard = cumr_ledger_lock(&mr->ledger, ptr);
     cumr_block *block = cumr_shard_find(shard, ptr);
@@ -238,7 +238,9 @@ cumr_status cumr_release_kept(cumr_resource *mr, uintptr_t ptr, size_t size,
     }
     cumr_shard_unlock(shard);
     if (cause) return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "ptr 0x%" PRIxPTR " %s", ptr, cause);
-    set_order(mr, block, order);
+    /* A bare handle is good only in its own release, so the same handle is the same stream. */
+    if (!order || !cumr_order_is_bare(&block->order) || order->handle != block->order.handle)
+        set_order(mr, block, order);
     return free_block(mr, block);
 }
 
@@ -271,21 +273,26 @@ cumr_block *cumr_lock_raw(cumr_resource *mr, const cumr_holds *holds, uintptr_t 
     return NULL;
 }
 
-/* Returns false, having done nothing, unless the pointer was handed out under holds. */
-static inline bool release_raw(cumr_resource *mr, const cumr_holds *holds, uintptr_t ptr,
-                               const CUstream *stream, cumr_status *status) {
-    if (mr->ops->release_raw && !cumr_resource_hooks_for(mr, CUMR_OVERRIDES_DEALLOCATE) &&
-        !cumr_deferred_concerns(stream ? *stream : NULL) &&
-        mr->ops->release_raw(mr, ptr, stream, holds)) {
-        cumr_live_add(CUMR_LIVE_ALLOCATIONS, -1);
-        return true;
-    }
+CUMR_WARM_PATH CUMR_NOT_INLINE static bool
+release_from_ledger(cumr_resource *mr, const cumr_holds *holds, uintptr_t ptr,
+                    const CUstream *stream, cumr_status *status) {
     cumr_order order;
     cumr_shard *shard;
     if (stream) order = cumr_order_of_handle(*stream, mr->context);
     cumr_block *block = cumr_lock_raw(mr, holds, ptr, &shard, status);
     if (CUMR_UNLIKELY(!block)) return false;
     *status = dispatch(mr, shard, block, stream ? &order : NULL);
+    return true;
+}
+
+/* Returns false, having done nothing, unless the pointer was handed out under holds. */
+static inline bool release_raw(cumr_resource *mr, const cumr_holds *holds, uintptr_t ptr,
+                               const CUstream *stream, cumr_status *status) {
+    if (!mr->ops->release_raw || cumr_resource_hooks_for(mr, CUMR_OVERRIDES_DEALLOCATE) ||
+        cumr_deferred_concerns(stream ? *stream : NULL) ||
+        !mr->ops->release_raw(mr, ptr, stream, holds))
+        return release_from_ledger(mr, holds, ptr, stream, status);
+    cumr_live_add(CUMR_LIVE_ALLOCATIONS, -1);
     return true;
 }
 
@@ -300,8 +307,7 @@ CUMR_NOT_INLINE static bool release_in_any(const cumr_front *front, uintptr_t pt
     return found;
 }
 
-CUMR_WARM_PATH static cumr_status deallocate(cumr_resource *mr, uintptr_t ptr,
-                                             const CUstream *stream) {
+static inline cumr_status deallocate(cumr_resource *mr, uintptr_t ptr, const CUstream *stream) {
     if (CUMR_UNLIKELY(!ptr || cumr_is_forked)) return CUMR_OK;
     cumr_status status = CUMR_OK;
     cumr_entry entry = {mr, &mr->holds};
@@ -324,12 +330,13 @@ cumr_status cumr_refuse_raw(uintptr_t ptr) {
                      ptr);
 }
 
-cumr_status cumr_deallocate(cumr_resource *mr, void *ptr) {
+CUMR_WARM_PATH cumr_status cumr_deallocate(cumr_resource *mr, void *ptr) {
     CUMR_REQUIRE(mr);
     return deallocate(mr, (uintptr_t)ptr, NULL);
 }
 
-cumr_status cumr_deallocate_on(cumr_resource *mr, void *ptr, cumr_cuda_stream stream) {
+CUMR_WARM_PATH cumr_status cumr_deallocate_on(cumr_resource *mr, void *ptr,
+                                              cumr_cuda_stream stream) {
     CUMR_REQUIRE(mr);
     return deallocate(mr, (uintptr_t)ptr, &stream);
 }

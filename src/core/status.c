@@ -35,7 +35,7 @@ const char *cumr_last_error(void) {
     return last_error;
 }
 
-cumr_status cumr_set_error(cumr_status status, const char *format, ...) {
+CUMR_SLOW_PATH cumr_status cumr_set_error(cumr_status status, const char *format, ...) {
     char text[CUMR_ERROR_SIZE]; /* an argument may be the last error itself */
     va_list arguments;
     va_start(arguments, format);

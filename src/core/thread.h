@@ -4,6 +4,8 @@
 
 #include "core/base.h"
 
+#include <stdlib.h>
+
 enum { CUMR_LIVE_KINDS = CUMR_LIVE_STREAMS + 1, CUMR_THREAD_SLOTS = 256, CUMR_SHARED_SLOT = 0 };
 
 typedef struct {
@@ -24,10 +26,12 @@ static inline cumr_thread *cumr_this_thread(void) {
     return &cumr_thread_state;
 }
 
+typedef enum { CUMR_SPARE_BLOCK, CUMR_SPARE_BUFFER, CUMR_SPARE_KINDS } cumr_spare_kind;
+
 typedef struct {
     alignas(CUMR_CACHE_LINE) atomic_long counts[CUMR_LIVE_KINDS];
     atomic_bool taken;
-    void *spare_block; /* see cumr_block_new */
+    void *spares[CUMR_SPARE_KINDS];
 } cumr_live_slot;
 
 extern __attribute__((visibility("hidden"))) cumr_live_slot cumr_live_slots[CUMR_THREAD_SLOTS];
@@ -40,6 +44,30 @@ static inline void cumr_live_add(cumr_live_kind kind, long change) {
     else
         atomic_store_explicit(count, atomic_load_explicit(count, memory_order_relaxed) + change,
                               memory_order_relaxed);
+}
+
+/* Each thread keeps the last record of each kind that it freed, which saves most pairs their calls
+ * to malloc. Not under AddressSanitizer, which should see every record end. */
+static inline void **cumr_spare(cumr_spare_kind kind) {
+    unsigned slot = cumr_thread_state.slot;
+#ifdef __SANITIZE_ADDRESS__
+    slot = CUMR_SHARED_SLOT;
+#endif
+    return slot == CUMR_SHARED_SLOT ? NULL : &cumr_live_slots[slot].spares[kind];
+}
+
+static inline void *cumr_record_new(cumr_spare_kind kind, size_t size) {
+    void **spare = cumr_spare(kind);
+    if (!spare || !*spare) return malloc(size);
+    void *record = *spare;
+    *spare = NULL;
+    return record;
+}
+
+static inline void cumr_record_delete(cumr_spare_kind kind, void *record) {
+    void **spare = cumr_spare(kind);
+    if (spare && !*spare) *spare = record;
+    else free(record);
 }
 
 /* Set in a child forked after cumr was in use. Its locks may be held by threads that are gone, and

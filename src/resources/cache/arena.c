@@ -8,14 +8,16 @@ void cache_arena_add_chunk(cache_arena *self, size_t chunk) {
 }
 
 bool cache_arena_remove_chunk(cache_arena *self, size_t *chunk) {
-    if (!cache_arena_has_empty_chunk(self)) return false;
+    cache_arena_settle(self);
+    if (!cache_arena_has_bin(self, CACHE_CHUNK_UNITS - 1)) return false;
     *chunk = self->bins[CACHE_CHUNK_UNITS - 1] / CACHE_CHUNK_UNITS;
     cache_arena_unlist(self, self->chunks[*chunk].headers);
     self->chunk_count--;
     return true;
 }
 
-size_t cache_arena_largest_free(const cache_arena *self) {
+size_t cache_arena_largest_free(cache_arena *self) {
+    cache_arena_settle(self);
     if (!self->used_words) return 0;
     size_t word = CACHE_WORD_BITS - 1 - (size_t)__builtin_clzll(self->used_words);
     size_t units = (word + 1) * CACHE_WORD_BITS - (size_t)__builtin_clzll(self->used_bins[word]);

@@ -44,6 +44,9 @@ typedef struct {
 typedef struct {
     cache_chunk *chunks;
     size_t chunk_count;
+    /* The last block freed is merged only when it turns out not to be the next one wanted. */
+    cache_unit *last_freed;
+    uint32_t last_freed_number;
     uint64_t used_words;
     uint64_t used_bins[CACHE_CHUNK_UNITS / CACHE_WORD_BITS];
     uint32_t bins[CACHE_CHUNK_UNITS]; /* by size in units, less one */
@@ -82,9 +85,9 @@ static inline void cache_arena_unlist(cache_arena *self, cache_unit *block) {
         self->used_words &= ~(1ULL << bin / CACHE_WORD_BITS);
 }
 
-/* The first unit of the smallest free block that holds size bytes, or CACHE_NO_UNIT. */
-static inline uint32_t cache_arena_find(const cache_arena *self, size_t size) {
-    unsigned bin = (unsigned)((size - 1) / CACHE_UNIT), word = bin / CACHE_WORD_BITS;
+/* The first unit of the smallest free block that has that many, or CACHE_NO_UNIT. */
+static inline uint32_t cache_arena_find(const cache_arena *self, unsigned units) {
+    unsigned bin = units - 1, word = bin / CACHE_WORD_BITS;
     uint64_t bits = self->used_bins[word] & ~0ULL << bin % CACHE_WORD_BITS;
     if (!bits) {
         uint64_t words = self->used_words & ~1ULL << word;
@@ -100,10 +103,9 @@ static inline void cache_unit_resize(cache_unit *block, uint32_t number, unsigne
     if ((number + units) % CACHE_CHUNK_UNITS) block[units].units_before = (uint16_t)units;
 }
 
-static inline cache_unit *cache_arena_take(cache_arena *self, uint32_t number, size_t size,
-                                           cumr_holds *held) {
+static inline cache_unit *cache_arena_split(cache_arena *self, uint32_t number, unsigned units) {
     cache_unit *block = cache_arena_unit(self, number);
-    unsigned units = (unsigned)((size + CACHE_UNIT - 1) / CACHE_UNIT), rest = block->units - units;
+    unsigned rest = block->units - units;
     cache_arena_unlist(self, block);
     if (rest) {
         cache_unit_resize(block, number, units);
@@ -111,8 +113,7 @@ static inline cache_unit *cache_arena_take(cache_arena *self, uint32_t number, s
         cache_arena_list(self, block + units, number + units);
     }
     block->state = CACHE_TAKEN;
-    block->slack = (uint16_t)((size_t)units * CACHE_UNIT - size);
-    block->held = held;
+
     return block;
 }
 
@@ -120,7 +121,7 @@ static inline size_t cache_unit_requested(const cache_unit *block) {
     return (size_t)block->units * CACHE_UNIT - block->slack;
 }
 
-static inline void cache_arena_give(cache_arena *self, uint32_t number) {
+static inline void cache_arena_merge(cache_arena *self, uint32_t number) {
     cache_unit *block = cache_arena_unit(self, number);
     unsigned units = block->units;
     if ((number + units) % CACHE_CHUNK_UNITS && block[units].state == CACHE_FREE) {
@@ -139,16 +140,41 @@ static inline void cache_arena_give(cache_arena *self, uint32_t number) {
     cache_arena_list(self, block, number);
 }
 
+static inline void cache_arena_settle(cache_arena *self) {
+    if (self->last_freed) cache_arena_merge(self, self->last_freed_number);
+    self->last_freed = NULL;
+}
+
+/* NULL if no free block is large enough. */
+static inline cache_unit *cache_arena_take(cache_arena *self, size_t size, uint32_t *number) {
+    unsigned units = (unsigned)((size + CACHE_UNIT - 1) / CACHE_UNIT);
+    cache_unit *block = self->last_freed;
+    if (block && block->units == units) {
+        *number = self->last_freed_number;
+        self->last_freed = NULL;
+    } else {
+        cache_arena_settle(self);
+        *number = cache_arena_find(self, units);
+        if (CUMR_UNLIKELY(*number == CACHE_NO_UNIT)) return NULL;
+        block = cache_arena_split(self, *number, units);
+    }
+    block->slack = (uint16_t)((size_t)units * CACHE_UNIT - size);
+    return block;
+}
+
+static inline void cache_arena_give(cache_arena *self, cache_unit *block, uint32_t number) {
+    cache_arena_settle(self);
+    block->held = NULL;
+    self->last_freed = block;
+    self->last_freed_number = number;
+}
+
 /* The chunk must have its headers. */
 void cache_arena_add_chunk(cache_arena *self, size_t chunk);
 
 /* Takes out a chunk in which nothing is taken; false if there is none. */
 bool cache_arena_remove_chunk(cache_arena *self, size_t *chunk);
 
-static inline bool cache_arena_has_empty_chunk(const cache_arena *self) {
-    return cache_arena_has_bin(self, CACHE_CHUNK_UNITS - 1);
-}
-
-size_t cache_arena_largest_free(const cache_arena *self);
+size_t cache_arena_largest_free(cache_arena *self);
 
 #endif

@@ -10,12 +10,25 @@ typedef struct {
     cache_mark marks[MARKS_AT_ONCE];
 } waits;
 
+static bool is_behind(const cache_mark *mark, const cache_caller *caller) {
+    const cache_stream *source = mark->stream;
+    size_t slot = caller->id % CACHE_WAITERS;
+    return source->id == caller->id || mark->serial <= source->timeline.done ||
+           (source->waiters[slot].id == caller->id && mark->serial <= source->waiters[slot].serial);
+}
+
+static void note_wait(const cache_mark *mark, const cache_caller *caller) {
+    size_t slot = caller->id % CACHE_WAITERS;
+    mark->stream->waiters[slot].id = caller->id;
+    mark->stream->waiters[slot].serial = mark->serial;
+}
+
 /* Lists the latest mark of each other stream among a span's pieces. Where there are too many, the
  * caller waits for some at once. */
 static cumr_status list_waits(const cache_span *span, const cache_caller *caller, waits *found) {
     for (const cache_piece *piece = span->pieces; piece; piece = piece->next) {
         const cache_mark *mark = &piece->mark;
-        if (mark->stream->id == caller->id || mark->serial <= mark->stream->timeline.done) continue;
+        if (is_behind(mark, caller)) continue;
         size_t i = 0;
         while (i < found->count && found->marks[i].stream != mark->stream) i++;
         if (i == MARKS_AT_ONCE) {
@@ -41,9 +54,16 @@ CUMR_NOT_INLINE static cumr_status wait_for_pieces(cache *self, cache_range *ran
         status = cache_marks_wait(caller, needed.marks, needed.count);
         if (!keeps_lock) cumr_lock_acquire(&self->lock);
     }
+    for (size_t i = 0; status == CUMR_OK && i < needed.count; i++)
+        note_wait(&needed.marks[i], caller);
     if (status == CUMR_OK) cache_heap_drop_pieces(&range->heap, span);
     else cache_heap_untake(&range->heap, span);
     return status;
+}
+
+static inline void give_large(cache *self, cache_span *span, const cache_mark *mark) {
+    cache_forget_span(self, span);
+    cache_heap_give(&self->large.heap, span, mark);
 }
 
 /* A graph's own leftovers come first if they fit well, and last if they merely fit. */
@@ -51,6 +71,7 @@ CUMR_SLOW_PATH static cumr_status take_large_slowly(cache *self, size_t size,
                                                     const cache_caller *caller, bool may_reclaim,
                                                     cache_span **span) {
     CUMR_TRY(cache_admit(self, caller));
+
     *span = caller->graph ? cache_graph_reuse(self, caller->graph, size, size + size / 2) : NULL;
     if (*span) return CUMR_OK;
     cumr_status status = cache_take(self, &self->large, size, caller, may_reclaim, span);
@@ -75,33 +96,58 @@ static inline cumr_status take_large(cache *self, size_t size, const cache_calle
     return (*span)->pieces ? wait_for_pieces(self, range, *span, caller, false) : CUMR_OK;
 }
 
-static inline cumr_status allocate_large(cache *self, size_t size, const cache_caller *caller,
-                                         const cache_raw *raw, uintptr_t *ptr) {
+static inline void hand_out(cache *self, cache_span *span, size_t size, const cache_raw *raw,
+                            uintptr_t *ptr) {
+    cache_slot *slot = cache_block_slot(self, span->start);
+    slot->span = span;
+    span->requested = size;
+    *ptr = span->start;
+    if (!raw) return;
+    span->held = raw->held;
+    span->order = cumr_order_copy(raw->order);
+    atomic_store_explicit(&slot->raw, span->start, memory_order_release);
+}
+
+static inline cache_span *take_stashed(cache *self, size_t size, size_t rounded,
+                                       const cache_caller *caller) {
+    cache_stream *stream =
+        cache_is_shared(self) ? cache_stream_lock_recent(self, caller->id) : NULL;
+    if (!stream) return NULL;
+    if (CUMR_UNLIKELY(stream->timeline.is_wanted)) cache_mark_if_wanted(stream, caller);
+    cache_span *span = cache_stash_take(stream, rounded);
+    if (span) stream->live_bytes += size - span->requested;
+    cumr_lock_release(&stream->lock);
+    return span;
+}
+
+CUMR_WARM_PATH CUMR_NOT_INLINE static cumr_status allocate_large(cache *self, size_t size,
+                                                                 const cache_caller *caller,
+                                                                 const cache_raw *raw,
+                                                                 uintptr_t *ptr) {
     if (CUMR_UNLIKELY(size > self->capacity)) return CUMR_ERROR_OUT_OF_MEMORY;
-    cache_span *span;
-    cumr_lock_acquire(&self->lock);
-    cumr_status status =
-        take_large(self, (size + CACHE_UNIT - 1) / CACHE_UNIT * CACHE_UNIT, caller, !raw, &span);
-    if (status == CUMR_OK) {
-        span->requested = size;
-        span->held = raw ? raw->held : NULL;
-        if (raw) span->order = cumr_order_copy(raw->order);
-        *cache_block_slot(self, span->start) = span;
-        self->large_live_bytes += size;
-        *ptr = span->start;
+    size_t rounded = (size + CACHE_UNIT - 1) / CACHE_UNIT * CACHE_UNIT;
+    cache_span *span = take_stashed(self, size, rounded, caller);
+    if (!span) {
+        cumr_lock_acquire(&self->lock);
+        cumr_status status = take_large(self, rounded, caller, !raw, &span);
+        if (status == CUMR_OK) self->large_live_bytes += size;
+        cumr_lock_release(&self->lock);
+        CUMR_TRY(status);
     }
-    cumr_lock_release(&self->lock);
-    return status;
+    hand_out(self, span, size, raw, ptr);
+    return CUMR_OK;
 }
 
 /* With the stream's lock. */
 static inline bool take_small(cache *self, cache_stream *stream, size_t size, const cache_raw *raw,
                               uintptr_t *ptr) {
-    uint32_t unit = cache_arena_find(&stream->arena, size);
-    if (CUMR_UNLIKELY(unit == CACHE_NO_UNIT)) return false;
-    cache_unit *block = cache_arena_take(&stream->arena, unit, size, raw ? raw->held : NULL);
+    uint32_t unit;
+    cache_unit *block = cache_arena_take(&stream->arena, size, &unit);
+    if (CUMR_UNLIKELY(!block)) return false;
+    block->held = raw ? raw->held : NULL;
     if (raw) {
         stream->order = cumr_order_copy(raw->order);
+        stream->is_order_own = true;
         block->owns_stream = raw->order->stream != NULL;
     }
     stream->live_bytes += size;
@@ -192,14 +238,14 @@ cumr_status cache_allocate(cache *self, size_t size, const cache_caller *caller,
 
 void cache_retire(cache *self, uintptr_t ptr, cache_pending *entry) {
     if (cache_range_has(&self->large, ptr)) {
-        cache_span *span = *cache_block_slot(self, ptr);
+        cache_span *span = cache_block_slot(self, ptr)->span;
         cache_forget_span(self, span);
         cache_pending_add_span(self, entry, &self->large, span);
         return;
     }
     cache_stream *owner = cache_chunk_of(self, ptr)->owner;
     cumr_lock_acquire(&owner->lock);
-    const cache_unit *block = cache_arena_unit(&owner->arena, cache_unit_of(self, ptr));
+    const cache_unit *block = cache_header_of(self, ptr);
     owner->live_bytes -= cache_unit_requested(block);
     entry->bytes = (size_t)block->units * CACHE_UNIT;
     cumr_lock_release(&owner->lock);
@@ -208,30 +254,49 @@ void cache_retire(cache *self, uintptr_t ptr, cache_pending *entry) {
     cache_pending_add(self, entry);
 }
 
-/* The mark is made outside the cache's lock wherever it can be, since threads record slowly. */
-CUMR_NOT_INLINE cumr_status cache_free_large(cache *self, uintptr_t ptr,
-                                             const cache_caller *caller) {
-    cache_mark mark = {NULL, 0};
-    cumr_status status = CUMR_OK;
-    cache_stream *stream =
-        self->sole_id == CACHE_SHARED ? cache_stream_lock_recent(self, caller->id) : NULL;
-    if (stream) {
-        status = cache_mark_caller_locked(stream, caller, &mark);
-        cumr_lock_release(&stream->lock);
-        CUMR_TRY(status);
-    }
-    cumr_lock_acquire(&self->lock);
-    if (!is_routine(self, caller)) status = cache_admit(self, caller);
+CUMR_SLOW_PATH static cumr_status free_large_slowly(cache *self, cache_span *span,
+                                                    const cache_caller *caller) {
+    cache_stream *stream;
+    cache_mark mark;
+    CUMR_TRY(cache_admit(self, caller));
     bool needs_mark = self->sole_id != caller->id;
-    if (status == CUMR_OK && needs_mark && !mark.stream) {
-        status = cache_stream_get(self, caller, &stream);
-        if (status == CUMR_OK) status = cache_mark_caller(stream, caller, &mark);
+    if (needs_mark) CUMR_TRY(cache_stream_get(self, caller, &stream));
+    if (needs_mark) CUMR_TRY(cache_mark_caller(stream, caller, &mark));
+    give_large(self, span, needs_mark ? &mark : NULL);
+    return CUMR_OK;
+}
+
+/* Called with the stream's lock. The mark is made outside the cache's, as threads record slowly. */
+CUMR_NOT_INLINE static cumr_status free_with_stash(cache *self, cache_stream *stream,
+                                                   cache_span *span, const cache_caller *caller) {
+    cache_span *spans[CACHE_STASH_SLOTS + 1];
+    cache_mark mark;
+    cumr_status status = cache_mark_caller_locked(stream, caller, &mark);
+    size_t count = status == CUMR_OK ? cache_stash_empty(stream, spans) : 0;
+    cumr_lock_release(&stream->lock);
+    CUMR_TRY(status);
+    spans[count++] = span;
+    cumr_lock_acquire(&self->lock);
+    while (count) give_large(self, spans[--count], &mark);
+    if (self->sole == stream) cache_admit(self, caller); /* it may have spans stranded */
+    cumr_lock_release(&self->lock);
+    return CUMR_OK;
+}
+
+cumr_status cache_free_large(cache *self, uintptr_t ptr, const cache_caller *caller) {
+    cache_span *span = cache_block_slot(self, ptr)->span;
+    cache_stream *stream =
+        cache_is_shared(self) ? cache_stream_lock_recent(self, caller->id) : NULL;
+    if (stream) {
+        if (stream->timeline.is_wanted || !cache_stash_put(stream, span))
+            return free_with_stash(self, stream, span, caller);
+        cumr_lock_release(&stream->lock);
+        return CUMR_OK;
     }
-    if (status == CUMR_OK) {
-        cache_span *span = *cache_block_slot(self, ptr);
-        cache_forget_span(self, span);
-        cache_heap_give(&self->large.heap, span, needs_mark ? &mark : NULL);
-    }
+    cumr_status status = CUMR_OK;
+    cumr_lock_acquire(&self->lock);
+    if (self->sole_id == caller->id && !self->with_pending) give_large(self, span, NULL);
+    else status = free_large_slowly(self, span, caller);
     cumr_lock_release(&self->lock);
     return status;
 }

@@ -195,7 +195,7 @@ static cumr_status free_block(cumr_resource *mr, cumr_block *block, const cumr_o
     bool is_alone = status == CUMR_OK && !has_other_users(block, &caller);
     bool is_plain_large = is_alone && !is_small && !caller.graph;
     if (is_alone && !is_small && caller.graph)
-        cache_graph_keep(self, caller.graph, *cache_block_slot(self, block->ptr));
+        cache_graph_keep(self, caller.graph, cache_block_slot(self, block->ptr)->span);
     else if (status == CUMR_OK && !is_plain_large &&
              !(is_alone && free_into_own_arena(self, block->ptr, &caller)))
         status = free_when_done(self, block, &caller);
@@ -259,7 +259,7 @@ static cumr_status open_ranges(cache *self, size_t limit) {
     CUMR_TRY(cache_range_open(&self->small,
                               addresses < LARGEST_SMALL_RANGE ? addresses : LARGEST_SMALL_RANGE,
                               self->has_limit ? page : CACHE_CHUNK));
-    self->blocks = calloc(self->large.size / CACHE_LARGEST_SMALL, sizeof(cache_span *));
+    self->blocks = calloc(self->large.size / CACHE_LARGEST_SMALL, sizeof *self->blocks);
     self->chunks = calloc(self->small.size / CACHE_CHUNK, sizeof *self->chunks);
     return self->blocks && self->chunks ? CUMR_OK : CUMR_NO_HOST_MEMORY();
 }

@@ -24,20 +24,33 @@ typedef struct {
     struct cache_stream *graph; /* if it is capturing */
 } cache_caller;
 
+enum { CACHE_STASH_SLOTS = 8, CACHE_WAITERS = 8 };
+
+typedef struct {
+    size_t count, bytes, frees;
+    size_t sizes[CACHE_STASH_SLOTS];
+    cache_span *spans[CACHE_STASH_SLOTS];
+} cache_stash;
+
 /* A stream, or one stream's part in a capture. These are reused, and freed only with the cache. */
 typedef struct cache_stream {
     alignas(CUMR_CACHE_LINE) cumr_lock lock; /* for the fields down to the arena */
     atomic_bool is_dead;                     /* its handle has been seen with another id */
     _Atomic uint64_t id;
-    cumr_order order; /* of the raw pointers in its arena */
-    size_t live_bytes;
+    cumr_order order;  /* of the raw pointers in its arena */
+    bool is_order_own; /* and not left by a dead stream that had the arena */
+    size_t live_bytes; /* its share of the sum, which may be below zero */
     cache_timeline timeline;
+    cache_stash stash;
     cache_arena arena;
 
     struct cache_stream *next;
     CUstream handle; /* to compare; only the legacy stream's and cumr's own are ever used */
     cumr_context *context;
     size_t pins; /* live blocks that name it */
+    struct {     /* the latest mark that some other streams have been made to wait for */
+        uint64_t id, serial;
+    } waiters[CACHE_WAITERS];
     bool is_retiring;
     cache_pending *first_pending, *last_pending;
     struct cache_stream *next_with_pending;
@@ -63,6 +76,13 @@ typedef struct {
     cache_heap heap;
 } cache_range;
 
+/* For the large block that starts in one MiB of the range. */
+typedef struct {
+    cache_span *span;
+    _Atomic uintptr_t
+        raw; /* its address, while its header is a ledger entry; a release claims it */
+} cache_slot;
+
 enum { CACHE_STREAM_SLOTS = 1024, CACHE_ID_CLASSES = 4 };
 
 #define CACHE_SHARED UINT64_MAX
@@ -72,7 +92,7 @@ struct cache {
     size_t capacity; /* the limit, or else the device's memory */
     bool has_limit;
     cache_chunk *chunks;
-    cache_span **blocks; /* by the MiB of the large range that they start in */
+    cache_slot *blocks;
     _Atomic(cache_stream *) recent[CACHE_STREAM_SLOTS];
 
     /* While one stream has had all large blocks, this is its id, its frees record no events and
@@ -93,6 +113,10 @@ struct cache {
     cumr_deferred ending;
 };
 
+static inline bool cache_is_shared(const cache *self) {
+    return atomic_load_explicit(&self->sole_id, memory_order_relaxed) == CACHE_SHARED;
+}
+
 static inline bool cache_is_legacy(CUstream handle) {
     return !handle || handle == CU_STREAM_LEGACY;
 }
@@ -101,7 +125,7 @@ static inline bool cache_range_has(const cache_range *range, uintptr_t ptr) {
     return ptr - range->start < range->size;
 }
 
-static inline cache_span **cache_block_slot(const cache *self, uintptr_t ptr) {
+static inline cache_slot *cache_block_slot(const cache *self, uintptr_t ptr) {
     return &self->blocks[(ptr - self->large.start) / CACHE_LARGEST_SMALL];
 }
 
@@ -111,6 +135,10 @@ static inline cache_chunk *cache_chunk_of(const cache *self, uintptr_t ptr) {
 
 static inline uint32_t cache_unit_of(const cache *self, uintptr_t ptr) {
     return (uint32_t)((ptr - self->small.start) / CACHE_UNIT);
+}
+
+static inline cache_unit *cache_header_of(const cache *self, uintptr_t ptr) {
+    return &cache_chunk_of(self, ptr)->headers[cache_unit_of(self, ptr) % CACHE_CHUNK_UNITS];
 }
 
 /* streams.c */
@@ -170,7 +198,8 @@ cache_pending *cache_pending_for_pieces(const cache_span *span);
 void cache_pending_add(cache *self, cache_pending *entry);
 void cache_pending_add_span(cache *self, cache_pending *entry, cache_range *range,
                             cache_span *span);
-void cache_pending_poll(cache *self);
+bool cache_pending_poll(cache *self);                  /* true if any entry got further */
+bool cache_pending_has_small_block(const cache *self); /* one that a wait on the host would free */
 
 /* Puts the spans back to use although their work is not done, by making the caller wait for it. */
 cumr_status cache_pending_force(cache *self, const cache_caller *caller);
@@ -207,7 +236,7 @@ cumr_status cache_release_pages(cache *self, cache_range *range, size_t keep_byt
 cumr_status cache_admit(cache *self, const cache_caller *caller); /* before a large operation */
 cumr_status cache_share(cache *self, const cache_caller *caller); /* caller may be NULL */
 
-/* Makes a stream's empty chunks pending, and issues the mark that is wanted of it. */
+/* Makes a stream's empty chunks and its stash pending, and issues the mark that is wanted of it. */
 void cache_collect_from(cache *self, cache_stream *stream, const cache_caller *caller);
 void cache_collect_all(cache *self, const cache_caller *caller);
 
@@ -233,16 +262,22 @@ void cache_retire(cache *self, uintptr_t ptr, cache_pending *entry);
 
 /* With the cache's lock: the span is no longer a live block. */
 static inline void cache_forget_span(cache *self, const cache_span *span) {
-    *cache_block_slot(self, span->start) = NULL;
+
     self->large_live_bytes -= span->requested;
 }
 
 /* With only the owner's lock. */
 static inline void cache_free_small(cache *self, cache_stream *owner, uintptr_t ptr) {
-    uint32_t unit = cache_unit_of(self, ptr);
-    owner->live_bytes -= cache_unit_requested(cache_arena_unit(&owner->arena, unit));
-    cache_arena_give(&owner->arena, unit);
+    cache_unit *block = cache_header_of(self, ptr);
+    owner->live_bytes -= cache_unit_requested(block);
+    cache_arena_give(&owner->arena, block, cache_unit_of(self, ptr));
 }
+
+/* stash.c. These need only the stream's lock. The last returns how many spans it put in the array;
+ * all that come out are live blocks again. */
+bool cache_stash_put(cache_stream *stream, cache_span *span);
+cache_span *cache_stash_take(cache_stream *stream, size_t size);
+size_t cache_stash_empty(cache_stream *stream, cache_span **spans);
 
 /* graphs.c */
 cumr_status cache_graph_get(cache *self, cache_caller *caller, const cumr_order *order);

@@ -171,7 +171,7 @@ cache_span *cache_heap_take(cache_heap *self, cache_span *span, uintptr_t start,
     }
     if (span->size != size || span == self->tail) list(self, split(self, span, start + size));
     span->is_free = false;
-    span->held = NULL;
+
     self->taken_count++;
     return span;
 }

@@ -33,7 +33,7 @@ typedef struct cache_span {
             cache_piece *last_piece;
         };
         struct {              /* while it is a block */
-            cumr_holds *held; /* if this header is its ledger entry; then order is set too */
+            cumr_holds *held; /* this and order only if the header is its ledger entry */
             cumr_order order;
             size_t requested;
         };

@@ -7,14 +7,22 @@ static cumr_status check_usable(CUstream handle) {
     return capturing ? CUMR_PUT_OFF : CUMR_OK;
 }
 
+static cumr_status issue(cache_stream *stream, const cache_caller *caller, cache_mark *mark) {
+    CUMR_TRY(check_usable(caller->handle));
+    CUMR_TRY(cache_timeline_issue(&stream->timeline, caller->handle, NULL));
+    *mark = (cache_mark){stream, stream->timeline.issued};
+    return CUMR_OK;
+}
+
+/* Recording and waiting ruin no capture, and on a created stream need no context, so the warm path
+ * does without a scope. */
 cumr_status cache_mark_caller_locked(cache_stream *stream, const cache_caller *caller,
                                      cache_mark *mark) {
+    if (!cumr_is_token(caller->handle) && cache_timeline_has_all_events(&stream->timeline))
+        return issue(stream, caller, mark);
     cumr_scope scope;
     CUMR_TRY(cumr_scope_enter(&scope, caller->context));
-    cumr_status status = check_usable(caller->handle);
-    if (status == CUMR_OK) status = cache_timeline_issue(&stream->timeline, caller->handle, NULL);
-    *mark = (cache_mark){stream, stream->timeline.issued};
-    return cumr_scope_leave(&scope, status);
+    return cumr_scope_leave(&scope, issue(stream, caller, mark));
 }
 
 /* After a failure it is still wanted, and the next call tries again. */
@@ -77,9 +85,7 @@ bool cache_mark_is_done(const cache_mark *mark) {
     return is_done;
 }
 
-cumr_status cache_marks_wait(const cache_caller *caller, const cache_mark *marks, size_t count) {
-    cumr_scope scope;
-    CUMR_TRY(cumr_scope_enter(&scope, cumr_is_token(caller->handle) ? caller->context : NULL));
+static cumr_status wait(const cache_caller *caller, const cache_mark *marks, size_t count) {
     cumr_status status = check_usable(caller->handle);
     for (size_t i = 0; i < count && status == CUMR_OK; i++) {
         cache_stream *stream = marks[i].stream;
@@ -87,5 +93,12 @@ cumr_status cache_marks_wait(const cache_caller *caller, const cache_mark *marks
         status = cache_timeline_make_wait(&stream->timeline, marks[i].serial, caller->handle);
         cumr_lock_release(&stream->lock);
     }
-    return cumr_scope_leave(&scope, status);
+    return status;
+}
+
+cumr_status cache_marks_wait(const cache_caller *caller, const cache_mark *marks, size_t count) {
+    if (!cumr_is_token(caller->handle)) return wait(caller, marks, count);
+    cumr_scope scope;
+    CUMR_TRY(cumr_scope_enter(&scope, caller->context));
+    return cumr_scope_leave(&scope, wait(caller, marks, count));
 }

@@ -27,7 +27,7 @@ static void finish(cache *self, cache_pending *entry, const cache_mark *mark) {
     if (entry->kind == CACHE_SMALL_BLOCK) {
         cache_stream *owner = cache_chunk_of(self, entry->ptr)->owner;
         cumr_lock_acquire(&owner->lock);
-        cache_arena_give(&owner->arena, cache_unit_of(self, entry->ptr));
+        cache_arena_merge(&owner->arena, cache_unit_of(self, entry->ptr));
         cumr_lock_release(&owner->lock);
     } else if (entry->kind == CACHE_SPAN ||
                cumr_driver_destroyed(unmap(entry->span), "a moved page's old address")) {
@@ -87,16 +87,19 @@ static cache_pending *take_while(cache *self, bool (*test)(const cache_mark *mar
     return taken;
 }
 
-void cache_pending_poll(cache *self) {
-    for (cache_pending *next = take_while(self, cache_mark_is_done); next;) {
+bool cache_pending_poll(cache *self) {
+    cache_pending *next = take_while(self, cache_mark_is_done);
+    bool has_moved = next != NULL;
+    while (next) {
         cache_pending *entry = next;
         next = entry->next;
         advance(self, entry);
     }
+    return has_moved;
 }
 
 static bool can_be_waited_for(const cache_pending *entry) {
-    bool is_issued = entry->kind == CACHE_SPAN;
+    bool is_issued = true;
     for (size_t i = 0; i < entry->count && is_issued; i++) {
         cache_stream *stream = entry->marks[i].stream;
         cumr_lock_acquire(&stream->lock);
@@ -104,6 +107,14 @@ static bool can_be_waited_for(const cache_pending *entry) {
         cumr_lock_release(&stream->lock);
     }
     return is_issued;
+}
+
+bool cache_pending_has_small_block(const cache *self) {
+    for (const cache_stream *stream = self->with_pending; stream;
+         stream = stream->next_with_pending)
+        for (const cache_pending *entry = stream->first_pending; entry; entry = entry->next)
+            if (entry->kind == CACHE_SMALL_BLOCK && can_be_waited_for(entry)) return true;
+    return false;
 }
 
 /* A piece has one mark, so several become the caller's, once it has waited for them. */
@@ -123,7 +134,7 @@ cumr_status cache_pending_force(cache *self, const cache_caller *caller) {
         cache_pending *entry = next;
         cache_mark mark;
         next = entry->next;
-        bool is_forced = status == CUMR_OK && can_be_waited_for(entry);
+        bool is_forced = status == CUMR_OK && entry->kind == CACHE_SPAN && can_be_waited_for(entry);
         if (is_forced) status = fold_marks(entry, own, caller, &mark);
         if (is_forced && status == CUMR_OK) finish(self, entry, &mark);
         else advance(self, entry);

@@ -52,7 +52,7 @@ static inline cache_unit *lock_small(cache *self, uintptr_t ptr, cache_stream **
     cache_chunk *chunk = cache_chunk_of(self, ptr);
     *owner = atomic_load_explicit(&chunk->owner, memory_order_acquire);
     if (!*owner || ptr % CACHE_UNIT) return NULL;
-    cache_unit *block = &chunk->headers[cache_unit_of(self, ptr) % CACHE_CHUNK_UNITS];
+    cache_unit *block = cache_header_of(self, ptr);
     __builtin_prefetch(block);
     cumr_lock_acquire(&(*owner)->lock);
     if (atomic_load_explicit(&chunk->owner, memory_order_relaxed) == *owner &&
@@ -69,12 +69,10 @@ static inline cumr_order order_of_small(const cache_stream *owner, const cache_u
     return order;
 }
 
-static inline cache_span *lock_large(cache *self, uintptr_t ptr) {
-    cumr_lock_acquire(&self->lock);
-    cache_span *span = *cache_block_slot(self, ptr);
-    if (span && span->start == ptr && span->held) return span;
-    cumr_lock_release(&self->lock);
-    return NULL;
+/* Returns the header of a raw pointer, which is then no ledger entry any more; or NULL. */
+static inline cache_span *claim_large(cache *self, uintptr_t ptr) {
+    cache_slot *slot = cache_block_slot(self, ptr);
+    return atomic_compare_exchange_strong(&slot->raw, &ptr, 0) ? slot->span : NULL;
 }
 
 /* The stream's id is not asked for. Should the handle belong to a new stream by now, the arena is a
@@ -93,7 +91,7 @@ static inline bool release_small(cache *self, uintptr_t ptr, const CUstream *str
     const cache_unit *block = lock_small(self, ptr, &owner);
     if (!block) return false;
     cumr_order order = order_of_small(owner, block);
-    bool is_plain = block->held == held && !owner->timeline.is_wanted &&
+    bool is_plain = block->held == held && owner->is_order_own && !owner->timeline.is_wanted &&
                     !atomic_load_explicit(&owner->is_dead, memory_order_relaxed) &&
                     (!stream || order.context == self->base.context) &&
                     is_same_stream(&order, stream);
@@ -103,26 +101,17 @@ static inline bool release_small(cache *self, uintptr_t ptr, const CUstream *str
     return is_plain;
 }
 
-static inline bool release_large(cache *self, uintptr_t ptr, const CUstream *stream,
-                                 const cumr_holds *held) {
-    cache_span *span = lock_large(self, ptr);
+CUMR_WARM_PATH CUMR_NOT_INLINE static bool
+release_large(cache *self, uintptr_t ptr, const CUstream *stream, const cumr_holds *held) {
+    const cache_span *span = claim_large(self, ptr);
     if (!span) return false;
     cumr_order own = span->order;
     cumr_order order = stream ? cumr_order_of_handle(*stream, self->base.context) : own;
     cache_caller caller;
-    bool is_plain = span->held == held && cache_identify_quickly(&order, &caller);
-    bool is_freed = is_plain && self->sole_id == caller.id && !self->with_pending;
-    if (is_plain) span->held = NULL;
-    if (is_freed) {
-        cache_forget_span(self, span);
-        cache_heap_give(&self->large.heap, span, NULL);
-    }
-    cumr_lock_release(&self->lock);
-    if (is_plain && !is_freed) {
-        is_freed = cache_free_large(self, ptr, &caller) == CUMR_OK;
-        if (!is_freed) span->held = (cumr_holds *)held;
-    }
+    bool is_freed = span->held == held && cache_identify_quickly(&order, &caller) &&
+                    cache_free_large(self, ptr, &caller) == CUMR_OK;
     if (is_freed) cumr_order_drop(&own);
+    else cache_block_slot(self, ptr)->raw = ptr;
     return is_freed;
 }
 
@@ -147,10 +136,9 @@ bool cache_surrender_raw(cumr_resource *mr, uintptr_t ptr, cumr_block *block) {
         cumr_lock_release(&owner->lock);
         return true;
     }
-    cache_span *span = cache_range_has(&self->large, ptr) ? lock_large(self, ptr) : NULL;
+    cache_span *span = cache_range_has(&self->large, ptr) ? claim_large(self, ptr) : NULL;
     if (!span) return false;
     *block = (cumr_block){.held = span->held, .size = span->requested, .order = span->order};
-    span->held = NULL;
-    cumr_lock_release(&self->lock);
+
     return true;
 }

@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+enum { MOST_ROUNDS = 4 };
+
 static bool is_caller(const cache_stream *stream, const cache_caller *caller) {
     return caller && !caller->graph && stream->id == caller->id;
 }
@@ -85,9 +87,20 @@ static bool collect_chunk(cache *self, cache_stream *stream) {
     return true;
 }
 
+static bool collect_stashed(cache *self, cache_stream *stream) {
+    cumr_lock_acquire(&stream->lock);
+    cache_pending *entry = stream->stash.count ? cache_pending_new(1) : NULL;
+    cache_span *span = entry ? cache_stash_take(stream, stream->stash.sizes[0]) : NULL;
+    cumr_lock_release(&stream->lock);
+    if (!entry) return false;
+    entry->marks[entry->count++] = cache_mark_promise(stream);
+    cache_retire(self, span->start, entry);
+    return true;
+}
+
 void cache_collect_from(cache *self, cache_stream *stream, const cache_caller *caller) {
     if (stream->is_graph) return;
-    while (collect_chunk(self, stream)) {
+    while (collect_chunk(self, stream) || collect_stashed(self, stream)) {
     }
     if (stream == self->sole && self->sole_id == CACHE_SHARED) rescue_stranded(self, caller, true);
     cumr_lock_acquire(&stream->lock);
@@ -97,9 +110,12 @@ void cache_collect_from(cache *self, cache_stream *stream, const cache_caller *c
     if (is_wanted) mark_now(stream, caller, true, &mark);
 }
 
+/* A small block that stops being pending may leave its chunk empty, so it goes round again. */
 void cache_collect_all(cache *self, const cache_caller *caller) {
+    int rounds = 0;
     cache_pending_poll(self);
-    for (cache_stream *stream = self->streams; stream; stream = stream->next)
-        cache_collect_from(self, stream, caller);
-    cache_pending_poll(self);
+    do {
+        for (cache_stream *stream = self->streams; stream; stream = stream->next)
+            cache_collect_from(self, stream, caller);
+    } while (cache_pending_poll(self) && ++rounds < MOST_ROUNDS);
 }

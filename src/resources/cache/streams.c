@@ -28,7 +28,7 @@ static bool try_to_retire(cache *self, cache_stream *stream) {
     if (!cache_mark_is_done(&last)) return false;
     cumr_lock_acquire(&stream->lock);
     bool is_idle = stream->timeline.issued == last.serial && !stream->timeline.is_wanted &&
-                   (stream->is_dead || !stream->arena.chunk_count);
+                   !stream->stash.count && (stream->is_dead || !stream->arena.chunk_count);
     if (is_idle) stream->id = 0;
     cumr_lock_release(&stream->lock);
     stream->is_retiring = !is_idle && stream->is_dead;
@@ -84,6 +84,8 @@ static cumr_status add(cache *self, uint64_t id, CUstream handle, cumr_context *
     cumr_lock_acquire(&stream->lock);
     stream->id = id;
     stream->is_dead = false;
+    stream->is_order_own = false;
+    stream->stash.frees = 0;
     cumr_lock_release(&stream->lock);
     *added = stream;
     return CUMR_OK;

@@ -96,19 +96,26 @@ static cumr_status reclaim_for_graph(request *wanted) {
     return take_unused(wanted);
 }
 
+static cumr_status take_from_others(request *wanted) {
+    cache_collect_all(wanted->cache, wanted->caller);
+    CUMR_TRY(cache_pending_force(wanted->cache, wanted->caller));
+    cumr_status status = take_best_fit(wanted, true);
+    return status == CUMR_ERROR_OUT_OF_MEMORY ? take_fewest_pages(wanted) : status;
+}
+
 static cumr_status reclaim(request *wanted) {
     cache *self = wanted->cache;
     CUMR_TRY(cache_share(self, wanted->caller));
     cumr_status status = take_best_fit(wanted, true);
-    if (status != CUMR_ERROR_OUT_OF_MEMORY) return status;
+    if (status == CUMR_ERROR_OUT_OF_MEMORY) status = take_from_others(wanted);
 
-    cache_collect_all(self, wanted->caller);
-    CUMR_TRY(cache_pending_force(self, wanted->caller));
-    status = take_best_fit(wanted, true);
-    if (status == CUMR_ERROR_OUT_OF_MEMORY) status = take_fewest_pages(wanted);
+    /* An arena has no pieces, so no stream can be made to wait for a small block. */
+    if (status == CUMR_ERROR_OUT_OF_MEMORY && cache_pending_has_small_block(self)) {
+        CUMR_TRY(wait_on_host(self));
+        status = take_from_others(wanted);
+    }
     if (status != CUMR_ERROR_OUT_OF_MEMORY || self->large.page_size == self->small.page_size)
         return status;
-
     CUMR_TRY(give_back(self, wanted->range == &self->large ? &self->small : &self->large));
     return take_fewest_pages(wanted);
 }

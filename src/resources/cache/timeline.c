@@ -20,6 +20,7 @@ cumr_status cache_timeline_issue(cache_timeline *self, CUstream handle,
     if (slot == slot_covering(self, self->done + 1)) slot = (int)(self->next_slot++ % CACHE_EVENTS);
     CUevent event = self->slots[slot].event;
     if (!event) CUMR_TRY(CUMR_DRIVER(event_create, &event, CU_EVENT_DISABLE_TIMING));
+    self->event_count += !self->slots[slot].event;
     self->slots[slot].event = event;
     CUMR_TRY(whole_context ? CUMR_DRIVER(context_record_event, whole_context->handle, event)
                            : CUMR_DRIVER(event_record, event, handle));

@@ -14,7 +14,7 @@ typedef struct {
     _Atomic uint64_t done; /* may be read without the lock */
     uint64_t issued;
     bool is_wanted; /* someone has the mark after issued, for which there is no event yet */
-    unsigned next_slot;
+    unsigned next_slot, event_count;
     struct {
         CUevent event;
         uint64_t serial;
@@ -25,6 +25,10 @@ typedef struct {
  * handle may be dead, it is for all that is queued anywhere, and ruins any capture. */
 cumr_status cache_timeline_issue(cache_timeline *self, CUstream handle,
                                  const cumr_context *whole_context);
+
+static inline bool cache_timeline_has_all_events(const cache_timeline *self) {
+    return self->event_count == CACHE_EVENTS;
+}
 
 /* For an issued mark. */
 cumr_status cache_timeline_make_wait(cache_timeline *self, uint64_t serial, CUstream waiter);

@@ -23,6 +23,8 @@ void cache_read_usage(cache *self, cumr_cache_usage *usage) {
         cumr_lock_acquire(&stream->lock);
         usage->live_bytes += stream->live_bytes;
         if (!stream->is_graph) largest = larger(largest, cache_arena_largest_free(&stream->arena));
+        for (size_t i = 0; i < stream->stash.count; i++)
+            largest = larger(largest, stream->stash.sizes[i]);
         cumr_lock_release(&stream->lock);
     }
     usage->largest_free_block = largest;
@@ -67,8 +69,8 @@ cumr_status cache_trim(cumr_resource *mr, size_t keep_bytes) {
 static bool wait_for_all_streams(cache *self) {
     for (cache_stream *stream = self->streams; stream; stream = stream->next) {
         cache_mark mark;
-        bool has_unmarked_work =
-            stream == self->sole || stream->arena.chunk_count || stream->timeline.is_wanted;
+        bool has_unmarked_work = stream == self->sole || stream->arena.chunk_count ||
+                                 stream->stash.count || stream->timeline.is_wanted;
         if (has_unmarked_work && !cache_mark_absent(stream, true, &mark)) return false;
         if (cache_timeline_sync(&stream->timeline) != CUMR_OK) return false;
     }
