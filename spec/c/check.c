@@ -19,6 +19,13 @@ static pthread_t resumer;
 static bool has_resumer;
 static atomic_bool is_resuming;
 
+enum { LATE_BYTE = 'o', LATE_GRANULE = 2 << 20 };
+static struct {
+    CUstream gate_stream;
+    CUdeviceptr source, copy;
+    size_t size, mapped_size;
+} late;
+
 static pthread_mutex_t reports_lock = PTHREAD_MUTEX_INITIALIZER;
 typedef struct {
     size_t count;
@@ -121,12 +128,22 @@ int check_setup(void **state) {
     return 0;
 }
 
+static void forget_late_read(void) {
+    context_push();
+    assert_driver(cumr_driver.context_synchronize());
+    raw_unmap(late.copy, late.mapped_size);
+    context_pop();
+    host_stream_destroy(late.gate_stream);
+    late.copy = 0;
+}
+
 int check_teardown(void **state) {
     (void)state;
     if (gate_is_simulated()) cumr_sim_fail_call(0);
     if (has_resumer) has_waited_for_resume();
     if (held) resume();
     if (capturing) capture_end();
+    if (late.copy) forget_late_read();
     cumr_set_report_callback(NULL, NULL);
     report_log unasserted = read_reports(true);
     bool is_clean = !take_violations() && !unasserted.count;
@@ -222,6 +239,20 @@ bool capture_end(void) {
     return result == CUDA_SUCCESS;
 }
 
+CUgraph capture_end_with_graph(void) {
+    CUstream stream = capturing;
+    CUgraph graph = NULL;
+    capturing = NULL;
+    context_push();
+    assert_driver(then_pop(cumr_driver.stream_end_capture(stream, &graph)));
+    return graph;
+}
+
+void graph_destroy(CUgraph graph) {
+    context_push();
+    assert_driver(then_pop(cumr_driver.graph_destroy(graph)));
+}
+
 void hold(CUstream stream) {
     assert_null(held);
     held = gate_hold(stream);
@@ -252,6 +283,55 @@ bool has_waited_for_resume(void) {
     pthread_join(resumer, NULL);
     has_resumer = false;
     return has_waited;
+}
+
+bool patience_lasts(int *tries) {
+    if (gate_is_simulated() || ++*tries > 1000) return false;
+    usleep(1000);
+    return true;
+}
+
+/* The first copy loads whatever the driver needs for one, which it may not do behind a hold. */
+void late_read_prepare(void *ptr, size_t size, CUstream stream) {
+    late.gate_stream = host_stream_create();
+    late.source = (CUdeviceptr)ptr;
+    late.size = size;
+    late.mapped_size = (size + LATE_GRANULE - 1) / LATE_GRANULE * LATE_GRANULE;
+    context_push();
+    late.copy = raw_map(late.mapped_size);
+    assert_driver(cumr_driver.copy_on_device(late.copy, late.source, size, stream));
+    assert_driver(cumr_driver.fill_8(late.copy, 0, size, stream));
+    assert_driver(cumr_driver.fill_8(late.source, LATE_BYTE, size, stream));
+    assert_driver(then_pop(cumr_driver.stream_synchronize(stream)));
+}
+
+void late_read_queue(CUstream stream) {
+    hold(late.gate_stream);
+    host_stream_wait(stream, late.gate_stream);
+    context_push();
+    assert_driver(then_pop(cumr_driver.copy_on_device(late.copy, late.source, late.size, stream)));
+}
+
+void late_read_begin(void *ptr, size_t size, CUstream stream) {
+    late_read_prepare(ptr, size, stream);
+    late_read_queue(stream);
+}
+
+void late_read_end(void) {
+    if (!gate_is_simulated()) usleep(2000); /* for a write that wrongly does not wait */
+    if (held && !has_resumer) assert_true(resume());
+    unsigned char *bytes = calloc(late.size, 1);
+    assert_non_null(bytes);
+    context_push();
+    CUresult result = cumr_driver.context_synchronize();
+    if (!result) result = cumr_driver.copy_to_host(bytes, late.copy, late.size, NULL);
+    size_t intact = 0;
+    while (intact < late.size && bytes[intact] == LATE_BYTE) intact++;
+    free(bytes);
+    assert_driver(then_pop(result));
+    forget_late_read();
+    if (intact < late.size)
+        fail_at(__FILE__, __LINE__, "byte %zu was overwritten before its last read", intact);
 }
 
 typedef struct {
@@ -298,7 +378,9 @@ int run_self(const char *argument, char *output, size_t output_size) {
 cumr_resource *source_create(source_flags flags) {
     const cumr_device_memory_options options = {.struct_size = sizeof options};
     cumr_resource *mr, *adaptor;
-    if (flags & SOURCE_VMM) {
+    if (flags & SOURCE_CACHE) {
+        mr = source_cache(0);
+    } else if (flags & SOURCE_VMM) {
         assert_ok(cumr_virtual_memory_resource_create(0, NULL, &mr));
     } else {
         assert_ok(cumr_device_memory_resource_create(0, &options, &mr));
@@ -321,6 +403,29 @@ uint64_t source_attribute(cumr_resource *pool, cumr_pool_attribute attribute) {
     uint64_t value;
     assert_ok(cumr_pool_get_attribute(pool, attribute, &value));
     return value;
+}
+
+cumr_resource *source_cache(size_t limit) {
+    const cumr_caching_memory_options options = {sizeof options, limit};
+    cumr_resource *mr;
+    assert_ok(cumr_caching_memory_resource_create(0, &options, &mr));
+    return mr;
+}
+
+cumr_cache_usage source_usage(cumr_resource *cache) {
+    cumr_cache_usage usage = {.struct_size = sizeof usage};
+    assert_ok(cumr_cache_get_usage(cache, &usage));
+    return usage;
+}
+
+void source_assert_empty_and_release(cumr_resource *cache) {
+    assert_ok(cumr_device_sync(0));
+    assert_soon(cumr_resource_trim(cache, 0) == CUMR_OK && !source_usage(cache).reserved_bytes);
+    cumr_cache_usage usage = source_usage(cache);
+    assert_int_equal(usage.live_bytes, 0);
+    assert_int_equal(usage.pending_bytes, 0);
+    assert_int_equal(usage.largest_free_block, 0);
+    cumr_resource_release(cache);
 }
 
 raw_objects raw;

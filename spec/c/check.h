@@ -96,6 +96,10 @@ bool stream_is_idle(CUstream stream);
 void capture_begin(CUstream stream);
 bool capture_end(void);
 
+/* Ends a capture that must have survived, and leaves its graph to the caller. */
+CUgraph capture_end_with_graph(void);
+void graph_destroy(CUgraph graph);
+
 /* One held stream at a time. The resume returns false if the host had to wait for the stream. */
 void hold(CUstream stream);
 bool resume(void);
@@ -104,6 +108,19 @@ bool resume(void);
  * that call, the second says whether it returned only then. */
 void resume_soon(void);
 bool has_waited_for_resume(void);
+
+/* The condition must hold: at once on the simulator, within a second on a GPU. */
+bool patience_lasts(int *tries);
+#define assert_soon(condition)                                                                     \
+    for (int tries = 0; !(condition);)                                                             \
+        if (!patience_lasts(&tries)) _assert_true(false, #condition, __FILE__, __LINE__)
+
+/* Fills a block and leaves a read of it pending on stream, behind the one hold. The end lets the
+ * read run, and fails if the block was overwritten first or the host had to wait for it. */
+void late_read_prepare(void *ptr, size_t size, CUstream stream);
+void late_read_begin(void *ptr, size_t size, CUstream stream); /* prepares too */
+void late_read_queue(CUstream stream);                         /* for what was prepared */
+void late_read_end(void);
 
 /* Runs function on a new thread, which has no context, and waits for that thread's end. A failure's
  * text becomes this thread's cumr_last_error(). */
@@ -114,17 +131,25 @@ cumr_status on_fresh_thread(cumr_status (*function)(void *argument), void *argum
 int run_self(const char *argument, char *output, size_t output_size);
 
 /* The built-in resources. EACH_SOURCE lists a test once for each, with the kind as *state. */
-typedef enum { SOURCE_POOL = 0, SOURCE_VMM = 1, SOURCE_ADAPTED = 2 } source_flags;
+typedef enum { SOURCE_POOL = 0, SOURCE_VMM = 1, SOURCE_ADAPTED = 2, SOURCE_CACHE = 4 } source_flags;
 #define SOURCE_OF(state) ((source_flags)(uintptr_t) * (state))
 #define EACH_SOURCE(entry, test)                                                                   \
     entry(test, "pool", SOURCE_POOL), entry(test, "VMM", SOURCE_VMM),                              \
         entry(test, "adapted pool", SOURCE_ADAPTED | SOURCE_POOL),                                 \
         entry(test, "adapted VMM", SOURCE_ADAPTED | SOURCE_VMM)
 
+#define EACH_CACHE(entry, test)                                                                    \
+    entry(test, "cache", SOURCE_CACHE), entry(test, "adapted cache", SOURCE_ADAPTED | SOURCE_CACHE)
+
 /* A pool is a new one, and warm. */
 cumr_resource *source_create(source_flags flags);
 cumr_buffer *source_buffer(cumr_resource *mr, size_t size, CUstream stream);
 uint64_t source_attribute(cumr_resource *pool, cumr_pool_attribute attribute);
+cumr_resource *source_cache(size_t limit); /* 0 for none */
+cumr_cache_usage source_usage(cumr_resource *cache);
+
+/* Waits for the device and trims, after which the cache must have nothing. Then releases it. */
+void source_assert_empty_and_release(cumr_resource *cache);
 
 /* For tests of the driver table. Between this setup and teardown the context is current, and these
  * exist. The pool keeps its memory and is warm; the block has RAW_BLOCK_SIZE zeroes from it. */

@@ -254,6 +254,77 @@ TEST(a_wait_for_an_event_from_outside_ruins_the_capture) {
     assert_false(capture_end());
 }
 
+typedef struct {
+    CUstreamCaptureStatus status;
+    cuuint64_t id;
+    CUgraph graph;
+} capture_info;
+
+static capture_info info_of(CUstream stream) {
+    capture_info info = {0};
+    assert_driver(cumr_driver.stream_get_capture_info(stream, &info.status, &info.id, &info.graph,
+                                                      NULL, NULL, NULL));
+    return info;
+}
+
+TEST(the_streams_of_a_capture_share_its_id_and_graph_and_the_next_has_another_id) {
+    assert_int_equal(info_of(raw.stream).status, CU_STREAM_CAPTURE_STATUS_NONE);
+    capture_begin(raw.stream);
+    host_stream_wait(raw.other, raw.stream);
+    capture_info first = info_of(raw.stream), joined = info_of(raw.other);
+    assert_int_equal(first.status, CU_STREAM_CAPTURE_STATUS_ACTIVE);
+    assert_int_equal(joined.id, first.id);
+    assert_ptr_equal(joined.graph, first.graph);
+    CUgraph graph = capture_end_with_graph();
+    assert_ptr_equal(graph, first.graph);
+    graph_destroy(graph);
+    capture_begin(raw.stream);
+    assert_int_not_equal(info_of(raw.stream).id, first.id);
+    sync_it();
+    assert_int_equal(info_of(raw.stream).status, CU_STREAM_CAPTURE_STATUS_INVALIDATED);
+}
+
+static atomic_int destructions;
+
+static void count_destruction(void *counter) {
+    ++*(atomic_int *)counter;
+}
+
+static CUuserObject create_user_object(void) {
+    CUuserObject object;
+    destructions = 0;
+    assert_driver(cumr_driver.user_object_create(&object, &destructions, count_destruction, 1,
+                                                 CU_USER_OBJECT_NO_DESTRUCTOR_SYNC));
+    return object;
+}
+
+static void begin_capture_with_user_object(void) {
+    capture_begin(raw.stream);
+    assert_driver(cumr_driver.graph_retain_user_object(
+        info_of(raw.stream).graph, create_user_object(), 1, CU_GRAPH_USER_OBJECT_MOVE));
+}
+
+TEST(a_user_object_ends_with_its_last_reference) {
+    assert_driver(cumr_driver.user_object_release(create_user_object(), 1));
+    assert_soon(destructions == 1);
+}
+
+TEST(a_user_object_given_to_a_capture_ends_with_the_graph) {
+    begin_capture_with_user_object();
+    CUgraph graph = capture_end_with_graph();
+    assert_driver(cumr_driver.context_synchronize());
+    assert_int_equal(destructions, 0);
+    graph_destroy(graph);
+    assert_soon(destructions == 1);
+}
+
+TEST(a_user_object_given_to_a_ruined_capture_ends_with_that) {
+    begin_capture_with_user_object();
+    sync_it();
+    assert_false(capture_end());
+    assert_soon(destructions == 1);
+}
+
 static void begin_blocking_capture(void) {
     host_stream_destroy(raw.stream);
     raw.stream = host_stream_create_with(CU_STREAM_DEFAULT);
@@ -334,6 +405,10 @@ int main(void) {
         RAW(a_stream_and_an_event_that_were_in_a_capture_work_after_it),
         RAW(a_capture_can_begin_and_end_on_a_held_stream),
         RAW(a_wait_for_an_event_from_outside_ruins_the_capture),
+        RAW(the_streams_of_a_capture_share_its_id_and_graph_and_the_next_has_another_id),
+        RAW(a_user_object_ends_with_its_last_reference),
+        RAW(a_user_object_given_to_a_capture_ends_with_the_graph),
+        RAW(a_user_object_given_to_a_ruined_capture_ends_with_that),
         RAW(asking_the_legacy_stream_while_a_blocking_stream_captures_fails_harmlessly),
         RAW(using_the_legacy_stream_while_a_blocking_stream_captures_ruins_that),
         RAW(the_legacy_stream_can_be_used_while_a_non_blocking_stream_captures),
