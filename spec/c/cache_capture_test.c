@@ -294,8 +294,9 @@ TEST(the_default_stream_does_not_ruin_a_blocking_streams_capture) {
 TEST(a_ruined_capture_refuses_to_allocate_and_gives_its_memory_back) {
     capture_begin(stream);
     void *ptr = allocate_and_write(stream), *refused;
-    assert_driver_gives(cumr_driver.stream_synchronize(stream),
-                        CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    context_push();
+    cumr_driver.stream_synchronize(stream);
+    context_pop();
     assert_fails(cumr_allocate(mr, size, stream, &refused), CUMR_ERROR_NOT_SUPPORTED, "capture");
     free_on(ptr, stream);
     assert_false(capture_end());

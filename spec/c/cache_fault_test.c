@@ -71,6 +71,7 @@ static void record_a_stream(void) {
     give(ptr, is_recorded ? a : b);
     give(take(size, a), a);
     give(take(8 * MIB, a), a);
+    resume(); /* running out may have waited for a small block */
     late_read_end();
 }
 

@@ -15,6 +15,7 @@ typedef struct {
     size_t limit, device_memory;
     unsigned replacements; /* of a stream, in a hundred steps */
     int lone_steps;        /* at the start, on one stream alone */
+    bool is_repetitive;    /* large sizes recur, on streams that have been busy from their start */
 } scenario;
 
 typedef struct {
@@ -52,6 +53,7 @@ static size_t any_stream(void) {
 static size_t any_size(void) {
     static const size_t edges[] = {1, 512, 513, MIB - 1, MIB, MIB + 1, 2 * MIB, 2 * MIB + 1};
     size_t kind = below(16);
+    if (model.scenario->is_repetitive && below(2)) return (3 + below(3)) * MIB / 2 - below(512);
     if (kind < 2) return edges[below(COUNT_OF(edges))];
     if (kind < 7) return 1 + below(8 * KIB);
     if (kind < 11) return 1 + below(MIB);
@@ -62,15 +64,6 @@ static size_t capacity(void) {
     return model.scenario->limit ? model.scenario->limit : model.scenario->device_memory;
 }
 
-static void open_stream(size_t i) {
-    if (i >= FIRST_HOSTS) {
-        model.streams[i] = host_stream_create();
-        return;
-    }
-    assert_ok(cumr_stream_create(0, &model.own[i]));
-    model.streams[i] = cumr_stream_handle(model.own[i]);
-}
-
 static void close_stream(size_t i) {
     if (i >= FIRST_HOSTS) host_stream_destroy(model.streams[i]);
     else cumr_stream_release(model.own[i]);
@@ -79,12 +72,52 @@ static void close_stream(size_t i) {
 static void open_gate(size_t i) {
     gate *opening = model.gates[i];
     model.gates[i] = NULL;
-    /* Only on a full device may the host have waited. */
-    if (opening) assert_true(gate_open(opening) || model.scenario->device_memory);
+    if (opening) assert_true(gate_open(opening));
+}
+
+static void abandon_gates(void) {
+    for (size_t i = 0; i < GATES; i++) {
+        if (model.gates[i]) gate_open(model.gates[i]);
+        model.gates[i] = NULL;
+    }
 }
 
 static void open_gates(void) {
     for (size_t i = 0; i < GATES; i++) open_gate(i);
+}
+
+/* The host waits only when memory has run out: on a full device, or for a block that is pending. */
+static cumr_status allocate_block(block *self) {
+    bool may_wait = false;
+    if (capacity()) {
+        cumr_cache_usage usage = source_usage(model.mr);
+        may_wait = usage.reserved_bytes + self->size + PAGE > capacity() &&
+                   (usage.pending_bytes || model.scenario->device_memory);
+    }
+    if (may_wait && !gate_is_simulated()) open_gates();
+    size_t stalls = cumr_sim_stalls();
+    CUstream stream = model.streams[self->home];
+    void *ptr = NULL;
+    cumr_status status = below(3)
+                             ? cumr_allocate(model.mr, self->size, stream, &ptr)
+                             : cumr_buffer_allocate(model.mr, self->size, stream, &self->buffer);
+    self->ptr = self->buffer ? cumr_buffer_ptr(self->buffer) : ptr;
+    if (may_wait && cumr_sim_stalls() != stalls) abandon_gates();
+    return status;
+}
+
+static void make_busy(size_t stream) {
+    for (int i = 0; model.scenario->is_repetitive && i < 70; i++) {
+        block passing = {.size = 2 * MIB, .home = stream};
+        if (allocate_block(&passing) != CUMR_OK) return;
+        assert_ok(passing.buffer ? cumr_buffer_release(passing.buffer)
+                                 : cumr_deallocate(model.mr, passing.ptr));
+    }
+}
+
+static void open_stream(size_t i) {
+    if (i < FIRST_HOSTS) assert_ok(cumr_stream_create(0, &model.own[i]));
+    model.streams[i] = i < FIRST_HOSTS ? cumr_stream_handle(model.own[i]) : host_stream_create();
 }
 
 static void hold_a_stream(void) {
@@ -117,21 +150,17 @@ static size_t bytes_of_pages_in_use(void) {
 
 static void take(block *self) {
     block made = {.size = any_size(), .home = any_stream()};
-    CUstream stream = model.streams[made.home];
-    void *ptr = NULL;
-    cumr_status status = below(3) ? cumr_allocate(model.mr, made.size, stream, &ptr)
-                                  : cumr_buffer_allocate(model.mr, made.size, stream, &made.buffer);
+    cumr_status status = allocate_block(&made);
     if (status == CUMR_ERROR_OUT_OF_MEMORY && capacity()) {
         assert_true(bytes_of_pages_in_use() + made.size + PAGE > capacity());
         return;
     }
     assert_ok(status);
-    made.ptr = made.buffer ? cumr_buffer_ptr(made.buffer) : ptr;
     assert_int_equal((uintptr_t)made.ptr % CUMR_ALIGNMENT, 0);
     for (const block *at = model.blocks; at < model.blocks + BLOCKS; at++)
         assert_true(!at->ptr || at->ptr + at->size <= made.ptr || made.ptr + made.size <= at->ptr);
     made.tag = (unsigned char)(1 + model.allocations++ % 255);
-    queue_fill(made.ptr, made.size, made.tag, stream);
+    queue_fill(made.ptr, made.size, made.tag, model.streams[made.home]);
     model.live_bytes += made.size;
     *self = made;
 }
@@ -172,6 +201,7 @@ static void replace_a_stream(void) {
         if (at->ptr && at->home == i) move(at, heir);
     close_stream(i);
     open_stream(i);
+    make_busy(i);
 }
 
 static size_t device_bytes_in_use(void) {
@@ -228,6 +258,7 @@ static void begin(const scenario *chosen, uint32_t seed) {
     assert_driver(cumr_driver.context_synchronize());
     context_pop();
     model.others_bytes = device_bytes_in_use();
+    for (size_t i = 0; i < STREAMS; i++) make_busy(i);
 }
 
 static void finish(void) {
@@ -268,8 +299,7 @@ TEST(blocks_never_overlap_nor_are_reused_early_and_all_come_back) {
 
 static int teardown(void **state) {
     if (model.first_seed) printf("# at step %d of seed %u\n", model.step, model.first_seed);
-    for (size_t i = 0; i < GATES; i++)
-        if (model.gates[i]) gate_open(model.gates[i]);
+    abandon_gates();
     model = (struct model){0};
     if (gate_is_simulated()) set_device_memory(80 * KIB * MIB);
     return check_teardown(state);
@@ -292,6 +322,9 @@ int main(void) {
         SCENARIO("a tight limit", .limit = 36 * MIB, .replacements = 2),
         SCENARIO("a tight limit, one stream at first", .limit = 36 * MIB, .lone_steps = STEPS / 4),
         SCENARIO("a loose limit, short-lived streams", .limit = 80 * MIB, .replacements = 40),
+        SCENARIO("no limit, recurring sizes", .replacements = 2, .is_repetitive = true),
+        SCENARIO("a tight limit, recurring sizes", .limit = 64 * MIB, .replacements = 2,
+                 .is_repetitive = true),
         SCENARIO("a small device", .device_memory = 40 * MIB, .replacements = 5),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -156,14 +156,14 @@ TEST(a_failure_gives_the_request_and_the_figures) {
     CUstream side = host_stream_create();
     void *ptr;
     mr = source_cache(8 * PAGE);
-    void *live = allocate(mr, 2 * PAGE - 7), *idle = allocate(mr, 3 * PAGE);
-    give(idle);
     capture_begin(side);
     assert_ok(cumr_deallocate(mr, allocate_on(mr, PAGE, side)));
     CUgraph graph = capture_end_with_graph();
+    void *live = allocate(mr, 2 * PAGE - 7);
+    give(allocate(mr, 3 * PAGE));
     assert_fails(cumr_allocate(mr, 6 * PAGE, NULL, &ptr), CUMR_ERROR_OUT_OF_MEMORY,
                  "cannot allocate 12582912 bytes on device 0; the cache has 4194297 bytes live, "
-                 "10485760 reserved and 2097152 pending, its largest free block is 4194304, and "
+                 "12582912 reserved and 2097152 pending, its largest free block is 6291456, and "
                  "its limit is 16777216");
     graph_destroy(graph);
     give(live);

@@ -120,10 +120,11 @@ TEST(merged_neighbours_make_a_taker_wait_only_for_the_bytes_it_gets) {
     meet(a, b);
     void *before = allocate_on(mr, LARGE, b), *busy = allocate_on(mr, LARGE, a);
     void *after = allocate_on(mr, LARGE, b);
-    late_read_begin(busy, LARGE, a);
     free_on(before, b);
-    free_on(busy, a);
     free_on(after, b);
+    host_stream_sync(b);
+    late_read_begin(busy, LARGE, a);
+    free_on(busy, a);
     assert_ptr_equal(allocate_on(mr, LARGE, c), before);
     assert_soon(stream_is_idle(c));
     assert_ptr_equal(allocate_and_write(LARGE, b), busy);
@@ -195,9 +196,8 @@ TEST(a_pointer_that_outlives_its_stream_is_freed_in_the_order_of_the_handles_new
     void *ptr = allocate_on(mr, SMALL, a);
     for (int i = 0; i < 16; i++) {
         replace(&a);
-        if (i < 15) assert_ok(cumr_buffer_release(source_buffer(mr, 1, a)));
+        assert_ok(cumr_buffer_release(source_buffer(mr, 1, a)));
     }
-    assert_ok(cumr_buffer_release(source_buffer(mr, 1, a)));
     for (size_t i = 0; i < COUNT_OF(later); i++)
         buffers[i] = source_buffer(mr, SMALL, later[i] = host_stream_create());
     late_read_begin(ptr, SMALL, a);
@@ -232,6 +232,7 @@ TEST(running_out_takes_a_block_that_is_pending_on_another_stream) {
     void *ptr = allocate_on(mr, size, a), *kept = allocate_on(mr, size, a);
     late_read_begin(ptr, size, b);
     free_on(ptr, b);
+    if (size == SMALL) resume_soon(); /* for a small one it is the host that waits */
     assert_ptr_equal(allocate_and_write(size, c), ptr);
     late_read_end();
     free_on(ptr, c);
@@ -265,6 +266,36 @@ TEST(a_page_that_moves_twice_still_waits_for_its_first_address) {
     late_read_end();
     free_on(ptr, c);
     source_assert_empty_and_release(mr);
+}
+
+/* A stream that frees often keeps its last large blocks, and records no event for them. */
+static void *free_on_a_busy_stream(size_t limit) {
+    mr = source_cache(limit);
+    meet(a, b);
+    for (int i = 0; i < 100; i++) free_on(allocate_on(mr, LARGE, a), a);
+    void *ptr = allocate_on(mr, LARGE, a);
+    late_read_begin(ptr, LARGE, a);
+    free_on(ptr, a);
+    assert_invalid(cumr_deallocate(mr, ptr), "double free");
+    assert_int_equal(source_usage(mr).live_bytes, 0);
+    return ptr;
+}
+
+TEST(running_out_takes_the_block_that_a_busy_stream_kept_though_that_is_gone) {
+    void *ptr = free_on_a_busy_stream(LARGE);
+    replace(&a);
+    assert_ptr_equal(allocate_and_write(LARGE, a), ptr);
+    late_read_end();
+    free_on(ptr, a);
+    source_assert_empty_and_release(mr);
+}
+
+TEST(the_end_of_the_cache_waits_for_the_block_that_a_busy_stream_kept) {
+    free_on_a_busy_stream(0);
+    resume_soon();
+    cumr_resource_release(mr);
+    assert_true(has_waited_for_resume());
+    late_read_end();
 }
 
 TEST(a_trim_leaves_the_pages_of_unfinished_work_for_the_next) {
@@ -314,6 +345,8 @@ int main(void) {
         BOTH(running_out_takes_a_block_that_is_pending_on_another_stream),
         BOTH(a_moved_page_waits_for_the_work_on_its_old_address),
         ONCE(a_page_that_moves_twice_still_waits_for_its_first_address),
+        ONCE(running_out_takes_the_block_that_a_busy_stream_kept_though_that_is_gone),
+        ONCE(the_end_of_the_cache_waits_for_the_block_that_a_busy_stream_kept),
         BOTH(a_trim_leaves_the_pages_of_unfinished_work_for_the_next),
         BOTH(the_end_of_the_cache_waits_for_a_destroyed_streams_work),
     };

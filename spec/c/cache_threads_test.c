@@ -22,8 +22,8 @@ typedef struct {
 
 typedef struct {
     pthread_t thread;
-    stream_kind kind;
     CUstream stream;
+    stream_kind kind;
     uint32_t seed;
     size_t sample_count;
     unsigned char expected[MOST_SAMPLES];
@@ -48,7 +48,7 @@ static size_t below(worker *self, size_t bound) {
 
 static cumr_status take(worker *self, slot *at) {
     size_t size =
-        below(self, 3) ? 1 + below(self, MIB >> below(self, 10)) : MIB + below(self, 3 * MIB);
+        below(self, 3) ? 1 + below(self, MIB >> below(self, 10)) : (3 + below(self, 5)) * MIB / 2;
     void *ptr = NULL;
     at->buffer = NULL;
     cumr_status status = below(self, 3) ? cumr_allocate(mr, size, self->stream, &ptr)

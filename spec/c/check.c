@@ -319,7 +319,7 @@ void late_read_begin(void *ptr, size_t size, CUstream stream) {
 
 void late_read_end(void) {
     if (!gate_is_simulated()) usleep(2000); /* for a write that wrongly does not wait */
-    if (held && !has_resumer) assert_true(resume());
+    if (!has_resumer && held) assert_true(resume());
     unsigned char *bytes = calloc(late.size, 1);
     assert_non_null(bytes);
     context_push();

@@ -180,8 +180,7 @@ TEST(the_plug_in_records_and_reports_a_wrong_pointer) {
     { #test " (" label ")", test, setup, teardown, (void *)(value) }
 #define CACHED(test) WITH(test, "cache", SOURCE_CACHE), WITH(test, "large", SOURCE_CACHE | IS_LARGE)
 #define EACH(test)                                                                                 \
-    EACH_SOURCE(WITH, test), CACHED(test),                                                         \
-        WITH(test, "adapted cache", SOURCE_ADAPTED | SOURCE_CACHE)
+    EACH_SOURCE(WITH, test), EACH_CACHE(WITH, test), WITH(test, "large", SOURCE_CACHE | IS_LARGE)
 
 int main(void) {
     const struct CMUnitTest tests[] = {
