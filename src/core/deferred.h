@@ -16,6 +16,7 @@ typedef struct cumr_deferred {
 extern __attribute__((visibility("hidden"))) _Atomic uint64_t cumr_deferred_handles;
 
 void cumr_deferred_add(cumr_deferred *deferred);
+void cumr_deferred_add_harmless(cumr_deferred *deferred); /* it is tried during a capture too */
 void cumr_deferred_try(const cumr_order *order);
 
 static inline CUstream cumr_order_host_stream(const cumr_order *order) {

@@ -108,9 +108,10 @@ struct cache {
     cache_range large, small;
 
     cache_stream *streams;
-    size_t stream_count, newly_dead, sweep_at, usual_streams;
+    size_t stream_count, newly_dead, arrivals_since_sweep, usual_streams;
     uint64_t newest_id[CACHE_ID_CLASSES], newest_swept_id[CACHE_ID_CLASSES], last_own_id;
-    cumr_deferred ending;
+    atomic_size_t ended_graphs; /* whose references to the cache are still to be dropped */
+    cumr_deferred graphs_ended, ending;
 };
 
 static inline bool cache_is_shared(const cache *self) {

@@ -2,6 +2,13 @@
  * may reuse. It lasts until the driver destroys the graph and all that was instantiated from it. */
 #include "resources/cache/cache.h"
 
+static void let_cache_go(cumr_deferred *deferred) {
+    cache *self = CUMR_CONTAINER_OF(deferred, cache, graphs_ended);
+    for (size_t count = atomic_exchange(&self->ended_graphs, 0); count; count--)
+        cumr_resource_unref(&self->base);
+}
+
+/* It may run during another capture, so the cache's end, which could ruin that, has to wait. */
 static void finish_graph(cumr_deferred *deferred) {
     cache_stream *graph = CUMR_CONTAINER_OF(deferred, cache_stream, destroyed);
     cache *self = graph->cache;
@@ -24,16 +31,18 @@ static void finish_graph(cumr_deferred *deferred) {
     cache_pending_poll(self);
     cumr_lock_release(&self->lock);
     cumr_order_drop(&witness);
-    cumr_resource_unref(&self->base);
+    if (self->ended_graphs++) return;
+    self->graphs_ended.retry = let_cache_go;
+    cumr_deferred_add(&self->graphs_ended);
 }
 
 /* It runs on a thread of the driver's, where CUDA calls are forbidden. */
 static void on_graph_destroyed(void *graph) {
-    cumr_deferred_add(&((cache_stream *)graph)->destroyed);
+    cumr_deferred_add_harmless(&((cache_stream *)graph)->destroyed);
 }
 
-static cumr_status add_graph(cache *self, const cache_caller *caller, const cumr_order *order,
-                             unsigned long long capture_id, CUgraph handle, cache_stream **added) {
+static cumr_status add_graph(cache *self, const cache_caller *caller, cumr_order *witness,
+                             CUgraph handle, cache_stream **added) {
     cache_stream *graph;
     CUuserObject object;
     CUMR_TRY(cache_stream_get_unnamed(self, caller->context, &graph));
@@ -45,8 +54,7 @@ static cumr_status add_graph(cache *self, const cache_caller *caller, const cumr
     graph->is_retiring = false;
     graph->uncaptured_id = CACHE_SHARED; /* no record has that id */
     graph->destroyed.retry = finish_graph;
-    graph->witness = cumr_order_copy(order);
-    cumr_order_outlive(&graph->witness);
+    graph->witness = cumr_order_copy(witness);
     cumr_status status =
         CUMR_DRIVER(graph_retain_user_object, handle, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
     if (status != CUMR_OK) {
@@ -54,7 +62,6 @@ static cumr_status add_graph(cache *self, const cache_caller *caller, const cumr
         return status;
     }
     graph->handle = cumr_bind_token(caller->handle);
-    graph->capture_id = capture_id;
     *added = graph;
     return CUMR_OK;
 }
@@ -70,7 +77,16 @@ cumr_status cache_graph_get(cache *self, cache_caller *caller, const cumr_order 
     while (graph && !(graph->is_graph && graph->capture_id == capture_id &&
                       graph->handle == cumr_bind_token(caller->handle)))
         graph = graph->next;
-    if (!graph) CUMR_TRY(add_graph(self, caller, order, capture_id, handle, &graph));
+    if (!graph) {
+        /* First of all, so that the capture counts as seen in whatever it takes to make a record.
+         */
+        cumr_order witness = cumr_order_copy(order);
+        cumr_order_outlive(&witness);
+        cumr_status status = add_graph(self, caller, &witness, handle, &graph);
+        cumr_order_drop(&witness);
+        CUMR_TRY(status);
+        graph->capture_id = capture_id;
+    }
     caller->graph = graph;
     caller->id = graph->id;
     return CUMR_OK;

@@ -21,7 +21,7 @@ cumr_status cache_mark_caller_locked(cache_stream *stream, const cache_caller *c
     if (!cumr_is_token(caller->handle) && cache_timeline_has_all_events(&stream->timeline))
         return issue(stream, caller, mark);
     cumr_scope scope;
-    CUMR_TRY(cumr_scope_enter(&scope, caller->context));
+    CUMR_TRY(cumr_scope_enter(&scope, stream->context));
     return cumr_scope_leave(&scope, issue(stream, caller, mark));
 }
 
@@ -66,6 +66,7 @@ bool cache_mark_absent(cache_stream *stream, bool last_resort, cache_mark *mark)
 }
 
 cache_mark cache_mark_promise(cache_stream *stream) {
+    stream->is_retiring = false; /* so that the next sweep keeps the promise */
     cumr_lock_acquire(&stream->lock);
     stream->timeline.is_wanted = true;
     cache_mark mark = {stream, stream->timeline.issued + 1};

@@ -6,7 +6,12 @@
 #include <string.h>
 
 /* A sweep takes the last resort, so one happens only on good evidence that streams come and go. */
-enum { DEAD_BEFORE_SWEEP = 16, FEWEST_BEFORE_SWEEP = 64, MOST_USUAL_STREAMS = 1024 };
+enum {
+    DEAD_BEFORE_SWEEP = 16,
+    FEWEST_BEFORE_SWEEP = 64,
+    MOST_USUAL_STREAMS = 1024,
+    SPARE_RECORDS = 16
+};
 
 #define FIRST_UNNAMED_ID ((uint64_t)1 << 62)
 
@@ -44,7 +49,7 @@ static void sweep(cache *self, bool takes_all) {
         stream->is_retiring = !stream->is_dead || cache_mark_absent(stream, true, &mark);
     }
     if (!takes_all) return;
-    self->sweep_at = self->stream_count + FEWEST_BEFORE_SWEEP;
+    self->arrivals_since_sweep = 0;
     memcpy(self->newest_swept_id, self->newest_id, sizeof self->newest_id);
 }
 
@@ -56,14 +61,22 @@ static cache_stream *find_retired(cache *self, const cumr_context *context) {
     return stream;
 }
 
+static bool is_short_of_records(const cache *self) {
+    size_t spare = 0;
+    for (const cache_stream *stream = self->streams; stream; stream = stream->next)
+        spare += stream->is_retiring && !stream->pins;
+    return spare < SPARE_RECORDS;
+}
+
+/* It sweeps before the spare records run out, as a swept one is of no use until its work is done.
+ */
 static cache_stream *find_unused(cache *self, const cumr_context *context) {
     if (self->newly_dead >= DEAD_BEFORE_SWEEP) sweep(self, false);
-    cache_stream *stream = find_retired(self, context);
-    if (stream) self->sweep_at = 0;
-    else if (self->stream_count >= FEWEST_BEFORE_SWEEP + self->usual_streams &&
-             self->stream_count >= self->sweep_at)
+    if (++self->arrivals_since_sweep >= SPARE_RECORDS &&
+        self->stream_count >= FEWEST_BEFORE_SWEEP + self->usual_streams &&
+        is_short_of_records(self))
         sweep(self, true);
-    return stream;
+    return find_retired(self, context);
 }
 
 static cumr_status add(cache *self, uint64_t id, CUstream handle, cumr_context *context,
@@ -118,7 +131,8 @@ cumr_status cache_stream_get(cache *self, const cache_caller *caller, cache_stre
     if (!stream) {
         note_arrival(self, caller);
         CUstream handle = caller->handle ? caller->handle : CU_STREAM_LEGACY;
-        CUMR_TRY(add(self, caller->id, handle, caller->context, &stream));
+        cumr_order order = cumr_order_locate(&(cumr_order){handle, NULL, caller->context});
+        CUMR_TRY(add(self, caller->id, handle, order.context, &stream));
     }
     *slot = *found = stream;
     return CUMR_OK;

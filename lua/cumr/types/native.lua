@@ -1,0 +1,18 @@
+---@meta _
+-- What src/binding/module.c passes to the files one folder up. It is no part of the interface.
+
+---@class cumr.native
+---@field fail fun(message: string) raises at the position of cumr's caller
+---@field has_core fun(object: table): boolean
+---@field note_instance fun(instance: table)
+---@field method_changed fun(instance: table?, value: any) nil stands for any class
+---@field allocate function
+---@field deallocate function
+---@field adopt function
+---@field trim function
+---@field close function
+---@field cache_usage function
+---@field init_device_memory function
+---@field init_virtual_memory function
+---@field init_caching_memory function
+---@field init_adaptor function
