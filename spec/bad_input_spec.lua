@@ -78,7 +78,7 @@ end)
 describe("a value of the wrong type", function()
   helper.check_each_test()
   refuses {
-    ["mr:allocate()"] = "size must be a number, got nothing",
+    ["mr:allocate()"] = "size must be a number, got nil",
     ["mr:allocate('8')"] = "size must be a number, got string",
     ["mr:allocate(8, device)"] = "stream must be a cumr.Stream, got cumr.Device",
     ["mr:deallocate(buffer, 8)"] = "ptr must be a number, got cumr.Buffer",

@@ -17,6 +17,7 @@ local ALL_METHODS = 7
 ---@field parent table? the class that lookups go on to
 ---@field methods table<string, any>? the three methods; absent while a class's instances share it
 ---@field is_class boolean?
+---@field __name string?
 
 ---@type table<any, boolean>
 local is_ours = setmetatable({}, { __mode = "k" })

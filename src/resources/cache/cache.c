@@ -113,15 +113,15 @@ static cumr_status allocate_block(cumr_resource *mr, cumr_block *block, const cu
 /* What was queued before the capture began has to be waited for too, and a capturing stream cannot
  * be asked its id. One of cumr's own knows it; for a host's, only the last resort will do. */
 static cumr_status find_uncaptured(cache *self, const cache_caller *caller, cache_stream **found) {
-    cache_stream *graph = caller->graph;
-    const cumr_stream *own = graph->witness.stream;
+    const cumr_stream *own = caller->graph->witness.stream;
     if (own && own->kind == CUMR_STREAM_OWNED)
         return cache_stream_get(self, &(cache_caller){own->id, own->handle, own->context, NULL},
                                 found);
-    for (*found = self->streams; *found; *found = (*found)->next)
-        if ((*found)->id == graph->uncaptured_id) return CUMR_OK;
-    CUMR_TRY(cache_stream_get_unnamed(self, caller->context, found));
-    graph->uncaptured_id = (*found)->id;
+    if (!self->uncaptured) {
+        CUMR_TRY(cache_stream_get_unnamed(self, self->base.context, &self->uncaptured));
+        self->uncaptured->pins++;
+    }
+    *found = self->uncaptured;
     return CUMR_OK;
 }
 

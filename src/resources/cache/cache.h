@@ -58,9 +58,9 @@ typedef struct cache_stream {
     /* While a graph exists: its only mark is done when the driver destroys it. */
     bool is_graph;
     unsigned long long capture_id;
-    uint64_t uncaptured_id; /* the record that stands for the work before the capture */
-    cumr_order witness;     /* so that the capture counts as seen */
-    cache_span *reusable;   /* large blocks that began and ended in the capture */
+
+    cumr_order witness;   /* so that the capture counts as seen */
+    cache_span *reusable; /* large blocks that began and ended in the capture */
     cumr_deferred destroyed;
     cache *cache;
 } cache_stream;
@@ -108,6 +108,7 @@ struct cache {
     cache_range large, small;
 
     cache_stream *streams;
+    cache_stream *uncaptured; /* stands for what host streams had queued before they captured */
     size_t stream_count, newly_dead, arrivals_since_sweep, usual_streams;
     uint64_t newest_id[CACHE_ID_CLASSES], newest_swept_id[CACHE_ID_CLASSES], last_own_id;
     atomic_size_t ended_graphs; /* whose references to the cache are still to be dropped */

@@ -52,7 +52,7 @@ static cumr_status add_graph(cache *self, const cache_caller *caller, cumr_order
     cumr_resource_ref(&self->base);
     graph->is_graph = true;
     graph->is_retiring = false;
-    graph->uncaptured_id = CACHE_SHARED; /* no record has that id */
+
     graph->destroyed.retry = finish_graph;
     graph->witness = cumr_order_copy(witness);
     cumr_status status =
