@@ -2,7 +2,7 @@
 --   CUMR_POLICY=examples/counting.lua
 -- With the setting report=yes it prints its totals whenever nothing is left in use.
 local cumr = require "cumr"
-local env = ...
+local env = assert(..., "this is a policy: a host loads it, as examples/policy_host.c does")
 
 local Base = cumr.DeviceMemoryResource
 local Counting = Base:extend("Counting")

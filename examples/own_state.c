@@ -37,7 +37,7 @@ int main(void) {
     lua_pushlightuserdata(L, &mr);
     if (lua_pcall(L, 1, 0, 0) != LUA_OK) fail(lua_tostring(L, -1));
 
-    void *first, *second;
+    void *first = NULL, *second = NULL;
     if (cumr_allocate(mr, 1024, NULL, &first) || cumr_allocate(mr, 4096, NULL, &second) ||
         cumr_deallocate(mr, first))
         fail(cumr_last_error());

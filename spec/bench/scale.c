@@ -1,7 +1,8 @@
 /* Host memory and time for each live allocation, at a thousand and at a million.
  *
  * They are freed and replaced in an order that is random but for this program's own array. The
- * resource only hands out numbers, the last one freed first, so the time and memory are cumr's. */
+ * resource is a pool, but the driver's allocate and free are replaced by two that only hand out
+ * numbers, the last one freed first. So the time and memory are cumr's share. */
 #include "bench/bench.h"
 
 #include <cumr/binding.h>
@@ -22,24 +23,24 @@ static cumr_resource *mr;
 static void **slots;
 static lua_State *L;
 
-static void *last_freed;
+static CUstream stream;
+static CUdeviceptr highest, last_freed;
 
-static cumr_status next_address(void *user, size_t size, cumr_cuda_stream stream, void **ptr) {
-    (void)stream;
-    uintptr_t *highest = user;
-    *ptr = last_freed ? last_freed : (void *)(*highest += size);
-    last_freed = NULL;
-    return CUMR_OK;
+static CUresult next_address(CUdeviceptr *ptr, size_t size, CUmemoryPool pool, CUstream on) {
+    (void)pool, (void)on;
+    *ptr = last_freed ? last_freed : (highest += size);
+    last_freed = 0;
+    return CUDA_SUCCESS;
 }
 
-static cumr_status note_address(void *user, void *ptr, size_t size, cumr_cuda_stream stream) {
-    (void)user, (void)size, (void)stream;
+static CUresult note_address(CUdeviceptr ptr, CUstream on) {
+    (void)on;
     last_freed = ptr;
-    return CUMR_OK;
+    return CUDA_SUCCESS;
 }
 
 static void put_pointer(size_t index) {
-    must(cumr_allocate(mr, BYTES, NULL, &slots[index]));
+    must(cumr_allocate(mr, BYTES, stream, &slots[index]));
 }
 
 static void take_pointer(size_t index) {
@@ -47,7 +48,7 @@ static void take_pointer(size_t index) {
 }
 
 static void put_buffer(size_t index) {
-    must(cumr_buffer_allocate(mr, BYTES, NULL, (cumr_buffer **)&slots[index]));
+    must(cumr_buffer_allocate(mr, BYTES, stream, (cumr_buffer **)&slots[index]));
 }
 
 static void take_buffer(size_t index) {
@@ -79,10 +80,7 @@ static double heap_bytes(void) {
 }
 
 static void measure(const kind *self, size_t live) {
-    static uintptr_t last_address;
-    cumr_resource_functions functions = {sizeof functions, next_address, note_address, NULL};
-    must(
-        cumr_resource_create(&functions, &last_address, CUMR_NO_DEVICE, CUMR_HOST_ACCESSIBLE, &mr));
+    must(cumr_device_memory_resource_create(0, NULL, &mr));
     slots = calloc(live, sizeof *slots);
     uint32_t *order = shuffled(live);
     L = luaL_newstate();
@@ -116,6 +114,9 @@ int main(void) {
                                  {"buffers", put_buffer, take_buffer},
                                  {"lua", put_lua, take_lua}};
     static const size_t counts[] = {1000, 1000000};
+    stream = open_device();
+    cumr_driver.pool_allocate = next_address;
+    cumr_driver.pool_free = note_address;
     for (size_t c = 0; c < sizeof counts / sizeof *counts; c++)
         for (size_t k = 0; k < sizeof kinds / sizeof *kinds; k++) measure(&kinds[k], counts[c]);
     return 0;

@@ -130,6 +130,7 @@ cumr_context *cumr_lua_check_device(cumr_bridge *bridge, lua_State *L, int index
  */
 void cumr_lua_open_stream(cumr_bridge *bridge, lua_State *L, int sentinel);
 cumr_stream *cumr_lua_stream_at(cumr_bridge *bridge, lua_State *L, int index, const char *name);
+cumr_stream *cumr_lua_test_stream(const cumr_bridge *bridge, lua_State *L, int index); /* or NULL */
 bool cumr_lua_optional_order(cumr_bridge *bridge, lua_State *L, int index, cumr_order *order);
 void cumr_lua_create_stream(cumr_bridge *bridge, lua_State *L, const cumr_context *context);
 
@@ -244,6 +245,10 @@ void cumr_lua_anchor(cumr_bridge *bridge, lua_State *L, int index, int holder, c
 
 /* Only the second half of that, for a Buffer that C is about to hold. */
 void cumr_lua_introduce(cumr_bridge *bridge, lua_State *L, int index);
+
+/* caller.c: gives a new buffer that is made inside an allocate override that call's stream, as a C
+ * caller's would get it. It allocates nothing. */
+void cumr_lua_follow_caller(cumr_bridge *bridge, lua_State *L, cumr_buffer *buffer);
 
 /* sim.c */
 extern const luaL_Reg cumr_lua_sim_functions[];

@@ -92,6 +92,8 @@ struct cumr_bridge {
         struct cumr_binding *binding;
     } recent[CUMR_RECENT_TABLES];
     char error_text[CUMR_ERROR_SIZE]; /* of CUMR_REF_ERROR */
+    /* Of the last base allocate. `a:allocate(n) or b:allocate(n)` keeps only the nil of it. */
+    cumr_saved_error last_allocation;
     lua_Integer last_anchor;
 
     cumr_held *held;

@@ -149,6 +149,7 @@ static int buffer_slice(lua_State *L) {
     cumr_buffer *slice;
     cumr_lua_check(bridge, L,
                    cumr_buffer_slice(cumr_lua_self_buffer(bridge, L), offset, size, &slice));
+    cumr_lua_follow_caller(bridge, L, slice);
     cumr_lua_fill_buffer(bridge, result, slice);
     result->has_owner = check_self(bridge, L)->has_owner;
     for (int value = CUMR_BUFFER_RESOURCE; value <= CUMR_BUFFER_OWNER; value++) {
@@ -188,6 +189,8 @@ static void push_handle_options(lua_State *L) {
 
 static int buffer_from_handle(lua_State *L) {
     cumr_bridge *bridge = cumr_lua_bridge(L);
+    if (lua_istable(L, PTR))
+        cumr_lua_error(L, "ptr must be a number, got table; call from_handle with '.', not ':'");
     uintptr_t ptr = cumr_lua_check_count(L, PTR, "ptr");
     size_t size = cumr_lua_check_count(L, SIZE, "size");
     push_handle_options(L);
@@ -214,6 +217,7 @@ static int buffer_from_handle(lua_State *L) {
     cumr_status status = cumr_buffer_wrap(ptr, size, mr, owner, has_order ? &order : NULL, &buffer);
     cumr_buffer_release(token);
     cumr_lua_check(bridge, L, status);
+    if (!has_order) cumr_lua_follow_caller(bridge, L, buffer);
     cumr_lua_fill_buffer(bridge, result, buffer);
     lua_pushvalue(L, MR);
     lua_setiuservalue(L, RESULT, CUMR_BUFFER_RESOURCE);

@@ -2,6 +2,14 @@
 #include "binding/binding.h"
 #include "core/release.h"
 
+static int push_failure(const cumr_bridge *bridge, lua_State *L) {
+    cumr_status status = bridge->last_allocation.status;
+    lua_pushnil(L);
+    lua_pushstring(L, bridge->last_allocation.text);
+    lua_pushstring(L, cumr_status_name(status));
+    return 3;
+}
+
 CUMR_WARM_PATH int cumr_lua_base_allocate(lua_State *L) {
     cumr_bridge *bridge = cumr_lua_bridge(L);
     lua_settop(L, 3);
@@ -22,6 +30,7 @@ CUMR_WARM_PATH int cumr_lua_base_allocate(lua_State *L) {
     cumr_resource_unref(mr);
     cumr_lua_end(bridge, call);
 
+    bridge->last_allocation.status = CUMR_OK;
     if (status == CUMR_OK) {
         lua_pushvalue(L, 1);
         lua_setiuservalue(L, -2, CUMR_BUFFER_RESOURCE);
@@ -32,10 +41,8 @@ CUMR_WARM_PATH int cumr_lua_base_allocate(lua_State *L) {
     cumr_lua_poll_if_needed(bridge, L);
     if (status != CUMR_ERROR_OUT_OF_MEMORY && status != CUMR_ERROR_REFUSED)
         cumr_lua_raise(bridge, L, status);
-    lua_pushnil(L);
-    lua_pushstring(L, cumr_last_error());
-    lua_pushstring(L, cumr_status_name(status));
-    return 3;
+    cumr_error_save(&bridge->last_allocation, status);
+    return push_failure(bridge, L);
 }
 
 /* It works on a closed resource too, whose blocks are still released through it. */
@@ -70,6 +77,7 @@ void cumr_lua_adopt(cumr_bridge *bridge, lua_State *L, int resource, int index) 
     cumr_buffer *inner = cumr_lua_buffer_at(bridge, L, index, "buffer"), *buffer;
     cumr_lua_check(bridge, L, cumr_buffer_adopt(mr, inner, &buffer));
     cumr_lua_take_buffer(bridge, L, index);
+    if (buffer != inner) cumr_lua_follow_caller(bridge, L, buffer);
     cumr_lua_fill_buffer(bridge, result, buffer);
     lua_pushvalue(L, resource);
     lua_setiuservalue(L, -2, CUMR_BUFFER_RESOURCE);
@@ -80,6 +88,8 @@ static int resource_adopt(lua_State *L) {
     cumr_bridge *bridge = cumr_lua_bridge(L);
     cumr_lua_open_binding_at(bridge, L, 1, NULL);
     if (lua_isnil(L, 2) && lua_type(L, 3) == LUA_TSTRING) return lua_gettop(L) - 1;
+    if (lua_isnil(L, 2) && bridge->last_allocation.status != CUMR_OK)
+        return push_failure(bridge, L);
     cumr_lua_adopt(bridge, L, 1, 2);
     return 1;
 }

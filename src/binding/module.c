@@ -5,6 +5,9 @@
 
 static int module_device(lua_State *L) {
     cumr_bridge *bridge = cumr_lua_bridge(L);
+    if (lua_istable(L, 1))
+        cumr_lua_error(L, "device must be a cumr.Device or its number, got table; call cumr.device "
+                          "with '.', not ':'");
     if (lua_isnone(L, 1)) lua_pushinteger(L, 0);
     cumr_lua_push_device(bridge, L, cumr_lua_check_device(bridge, L, 1));
     return 1;

@@ -75,11 +75,16 @@ static int call_allocate(lua_State *L) {
     if (!push_method(L, call, CUMR_REF_ALLOCATE, cumr_lua_base_allocate)) return 0;
     lua_pushinteger(L, (lua_Integer)call->size);
     push_stream(L, call);
+    cumr_saved_error *last_allocation = &call->binding->bridge->last_allocation;
+    last_allocation->status = CUMR_OK;
     lua_call(L, 3, 3);
     if (cumr_lua_test(call->binding->bridge, L, FIRST_RESULT, CUMR_REF_BUFFER_TYPE)) {
         take_result(L, call, FIRST_RESULT);
         return 0;
     }
+    if (lua_isnil(L, FIRST_RESULT) && lua_isnil(L, FIRST_RESULT + 1))
+        call->refusal = cumr_error_restore(last_allocation);
+    if (call->refusal != CUMR_OK) return 0;
     if (lua_toboolean(L, FIRST_RESULT) || lua_isnil(L, FIRST_RESULT + 1))
         cumr_lua_type_error(L, FIRST_RESULT, "what allocate returns",
                             "a cumr.Buffer, or nil and a message");

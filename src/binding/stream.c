@@ -81,9 +81,13 @@ cumr_stream *cumr_lua_stream_at(cumr_bridge *bridge, lua_State *L, int index, co
     return stream;
 }
 
-bool cumr_lua_optional_order(cumr_bridge *bridge, lua_State *L, int index, cumr_order *order) {
+cumr_stream *cumr_lua_test_stream(const cumr_bridge *bridge, lua_State *L, int index) {
     const lua_stream *self = cumr_lua_test(bridge, L, index, CUMR_REF_STREAM_TYPE);
-    cumr_stream *stream = self ? cumr_held_object(bridge, self->slot) : NULL;
+    return self ? cumr_held_object(bridge, self->slot) : NULL;
+}
+
+bool cumr_lua_optional_order(cumr_bridge *bridge, lua_State *L, int index, cumr_order *order) {
+    cumr_stream *stream = cumr_lua_test_stream(bridge, L, index);
     if (!stream && lua_isnoneornil(L, index)) return false;
     *order = cumr_order_of_stream(stream ? stream : cumr_lua_stream_at(bridge, L, index, "stream"));
     return true;

@@ -95,11 +95,20 @@ static int add_traceback(lua_State *L) {
     return 1;
 }
 
-/* Calls a chunk that was loaded with that result, under the handler at index 2. */
-static void call_chunk(lua_State *L, int loaded, char **arguments, int count) {
-    if (loaded != LUA_OK) lua_error(L);
+/* From arg as it is now, which -e may have changed. */
+static int push_arguments(lua_State *L) {
+    if (lua_getglobal(L, "arg") != LUA_TTABLE) luaL_error(L, "'arg' is not a table");
+    int table = lua_gettop(L), count = (int)luaL_len(L, table);
     luaL_checkstack(L, count, "too many arguments");
-    for (int i = 0; i < count; i++) lua_pushstring(L, arguments[i]);
+    for (int i = 1; i <= count; i++) lua_rawgeti(L, table, i);
+    lua_remove(L, table);
+    return count;
+}
+
+/* Calls a chunk that was loaded with that result, under the handler at index 2. */
+static void call_chunk(lua_State *L, int loaded, bool takes_arguments) {
+    if (loaded != LUA_OK) lua_error(L);
+    int count = takes_arguments ? push_arguments(L) : 0;
     signal(SIGINT, on_interrupt);
     int result = lua_pcall(L, count, 0, 2);
     signal(SIGINT, SIG_DFL);
@@ -124,15 +133,14 @@ static int run(lua_State *L) {
 
     for (int i = 0; i < self->snippet_count; i++) {
         const char *code = self->snippets[i];
-        call_chunk(L, luaL_loadbuffer(L, code, strlen(code), "=(command line)"), NULL, 0);
+        call_chunk(L, luaL_loadbuffer(L, code, strlen(code), "=(command line)"), false);
     }
     if (has_script) {
         char **words = self->words + self->script;
         bool is_stdin = is(words[0], "-") && !is(words[-1], "--");
-        call_chunk(L, luaL_loadfile(L, is_stdin ? NULL : words[0]), words + 1,
-                   self->count - self->script - 1);
+        call_chunk(L, luaL_loadfile(L, is_stdin ? NULL : words[0]), true);
     } else if (!self->snippet_count) {
-        call_chunk(L, luaL_loadfile(L, NULL), NULL, 0);
+        call_chunk(L, luaL_loadfile(L, NULL), false);
     }
     return 0;
 }

@@ -43,7 +43,7 @@ static inline cumr_status cumr_resource_enter(cumr_resource *mr, cumr_entry *ent
     CUMR_REFUSE_IF_FORKED();
     if (mr->ops != &cumr_front_ops) {
         *entry = (cumr_entry){mr, &mr->holds};
-        if (cumr_holds_enter(entry->holds)) return CUMR_OK;
+        if (cumr_holds_enter_kept_open(entry->holds)) return CUMR_OK;
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "the resource has been released");
     }
     for (;;) {

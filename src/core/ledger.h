@@ -109,6 +109,7 @@ static inline cumr_block *cumr_shard_find(const cumr_shard *shard, uintptr_t ptr
 /* The entry for an address that a C caller owns as a raw pointer. */
 static inline cumr_block *cumr_shard_find_raw(const cumr_shard *shard, uintptr_t ptr) {
     cumr_block *block = *cumr_shard_bucket(shard, ptr);
+    if (block) __builtin_prefetch(&block->users); /* its far end, on another line */
     while (block && (block->ptr != ptr || !block->held)) block = block->next;
     return block;
 }

@@ -42,7 +42,7 @@ CUMR_SLOW_PATH cumr_status cumr_use_begin_lapsed(cumr_use *use, const cumr_order
     return status == CUMR_OK ? CUMR_OK : cumr_use_end(use, status);
 }
 
-bool cumr_order_is_capturing(const cumr_order *order) {
+CUMR_NOT_INLINE bool cumr_order_is_capturing(const cumr_order *order) {
     cumr_use use;
     if (!order->context || cumr_use_begin(&use, order, CUMR_USE_CHECK_CAPTURE) != CUMR_OK)
         return false;

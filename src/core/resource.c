@@ -115,7 +115,7 @@ cumr_resource *cumr_resource_retain(cumr_resource *mr) {
     cumr_lock_acquire(&mr->handle_lock);
     bool revived = mr->handles++ == 0 && cumr_holds_open(&mr->holds);
     cumr_lock_release(&mr->handle_lock);
-    if (!revived) cumr_resource_unref(mr);
+    if (!revived) atomic_fetch_sub(&mr->references, 1); /* never the last: the holds have one */
     return mr;
 }
 

@@ -33,8 +33,9 @@ static cumr_status copy_on_host(void *target, const void *source, size_t size) {
             break;
         }
         if (copied <= 0)
-            return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
-                             "the buffer's address is not host memory that can be used so");
+            return CUMR_FAIL(
+                CUMR_ERROR_INVALID_ARGUMENT,
+                "the buffer has no device, and its address is not host memory that allows this");
         done += (size_t)copied;
     }
     return CUMR_OK;

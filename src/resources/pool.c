@@ -8,7 +8,14 @@ typedef struct {
     cumr_resource base;
     CUmemoryPool handle;
     bool is_owned;
+    size_t max_size; /* 0 for none */
 } pool;
+
+CUMR_SLOW_PATH static cumr_status out_of_memory(const pool *self, size_t size) {
+    cumr_status status = cumr_context_out_of_memory(self->base.context, size);
+    if (!self->max_size) return status;
+    return CUMR_FAIL(status, "%s; the pool's max_size is %zu", cumr_last_error(), self->max_size);
+}
 
 static cumr_status allocate_on(const pool *self, cumr_block *block, const cumr_use *use) {
     if (CUMR_UNLIKELY(use->capturing))
@@ -22,7 +29,8 @@ static cumr_status allocate_on(const pool *self, cumr_block *block, const cumr_u
     return status;
 }
 
-static cumr_status pool_allocate(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
+CUMR_WARM_PATH static cumr_status pool_allocate(cumr_resource *mr, cumr_block *block,
+                                                const cumr_order *order) {
     cumr_use use;
     cumr_status status = CUMR_ERROR_OUT_OF_MEMORY;
     if (block->size < CUMR_BEYOND_ANY_DEVICE) {
@@ -30,12 +38,13 @@ static cumr_status pool_allocate(cumr_resource *mr, cumr_block *block, const cum
         status = cumr_use_end(&use, allocate_on((pool *)mr, block, &use));
     }
     if (CUMR_UNLIKELY(status == CUMR_ERROR_OUT_OF_MEMORY))
-        return cumr_context_out_of_memory(mr->context, block->size);
+        return out_of_memory((pool *)mr, block->size);
     return status;
 }
 
 /* A capturing stream refuses the free and survives that, so it is asked only after a failure. */
-static cumr_status pool_free(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
+CUMR_WARM_PATH static cumr_status pool_free(cumr_resource *mr, cumr_block *block,
+                                            const cumr_order *order) {
     (void)mr;
     cumr_use use;
     CUMR_TRY(cumr_use_begin(&use, order, 0));
@@ -78,6 +87,7 @@ static cumr_status create_handle(pool *self, const cumr_device_memory_options *o
             (options->max_size + POOL_GRANULARITY - 1) / POOL_GRANULARITY * POOL_GRANULARITY};
     CUMR_TRY(CUMR_DRIVER(pool_create, &self->handle, &properties));
     self->is_owned = true;
+    self->max_size = options->max_size;
     cumr_live_add(CUMR_LIVE_POOLS, 1);
     cuuint64_t threshold = options->has_release_threshold ? options->release_threshold : UINT64_MAX;
     return CUMR_DRIVER(pool_set_attribute, self->handle, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,

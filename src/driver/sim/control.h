@@ -9,7 +9,7 @@ enum { SIM_MAX_DEVICES = 16 };
 /* report gets each violation, outside the simulator's lock. */
 void sim_load(cumr_driver_table *table, void (*report)(const char *message));
 
-void sim_configure(int devices, size_t memory); /* 0 keeps a value */
+void sim_configure(int count, size_t memory); /* 0 keeps a value */
 void sim_fail_call(size_t n);
 CUresult sim_hold(int device, CUstream handle);
 CUresult sim_resume(int device, CUstream handle);

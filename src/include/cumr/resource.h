@@ -9,7 +9,8 @@
 
 typedef struct cumr_resource cumr_resource;
 
-/* A resource lives until its last reference, pointer and buffer are gone. NULL is allowed. */
+/* A resource lives until its last reference, pointer and buffer are gone. Only a release and
+ * cumr_record_stream may be called without a reference. NULL is allowed. */
 CUMR_API cumr_resource *cumr_resource_retain(cumr_resource *mr);
 CUMR_API void cumr_resource_release(cumr_resource *mr);
 
