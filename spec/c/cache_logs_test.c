@@ -45,6 +45,17 @@ TEST(a_log_replays_twice_under_a_limit_of_five_percent_above_its_peak) {
     source_assert_empty_and_release(mr);
 }
 
+TEST(the_footprint_is_small_and_the_same_in_every_pass) {
+    skip_unless_it_fits();
+    cumr_resource *mr = source_cache(0);
+    replay(mr);
+    size_t first = source_usage(mr).reserved_bytes;
+    assert_in_range(first, job.peak_bytes, job.peak_bytes / 100 * 135);
+    for (int pass = 0; pass < 3; pass++) replay(mr);
+    assert_int_equal(source_usage(mr).reserved_bytes, first);
+    source_assert_empty_and_release(mr);
+}
+
 /* It notes its totals whenever as many blocks have been released as the log has. */
 static const char counting[] =
     "local mr, allocations, allocated, releases, released = Base:new(env.device, {}), 0, 0, 0, 0\n"
@@ -79,6 +90,7 @@ TEST(a_policy_sees_every_allocation_and_release_of_a_log) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         EACH_LOG(a_log_replays_twice_under_a_limit_of_five_percent_above_its_peak),
+        EACH_LOG(the_footprint_is_small_and_the_same_in_every_pass),
         EACH_LOG(a_policy_sees_every_allocation_and_release_of_a_log),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

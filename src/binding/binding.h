@@ -130,6 +130,13 @@ cumr_context *cumr_lua_check_device(cumr_bridge *bridge, lua_State *L, int index
  */
 void cumr_lua_open_stream(cumr_bridge *bridge, lua_State *L, int sentinel);
 cumr_stream *cumr_lua_stream_at(cumr_bridge *bridge, lua_State *L, int index, const char *name);
+
+/* As cumr_lua_optional_order, and a close of the Stream does not take effect until the use ends. */
+typedef struct cumr_lua_stream cumr_lua_stream;
+cumr_lua_stream *cumr_lua_use_stream(cumr_bridge *bridge, lua_State *L, int index,
+                                     cumr_order *order);
+void cumr_lua_end_stream_use(cumr_bridge *bridge, cumr_lua_stream *stream);
+
 cumr_stream *cumr_lua_test_stream(const cumr_bridge *bridge, lua_State *L, int index); /* or NULL */
 bool cumr_lua_optional_order(cumr_bridge *bridge, lua_State *L, int index, cumr_order *order);
 void cumr_lua_create_stream(cumr_bridge *bridge, lua_State *L, const cumr_context *context);
@@ -177,7 +184,9 @@ typedef struct cumr_binding {
     lua_Integer number; /* its core's slot, and its key in the bridge's tables */
     bool is_open;       /* and referred to */
     bool is_known_to_c; /* so its overrides are up to date */
-    int callbacks;      /* its overrides that C is running now */
+    int uses;           /* base allocates in progress, for which a close leaves its reference */
+    bool owes_reference;
+    int callbacks; /* its overrides that C is running now */
 
     cumr_task task; /* runs the claimed blocks, and unpins; under the bridge's queue_lock */
     atomic_bool is_queued;
@@ -218,6 +227,7 @@ void cumr_lua_refresh(cumr_bridge *bridge, lua_State *L, int index);
 void cumr_lua_refresh_all(cumr_bridge *bridge, lua_State *L);
 
 bool cumr_binding_close(cumr_binding *binding, lua_State *finalizing);
+void cumr_binding_end_use(cumr_binding *binding);
 bool cumr_lua_close_resources(cumr_bridge *bridge);
 void cumr_binding_abandon(cumr_binding *binding);
 

@@ -14,20 +14,24 @@ CUMR_WARM_PATH int cumr_lua_base_allocate(lua_State *L) {
     cumr_bridge *bridge = cumr_lua_bridge(L);
     lua_settop(L, 3);
     cumr_lua_buffer *result = cumr_lua_new_buffer(bridge, L);
-    cumr_resource *mr = cumr_lua_open_binding_at(bridge, L, 1, NULL)->mr;
+    cumr_binding *binding = cumr_lua_open_binding_at(bridge, L, 1, NULL);
     size_t size = cumr_lua_check_count(L, 2, "size");
-    cumr_order order = cumr_order_default(mr->context);
-    cumr_lua_optional_order(bridge, L, 3, &order);
+    cumr_order order = cumr_order_default(binding->mr->context);
+    cumr_lua_stream *stream = cumr_lua_use_stream(bridge, L, 3, &order);
 
-    /* on_exhausted, or an upstream's override, may close either of them. */
-    cumr_resource_ref(mr);
-    order = cumr_order_copy(&order);
     cumr_buffer *buffer;
     cumr_lua_call call = cumr_lua_begin(bridge, NULL);
-    cumr_status status = cumr_allocate_buffer(mr, size, &order, true, &buffer);
+    /* on_exhausted, or an upstream's override, may close the resource or the stream. One that is
+     * closed already lives only as long as some callback, which may be another thread's. */
+    if (CUMR_UNLIKELY(!binding->is_open && !binding->owes_reference)) {
+        cumr_resource_ref(binding->mr);
+        binding->owes_reference = true;
+    }
+    binding->uses++;
+    cumr_status status = cumr_allocate_buffer(binding->mr, size, &order, true, &buffer);
     if (status == CUMR_OK) cumr_lua_fill_buffer(bridge, result, buffer);
-    cumr_order_drop(&order);
-    cumr_resource_unref(mr);
+    cumr_lua_end_stream_use(bridge, stream);
+    cumr_binding_end_use(binding);
     cumr_lua_end(bridge, call);
 
     bridge->last_allocation.status = CUMR_OK;

@@ -248,10 +248,20 @@ cumr_binding *cumr_lua_open_binding_at(cumr_bridge *bridge, lua_State *L, int in
 bool cumr_binding_close(cumr_binding *binding, lua_State *finalizing) {
     if (!binding->is_open) return false;
     binding->is_open = false;
+    if (binding->uses && !binding->owes_reference) {
+        binding->owes_reference = true;
+        return true;
+    }
     cumr_lua_call call = cumr_lua_begin(binding->bridge, finalizing);
     cumr_resource_unref(binding->mr);
     cumr_lua_end(binding->bridge, call);
     return true;
+}
+
+void cumr_binding_end_use(cumr_binding *binding) {
+    if (--binding->uses || !CUMR_UNLIKELY(binding->owes_reference)) return;
+    binding->owes_reference = false;
+    cumr_resource_unref(binding->mr);
 }
 
 bool cumr_lua_close_resources(cumr_bridge *bridge) {

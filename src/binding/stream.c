@@ -1,11 +1,12 @@
 /* cumr.Stream. While a script has an open object for a stream, it is given that one again. */
 #include "binding/binding.h"
 
-typedef struct {
+typedef struct cumr_lua_stream {
     cumr_lua_tag tag;
     uint32_t slot;
     bool is_retained; /* a policy may need it to reuse a block, so only the collector lets it go */
     bool is_closed;
+    int uses;
     uint64_t id;
     cumr_context *context;
 } lua_stream;
@@ -114,6 +115,21 @@ static void release(cumr_bridge *bridge, lua_stream *self) {
     cumr_stream_release(stream);
 }
 
+lua_stream *cumr_lua_use_stream(cumr_bridge *bridge, lua_State *L, int index, cumr_order *order) {
+    lua_stream *self = cumr_lua_test(bridge, L, index, CUMR_REF_STREAM_TYPE);
+    cumr_stream *stream = self ? cumr_held_object(bridge, self->slot) : NULL;
+    if (!stream && lua_isnil(L, index)) return NULL;
+    if (!self) cumr_lua_type_error(L, index, "stream", "a cumr.Stream");
+    if (!stream || self->is_closed) cumr_lua_error(L, "stream is closed");
+    *order = cumr_order_of_stream(stream);
+    self->uses++;
+    return self;
+}
+
+void cumr_lua_end_stream_use(cumr_bridge *bridge, lua_stream *self) {
+    if (self && !--self->uses && self->is_closed && !self->is_retained) release(bridge, self);
+}
+
 /* The objects for the other kinds are shared by all who were given that stream. */
 static int stream_close(lua_State *L) {
     cumr_bridge *bridge = cumr_lua_bridge_if_open(L);
@@ -123,13 +139,16 @@ static int stream_close(lua_State *L) {
     const cumr_stream *stream = cumr_held_object(bridge, self->slot);
     if (!stream || stream->kind != CUMR_STREAM_OWNED) return 0;
     self->is_closed = true;
-    if (!self->is_retained) release(bridge, self);
+    if (!self->is_retained && !self->uses) release(bridge, self);
     return 0;
 }
 
 static int stream_gc(lua_State *L) {
     cumr_bridge *bridge = cumr_lua_bridge_if_open(L);
-    if (bridge) release(bridge, lua_touserdata(L, 1));
+    lua_stream *self = lua_touserdata(L, 1);
+    self->is_closed = true;
+    self->is_retained = false;
+    if (bridge && !self->uses) release(bridge, self);
     return 0;
 }
 

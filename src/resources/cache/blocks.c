@@ -66,18 +66,12 @@ static inline void give_large(cache *self, cache_span *span, const cache_mark *m
     cache_heap_give(&self->large.heap, span, mark);
 }
 
-/* A graph's own leftovers come first if they fit well, and last if they merely fit. */
 CUMR_SLOW_PATH static cumr_status take_large_slowly(cache *self, size_t size,
                                                     const cache_caller *caller, bool may_reclaim,
                                                     cache_span **span) {
     CUMR_TRY(cache_admit(self, caller));
-
-    *span = caller->graph ? cache_graph_reuse(self, caller->graph, size, size + size / 2) : NULL;
-    if (*span) return CUMR_OK;
-    cumr_status status = cache_take(self, &self->large, size, caller, may_reclaim, span);
-    if (status != CUMR_ERROR_OUT_OF_MEMORY || !caller->graph) return status;
-    *span = cache_graph_reuse(self, caller->graph, size, SIZE_MAX);
-    return *span ? CUMR_OK : status;
+    *span = caller->graph ? cache_graph_reuse(self, caller->graph, size) : NULL;
+    return *span ? CUMR_OK : cache_take(self, &self->large, size, caller, may_reclaim, span);
 }
 
 static inline bool is_routine(const cache *self, const cache_caller *caller) {
@@ -108,16 +102,27 @@ static inline void hand_out(cache *self, cache_span *span, size_t size, const ca
     atomic_store_explicit(&slot->raw, span->start, memory_order_release);
 }
 
-static inline cache_span *take_stashed(cache *self, size_t size, size_t rounded,
-                                       const cache_caller *caller) {
+/* Returns false if it could not count the block as the stream's. */
+static inline bool take_stashed(cache *self, size_t size, size_t rounded,
+                                const cache_caller *caller, cache_span **span) {
     cache_stream *stream =
         cache_is_shared(self) ? cache_stream_lock_recent(self, caller->id) : NULL;
-    if (!stream) return NULL;
+    if (!stream) return false;
     if (CUMR_UNLIKELY(stream->timeline.is_wanted)) cache_mark_if_wanted(stream, caller);
-    cache_span *span = cache_stash_take(stream, rounded);
-    if (span) stream->live_bytes += size - span->requested;
+    *span = cache_stash_take(stream, rounded);
+    if (*span) stream->live_bytes += size - (*span)->requested;
+    stream->stash.live++;
     cumr_lock_release(&stream->lock);
-    return span;
+    return true;
+}
+
+/* With the cache's lock. */
+CUMR_SLOW_PATH static void correct_count(cache *self, const cache_caller *caller, bool is_missing) {
+    cache_stream *stream = cache_stream_lock_recent(self, caller->id);
+    if (!stream) return;
+    if (is_missing) stream->stash.live++;
+    else stream->stash.live -= stream->stash.live > 0;
+    cumr_lock_release(&stream->lock);
 }
 
 CUMR_WARM_PATH CUMR_NOT_INLINE static cumr_status allocate_large(cache *self, size_t size,
@@ -126,11 +131,17 @@ CUMR_WARM_PATH CUMR_NOT_INLINE static cumr_status allocate_large(cache *self, si
                                                                  uintptr_t *ptr) {
     if (CUMR_UNLIKELY(size > self->capacity)) return CUMR_ERROR_OUT_OF_MEMORY;
     size_t rounded = (size + CACHE_UNIT - 1) / CACHE_UNIT * CACHE_UNIT;
-    cache_span *span = take_stashed(self, size, rounded, caller);
+    cache_span *span = NULL;
+    bool is_counted = take_stashed(self, size, rounded, caller, &span);
     if (!span) {
         cumr_lock_acquire(&self->lock);
         cumr_status status = take_large(self, rounded, caller, !raw, &span);
-        if (status == CUMR_OK) self->large_live_bytes += size;
+        if (status == CUMR_OK) {
+            self->large_live_bytes += size;
+            self->large_live_count++;
+        }
+        if (cache_is_shared(self) && is_counted != (status == CUMR_OK))
+            correct_count(self, caller, !is_counted);
         cumr_lock_release(&self->lock);
         CUMR_TRY(status);
     }
@@ -208,8 +219,10 @@ static cumr_status refill_and_take(cache *self, size_t size, const cache_caller 
     cache_pending_poll(self);
     cumr_status status = CUMR_OK;
     /* Another thread on the same stream may use up the new chunk first. */
+    stream->pins++;
     while (status == CUMR_OK && !lock_and_take_small(self, stream, size, raw, ptr))
         status = add_chunk(self, stream, caller, !raw);
+    stream->pins--;
     if (status != CUMR_ERROR_OUT_OF_MEMORY || raw || caller->graph) return status;
     return borrow_small(self, size, caller, ptr);
 }
@@ -262,6 +275,7 @@ CUMR_SLOW_PATH static cumr_status free_large_slowly(cache *self, cache_span *spa
     bool needs_mark = self->sole_id != caller->id;
     if (needs_mark) CUMR_TRY(cache_stream_get(self, caller, &stream));
     if (needs_mark) CUMR_TRY(cache_mark_caller(stream, caller, &mark));
+    if (needs_mark) correct_count(self, caller, false);
     give_large(self, span, needs_mark ? &mark : NULL);
     return CUMR_OK;
 }
@@ -278,6 +292,7 @@ CUMR_NOT_INLINE static cumr_status free_with_stash(cache *self, cache_stream *st
     spans[count++] = span;
     cumr_lock_acquire(&self->lock);
     while (count) give_large(self, spans[--count], &mark);
+    cache_stash_resize(stream, self->large_live_bytes);
     if (self->sole == stream) cache_admit(self, caller); /* it may have spans stranded */
     cumr_lock_release(&self->lock);
     return CUMR_OK;
@@ -288,8 +303,7 @@ cumr_status cache_free_large(cache *self, uintptr_t ptr, const cache_caller *cal
     cache_stream *stream =
         cache_is_shared(self) ? cache_stream_lock_recent(self, caller->id) : NULL;
     if (stream) {
-        if (stream->timeline.is_wanted || !cache_stash_put(stream, span))
-            return free_with_stash(self, stream, span, caller);
+        if (!cache_stash_put(stream, span)) return free_with_stash(self, stream, span, caller);
         cumr_lock_release(&stream->lock);
         return CUMR_OK;
     }

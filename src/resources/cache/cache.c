@@ -11,11 +11,11 @@
 /* Large pages make a cold start short. Under a limit, small ones waste less at the ends of blocks.
  */
 #define USUAL_PAGE (20 * MIB)
-#define LARGEST_PAGE_UNDER_LIMIT (8 * MIB)
-#define SMALLEST_RANGE (1024 * MIB)
+#define LARGEST_PAGE_UNDER_LIMIT (4 * MIB)
+#define FEWEST_ADDRESSES ((size_t)64 << 30)
 #define LARGEST_SMALL_RANGE ((size_t)1 << 40) /* its units have 32-bit numbers */
 
-/* Addresses are plentiful, and holes between blocks cost no memory. */
+/* Addresses are plentiful, and neither holes nor the old addresses of moved pages cost memory. */
 enum { ADDRESSES_PER_BYTE = 4, FEWEST_PAGES = 512 };
 
 /* A stream besides the releasing one, or a graph, that a block must outlast. */
@@ -254,7 +254,7 @@ static cumr_status open_ranges(cache *self, size_t limit) {
     size_t largest = self->has_limit ? LARGEST_PAGE_UNDER_LIMIT : USUAL_PAGE;
     page = page < CACHE_CHUNK ? CACHE_CHUNK : page > largest ? largest : page;
 
-    size_t addresses = self->capacity < SMALLEST_RANGE ? SMALLEST_RANGE : self->capacity;
+    size_t addresses = self->capacity < FEWEST_ADDRESSES ? FEWEST_ADDRESSES : self->capacity;
     CUMR_TRY(cache_range_open(&self->large, addresses * ADDRESSES_PER_BYTE, page));
     CUMR_TRY(cache_range_open(&self->small,
                               addresses < LARGEST_SMALL_RANGE ? addresses : LARGEST_SMALL_RANGE,

@@ -27,7 +27,10 @@ typedef struct {
 enum { CACHE_STASH_SLOTS = 8, CACHE_WAITERS = 8 };
 
 typedef struct {
-    size_t count, bytes, frees;
+    size_t count, bytes;
+    _Atomic size_t most_bytes;
+    size_t live;  /* large blocks that the stream has allocated and not freed */
+    size_t frees; /* since it last had none */
     size_t sizes[CACHE_STASH_SLOTS];
     cache_span *spans[CACHE_STASH_SLOTS];
 } cache_stash;
@@ -47,7 +50,7 @@ typedef struct cache_stream {
     struct cache_stream *next;
     CUstream handle; /* to compare; only the legacy stream's and cumr's own are ever used */
     cumr_context *context;
-    size_t pins; /* live blocks that name it */
+    size_t pins; /* live blocks and calls that name it */
     struct {     /* the latest mark that some other streams have been made to wait for */
         uint64_t id, serial;
     } waiters[CACHE_WAITERS];
@@ -100,7 +103,7 @@ struct cache {
     _Atomic uint64_t sole_id;
 
     alignas(CUMR_CACHE_LINE) cumr_lock lock;
-    size_t large_live_bytes, reserved_bytes, pending_bytes;
+    size_t large_live_bytes, large_live_count, reserved_bytes, pending_bytes;
     cache_stream *with_pending;
     cache_pending *moved; /* old addresses, during the take that moved their pages */
     cache_stream *sole;   /* kept until its free spans have a mark */
@@ -158,7 +161,7 @@ static inline cache_stream *cache_stream_lock_recent(cache *self, uint64_t id) {
     return NULL;
 }
 
-cumr_status cache_stream_get(cache *self, const cache_caller *caller, cache_stream **stream);
+cumr_status cache_stream_get(cache *self, const cache_caller *caller, cache_stream **found);
 
 /* One that no caller's id finds. */
 cumr_status cache_stream_get_unnamed(cache *self, cumr_context *context, cache_stream **stream);
@@ -178,6 +181,8 @@ bool cache_mark_absent(cache_stream *stream, bool last_resort, cache_mark *mark)
 cache_mark cache_mark_promise(cache_stream *stream);
 
 /* These need no lock. */
+cache_mark cache_mark_last(cache_stream *stream);
+cumr_status cache_mark_sync(const cache_mark *mark);
 bool cache_mark_is_done(const cache_mark *mark);
 cumr_status cache_marks_wait(const cache_caller *caller, const cache_mark *marks, size_t count);
 
@@ -200,8 +205,9 @@ cache_pending *cache_pending_for_pieces(const cache_span *span);
 void cache_pending_add(cache *self, cache_pending *entry);
 void cache_pending_add_span(cache *self, cache_pending *entry, cache_range *range,
                             cache_span *span);
-bool cache_pending_poll(cache *self);                  /* true if any entry got further */
-bool cache_pending_has_small_block(const cache *self); /* one that a wait on the host would free */
+bool cache_pending_poll(cache *self); /* true if any entry got further */
+bool cache_pending_has(const cache *self,
+                       cache_pending_kind kind); /* one that a wait on the host would free */
 
 /* Puts the spans back to use although their work is not done, by making the caller wait for it. */
 cumr_status cache_pending_force(cache *self, const cache_caller *caller);
@@ -220,6 +226,7 @@ size_t cache_whole_pages_touched(const cache_range *range, const cache_span *spa
 /* False if nothing of the span is mapped. */
 bool cache_last_mapped_run(const cache_range *range, const cache_span *span, uintptr_t *start,
                            uintptr_t *end);
+bool cache_is_mapped(const cache_range *range, uintptr_t start, uintptr_t end);
 size_t cache_largest_mapped(const cache_range *range);
 
 /* Backs part of a free span with memory. With may_move, idle pages are brought from elsewhere when
@@ -242,8 +249,12 @@ cumr_status cache_share(cache *self, const cache_caller *caller); /* caller may 
 void cache_collect_from(cache *self, cache_stream *stream, const cache_caller *caller);
 void cache_collect_all(cache *self, const cache_caller *caller);
 
+/* If much is pending, issues every mark that is wanted, by the last resort where it must. Returns
+ * whether it issued any. */
+bool cache_keep_promises(cache *self, const cache_caller *caller);
+
 /* take.c. It returns a span whose pieces the caller must wait for. With may_reclaim it does all
- * that it can before it fails. */
+ * that it can before it fails, and may let go of the lock for a while. */
 cumr_status cache_take(cache *self, cache_range *range, size_t size, const cache_caller *caller,
                        bool may_reclaim, cache_span **span);
 
@@ -266,6 +277,7 @@ void cache_retire(cache *self, uintptr_t ptr, cache_pending *entry);
 static inline void cache_forget_span(cache *self, const cache_span *span) {
 
     self->large_live_bytes -= span->requested;
+    self->large_live_count--;
 }
 
 /* With only the owner's lock. */
@@ -280,10 +292,11 @@ static inline void cache_free_small(cache *self, cache_stream *owner, uintptr_t 
 bool cache_stash_put(cache_stream *stream, cache_span *span);
 cache_span *cache_stash_take(cache_stream *stream, size_t size);
 size_t cache_stash_empty(cache_stream *stream, cache_span **spans);
+void cache_stash_resize(cache_stream *stream, size_t live_bytes); /* needs no lock */
 
 /* graphs.c */
 cumr_status cache_graph_get(cache *self, cache_caller *caller, const cumr_order *order);
-cache_span *cache_graph_reuse(cache *self, cache_stream *graph, size_t size, size_t most);
+cache_span *cache_graph_reuse(cache *self, cache_stream *graph, size_t size);
 void cache_graph_keep(cache *self, cache_stream *graph, cache_span *span);
 
 /* raw.c: the ops for pointers whose headers are their ledger entries. They need no lock. */

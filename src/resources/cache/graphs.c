@@ -2,8 +2,29 @@
  * may reuse. It lasts until the driver destroys the graph and all that was instantiated from it. */
 #include "resources/cache/cache.h"
 
+static void list(cache *self, cache_stream *graph, cache_span *span) {
+    span->reuser = graph;
+    span->next_aside = graph->reusable;
+    graph->reusable = span;
+    self->pending_bytes += span->size;
+}
+
+static cache_span *unlist(cache *self, cache_stream *graph, cache_span *span) {
+    cache_span **link = &graph->reusable;
+    while (*link != span) link = &(*link)->next_aside;
+    *link = span->next_aside;
+    span->reuser = NULL;
+    self->pending_bytes -= span->size;
+    return span;
+}
+
+/* What was released in a capture also waits for the work before it, which only now can be marked.
+ */
 static void let_cache_go(cumr_deferred *deferred) {
     cache *self = CUMR_CONTAINER_OF(deferred, cache, graphs_ended);
+    cumr_lock_acquire(&self->lock);
+    cache_keep_promises(self, NULL);
+    cumr_lock_release(&self->lock);
     for (size_t count = atomic_exchange(&self->ended_graphs, 0); count; count--)
         cumr_resource_unref(&self->base);
 }
@@ -27,7 +48,7 @@ static void finish_graph(cumr_deferred *deferred) {
     }
     cumr_lock_release(&graph->lock);
     while (graph->reusable)
-        cache_heap_give(&self->large.heap, cache_graph_reuse(self, graph, 0, SIZE_MAX), NULL);
+        cache_heap_give(&self->large.heap, unlist(self, graph, graph->reusable), NULL);
     cache_pending_poll(self);
     cumr_lock_release(&self->lock);
     cumr_order_drop(&witness);
@@ -92,22 +113,25 @@ cumr_status cache_graph_get(cache *self, cache_caller *caller, const cumr_order 
     return CUMR_OK;
 }
 
-cache_span *cache_graph_reuse(cache *self, cache_stream *graph, size_t size, size_t most) {
-    cache_span **best = NULL;
-    for (cache_span **link = &graph->reusable; *link; link = &(*link)->next_aside)
-        if ((*link)->size >= size && (*link)->size <= most &&
-            (!best || (*link)->size < (*best)->size))
-            best = link;
-    if (!best) return NULL;
-    cache_span *span = *best;
-    *best = span->next_aside;
-    self->pending_bytes -= span->size;
-    return span;
+cache_span *cache_graph_reuse(cache *self, cache_stream *graph, size_t size) {
+    cache_span *best = NULL;
+    for (cache_span *span = graph->reusable; span; span = span->next_aside)
+        if (span->size >= size && (!best || span->size < best->size)) best = span;
+    if (!best || !cache_heap_prepare(&self->large.heap)) return NULL;
+    unlist(self, graph, best);
+    if (best->size > size) list(self, graph, cache_heap_cut(&self->large.heap, best, size));
+    return best;
 }
 
 void cache_graph_keep(cache *self, cache_stream *graph, cache_span *span) {
     cache_forget_span(self, span);
-    span->next_aside = graph->reusable;
-    graph->reusable = span;
-    self->pending_bytes += span->size;
+    if (span->next->reuser == graph) {
+        unlist(self, graph, span->next);
+        cache_heap_join_next(&self->large.heap, span);
+    }
+    if (span->previous && span->previous->reuser == graph) {
+        span = unlist(self, graph, span->previous);
+        cache_heap_join_next(&self->large.heap, span);
+    }
+    list(self, graph, span);
 }

@@ -200,6 +200,18 @@ static void absorb_next(cache_heap *self, cache_span *span) {
     put_cell(self, next);
 }
 
+cache_span *cache_heap_cut(cache_heap *self, cache_span *span, size_t size) {
+    cache_span *rest = split(self, span, span->start + size);
+    rest->is_free = false;
+    self->taken_count++;
+    return rest;
+}
+
+void cache_heap_join_next(cache_heap *self, cache_span *span) {
+    absorb_next(self, span);
+    self->taken_count--;
+}
+
 static void merge_and_list(cache_heap *self, cache_span *span) {
     span->is_free = true;
     self->taken_count--;

@@ -26,6 +26,7 @@ typedef struct cache_span {
     size_t size;
     struct cache_span *previous, *next; /* by address */
     bool is_free;
+    struct cache_stream *reuser; /* the graph that has it on its list, if any */
     cache_piece *pieces; /* of a span that was just taken: the taker's to wait for, and to drop */
     union {
         struct { /* while it is free */
@@ -76,6 +77,10 @@ cache_span *cache_heap_find(cache_heap *self, size_t size); /* NULL if the range
 /* Takes part of a free span, after cache_heap_prepare. If that part is not at the span's start, the
  * span's header goes on standing for what is before it. */
 cache_span *cache_heap_take(cache_heap *self, cache_span *span, uintptr_t start, size_t size);
+
+/* For taken spans with no pieces. The first needs cache_heap_prepare, and returns the rest. */
+cache_span *cache_heap_cut(cache_heap *self, cache_span *span, size_t size);
+void cache_heap_join_next(cache_heap *self, cache_span *span);
 
 /* The span must have no pieces. mark is NULL if nobody is using it. */
 void cache_heap_give(cache_heap *self, cache_span *span, const cache_mark *mark);

@@ -74,6 +74,28 @@ cache_mark cache_mark_promise(cache_stream *stream) {
     return mark;
 }
 
+cache_mark cache_mark_last(cache_stream *stream) {
+    cumr_lock_acquire(&stream->lock);
+    cache_mark mark = {stream, stream->timeline.issued};
+    cumr_lock_release(&stream->lock);
+    return mark;
+}
+
+cumr_status cache_mark_sync(const cache_mark *mark) {
+    cache_stream *stream = mark->stream;
+    cumr_scope scope;
+    cumr_lock_acquire(&stream->lock);
+    CUevent event = cache_timeline_event_for(&stream->timeline, mark->serial);
+    cumr_lock_release(&stream->lock);
+    if (!event) return CUMR_OK;
+    CUMR_TRY(cumr_scope_enter(&scope, NULL));
+    CUMR_TRY(cumr_scope_leave(&scope, CUMR_DRIVER(event_synchronize, event)));
+    cumr_lock_acquire(&stream->lock);
+    if (stream->timeline.done < mark->serial) stream->timeline.done = mark->serial;
+    cumr_lock_release(&stream->lock);
+    return CUMR_OK;
+}
+
 bool cache_mark_is_done(const cache_mark *mark) {
     cache_stream *stream = mark->stream;
     cumr_scope scope;
@@ -91,7 +113,8 @@ static cumr_status wait(const cache_caller *caller, const cache_mark *marks, siz
     for (size_t i = 0; i < count && status == CUMR_OK; i++) {
         cache_stream *stream = marks[i].stream;
         cumr_lock_acquire(&stream->lock);
-        status = cache_timeline_make_wait(&stream->timeline, marks[i].serial, caller->handle);
+        CUevent event = cache_timeline_event_for(&stream->timeline, marks[i].serial);
+        if (event) status = CUMR_DRIVER(stream_wait_event, caller->handle, event, 0);
         cumr_lock_release(&stream->lock);
     }
     return status;

@@ -68,6 +68,10 @@ static size_t missing_pages(const cache_range *range, uintptr_t start, uintptr_t
     return missing;
 }
 
+bool cache_is_mapped(const cache_range *range, uintptr_t start, uintptr_t end) {
+    return end <= range->dense_end || !missing_pages(range, start, end);
+}
+
 size_t cache_whole_pages_touched(const cache_range *range, const cache_span *span, uintptr_t start,
                                  uintptr_t end) {
     size_t first = page_at(range, start), after = page_after(range, end);

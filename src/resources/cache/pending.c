@@ -109,11 +109,11 @@ static bool can_be_waited_for(const cache_pending *entry) {
     return is_issued;
 }
 
-bool cache_pending_has_small_block(const cache *self) {
+bool cache_pending_has(const cache *self, cache_pending_kind kind) {
     for (const cache_stream *stream = self->with_pending; stream;
          stream = stream->next_with_pending)
         for (const cache_pending *entry = stream->first_pending; entry; entry = entry->next)
-            if (entry->kind == CACHE_SMALL_BLOCK && can_be_waited_for(entry)) return true;
+            if (entry->kind == kind && can_be_waited_for(entry)) return true;
     return false;
 }
 

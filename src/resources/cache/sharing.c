@@ -2,8 +2,11 @@
 #include "resources/cache/cache.h"
 
 #include <stdlib.h>
+#include <time.h>
 
-enum { MOST_ROUNDS = 4 };
+enum { MOST_ROUNDS = 4, SHORT_PAUSES = 4 };
+
+#define MUCH_PENDING ((size_t)32 << 20)
 
 static bool is_caller(const cache_stream *stream, const cache_caller *caller) {
     return caller && !caller->graph && stream->id == caller->id;
@@ -15,16 +18,55 @@ static bool mark_now(cache_stream *stream, const cache_caller *caller, bool last
     return cache_mark_absent(stream, last_resort, mark);
 }
 
-static void rescue_stranded(cache *self, const cache_caller *caller, bool last_resort) {
+static cache_span *take_stranded(cache *self) {
+    cache_span *span = self->stranded;
+    self->stranded = span->next_aside;
+    self->pending_bytes -= span->size;
+    return span;
+}
+
+static void rescue_stranded(cache *self, const cache_caller *caller) {
     cache_mark mark;
-    if (self->stranded && !mark_now(self->sole, caller, last_resort, &mark)) return;
+    if (self->stranded && !mark_now(self->sole, caller, false, &mark)) return;
+    while (self->stranded) cache_heap_give(&self->large.heap, take_stranded(self), &mark);
+    self->sole = NULL;
+}
+
+/* The last resort's mark is for all streams, so it must not become a piece that others wait for. */
+static void make_stranded_pending(cache *self) {
     while (self->stranded) {
-        cache_span *span = self->stranded;
-        self->stranded = span->next_aside;
-        self->pending_bytes -= span->size;
-        cache_heap_give(&self->large.heap, span, &mark);
+        cache_pending *entry = cache_pending_new(1);
+        if (!entry) return;
+        entry->marks[entry->count++] = cache_mark_promise(self->sole);
+        cache_pending_add_span(self, entry, &self->large, take_stranded(self));
     }
     self->sole = NULL;
+}
+
+static void keep_promise(cache *self, cache_stream *stream, const cache_caller *caller) {
+    if (stream == self->sole && cache_is_shared(self)) rescue_stranded(self, caller);
+    if (stream == self->sole && cache_is_shared(self)) make_stranded_pending(self);
+    cumr_lock_acquire(&stream->lock);
+    bool is_wanted = stream->timeline.is_wanted;
+    cumr_lock_release(&stream->lock);
+    cache_mark mark;
+    if (is_wanted) mark_now(stream, caller, true, &mark);
+}
+
+bool cache_keep_promises(cache *self, const cache_caller *caller) {
+    if (self->pending_bytes < MUCH_PENDING && self->pending_bytes < self->capacity / 8)
+        return false;
+    uint64_t issued = 0;
+    for (cache_stream *stream = self->streams; stream; stream = stream->next) {
+        if (stream->is_graph) continue;
+        uint64_t before = cache_mark_last(stream).serial;
+        keep_promise(self, stream, caller);
+        issued += cache_mark_last(stream).serial - before;
+    }
+    /* On an idle device the new events are done within microseconds. */
+    for (int pause = 0; issued && !cache_pending_poll(self) && pause < SHORT_PAUSES; pause++)
+        nanosleep(&(struct timespec){0, 1}, NULL);
+    return issued != 0;
 }
 
 /* What the sole stream freed has no mark, and nobody else may have it until it has one. Only the
@@ -49,8 +91,13 @@ static cumr_status strand_free_spans(cache *self) {
 cumr_status cache_share(cache *self, const cache_caller *caller) {
     if (self->sole_id == CACHE_SHARED) return CUMR_OK;
     CUMR_TRY(strand_free_spans(self));
+    if (self->sole) {
+        cumr_lock_acquire(&self->sole->lock);
+        self->sole->stash.live = self->large_live_count;
+        cumr_lock_release(&self->sole->lock);
+    }
     self->sole_id = CACHE_SHARED;
-    rescue_stranded(self, caller, false);
+    rescue_stranded(self, caller);
     return CUMR_OK;
 }
 
@@ -62,7 +109,7 @@ cumr_status cache_admit(cache *self, const cache_caller *caller) {
         self->sole_id = caller->id;
     }
     if (self->sole_id != caller->id) CUMR_TRY(cache_share(self, caller));
-    if (self->sole_id == CACHE_SHARED && stream == self->sole) rescue_stranded(self, caller, false);
+    if (self->sole_id == CACHE_SHARED && stream == self->sole) rescue_stranded(self, caller);
     cumr_lock_acquire(&stream->lock);
     cache_mark_if_wanted(stream, caller);
     cumr_lock_release(&stream->lock);
@@ -102,12 +149,7 @@ void cache_collect_from(cache *self, cache_stream *stream, const cache_caller *c
     if (stream->is_graph) return;
     while (collect_chunk(self, stream) || collect_stashed(self, stream)) {
     }
-    if (stream == self->sole && self->sole_id == CACHE_SHARED) rescue_stranded(self, caller, true);
-    cumr_lock_acquire(&stream->lock);
-    bool is_wanted = stream->timeline.is_wanted;
-    cumr_lock_release(&stream->lock);
-    cache_mark mark;
-    if (is_wanted) mark_now(stream, caller, true, &mark);
+    keep_promise(self, stream, caller);
 }
 
 /* A small block that stops being pending may leave its chunk empty, so it goes round again. */

@@ -2,19 +2,17 @@
  * cache's lock. When they go back to the heap, one event serves them all. */
 #include "resources/cache/cache.h"
 
-/* A stream has to earn its stash, or short-lived ones would each leave some memory lying. */
-enum { FREES_BEFORE_STASHING = 64 };
-
-#define MOST_STASHED_BYTES ((size_t)128 << 20)
+/* A stream has to earn its stash, and loses it with its last block. So one that goes quiet leaves
+ * nothing lying, and a job that repeats itself gets the same addresses each time. */
+enum { FREES_BEFORE_STASHING = 64, LIVE_BYTES_PER_STASHED = 32 };
 
 /* The cache goes on counting a stashed block as live, and the stream makes up for that. */
 bool cache_stash_put(cache_stream *stream, cache_span *span) {
     cache_stash *stash = &stream->stash;
-    if (stash->frees < FREES_BEFORE_STASHING) {
-        stash->frees++;
-        return false;
-    }
-    if (stash->count == CACHE_STASH_SLOTS || stash->bytes + span->size > MOST_STASHED_BYTES)
+    stash->live -= stash->live > 0;
+    stash->frees = stash->live ? stash->frees + 1 : 0;
+    if (stash->frees <= FREES_BEFORE_STASHING || stream->timeline.is_wanted ||
+        stash->count == CACHE_STASH_SLOTS || stash->bytes + span->size > stash->most_bytes)
         return false;
     stash->sizes[stash->count] = span->size;
     stash->spans[stash->count++] = span;
@@ -37,6 +35,17 @@ cache_span *cache_stash_take(cache_stream *stream, size_t size) {
     for (size_t i = stream->stash.count; i--;)
         if (stream->stash.sizes[i] == size) return remove_at(stream, i);
     return NULL;
+}
+
+/* What a stash holds cannot merge, so it stays small beside what is in use. */
+void cache_stash_resize(cache_stream *stream, size_t live_bytes) {
+    static const size_t least = (size_t)16 << 20, most = (size_t)128 << 20;
+    size_t bytes = live_bytes / LIVE_BYTES_PER_STASHED;
+    atomic_store_explicit(&stream->stash.most_bytes,
+                          bytes < least  ? least
+                          : bytes > most ? most
+                                         : bytes,
+                          memory_order_relaxed);
 }
 
 size_t cache_stash_empty(cache_stream *stream, cache_span **spans) {

@@ -27,9 +27,7 @@ static bool try_to_retire(cache *self, cache_stream *stream) {
     if (!stream->is_retiring || stream->pins || stream->first_pending || stream->is_graph ||
         stream == self->sole)
         return false;
-    cumr_lock_acquire(&stream->lock);
-    cache_mark last = {stream, stream->timeline.issued};
-    cumr_lock_release(&stream->lock);
+    cache_mark last = cache_mark_last(stream);
     if (!cache_mark_is_done(&last)) return false;
     cumr_lock_acquire(&stream->lock);
     bool is_idle = stream->timeline.issued == last.serial && !stream->timeline.is_wanted &&
@@ -98,7 +96,7 @@ static cumr_status add(cache *self, uint64_t id, CUstream handle, cumr_context *
     stream->id = id;
     stream->is_dead = false;
     stream->is_order_own = false;
-    stream->stash.frees = 0;
+    stream->stash.frees = stream->stash.live = 0;
     cumr_lock_release(&stream->lock);
     *added = stream;
     return CUMR_OK;

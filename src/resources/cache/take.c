@@ -65,17 +65,17 @@ static cumr_status take_unused(request *wanted) {
     return take_at(wanted, best, best_start, false);
 }
 
+/* Other threads go on meanwhile: one of them may be what a stream is waiting for. */
 static cumr_status wait_on_host(cache *self) {
-    cumr_scope scope;
     cumr_status status = CUMR_OK;
-    CUMR_TRY(cumr_scope_enter(&scope, NULL));
     for (cache_stream *stream = self->streams; stream && status == CUMR_OK; stream = stream->next) {
-        cumr_lock_acquire(&stream->lock);
-        status = cache_timeline_sync(&stream->timeline);
-        cumr_lock_release(&stream->lock);
+        cache_mark last = cache_mark_last(stream);
+        cumr_lock_release(&self->lock);
+        status = cache_mark_sync(&last);
+        cumr_lock_acquire(&self->lock);
     }
     cache_pending_poll(self);
-    return cumr_scope_leave(&scope, status);
+    return status;
 }
 
 /* Pages of another size cannot be moved, and a graph cannot wait for those that could. They go back
@@ -109,8 +109,14 @@ static cumr_status reclaim(request *wanted) {
     cumr_status status = take_best_fit(wanted, true);
     if (status == CUMR_ERROR_OUT_OF_MEMORY) status = take_from_others(wanted);
 
-    /* An arena has no pieces, so no stream can be made to wait for a small block. */
-    if (status == CUMR_ERROR_OUT_OF_MEMORY && cache_pending_has_small_block(self)) {
+    if (status != CUMR_ERROR_OUT_OF_MEMORY ||
+        self->large_live_bytes + wanted->size > self->capacity)
+        return status;
+    /* No stream can be made to wait for a small block, as an arena has no pieces; nor for the old
+     * addresses of moved pages, which matter once the range is used up. */
+    if (cache_pending_has(self, CACHE_SMALL_BLOCK) ||
+        (!cache_heap_find(&wanted->range->heap, wanted->size) &&
+         cache_pending_has(self, CACHE_OLD_ADDRESS))) {
         CUMR_TRY(wait_on_host(self));
         status = take_from_others(wanted);
     }
@@ -123,6 +129,10 @@ static cumr_status reclaim(request *wanted) {
 cumr_status cache_take(cache *self, cache_range *range, size_t size, const cache_caller *caller,
                        bool may_reclaim, cache_span **span) {
     request wanted = {self, range, size, caller, NULL};
+    const cache_span *fit = cache_heap_find(&range->heap, size);
+    if (!caller->graph && self->pending_bytes >= size &&
+        !(fit && cache_is_mapped(range, fit->start, fit->start + size)))
+        cache_keep_promises(self, caller);
     cumr_status status = caller->graph ? take_unused(&wanted) : take_best_fit(&wanted, false);
     if (status == CUMR_ERROR_OUT_OF_MEMORY && may_reclaim)
         status = caller->graph ? reclaim_for_graph(&wanted) : reclaim(&wanted);

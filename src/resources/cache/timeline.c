@@ -29,17 +29,8 @@ cumr_status cache_timeline_issue(cache_timeline *self, CUstream handle,
     return CUMR_OK;
 }
 
-cumr_status cache_timeline_make_wait(cache_timeline *self, uint64_t serial, CUstream waiter) {
-    if (serial <= self->done) return CUMR_OK;
-    return CUMR_DRIVER(stream_wait_event, waiter, self->slots[slot_covering(self, serial)].event,
-                       0);
-}
-
-cumr_status cache_timeline_sync(cache_timeline *self) {
-    if (self->issued <= self->done) return CUMR_OK;
-    CUMR_TRY(CUMR_DRIVER(event_synchronize, self->slots[slot_covering(self, self->issued)].event));
-    self->done = self->issued;
-    return CUMR_OK;
+CUevent cache_timeline_event_for(const cache_timeline *self, uint64_t serial) {
+    return serial <= self->done ? NULL : self->slots[slot_covering(self, serial)].event;
 }
 
 bool cache_timeline_has_passed(cache_timeline *self, uint64_t serial) {

@@ -30,9 +30,8 @@ static inline bool cache_timeline_has_all_events(const cache_timeline *self) {
     return self->event_count == CACHE_EVENTS;
 }
 
-/* For an issued mark. */
-cumr_status cache_timeline_make_wait(cache_timeline *self, uint64_t serial, CUstream waiter);
-cumr_status cache_timeline_sync(cache_timeline *self);
+/* For an issued mark; NULL if that is known to be done. */
+CUevent cache_timeline_event_for(const cache_timeline *self, uint64_t serial);
 
 /* Brings done up to date, at least as far as serial if that is done. */
 bool cache_timeline_has_passed(cache_timeline *self, uint64_t serial);

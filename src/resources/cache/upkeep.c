@@ -72,7 +72,8 @@ static bool wait_for_all_streams(cache *self) {
         bool has_unmarked_work = stream == self->sole || stream->arena.chunk_count ||
                                  stream->stash.count || stream->timeline.is_wanted;
         if (has_unmarked_work && !cache_mark_absent(stream, true, &mark)) return false;
-        if (cache_timeline_sync(&stream->timeline) != CUMR_OK) return false;
+        mark = cache_mark_last(stream);
+        if (cache_mark_sync(&mark) != CUMR_OK) return false;
     }
     return true;
 }
