@@ -273,3 +273,21 @@ describe("a deallocate that fails", function()
     assert.matches("^Lua warning: cumr: deallocate: [^\n]*no thanks\n$", result.stderr)
   end)
 end)
+
+describe("an override on a built-in class", function()
+  it("reaches the subclasses that exist already, until it is taken back", function()
+    local Base = cumr.DeviceMemoryResource
+    local mr <close>, original, calls = Base:extend("Heir"):new(0), Base.deallocate, 0
+    finally(function()
+      Base.deallocate = original
+    end)
+    function Base.deallocate(...)
+      calls = calls + 1
+      return original(...)
+    end
+    mr:allocate(256):close()
+    Base.deallocate = original
+    mr:allocate(256):close()
+    assert.equal(1, calls)
+  end)
+end)

@@ -17,6 +17,8 @@ local ALL_METHODS = 7
 ---@field parent table? the class that lookups go on to
 ---@field methods table<string, any>? the three methods; absent while a class's instances share it
 ---@field is_class boolean?
+---@field heirs table<cumr.metatable, boolean>? of a built-in class: those with copies of its methods
+---@field copied table<string, boolean>? the methods that are such copies
 ---@field __name string?
 
 ---@type table<any, boolean>
@@ -84,6 +86,14 @@ function assign(object, key, value)
     setmetatable(object, meta)
   end
   meta.methods[key] = value
+  if meta.copied then
+    meta.copied[key] = nil
+  end
+  for heir in next, meta.heirs or {} do
+    if heir.copied[key] then
+      heir.methods[key] = value
+    end
+  end
   native.method_changed(not meta.is_class and object or nil, value)
 end
 
@@ -93,7 +103,21 @@ end
 function class.derive(parent, name)
   local meta = new_metatable(parent, true)
   meta.is_class, meta.__name = true, "class " .. name
+  local source = parent and own_metatable(parent)
+  if source and source.heirs then
+    source.heirs[meta], meta.copied = true, {}
+    for key, method in next, source.methods do
+      meta.methods[key], meta.copied[key] = method, true
+    end
+  end
   return setmetatable({ __name = name }, meta)
+end
+
+---Lets the classes derived from this one hold copies of its methods, which are kept up to date.
+---That takes two tables out of every lookup.
+---@param built_in table
+function class.share_methods(built_in)
+  getmetatable(built_in).heirs = setmetatable({}, { __mode = "k" })
 end
 
 ---An instance whose init has not run.

@@ -109,6 +109,7 @@ function for_c.define(name, init)
   source.__source, source.init = name, init
   -- Inheriting these would add two tables to every lookup.
   source.allocate, source.deallocate = native.allocate, native.deallocate
+  class.share_methods(source)
   return source
 end
 

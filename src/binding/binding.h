@@ -35,6 +35,8 @@ bool cumr_lua_size_option(lua_State *L, int index, const char *name, size_t *siz
 /* Sets functions in the table on top, each with the sentinel at that index as its upvalue. */
 void cumr_lua_set_functions(lua_State *L, int sentinel, const luaL_Reg *functions);
 
+void cumr_lua_copy_table(lua_State *L); /* replaces the table on top by a shallow copy */
+
 /* A property gets its object at index 1, and runs as that object's __index. */
 typedef struct {
     const char *name;

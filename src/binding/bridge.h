@@ -40,6 +40,7 @@ typedef enum {
     CUMR_REF_DEALLOCATE,
     CUMR_REF_ON_EXHAUSTED,
     CUMR_REF_BUFFER_TYPE,
+    CUMR_REF_CLOSED_BUFFER_TYPE, /* the same without __gc, which spares the collector a call */
     CUMR_REF_STREAM_TYPE,
     CUMR_REF_DEVICE_TYPE,
     CUMR_REF_CORE_TYPE,

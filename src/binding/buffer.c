@@ -87,6 +87,8 @@ static int close_on(lua_State *L, bool takes_stream) {
     lua_getiuservalue(L, 1, CUMR_BUFFER_RESOURCE); /* on the stack, they outlast the release */
     if (self->has_owner) lua_getiuservalue(L, 1, CUMR_BUFFER_OWNER);
     cumr_buffer *buffer = take(bridge, L, 1, self);
+    cumr_bridge_push(bridge, L, CUMR_REF_CLOSED_BUFFER_TYPE);
+    lua_setmetatable(L, 1);
     if (is_given) cumr_buffer_set_order(buffer, &order);
 
     cumr_lua_call call = cumr_lua_begin(bridge, NULL);
@@ -266,6 +268,14 @@ static void push_is_host_accessible(cumr_bridge *bridge, lua_State *L) {
     lua_pushboolean(L, cumr_lua_self_buffer(bridge, L)->access & CUMR_HOST_ACCESSIBLE);
 }
 
+static void define_closed_type(const cumr_bridge *bridge, lua_State *L) {
+    cumr_bridge_push(bridge, L, CUMR_REF_BUFFER_TYPE);
+    cumr_lua_copy_table(L);
+    lua_pushnil(L);
+    lua_setfield(L, -2, "__gc");
+    cumr_bridge_store(bridge, L, CUMR_REF_CLOSED_BUFFER_TYPE);
+}
+
 void cumr_lua_open_buffer(cumr_bridge *bridge, lua_State *L, int sentinel) {
     static const luaL_Reg metamethods[] = {{"__gc", buffer_gc},
                                            {"__close", buffer_leave_scope},
@@ -290,4 +300,5 @@ void cumr_lua_open_buffer(cumr_bridge *bridge, lua_State *L, int sentinel) {
                                        properties};
     cumr_lua_define_type(bridge, L, sentinel, &type);
     cumr_lua_set_functions(L, sentinel, cumr_lua_buffer_data_methods);
+    define_closed_type(bridge, L);
 }

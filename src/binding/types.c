@@ -7,6 +7,16 @@ void cumr_lua_set_functions(lua_State *L, int sentinel, const luaL_Reg *function
     luaL_setfuncs(L, functions, 1);
 }
 
+void cumr_lua_copy_table(lua_State *L) {
+    lua_newtable(L);
+    for (lua_pushnil(L); lua_next(L, -3);) {
+        lua_pushvalue(L, -2);
+        lua_insert(L, -2);
+        lua_rawset(L, -4);
+    }
+    lua_replace(L, -2);
+}
+
 /* The second upvalue has the methods, and the third the properties. */
 static int index_object(lua_State *L) {
     lua_pushvalue(L, 2);

@@ -85,14 +85,8 @@ void cumr_policy_store_options(cumr_policy *policy, lua_State *L,
 
 /* Each run gets its own copy, so that one that fails has changed nothing for the others. */
 static void push_copy(lua_State *L, int reference) {
-    lua_newtable(L);
     lua_rawgeti(L, LUA_REGISTRYINDEX, reference);
-    for (lua_pushnil(L); lua_next(L, -2);) {
-        lua_pushvalue(L, -2);
-        lua_insert(L, -2);
-        lua_rawset(L, -5);
-    }
-    lua_pop(L, 1);
+    cumr_lua_copy_table(L);
 }
 
 static int refuse_device(lua_State *L) {
