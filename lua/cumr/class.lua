@@ -17,7 +17,7 @@ local ALL_METHODS = 7
 ---@field parent table? the class that lookups go on to
 ---@field methods table<string, any>? the three methods; absent while a class's instances share it
 ---@field is_class boolean?
----@field heirs table<cumr.metatable, boolean>? of a built-in class: those with copies of its methods
+---@field heirs table<cumr.metatable, boolean>? of a built-in class: those that copy its methods
 ---@field copied table<string, boolean>? the methods that are such copies
 ---@field __name string?
 

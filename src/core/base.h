@@ -11,6 +11,7 @@
 #define CUMR_INTERNAL extern __attribute__((visibility("default")))
 
 #define CUMR_CACHE_LINE 64
+#define CUMR_APART 128 /* for what two threads write: processors fetch lines in pairs */
 #define CUMR_ERROR_SIZE 1024
 #define CUMR_MAX_SIZE ((size_t)PTRDIFF_MAX)
 

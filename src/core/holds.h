@@ -14,7 +14,7 @@ typedef struct cumr_holds {
     atomic_long shared;
     void (*drained)(struct cumr_holds *holds);
     struct {
-        alignas(CUMR_CACHE_LINE) atomic_long word;
+        alignas(CUMR_APART) atomic_long word;
     } shards[CUMR_HOLD_SHARDS];
 } cumr_holds;
 

@@ -29,7 +29,7 @@ static inline cumr_thread *cumr_this_thread(void) {
 typedef enum { CUMR_SPARE_BLOCK, CUMR_SPARE_BUFFER, CUMR_SPARE_KINDS } cumr_spare_kind;
 
 typedef struct {
-    alignas(CUMR_CACHE_LINE) atomic_long counts[CUMR_LIVE_KINDS];
+    alignas(CUMR_APART) atomic_long counts[CUMR_LIVE_KINDS];
     atomic_bool taken;
     void *spares[CUMR_SPARE_KINDS];
 } cumr_live_slot;
