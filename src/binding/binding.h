@@ -137,7 +137,7 @@ cumr_stream *cumr_lua_stream_at(cumr_bridge *bridge, lua_State *L, int index, co
 typedef struct cumr_lua_stream cumr_lua_stream;
 cumr_lua_stream *cumr_lua_use_stream(cumr_bridge *bridge, lua_State *L, int index,
                                      cumr_order *order);
-void cumr_lua_end_stream_use(cumr_bridge *bridge, cumr_lua_stream *stream);
+void cumr_lua_end_stream_use(cumr_bridge *bridge, cumr_lua_stream *self);
 
 cumr_stream *cumr_lua_test_stream(const cumr_bridge *bridge, lua_State *L, int index); /* or NULL */
 bool cumr_lua_optional_order(cumr_bridge *bridge, lua_State *L, int index, cumr_order *order);

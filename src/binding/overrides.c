@@ -13,7 +13,8 @@ typedef struct {
     size_t size;
     uintptr_t ptr;
     int attempt;
-    const cumr_release *release;
+    cumr_block *claimed; /* until its release has begun */
+    cumr_release release;
 
     bool is_overridden;
     bool retry;
@@ -114,38 +115,40 @@ static cumr_status allocate(cumr_hooks *hooks, size_t size, const cumr_order *or
     return status != CUMR_OK ? status : call.refusal;
 }
 
+static void begin_release(callback *call) {
+    if (call->claimed) cumr_release_begin(&call->release, call->binding->mr, call->claimed);
+    call->claimed = NULL;
+}
+
+/* The block stays claimed while its order is read, so that no finalizer can end it. */
 CUMR_WARM_PATH static int call_deallocate(lua_State *L) {
     callback *call = lua_touserdata(L, CALL);
     if (!push_method(L, call, CUMR_REF_DEALLOCATE, cumr_lua_base_deallocate)) return 0;
     lua_pushinteger(L, (lua_Integer)call->ptr);
     lua_pushinteger(L, (lua_Integer)call->size);
     uint64_t stream_id = cumr_stream_id(push_stream(L, call));
+    begin_release(call);
     lua_call(L, 4, 0);
-    if (cumr_release_has_block(call->release))
+    if (cumr_release_has_block(&call->release))
         cumr_lua_retain_stream(call->binding->bridge, L, stream_id);
     return 0;
 }
 
-/* Inside the state. The order is read before any script can end the block. */
+/* Inside the state. */
 static cumr_status release_now(cumr_binding *binding, cumr_block *block) {
-    cumr_order order = cumr_order_copy(&block->order);
-    callback call = {.binding = binding, .order = &order, .size = block->size, .ptr = block->ptr};
-    cumr_release release;
-    call.release = &release;
-    cumr_release_begin(&release, binding->mr, block);
+    callback call = {.binding = binding,
+                     .order = &block->order,
+                     .size = block->size,
+                     .ptr = block->ptr,
+                     .claimed = block};
     cumr_status status = run(&call, "deallocate", call_deallocate);
+    begin_release(&call);
     if (status == CUMR_OK && !call.is_overridden)
         status = cumr_release_kept(binding->mr, call.ptr, call.size, NULL);
-    if (CUMR_UNLIKELY(status != CUMR_OK)) {
-        cumr_saved_error error;
-        cumr_error_save(&error, status);
-        cumr_release_end(&release, true);
-        cumr_error_restore(&error);
-    } else {
-        cumr_release_end(&release, false);
-    }
-    cumr_order_drop(&order);
-    return status;
+    cumr_saved_error error;
+    if (CUMR_UNLIKELY(status != CUMR_OK)) cumr_error_save(&error, status);
+    cumr_release_end(&call.release, status != CUMR_OK);
+    return status == CUMR_OK ? CUMR_OK : cumr_error_restore(&error);
 }
 
 void cumr_binding_run_task(cumr_task *task, cumr_bridge *bridge) {
