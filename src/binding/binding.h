@@ -146,6 +146,9 @@ void cumr_lua_create_stream(cumr_bridge *bridge, lua_State *L, const cumr_contex
 /* For the Stream of a release that the script kept: it stays usable if it is closed. */
 void cumr_lua_retain_stream(const cumr_bridge *bridge, lua_State *L, uint64_t id);
 
+/* Pushes nothing, and allocates nothing, unless the script has an open Stream for it. */
+bool cumr_lua_push_open_stream(const cumr_bridge *bridge, lua_State *L, const cumr_stream *stream);
+
 /* Pushes the order's Stream and returns its object; nil and NULL if it has no device. */
 cumr_stream *cumr_lua_push_order(cumr_bridge *bridge, lua_State *L, const cumr_order *order);
 
@@ -248,6 +251,20 @@ void cumr_lua_add_pool_fields(cumr_bridge *bridge, lua_State *L, int index, cumr
 
 /* overrides.c */
 extern const cumr_hook_functions cumr_lua_hook_functions;
+
+/* A close has the resource's table at hand, so it can push the call of the override itself, which
+ * takes a third less than finding all that again from the core. */
+typedef struct cumr_prepared {
+    lua_State *L;
+    const cumr_block *block; /* NULL if nothing was prepared */
+    bool is_overridden;
+    uint64_t stream_id;
+} cumr_prepared;
+
+/* For the Buffer at index 1, whose resource's table is on top. It may raise. */
+cumr_prepared cumr_lua_prepare_release(cumr_bridge *bridge, lua_State *L,
+                                       const cumr_lua_buffer *self);
+
 void cumr_binding_run_task(cumr_task *task, cumr_bridge *bridge);
 
 /* anchor.c: keeps what the Buffer at index needs alive until buffer ends, and brings its resource's

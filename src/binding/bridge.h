@@ -86,7 +86,8 @@ struct cumr_bridge {
     int overrides_running;
     bool
         wants_collection; /* an owned state has lost a resource, and may never make garbage again */
-    lua_State *finalizing; /* the Lua thread whose __gc has called the core */
+    const struct cumr_prepared *prepared; /* by the close that is calling the core */
+    lua_State *finalizing;                /* the Lua thread whose __gc has called the core */
     int refs[CUMR_REF_COUNT];
     struct { /* saves a look in CUMR_REF_CORES; a table outlives its core's finalizer */
         const void *table;
@@ -133,6 +134,10 @@ void cumr_bridge_leave(cumr_bridge *bridge);
  * whose text begins with what. */
 cumr_status cumr_bridge_call(cumr_bridge *bridge, const char *what, lua_CFunction function,
                              void *argument);
+
+/* The same for a function and its arguments that a running Lua thread has on top of its stack. */
+cumr_status cumr_bridge_call_pushed(cumr_bridge *bridge, const char *what, lua_State *L,
+                                    int argument_count);
 
 /* Inside the state: reports the last error, which nobody is there to receive. */
 void cumr_bridge_report(cumr_bridge *bridge, cumr_status status);

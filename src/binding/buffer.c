@@ -84,15 +84,18 @@ static int close_on(lua_State *L, bool takes_stream) {
     if (!cumr_held_object(bridge, self->slot)) return 0;
     cumr_order order = {0};
     bool is_given = takes_stream && cumr_lua_optional_order(bridge, L, 2, &order);
-    lua_getiuservalue(L, 1, CUMR_BUFFER_RESOURCE); /* on the stack, they outlast the release */
+    if (is_given) cumr_buffer_set_order(cumr_held_object(bridge, self->slot), &order);
     if (self->has_owner) lua_getiuservalue(L, 1, CUMR_BUFFER_OWNER);
+    lua_getiuservalue(L, 1, CUMR_BUFFER_RESOURCE); /* on the stack, they outlast the release */
+    cumr_prepared prepared = cumr_lua_prepare_release(bridge, L, self);
     cumr_buffer *buffer = take(bridge, L, 1, self);
     cumr_bridge_push(bridge, L, CUMR_REF_CLOSED_BUFFER_TYPE);
     lua_setmetatable(L, 1);
-    if (is_given) cumr_buffer_set_order(buffer, &order);
 
     cumr_lua_call call = cumr_lua_begin(bridge, NULL);
+    bridge->prepared = &prepared;
     cumr_status status = cumr_buffer_drop(buffer, NULL, false);
+    bridge->prepared = NULL;
     cumr_lua_end(bridge, call);
     cumr_lua_poll_if_needed(bridge, L);
     cumr_lua_check(bridge, L, status);

@@ -85,27 +85,35 @@ CUMR_SLOW_PATH static cumr_status take_error(cumr_bridge *bridge, lua_State *lan
     return CUMR_ERROR_SCRIPT;
 }
 
-cumr_status cumr_bridge_call(cumr_bridge *bridge, const char *what, lua_CFunction function,
-                             void *argument) {
-    lua_State *lane = bridge->lane, *finalizing = bridge->finalizing;
+cumr_status cumr_bridge_call_pushed(cumr_bridge *bridge, const char *what, lua_State *L,
+                                    int argument_count) {
+    lua_State *finalizing = bridge->finalizing;
     const void *script = cumr_thread_state.script;
-    if (CUMR_UNLIKELY(bridge->nesting >= MOST_NESTING))
+    if (CUMR_UNLIKELY(bridge->nesting >= MOST_NESTING)) {
+        lua_pop(L, argument_count + 1);
         return CUMR_FAIL(CUMR_ERROR_SCRIPT, "%s: callbacks are nested more than %d deep", what,
                          MOST_NESTING);
-    if (CUMR_UNLIKELY(!lua_checkstack(lane, CALL_STACK)))
-        return CUMR_FAIL(CUMR_ERROR_SCRIPT, "%s: no room on Lua's stack", what);
+    }
     bridge->nesting++;
     bridge->finalizing = NULL;
     cumr_thread_state.script = NULL;
-    lua_pushcfunction(lane, function);
-    lua_pushlightuserdata(lane, argument);
     cumr_status status = CUMR_OK;
-    if (CUMR_UNLIKELY(lua_pcall(lane, 1, 0, 0) != LUA_OK))
-        status = take_error(bridge, lane, what, script == bridge && !finalizing);
+    if (CUMR_UNLIKELY(lua_pcall(L, argument_count, 0, 0) != LUA_OK))
+        status = take_error(bridge, L, what, script == bridge && !finalizing);
     cumr_thread_state.script = script;
     bridge->finalizing = finalizing;
     bridge->nesting--;
     return status;
+}
+
+cumr_status cumr_bridge_call(cumr_bridge *bridge, const char *what, lua_CFunction function,
+                             void *argument) {
+    lua_State *lane = bridge->lane;
+    if (CUMR_UNLIKELY(!lua_checkstack(lane, CALL_STACK)))
+        return CUMR_FAIL(CUMR_ERROR_SCRIPT, "%s: no room on Lua's stack", what);
+    lua_pushcfunction(lane, function);
+    lua_pushlightuserdata(lane, argument);
+    return cumr_bridge_call_pushed(bridge, what, lane, 1);
 }
 
 void cumr_bridge_report(cumr_bridge *bridge, cumr_status status) {

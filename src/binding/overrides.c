@@ -134,6 +134,47 @@ CUMR_WARM_PATH static int call_deallocate(lua_State *L) {
     return 0;
 }
 
+cumr_prepared cumr_lua_prepare_release(cumr_bridge *bridge, lua_State *L,
+                                       const cumr_lua_buffer *self) {
+    cumr_prepared none = {0}, prepared = {.L = L};
+    const cumr_binding *binding = cumr_lua_find_binding(bridge, L, lua_gettop(L));
+    const cumr_buffer *buffer = cumr_held_object(bridge, self->slot);
+    /* With a hand-made metatable the lookup can raise, and the block must be released even so. */
+    if (!binding || buffer->resource != binding->mr || buffer->references != 1 ||
+        binding->hooks.overrides == CUMR_OVERRIDES_ALL)
+        return none;
+    cumr_bridge_push(bridge, L, CUMR_REF_DEALLOCATE);
+    lua_gettable(L, -2);
+    prepared.is_overridden = lua_tocfunction(L, -1) != cumr_lua_base_deallocate;
+    if (cumr_held_object(bridge, self->slot) != buffer) return none;
+    if (prepared.is_overridden) {
+        lua_pushvalue(L, -2);
+        lua_pushinteger(L, (lua_Integer)buffer->ptr);
+        lua_pushinteger(L, (lua_Integer)buffer->size);
+        if (!buffer->order.stream || !cumr_lua_push_open_stream(bridge, L, buffer->order.stream))
+            return none;
+        prepared.stream_id = buffer->order.stream->id;
+    }
+    prepared.block = buffer->block;
+    return prepared;
+}
+
+static cumr_status call_prepared(callback *call, const cumr_prepared *prepared) {
+    cumr_binding *binding = call->binding;
+    cumr_bridge *bridge = binding->bridge;
+    call->is_overridden = prepared->is_overridden;
+    if (!prepared->is_overridden) return CUMR_OK;
+    begin_release(call);
+    binding->callbacks++;
+    bridge->overrides_running++;
+    cumr_status status = cumr_bridge_call_pushed(bridge, "deallocate", prepared->L, 4);
+    bridge->overrides_running--;
+    binding->callbacks--;
+    if (status == CUMR_OK && cumr_release_has_block(&call->release))
+        cumr_lua_retain_stream(bridge, prepared->L, prepared->stream_id);
+    return status;
+}
+
 /* Inside the state. */
 static cumr_status release_now(cumr_binding *binding, cumr_block *block) {
     callback call = {.binding = binding,
@@ -141,7 +182,11 @@ static cumr_status release_now(cumr_binding *binding, cumr_block *block) {
                      .size = block->size,
                      .ptr = block->ptr,
                      .claimed = block};
-    cumr_status status = run(&call, "deallocate", call_deallocate);
+    const cumr_prepared *prepared = binding->bridge->prepared;
+    binding->bridge->prepared = NULL;
+    cumr_status status = prepared && prepared->block == block
+                             ? call_prepared(&call, prepared)
+                             : run(&call, "deallocate", call_deallocate);
     begin_release(&call);
     if (status == CUMR_OK && !call.is_overridden)
         status = cumr_release_kept(binding->mr, call.ptr, call.size, NULL);

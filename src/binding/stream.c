@@ -47,6 +47,12 @@ static cumr_stream *push_known(const cumr_bridge *bridge, lua_State *L, uint64_t
     return stream;
 }
 
+bool cumr_lua_push_open_stream(const cumr_bridge *bridge, lua_State *L, const cumr_stream *stream) {
+    const cumr_stream *known = push_known(bridge, L, stream->id);
+    if (known && known != stream) lua_pop(L, 1);
+    return known == stream;
+}
+
 cumr_stream *cumr_lua_push_order(cumr_bridge *bridge, lua_State *L, const cumr_order *order) {
     if (!order->context) {
         lua_pushnil(L);
