@@ -50,7 +50,7 @@ cumr_product(cumr_module)
 target_link_libraries(cumr_module PRIVATE cumr)
 set_target_properties(cumr_module PROPERTIES OUTPUT_NAME cumr PREFIX "")
 
-add_library(cumr_plugin SHARED src/hosts/plugin.c)
+add_library(cumr_plugin SHARED src/hosts/plugin.c src/hosts/variables.c)
 cumr_product(cumr_plugin)
 target_link_libraries(cumr_plugin PUBLIC cumr PRIVATE cumr_lua)
 

@@ -4,8 +4,6 @@ local helper = require "spec.support.helper"
 local Adaptor, Pool = cumr.Adaptor, cumr.DeviceMemoryResource
 
 describe("an adaptor", function()
-  helper.check_each_test()
-
   for _, ending in ipairs(helper.endings) do
     it("stack sees a block from the outside in, and counts it once, on " .. ending.name, function()
       local log, allocations = {}, helper.counter()
@@ -90,8 +88,6 @@ describe("an adaptor", function()
 end)
 
 describe("a resource that returns another's Buffer", function()
-  helper.check_each_test()
-
   local function router(Base, upstream, adopts)
     local mr = helper.recording(Base):new(0)
     function mr:allocate(size, stream)
@@ -130,8 +126,6 @@ describe("a resource that returns another's Buffer", function()
 end)
 
 describe("adopt", function()
-  helper.check_each_test()
-
   it("takes the Buffer over, so that closing the old one releases nothing", function()
     local upstream = helper.recording_pool()
     local inner = upstream:allocate(256)

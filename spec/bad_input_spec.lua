@@ -16,6 +16,7 @@ local function run(code, value)
     from_handle = cumr.Buffer.from_handle, device = device, mr = mr, stream = stream,
     buffer = mr:allocate(8), closed = closed, x = value,
   }
+  cumr.collect() -- what an earlier run left
   local chunk, live = assert(load(code, "=script", "t", names)), cumr.live()
   local ok, message = pcall(chunk)
   assert.is_false(ok, "no error was raised")
@@ -34,8 +35,6 @@ local function refuses(cases)
 end
 
 describe("a bad number", function()
-  helper.check_each_test()
-
   local causes = {
     { -1, "must not be negative" },
     { math.mininteger, "must not be negative" },
@@ -76,7 +75,6 @@ describe("a bad number", function()
 end)
 
 describe("a value of the wrong type", function()
-  helper.check_each_test()
   refuses {
     ["mr:allocate()"] = "size must be a number, got nil",
     ["mr:allocate('8')"] = "size must be a number, got string",
@@ -105,7 +103,6 @@ describe("a value of the wrong type", function()
 end)
 
 describe("a dot for a colon", function()
-  helper.check_each_test()
   local cases = {}
   for code in ([[
     Pool.new(device) Pool.new() Pool.extend('Sub') Pool.init(device) Adaptor.new(mr)
@@ -121,7 +118,6 @@ describe("a dot for a colon", function()
 end)
 
 describe("a closed object", function()
-  helper.check_each_test()
   refuses {
     ["return closed.buffer.ptr"] = "the buffer is closed",
     ["closed.buffer:read()"] = "the buffer is closed",
@@ -149,7 +145,6 @@ describe("a closed object", function()
 end)
 
 describe("a range that does not fit", function()
-  helper.check_each_test()
   refuses {
     ["buffer:slice(4, 5)"] = "offset 4 and size 5 are out of bounds for a buffer of 8 bytes",
     ["buffer:slice(9, 0)"] = "offset 9 and size 0 are out of bounds",
@@ -168,7 +163,6 @@ describe("a range that does not fit", function()
 end)
 
 describe("a missing device", function()
-  helper.check_each_test()
   refuses {
     ["Pool:new()"] = "device must be a cumr.Device or its number, got nil",
     ["Virtual:new()"] = "device must be a cumr.Device or its number, got nil",
@@ -180,7 +174,6 @@ describe("a missing device", function()
 end)
 
 describe("an unknown or read-only name", function()
-  helper.check_each_test()
   refuses {
     ["Pool:new(0, { max = 1 })"] = "option 'max'; the options are max_size, release_threshold",
     ["Pool:new(0, { 1024 })"] = "unknown option '1'",
@@ -197,8 +190,6 @@ describe("an unknown or read-only name", function()
 end)
 
 describe("an init", function()
-  helper.check_each_test()
-
   for _, name in ipairs { "DeviceMemoryResource", "VirtualMemoryResource", "Adaptor" } do
     it("that skips " .. name .. "'s is told to call it", function()
       local Lazy = cumr[name]:extend("Lazy")
@@ -226,8 +217,6 @@ describe("an init", function()
 end)
 
 describe("an allocate override that C calls", function()
-  helper.check_each_test()
-
   local function slice(mr, offset, size)
     local outer <close> = Pool.allocate(mr, 1024)
     return outer:slice(offset, size)

@@ -5,8 +5,6 @@ local from_handle = cumr.Buffer.from_handle
 
 for _, name in ipairs { "DeviceMemoryResource", "VirtualMemoryResource" } do
   describe("a buffer from a " .. name, function()
-    helper.check_each_test()
-
     local function holding(text)
       local buffer = cumr[name]:new(0):allocate(#text)
       buffer:write(text)
@@ -72,8 +70,6 @@ for _, name in ipairs { "DeviceMemoryResource", "VirtualMemoryResource" } do
 end
 
 describe("a buffer's transfers", function()
-  helper.check_each_test()
-
   for name, wait in pairs {
     read = function(buffer, stream)
       buffer:read(0, 1, stream)
@@ -105,8 +101,6 @@ describe("a buffer's transfers", function()
 end)
 
 describe("a slice", function()
-  helper.check_each_test()
-
   for _, ending in ipairs(helper.endings) do
     it("keeps its closed parent's memory, which is released whole on " .. ending.name, function()
       local mr, ptr = helper.recording_pool(), nil
@@ -156,8 +150,6 @@ describe("a slice", function()
 end)
 
 describe("from_handle without a resource", function()
-  helper.check_each_test()
-
   it("borrows: it finds the memory's device, and neither counts nor frees it", function()
     local mr = helper.recording_pool()
     local buffer = mr:allocate(8)

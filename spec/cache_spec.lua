@@ -6,8 +6,6 @@ local Cache, KiB, MiB = cumr.CachingMemoryResource, helper.KiB, helper.MiB
 local SIZES = { small = 4 * KiB, large = 4 * MiB }
 
 describe("CachingMemoryResource", function()
-  helper.check_each_test()
-
   it("refuses bad options", function()
     for fragment, options in pairs {
       ["limit"] = { limt = "1GiB" },
@@ -105,8 +103,6 @@ describe("CachingMemoryResource", function()
 end)
 
 describe("record_stream", function()
-  helper.check_each_test()
-
   local function reusing(Base)
     local Reusing = Base:extend("Reusing")
     function Reusing:deallocate(ptr)

@@ -4,8 +4,6 @@ local helper = require "spec.support.helper"
 local Pool = cumr.DeviceMemoryResource
 
 describe("a resource class", function()
-  helper.check_each_test()
-
   for name, source in pairs {
     DeviceMemoryResource = cumr.device,
     VirtualMemoryResource = cumr.device,

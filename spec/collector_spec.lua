@@ -4,8 +4,6 @@ local helper = require "spec.support.helper"
 local Pool = cumr.DeviceMemoryResource
 
 describe("a handle", function()
-  helper.check_each_test()
-
   for how, let_go in pairs {
     closed = function(object)
       object:close()
@@ -65,8 +63,6 @@ describe("a handle", function()
 end)
 
 describe("the collector", function()
-  helper.check_each_test()
-
   for through, tie in pairs {
     ["a field of the resource"] = function(mr)
       mr.buffer = mr:allocate(256)
@@ -148,8 +144,6 @@ describe("the collector", function()
 end)
 
 describe("a release that the collector starts", function()
-  helper.check_each_test()
-
   local log, victims
 
   local function collect_a_buffer()

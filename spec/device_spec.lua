@@ -5,8 +5,6 @@ local helper = require "spec.support.helper"
 local Pool, MiB = cumr.DeviceMemoryResource, helper.MiB
 
 describe("a device", function()
-  helper.check_each_test()
-
   it("is one object, whether it is asked for by number or by default", function()
     local device = cumr.device(0)
     for _, other in ipairs { cumr.device(), cumr.device(device), Pool:new(0).device } do
@@ -34,8 +32,6 @@ describe("a device", function()
 end)
 
 describe("a stream", function()
-  helper.check_each_test()
-
   for _, ending in ipairs(helper.endings) do
     it("has a handle and a device, and is destroyed on " .. ending.name, function()
       local streams = helper.counter("streams")
@@ -88,8 +84,6 @@ describe("a stream", function()
 end)
 
 describe("with several devices,", function()
-  helper.check_each_test()
-
   local it = helper.it_on_simulator
 
   it("each resource takes memory from its own, and releases on its default stream", function()

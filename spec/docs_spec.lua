@@ -21,6 +21,15 @@ describe("the Lua code in", function()
   end
 end)
 
+describe("the spec in docs/testing.md", function()
+  it("passes", function()
+    local file <close> = process.file(read("docs/testing.md"):match("```lua\n(.-)```"), ".lua")
+    local result = process.busted(file.path)
+    assert.same({ 0, "" }, { result.code, result.stderr })
+    assert.matches("^ok 1 ", result.stdout)
+  end)
+end)
+
 describe("the example", function()
   local function run(name, ...)
     local program = os.getenv("CUMR_BUILD") .. "/examples/" .. name

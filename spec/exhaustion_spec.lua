@@ -4,8 +4,6 @@ local helper = require "spec.support.helper"
 local Pool, LARGE, ABSURD = cumr.DeviceMemoryResource, helper.MOST_OF_POOL, helper.ABSURD_SIZE
 
 describe("a lack of memory", function()
-  helper.check_each_test()
-
   for _, name in ipairs { "DeviceMemoryResource", "VirtualMemoryResource" } do
     it("makes a " .. name .. " return nil, a message and out_of_memory", function()
       local mr, live = cumr[name]:new(0), cumr.live()
@@ -46,8 +44,6 @@ describe("a lack of memory", function()
 end)
 
 describe("on_exhausted", function()
-  helper.check_each_test()
-
   it("gets the size, the stream and the attempt, and fails by returning nothing", function()
     local mr, stream, calls = Pool:new(0), cumr.device(0):create_stream(), {}
     function mr.on_exhausted(_, size, on, attempt)

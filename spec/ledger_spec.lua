@@ -14,8 +14,6 @@ for name, source in pairs {
   local Base = cumr[name]
 
   describe("the ledger of a " .. name, function()
-    helper.check_each_test()
-
     it("keeps a detached block, with no release, until the base deallocate frees it", function()
       local mr, allocations = helper.recording(Base):new(source()), helper.counter()
       local buffer = mr:allocate(1000)
@@ -123,8 +121,6 @@ for name, source in pairs {
 end
 
 describe("detach", function()
-  helper.check_each_test()
-
   it("refuses a slice, and a buffer that has an open one", function()
     local parent = Pool:new(0):allocate(1024)
     local slice = parent:slice(0, 256)
@@ -146,8 +142,6 @@ describe("detach", function()
 end)
 
 describe("a foreign pointer", function()
-  helper.check_each_test()
-
   it("is freed by a pool's base, once, though another pool kept it", function()
     local maker, mr, allocations = Pool:new(0, {}), helper.recording_pool(), helper.counter()
     local ptr, size = maker:allocate(1024):detach()

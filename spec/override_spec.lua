@@ -38,8 +38,6 @@ local places = {
 }
 
 describe("an override", function()
-  helper.check_each_test()
-
   for place, make in pairs(places) do
     for kind, wrap in pairs { ["function"] = assert, ["callable table"] = callable } do
       it(("that is a %s runs just while %s has it"):format(kind, place), function()
@@ -155,8 +153,6 @@ describe("an override", function()
 end)
 
 describe("a deallocate that fails", function()
-  helper.check_each_test()
-
   local function failing(value, calls_base)
     local mr = Pool:new(0, {})
     function mr:deallocate(...)

@@ -10,8 +10,6 @@ local function reserved_after_use(mr, size)
 end
 
 describe("a DeviceMemoryResource", function()
-  helper.check_each_test()
-
   it("without options borrows the device's pool, which is neither counted nor destroyed", function()
     local pools = helper.counter("pools")
     local first, second = Pool:new(0), Pool:new(0)
@@ -67,8 +65,6 @@ describe("a DeviceMemoryResource", function()
 end)
 
 describe("a pool's attributes", function()
-  helper.check_each_test()
-
   it("follow its use, and a high-water mark can be reset", function()
     local mr = Pool:new(0, {})
     local attributes = mr.attributes
@@ -111,8 +107,6 @@ describe("a pool's attributes", function()
 end)
 
 describe("a VirtualMemoryResource", function()
-  helper.check_each_test()
-
   it("holds a reservation and a physical allocation for each buffer", function()
     local mr = cumr.VirtualMemoryResource:new(0)
     local ranges, physical = helper.counter("reservations"), helper.counter("physical_allocations")

@@ -15,8 +15,6 @@ local function memory_of(object)
 end
 
 describe("a resource written wholly in Lua", function()
-  helper.check_each_test()
-
   for _, ending in ipairs(helper.endings) do
     it("gets its deallocate, with no stream, on " .. ending.name, function()
       local mr, allocations = Numbers:new(), helper.counter()

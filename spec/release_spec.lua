@@ -66,7 +66,6 @@ for _, source in ipairs(sources) do
   for derivation, derive in pairs(derivations) do
     local on = source.pool and " on " .. source.pool or ""
     describe(("a %s subclass%s, made with %s,"):format(source.name, on, derivation), function()
-      helper.check_each_test()
       for name, origin in pairs(origins) do
         for _, ending in ipairs(helper.endings) do
           it(("sees one release of a buffer from %s on %s"):format(name, ending.name), function()
@@ -79,8 +78,6 @@ for _, source in ipairs(sources) do
 end
 
 describe("a release", function()
-  helper.check_each_test()
-
   it("happens once, however many ways the buffer is let go", function()
     local mr = helper.recording_pool()
     helper.drop(function()

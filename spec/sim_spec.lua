@@ -6,8 +6,6 @@ local Pool, Virtual = cumr.DeviceMemoryResource, cumr.VirtualMemoryResource
 local sim, raises, MiB = cumr.sim, helper.raises, helper.MiB
 
 describe("the simulator", function()
-  helper.check_each_test()
-
   local it = helper.it_on_simulator
 
   it("has devices of the size that it is given, which all resources share", function()
@@ -83,8 +81,6 @@ describe("the simulator", function()
 end)
 
 describe("a failed driver call", function()
-  helper.check_each_test()
-
   local it = helper.it_on_simulator
 
   it("comes once, unless it is cancelled", function()

@@ -5,8 +5,6 @@ local helper = require "spec.support.helper"
 local SIZE = 4096
 
 describe("the stream of a release", function()
-  helper.check_each_test()
-
   -- Streams are named by number, and 0 is the device's default.
   for _, case in ipairs {
     { "the device's default if none was ever given", expected = 0 },
@@ -75,8 +73,6 @@ describe("the stream of a release", function()
 end)
 
 describe("with the allocation's stream held back,", function()
-  helper.check_each_test()
-
   -- Everything is done once beforehand, so that the driver has no reason of its own to wait.
   local function prepare(Class)
     local device = cumr.device(0)

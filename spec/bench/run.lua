@@ -12,7 +12,7 @@ end
 
 -- Returns the "name value" lines that a command prints, or nil if it fails.
 local function figures(command)
-  local pipe = assert(io.popen("CUMR_BACKEND=" .. cumr.backend() .. " " .. command))
+  local pipe = assert(io.popen("export CUMR_BACKEND=" .. cumr.backend() .. "; " .. command))
   local found = {}
   for name, value in pipe:read("a"):gmatch("(%S+) (%S+)\n") do
     found[name] = tonumber(value)
@@ -102,6 +102,26 @@ function benchmarks.scale()
       row(("a million live / a thousand, %s, %s"):format(kind, unit), many, few, limit)
     end
   end
+end
+
+-- The specs that spend their time in one process, not in others or in long loops.
+local QUICK_SPECS = { "adaptor", "bad_input", "buffer", "caller_stream", "class", "device",
+  "exhaustion", "ledger", "override", "pool", "pure_lua", "release", "size" }
+
+function benchmarks.specs()
+  local function suite(options)
+    local modules = ("%s/?.so;%s/spec/?.so;%s"):format(build, build, package.cpath)
+    local timed = "TIMEFORMAT='seconds %%R'; time lua5.4 $(command -v busted) %s %s >/dev/null"
+    local files = "spec/{" .. table.concat(QUICK_SPECS, ",") .. "}_spec.lua"
+    local command = ("cd %s/../.. && CUMR_BUILD=%s CUMR_SPEC_LUA=lua5.4 LUA_CPATH=%s"):format(
+      quote(here), quote(build), quote(modules)
+    ) .. " bash -c " .. quote(timed:format(options, files)) .. " 2>&1"
+    return function()
+      return assert(figures(command), "the specs failed").seconds * 1000
+    end
+  end
+  local ours, theirs = best_of_turns(suite "", suite "--helper=spec/bench/collect_always.lua")
+  row("specs under cumr.busted / collecting after each, ms", ours, theirs, 1)
 end
 
 -- Builds the PyTorch peer, and returns its library; nil where there is no PyTorch or no GPU.
@@ -209,7 +229,7 @@ end
 
 print(cumr.device(0).name .. (on_gpu and "" or ": the targets hold only for a GPU"))
 print(("%-58s %9s %9s %6s %7s"):format("", "cumr", "peer", "ratio", "at most"))
-local all = { "pair", "lua", "scale", "cache" }
+local all = { "pair", "lua", "scale", "cache", "specs" }
 for _, name in ipairs(#arg > 1 and { table.unpack(arg, 2) } or all) do
   assert(benchmarks[name], "no benchmark is named " .. name)()
 end

@@ -32,8 +32,8 @@ static void unlock(void *user) {
 
 static const cumr_lua_hooks locking = {sizeof locking, lock, unlock, NULL, &mutex};
 
-static void count_wake(void *user) {
-    ++*(atomic_int *)user;
+static void note_wake(void *user, size_t pending_bytes) {
+    *(atomic_size_t *)user = pending_bytes;
 }
 
 static void run_locked(lua_State *L, const char *code) {
@@ -116,20 +116,22 @@ TEST(threads_that_keep_freeing_cannot_hold_the_host_for_ever) {
 }
 
 TEST(wake_is_called_for_a_release_that_is_queued_and_for_no_other) {
-    static atomic_int wakes;
+    static atomic_size_t waiting;
     lua_State *L = host_open();
     cumr_lua_set_hooks(L, &(cumr_lua_hooks){.struct_size = sizeof(cumr_lua_hooks),
-                                            .wake = count_wake,
-                                            .user = &wakes});
+                                            .wake = note_wake,
+                                            .user = &waiting});
     cumr_resource *mr = host_resource(L, RECORDING);
     assert_ok(cumr_deallocate(mr, allocate(mr, 1)));
     assert_ok(allocate_elsewhere(host_resource(L, "return Base:new(0)"), 2));
-    assert_int_equal(wakes, 0);
+    assert_int_equal(waiting, 0);
     assert_ok(allocate_elsewhere(mr, 3));
-    assert_int_equal(wakes, 1);
+    assert_int_equal(waiting, 3);
+    assert_ok(allocate_elsewhere(mr, 4));
+    assert_int_equal(waiting, 7);
     cumr_lua_poll(L);
     assert_int_equal(cumr_lua_pending_bytes(L), 0);
-    assert_notes("freed 1; freed 3");
+    assert_notes("freed 1; freed 3; freed 4");
 }
 
 TEST(a_queued_release_keeps_its_resource_from_the_collector) {

@@ -139,6 +139,28 @@ TEST(settings_are_split_and_trimmed_and_bad_ones_are_named) {
     }
 }
 
+TEST(limits_come_from_a_variable_and_bad_ones_are_named) {
+    static const struct {
+        const char *text;
+        cumr_status status;
+        const char *report;
+    } cases[] = {
+        {"max_load_instructions=none", CUMR_ERROR_SCRIPT, "all done"},
+        {"max_nesting = 3, max_load_instructions=1000", CUMR_ERROR_SCRIPT, "budget of 1000 "},
+        {"max_heap_bytes=1MiB,max_callback_instructions=1", CUMR_ERROR_SCRIPT, "cap of 1048576 "},
+        {"heap=1GiB", CUMR_ERROR_INVALID_ARGUMENT, "\"heap\"; the limits are max_load_"},
+        {"max_nesting=0", CUMR_ERROR_INVALID_ARGUMENT, "max_nesting=0; write a whole number"},
+        {"max_heap_bytes=lots", CUMR_ERROR_INVALID_ARGUMENT, "max_heap_bytes=lots"},
+        {"max_nesting", CUMR_ERROR_INVALID_ARGUMENT, "CUMR_LIMITS has \"max_nesting\""},
+    };
+    use_simulator();
+    use_policy("local list = {} for i = 1, 200000 do list[i] = i end error('all done')");
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        setenv("CUMR_LIMITS", cases[i].text, 1);
+        assert_refused(KIB, 0, cases[i].status, cases[i].report);
+    }
+}
+
 TEST(bad_requests_are_reported_and_empty_ones_are_quiet) {
     use_simulator();
     use_policy(counting);
@@ -220,6 +242,7 @@ int main(int argc, char **argv) {
         ISOLATED(with_no_policy_it_allocates_from_a_cache),
         ISOLATED(a_policy_that_does_not_load_is_reported_and_nothing_stands_in),
         ISOLATED(settings_are_split_and_trimmed_and_bad_ones_are_named),
+        ISOLATED(limits_come_from_a_variable_and_bad_ones_are_named),
         ISOLATED(bad_requests_are_reported_and_empty_ones_are_quiet),
         ISOLATED(each_device_gets_its_own_run_when_it_is_first_used),
         ISOLATED(a_close_before_the_first_allocation_is_for_good),

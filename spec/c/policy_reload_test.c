@@ -52,6 +52,15 @@ TEST(a_new_script_can_return_the_previous_resource_with_other_overrides) {
     assert_live(CUMR_LIVE_POOLS, 1);
 }
 
+TEST(a_script_from_another_folder_requires_the_files_beside_it) {
+    policy_open("return Base:new(env.device)");
+    assert_ok(cumr_policy_reload(policy, SOURCE_DIR "/examples/counting.lua"));
+    assert_ok(
+        cumr_policy_reload(policy, script("note(type(package.searchpath('budget', package.path)))\n"
+                                          "return env.previous")));
+    assert_notes("string");
+}
+
 TEST(a_failed_reload_leaves_the_old_script_serving) {
     cumr_resource *mr = policy_open(NAMED("old"));
     assert_fails(cumr_policy_reload(policy, SOURCE_DIR "/absent.lua"), CUMR_ERROR_INVALID_ARGUMENT,
@@ -156,6 +165,7 @@ int main(void) {
         SCRIPTED(blocks_go_back_to_the_script_that_made_them),
         SCRIPTED(a_new_script_sees_the_previous_resource_and_can_wrap_it),
         SCRIPTED(a_new_script_can_return_the_previous_resource_with_other_overrides),
+        SCRIPTED(a_script_from_another_folder_requires_the_files_beside_it),
         SCRIPTED(a_failed_reload_leaves_the_old_script_serving),
         SCRIPTED(a_reload_takes_effect_on_all_devices_or_on_none),
         SCRIPTED(a_replaced_resource_with_no_blocks_ends_with_the_reload),

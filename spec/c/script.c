@@ -192,9 +192,13 @@ cumr_resource *policy_open_with(const char *body, const cumr_host_function *func
     cumr_policy_options options = policy_options();
     options.host_functions = functions;
     options.host_function_count = count;
+    return policy_open_with_options(body, &options);
+}
+
+cumr_resource *policy_open_with_options(const char *body, const cumr_policy_options *options) {
     cumr_resource *mr;
     assert_null(policy);
-    assert_ok(cumr_policy_load(script(body), &options, &policy));
+    assert_ok(cumr_policy_load(script(body), options, &policy));
     assert_ok(cumr_policy_resource(policy, 0, &mr));
     return keep(mr);
 }

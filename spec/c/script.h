@@ -57,6 +57,7 @@ extern cumr_policy *policy;
 cumr_resource *policy_open(const char *body);
 cumr_resource *policy_open_with(const char *body, const cumr_host_function *functions,
                                 size_t count);
+cumr_resource *policy_open_with_options(const char *body, const cumr_policy_options *options);
 void policy_close(void);
 
 /* Releases every resource that policy_open and host_resource returned. */

@@ -1,4 +1,5 @@
--- What the specs share. Everything here works on both back ends.
+-- What the specs share. Everything here works on both back ends. Requiring it fails each test of
+-- the file that leaks, and undoes what a test did to the simulator and the collector.
 local assert = require "luassert"
 local busted = require "busted"
 local cumr = require "cumr"
@@ -15,34 +16,15 @@ helper.MOST_OF_POOL = 20 * helper.MiB
 
 helper.is_simulated = cumr.backend() == "sim"
 
--- busted reports a failure in after_each without the name of the test.
-local test_name
-busted.subscribe({ "test", "start" }, function(test)
-  test_name = test.name
-  return nil, true
+require("cumr.busted").strict = true
+
+busted.after_each(function()
+  if helper.is_simulated then
+    cumr.sim.fail_call(0)
+    cumr.sim.configure { devices = 1, memory = "80GiB" }
+  end
+  collectgarbage("restart")
 end)
-
----Fails each test of the enclosing block that leaks, or that the simulator catches corrupting.
-function helper.check_each_test()
-  local live, violations, spies
-
-  busted.before_each(function()
-    cumr.collect()
-    live, violations, spies = cumr.live(), cumr.sim.violations(), assert:snapshot()
-  end)
-
-  busted.after_each(function()
-    if helper.is_simulated then
-      cumr.sim.fail_call(0)
-      cumr.sim.configure { devices = 1, memory = "80GiB" }
-    end
-    spies:revert() -- luassert keeps every spy, and so its arguments
-    collectgarbage("restart")
-    cumr.collect()
-    assert.same(live, cumr.live(), "a leak in: " .. test_name)
-    assert.equal(violations, cumr.sim.violations(), "a violation in: " .. test_name)
-  end)
-end
 
 ---An `it` that is skipped, visibly, unless the condition holds.
 ---@param condition boolean

@@ -21,14 +21,17 @@ end
 
 ---A temporary file, which is removed when its <close> variable goes out of scope.
 ---@param text string
+---@param suffix string?
 ---@return { path: string }
-function process.file(text)
-  local path = os.tmpname()
+function process.file(text, suffix)
+  local name = os.tmpname()
+  local path = name .. (suffix or "")
   local file <close> = assert(io.open(path, "wb"))
   assert(file:write(text))
   return setmetatable({ path = path }, {
     __close = function()
       os.remove(path)
+      os.remove(name)
     end,
   })
 end
@@ -75,6 +78,13 @@ end
 ---@param env table<string, string|false>?
 function process.script(code, env)
   return process.run { process.lua, "-W", "-e", 'local cumr = require "cumr" ' .. code, env = env }
+end
+
+---Runs a spec on the simulator, with TAP as its output.
+---@param ... string
+function process.busted(...)
+  local busted = process.run({ "sh", "-c", "command -v busted" }).stdout:match("[^\n]+")
+  return process.run { process.lua, busted, "--output=TAP", ... }
 end
 
 ---Asserts that a program succeeded, printed that, and was silent on stderr.

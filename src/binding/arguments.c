@@ -5,15 +5,11 @@
 #include <stdarg.h>
 #include <string.h>
 
-#define OWN_SOURCE_PREFIX "=cumr."
-
 static void push_position(lua_State *L) {
     lua_Debug frame;
     for (int level = 1; lua_getstack(L, level, &frame); level++) {
         lua_getinfo(L, "Sl", &frame);
-        if (frame.currentline < 0 ||
-            strncmp(frame.source, OWN_SOURCE_PREFIX, strlen(OWN_SOURCE_PREFIX)) == 0)
-            continue;
+        if (frame.currentline < 0 || cumr_lua_is_own_frame(&frame)) continue;
         luaL_where(L, level);
         return;
     }

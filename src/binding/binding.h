@@ -11,6 +11,13 @@
 
 #include <string.h>
 
+/* What the chunk names of the files in lua/cumr/ begin with. */
+#define CUMR_OWN_SOURCE "=cumr."
+
+static inline bool cumr_lua_is_own_frame(const lua_Debug *frame) {
+    return strncmp(frame->source, CUMR_OWN_SOURCE, strlen(CUMR_OWN_SOURCE)) == 0;
+}
+
 /* arguments.c. Errors carry the position of the nearest caller outside cumr. */
 _Noreturn void cumr_lua_error(lua_State *L, const char *format, ...);
 _Noreturn void cumr_lua_raise(cumr_bridge *bridge, lua_State *L, cumr_status status);
@@ -128,8 +135,7 @@ void cumr_lua_open_device(cumr_bridge *bridge, lua_State *L, int sentinel);
 void cumr_lua_push_device(cumr_bridge *bridge, lua_State *L, cumr_context *context); /* or nil */
 cumr_context *cumr_lua_check_device(cumr_bridge *bridge, lua_State *L, int index);
 
-/* stream.c. An order from check borrows from the Stream: copy it around a call that can come back.
- */
+/* stream.c. An order borrows from its Stream: copy it around a call that can come back. */
 void cumr_lua_open_stream(cumr_bridge *bridge, lua_State *L, int sentinel);
 cumr_stream *cumr_lua_stream_at(cumr_bridge *bridge, lua_State *L, int index, const char *name);
 
@@ -253,7 +259,7 @@ void cumr_lua_add_pool_fields(cumr_bridge *bridge, lua_State *L, int index, cumr
 extern const cumr_hook_functions cumr_lua_hook_functions;
 
 /* A close has the resource's table at hand, so it can push the call of the override itself, which
- * takes a third less than finding all that again from the core. */
+ * saves finding all that again from the core. */
 typedef struct cumr_prepared {
     lua_State *L;
     const cumr_block *block; /* NULL if nothing was prepared */
@@ -278,6 +284,11 @@ void cumr_lua_introduce(cumr_bridge *bridge, lua_State *L, int index);
 /* caller.c: gives a new buffer that is made inside an allocate override that call's stream, as a C
  * caller's would get it. It allocates nothing. */
 void cumr_lua_follow_caller(cumr_bridge *bridge, lua_State *L, cumr_buffer *buffer);
+
+/* origins.c. Neither function raises, or allocates in Lua. */
+extern const luaL_Reg cumr_lua_origin_functions[];
+uint32_t cumr_origin_here(cumr_origins *origins, lua_State *L);
+void cumr_origin_mark(const cumr_buffer *buffer, uint32_t origin); /* unless its block has one */
 
 /* sim.c */
 extern const luaL_Reg cumr_lua_sim_functions[];

@@ -8,6 +8,8 @@
 /* An override that makes a new buffer at every release would otherwise never let the state end. */
 enum { MOST_SWEEPS = 64 };
 
+enum { DEFAULT_NESTING = 64 };
+
 void cumr_bridge_retain(cumr_bridge *bridge) {
     atomic_fetch_add_explicit(&bridge->references, 1, memory_order_relaxed);
 }
@@ -15,6 +17,7 @@ void cumr_bridge_retain(cumr_bridge *bridge) {
 void cumr_bridge_release(cumr_bridge *bridge) {
     if (atomic_fetch_sub(&bridge->references, 1) != 1) return;
     free(bridge->held);
+    free(bridge->origins);
     free(bridge);
 }
 
@@ -104,6 +107,7 @@ cumr_bridge *cumr_bridge_create(lua_State *L) {
                             .mutex = PTHREAD_MUTEX_INITIALIZER,
                             .closed = PTHREAD_COND_INITIALIZER,
                             .queue_lock = PTHREAD_MUTEX_INITIALIZER,
+                            .most_nesting = DEFAULT_NESTING,
                             .held = held,
                             .held_capacity = 1};
     *sentinel = bridge;

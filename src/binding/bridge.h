@@ -3,6 +3,7 @@
 #ifndef CUMR_BINDING_BRIDGE_H
 #define CUMR_BINDING_BRIDGE_H
 
+#include "binding/limits.h"
 #include "core/thread.h"
 
 #include <cumr/binding.h>
@@ -16,6 +17,7 @@
 #endif
 
 typedef struct cumr_bridge cumr_bridge;
+typedef struct cumr_origins cumr_origins;
 
 /* Work for the state that could not be done when it came up. It runs exactly once: inside the
  * state, or after its end with is_open false. */
@@ -53,7 +55,10 @@ typedef enum { CUMR_HELD_FREE, CUMR_HELD_BUFFER, CUMR_HELD_STREAM, CUMR_HELD_COR
 
 typedef struct {
     void *object;
-    uint32_t next_free;
+    union {
+        uint32_t next_free;
+        uint32_t origin;
+    };
     cumr_held_kind kind;
 } cumr_held;
 
@@ -81,11 +86,12 @@ struct cumr_bridge {
     atomic_size_t task_count, pending_bytes;
 
     /* The rest belongs to whichever thread is inside the state. */
-    lua_State *lane; /* the Lua thread that callbacks run on */
-    int nesting;
+    lua_State *lane;       /* the Lua thread that callbacks run on */
+    lua_State *spare_lane; /* takes over during a finalizer on the lane, where Lua runs no hook */
+    cumr_limits *limits;   /* NULL in a host's state */
+    size_t nesting, most_nesting;
     int overrides_running;
-    bool
-        wants_collection; /* an owned state has lost a resource, and may never make garbage again */
+    bool wants_collection; /* an owned state has lost a resource, and may make no more garbage */
     const struct cumr_prepared *prepared; /* by the close that is calling the core */
     lua_State *finalizing;                /* the Lua thread whose __gc has called the core */
     int refs[CUMR_REF_COUNT];
@@ -100,6 +106,7 @@ struct cumr_bridge {
 
     cumr_held *held;
     uint32_t held_capacity, first_free;
+    cumr_origins *origins; /* NULL until cumr.busted is required */
 
     atomic_size_t open_buffers; /* other threads read it, as a hint */
     size_t open_bytes, settled_bytes;
@@ -130,15 +137,6 @@ static inline void cumr_bridge_store(const cumr_bridge *bridge, lua_State *L, cu
 cumr_admission cumr_bridge_enter(cumr_bridge *bridge);
 void cumr_bridge_leave(cumr_bridge *bridge);
 
-/* Inside the state: calls function(argument) on the lane, protected. A raise is a SCRIPT error,
- * whose text begins with what. */
-cumr_status cumr_bridge_call(cumr_bridge *bridge, const char *what, lua_CFunction function,
-                             void *argument);
-
-/* The same for a function and its arguments that a running Lua thread has on top of its stack. */
-cumr_status cumr_bridge_call_pushed(cumr_bridge *bridge, const char *what, lua_State *L,
-                                    int argument_count);
-
 /* Inside the state: reports the last error, which nobody is there to receive. */
 void cumr_bridge_report(cumr_bridge *bridge, cumr_status status);
 
@@ -150,6 +148,18 @@ lua_State *cumr_bridge_take_lane(cumr_bridge *bridge, lua_State *L);
 void cumr_bridge_run_unlocked(cumr_bridge *bridge, lua_State *L, void (*function)(void *),
                               void *argument);
 void cumr_bridge_close_when_idle(cumr_bridge *bridge, void (*close_state)(void *), void *user);
+
+/* call.c. Inside the state: calls function(argument) on the lane, protected. A raise is a SCRIPT
+ * error, whose text begins with what. */
+cumr_status cumr_bridge_call(cumr_bridge *bridge, const char *what, lua_CFunction function,
+                             void *argument);
+
+/* The same for a function and its arguments that a running Lua thread has on top of its stack. */
+cumr_status cumr_bridge_call_pushed(cumr_bridge *bridge, const char *what, lua_State *L,
+                                    int argument_count);
+
+/* The same for a script's __gc and its object, from the collector. It reports a failure. */
+void cumr_bridge_call_finalizer(cumr_bridge *bridge, lua_State *L);
 
 /* queue.c. Call it under queue_lock, and only while the bridge is open. */
 void cumr_bridge_append(cumr_bridge *bridge, cumr_task *task);

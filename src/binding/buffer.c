@@ -17,6 +17,7 @@ cumr_lua_buffer *cumr_lua_new_buffer(cumr_bridge *bridge, lua_State *L) {
 void cumr_lua_fill_buffer(cumr_bridge *bridge, cumr_lua_buffer *self, cumr_buffer *buffer) {
     bridge->held[self->slot].object = buffer;
     self->size = buffer->size;
+    if (CUMR_UNLIKELY(bridge->origins)) cumr_origin_mark(buffer, bridge->held[self->slot].origin);
     bridge->stream_uses++;
     count_open(bridge, buffer, 1);
 }

@@ -19,6 +19,8 @@ enum {
 /* Open buffers count as if Lua had allocated them, but only their net growth does: a loop that
  * closes what it allocates pays nothing. */
 void cumr_collector_pace(cumr_bridge *bridge, lua_State *L) {
+    if (bridge->limits && CUMR_UNLIKELY(bridge->limits->heap.is_tight))
+        cumr_heap_relieve(&bridge->limits->heap, L);
     bool is_due = ++bridge->objects_made % OBJECTS_PER_STEP == 0 &&
                   lua_gc(L, LUA_GCCOUNT) >= SMALL_HEAP_KILOBYTES;
     size_t kilobytes = is_due ? STEP_KILOBYTES : 0;

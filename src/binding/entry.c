@@ -1,11 +1,7 @@
-/* How C gets into a state, and calls it without letting an error out. */
+/* How C gets into a state and out again. */
 #include "binding/binding.h"
 
-#include <stdio.h>
-
-enum { MOST_NESTING = 64, CALL_STACK = 6 };
-
-static _Thread_local int parked_here; /* read only on slow paths */
+static _Thread_local int parked_here; /* this thread's share of a bridge's parked */
 
 static void lock_owned(cumr_bridge *bridge) {
     uint64_t self = cumr_this_thread()->serial;
@@ -61,61 +57,6 @@ void cumr_bridge_leave(cumr_bridge *bridge) {
     unlock(bridge);
 }
 
-static int describe(lua_State *L) {
-    luaL_tolstring(L, 1, NULL);
-    return 1;
-}
-
-/* Pops what was raised. A Lua caller is to get that very value, not only its text. */
-CUMR_SLOW_PATH static cumr_status take_error(cumr_bridge *bridge, lua_State *lane, const char *what,
-                                             bool is_for_lua) {
-    lua_pushcfunction(lane, describe);
-    lua_pushvalue(lane, -2);
-    if (lua_type(lane, -1) == LUA_TSTRING) lua_remove(lane, -2);
-    else lua_pcall(lane, 1, 1, 0);
-    const char *text = lua_type(lane, -1) == LUA_TSTRING ? lua_tostring(lane, -1) : "(no message)";
-    cumr_set_error(CUMR_ERROR_SCRIPT, "%s: %s", what, text);
-    lua_pop(lane, 1);
-    if (is_for_lua && !lua_isnil(lane, -1)) {
-        snprintf(bridge->error_text, sizeof bridge->error_text, "%s", cumr_last_error());
-        cumr_bridge_store(bridge, lane, CUMR_REF_ERROR);
-    } else {
-        lua_pop(lane, 1);
-    }
-    return CUMR_ERROR_SCRIPT;
-}
-
-cumr_status cumr_bridge_call_pushed(cumr_bridge *bridge, const char *what, lua_State *L,
-                                    int argument_count) {
-    lua_State *finalizing = bridge->finalizing;
-    const void *script = cumr_thread_state.script;
-    if (CUMR_UNLIKELY(bridge->nesting >= MOST_NESTING)) {
-        lua_pop(L, argument_count + 1);
-        return CUMR_FAIL(CUMR_ERROR_SCRIPT, "%s: callbacks are nested more than %d deep", what,
-                         MOST_NESTING);
-    }
-    bridge->nesting++;
-    bridge->finalizing = NULL;
-    cumr_thread_state.script = NULL;
-    cumr_status status = CUMR_OK;
-    if (CUMR_UNLIKELY(lua_pcall(L, argument_count, 0, 0) != LUA_OK))
-        status = take_error(bridge, L, what, script == bridge && !finalizing);
-    cumr_thread_state.script = script;
-    bridge->finalizing = finalizing;
-    bridge->nesting--;
-    return status;
-}
-
-cumr_status cumr_bridge_call(cumr_bridge *bridge, const char *what, lua_CFunction function,
-                             void *argument) {
-    lua_State *lane = bridge->lane;
-    if (CUMR_UNLIKELY(!lua_checkstack(lane, CALL_STACK)))
-        return CUMR_FAIL(CUMR_ERROR_SCRIPT, "%s: no room on Lua's stack", what);
-    lua_pushcfunction(lane, function);
-    lua_pushlightuserdata(lane, argument);
-    return cumr_bridge_call_pushed(bridge, what, lane, 1);
-}
-
 void cumr_bridge_report(cumr_bridge *bridge, cumr_status status) {
     if (status == CUMR_OK) return;
     if (bridge->prints_reports || !bridge->is_open || cumr_has_report_callback()) {
@@ -143,9 +84,12 @@ void cumr_bridge_run_unlocked(cumr_bridge *bridge, lua_State *L, void (*function
                               void *argument) {
     lua_State *own = bridge->lane;
     bridge->lane = cumr_bridge_take_lane(bridge, L);
-    int lock_depth = bridge->lock_depth, nesting = bridge->nesting;
-    int overrides_running = bridge->overrides_running;
-    bridge->lock_depth = bridge->nesting = bridge->overrides_running = 0;
+    int lock_depth = bridge->lock_depth, overrides_running = bridge->overrides_running;
+    size_t nesting = bridge->nesting;
+    cumr_budget budget = bridge->limits->budget;
+    bridge->lock_depth = bridge->overrides_running = 0;
+    bridge->nesting = 0;
+    bridge->limits->budget = (cumr_budget){.allowed = CUMR_NO_LIMIT};
     bridge->parked++;
     parked_here++;
     let_others_in(bridge);
@@ -157,6 +101,7 @@ void cumr_bridge_run_unlocked(cumr_bridge *bridge, lua_State *L, void (*function
     bridge->parked--;
     bridge->lock_depth = lock_depth;
     bridge->nesting = nesting;
+    bridge->limits->budget = budget;
     bridge->overrides_running = overrides_running;
     lua_State *unused = bridge->lane;
     bridge->lane = own;

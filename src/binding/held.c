@@ -19,6 +19,8 @@ uint32_t cumr_held_take_slot(cumr_bridge *bridge, lua_State *L, cumr_held_kind k
     uint32_t slot = bridge->first_free;
     bridge->first_free = bridge->held[slot].next_free;
     bridge->held[slot].kind = kind;
+    bridge->held[slot].origin =
+        CUMR_UNLIKELY(bridge->origins) ? cumr_origin_here(bridge->origins, L) : 0;
     return slot;
 }
 

@@ -104,7 +104,7 @@ static int native_method_changed(lua_State *L) {
 static void run_source(lua_State *L, const char *name, int argument_count) {
     const cumr_lua_source *source = cumr_lua_sources;
     while (strcmp(source->name, name) != 0) source++;
-    lua_pushfstring(L, "=cumr.%s", name);
+    lua_pushfstring(L, CUMR_OWN_SOURCE "%s", name);
     if (luaL_loadbufferx(L, (const char *)source->text, source->size, lua_tostring(L, -1), "t"))
         lua_error(L);
     lua_replace(L, -2);
@@ -127,6 +127,31 @@ static void open_classes(cumr_bridge *bridge, lua_State *L, int sentinel, int mo
     lua_pushvalue(L, module);
     run_source(L, "resources", 3);
     cumr_bridge_store(bridge, L, CUMR_REF_CLASSES);
+}
+
+/* require looks for this name in cumr.so by itself. */
+CUMR_INTERNAL int luaopen_cumr_busted(lua_State *L);
+
+int luaopen_cumr_busted(lua_State *L) {
+    enum { MODULE = 1, SENTINEL };
+    lua_settop(L, 0);
+    luaL_requiref(L, "cumr", luaopen_cumr, 0);
+    cumr_bridge_push_sentinel(L);
+    lua_newtable(L);
+    cumr_lua_set_functions(L, SENTINEL, cumr_lua_origin_functions);
+    lua_pushvalue(L, MODULE);
+    run_source(L, "leaks", 2);
+    lua_pushvalue(L, MODULE);
+    run_source(L, "busted", 2);
+    return 1;
+}
+
+/* For a program that has the module built in. */
+static void preload_submodules(lua_State *L) {
+    luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
+    lua_pushcfunction(L, luaopen_cumr_busted);
+    lua_setfield(L, -2, "cumr.busted");
+    lua_pop(L, 1);
 }
 
 int luaopen_cumr(lua_State *L) {
@@ -164,6 +189,7 @@ int luaopen_cumr(lua_State *L) {
     lua_newtable(L);
     cumr_lua_set_functions(L, sentinel, cumr_lua_sim_functions);
     lua_setfield(L, module, "sim");
+    preload_submodules(L);
 
     lua_pushvalue(L, module);
     cumr_bridge_store(bridge, L, CUMR_REF_MODULE);

@@ -59,6 +59,10 @@ static cumr_status run(callback *call, const char *what, lua_CFunction function)
         cumr_loan_end(&call->loan);
         cumr_stream_release(call->lent);
     }
+    if (CUMR_UNLIKELY(status != CUMR_OK) && call->buffer) {
+        cumr_buffer_drop_after(call->buffer, status);
+        call->buffer = NULL;
+    }
     return status;
 }
 
@@ -243,7 +247,7 @@ CUMR_SLOW_PATH static cumr_status release_later(cumr_binding *binding, cumr_bloc
     const cumr_lua_hooks *host = &binding->bridge->hooks;
     cumr_order_outlive(&block->order);
     if (!queue(binding, block)) return cumr_release_alone(binding->mr, block);
-    if (wake && host->wake) host->wake(host->user);
+    if (wake && host->wake) host->wake(host->user, binding->bridge->pending_bytes);
     return CUMR_OK;
 }
 
@@ -310,8 +314,7 @@ static void unheld(cumr_hooks *hooks) {
         return;
     }
     queue(binding, NULL);
-    /* The last block of a resource that a reload replaced: its memory should not wait for a call.
-     */
+    /* A resource that a reload replaced has lost its last block, and should not wait for a call. */
     if (bridge->is_owned && !cumr_bridge_is_inside(bridge) &&
         cumr_bridge_enter(bridge) == CUMR_ENTERED)
         cumr_bridge_leave(bridge);

@@ -1,8 +1,7 @@
 /* The tasks that wait for a state. */
 #include "binding/binding.h"
 
-/* A release may cause a few more, but threads that keep freeing must not hold the state for ever.
- */
+/* A release may cause a few more, but threads that keep freeing must not hold the state. */
 enum { TASK_STACK = 6, EXTRA_TASKS = 4 };
 
 void cumr_bridge_append(cumr_bridge *bridge, cumr_task *task) {

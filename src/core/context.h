@@ -13,6 +13,12 @@ typedef struct cumr_context {
     char name[128];
 } cumr_context;
 
+/* Enough to index a table of devices; it loads no driver. */
+static inline cumr_status cumr_check_device_number(int device) {
+    if (device >= 0 && device < CUMR_MAX_DEVICES) return CUMR_OK;
+    return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "device %d does not exist", device);
+}
+
 CUMR_INTERNAL cumr_status cumr_context_get(int ordinal, cumr_context **context);
 
 /* NULL if no driver is loaded, or it does not know the argument. Neither loads one. */

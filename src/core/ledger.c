@@ -38,6 +38,17 @@ cumr_block *cumr_ledger_take_all(cumr_ledger *ledger) {
     return list;
 }
 
+void cumr_ledger_visit(cumr_ledger *ledger, void (*visit)(cumr_block *block, void *user),
+                       void *user) {
+    for (cumr_shard *shard = ledger->shards; shard < ledger->shards + CUMR_LEDGER_SHARDS; shard++) {
+        cumr_lock_acquire(&shard->lock);
+        for (size_t i = 0; i <= shard->mask; i++)
+            for (cumr_block *block = shard->buckets[i]; block; block = block->next)
+                visit(block, user);
+        cumr_shard_unlock(shard);
+    }
+}
+
 CUMR_SLOW_PATH void cumr_shard_resize(cumr_shard *shard, size_t buckets) {
     cumr_block **table = calloc(buckets, sizeof(cumr_block *));
     if (!table) return;

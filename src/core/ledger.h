@@ -26,7 +26,8 @@ typedef struct cumr_block {
     _Atomic uint8_t state; /* whoever has claimed a block may change it without the lock */
     uint8_t kind;
     bool is_counted;
-    size_t size; /* as it was last handed out */
+    uint32_t origin; /* where a script made it, if that script keeps track */
+    size_t size;     /* as it was last handed out */
     cumr_order order;
     size_t capacity;
     union {
@@ -67,6 +68,10 @@ void cumr_ledger_init(cumr_ledger *ledger);
 
 /* Empties it, and returns the blocks as a list. */
 cumr_block *cumr_ledger_take_all(cumr_ledger *ledger);
+
+/* visit runs under a shard's lock. */
+CUMR_INTERNAL void cumr_ledger_visit(cumr_ledger *ledger,
+                                     void (*visit)(cumr_block *block, void *user), void *user);
 
 static inline uint64_t cumr_ledger_hash(uintptr_t ptr) {
     return ptr * 0x9E3779B97F4A7C15ULL;

@@ -1,11 +1,10 @@
 /* libcumr_plugin.so: one policy for the process, behind plain functions. */
 #include "core/front.h"
+#include "hosts/variables.h"
 
 #include <cumr/plugin.h>
-#include <cumr/policy.h>
 
 #include <stdlib.h>
-#include <string.h>
 
 static pthread_mutex_t lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
 static cumr_policy *policy;
@@ -13,42 +12,6 @@ static atomic_bool is_closed, is_exiting;
 
 /* These are fronts, watched for good, so that no call can race with their end. */
 static _Atomic(cumr_resource *) resources[CUMR_MAX_DEVICES];
-
-static char *trim(char *text) {
-    text += strspn(text, " \t");
-    for (size_t length = strlen(text); length && strchr(" \t\r\n", text[length - 1]); length--)
-        text[length - 1] = '\0';
-    return text;
-}
-
-/* Cuts text up in place. settings has room for one more than its commas. */
-static cumr_status parse_settings(char *text, cumr_setting *settings, size_t *count) {
-    for (char *item = strsep(&text, ","); item; item = strsep(&text, ",")) {
-        item = trim(item);
-        if (!*item) continue;
-        char *equals = strchr(item, '=');
-        if (!equals || equals == item)
-            return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
-                             "CUMR_SETTINGS has \"%.64s\"; write name=value,name=value", item);
-        *equals = '\0';
-        settings[(*count)++] = (cumr_setting){trim(item), trim(equals + 1)};
-    }
-    return CUMR_OK;
-}
-
-static cumr_status load_policy(const char *path, int device) {
-    const char *variable = getenv("CUMR_SETTINGS");
-    char *text = strdup(variable ? variable : "");
-    cumr_setting *settings = text ? calloc(strlen(text) + 1, sizeof *settings) : NULL;
-    cumr_policy_options options = {
-        .struct_size = sizeof options, .devices = &device, .device_count = 1, .settings = settings};
-    cumr_status status =
-        settings ? parse_settings(text, settings, &options.setting_count) : CUMR_NO_HOST_MEMORY();
-    if (status == CUMR_OK) status = cumr_policy_load(path, &options, &policy);
-    free(settings);
-    free(text);
-    return status;
-}
 
 static cumr_status create_default(int device, cumr_resource **front) {
     cumr_resource *mr;
@@ -71,7 +34,7 @@ static cumr_status open_locked(int device) {
     if (resources[device] || is_closed) return CUMR_OK;
     const char *path = getenv("CUMR_POLICY");
     cumr_resource *mr = NULL;
-    if (!policy && path && *path) CUMR_TRY(load_policy(path, device));
+    if (!policy && path && *path) CUMR_TRY(cumr_policy_load_from_variables(path, device, &policy));
     CUMR_TRY(policy ? cumr_policy_resource(policy, device, &mr) : create_default(device, &mr));
     /* The driver is loaded by now, so this runs before it shuts down. */
     if (!closes_at_exit) closes_at_exit = atexit(close_at_exit) == 0;
@@ -89,13 +52,8 @@ CUMR_SLOW_PATH static cumr_status open_device(int device) {
     return status;
 }
 
-static cumr_status check_device(int device) {
-    if (device >= 0 && device < CUMR_MAX_DEVICES) return CUMR_OK;
-    return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "device %d does not exist", device);
-}
-
 static cumr_status allocate(size_t size, int device, cumr_cuda_stream stream, void **ptr) {
-    CUMR_TRY(check_device(device));
+    CUMR_TRY(cumr_check_device_number(device));
     if (CUMR_UNLIKELY(!resources[device])) CUMR_TRY(open_device(device));
     if (CUMR_UNLIKELY(is_closed))
         return CUMR_FAIL(CUMR_ERROR_STATE_CLOSED, "the plug-in is closed");
@@ -114,7 +72,7 @@ void *cumr_plugin_alloc(size_t size, int device, cumr_cuda_stream stream) {
 static inline void pass_on(cumr_status (*function)(cumr_resource *, void *, cumr_cuda_stream),
                            void *ptr, int device, cumr_cuda_stream stream) {
     if (!ptr) return;
-    cumr_status status = check_device(device);
+    cumr_status status = cumr_check_device_number(device);
     if (status == CUMR_OK)
         status = resources[device]
                      ? function(resources[device], ptr, stream)

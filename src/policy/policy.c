@@ -24,6 +24,25 @@ static void fail_run(lua_State *L, script_run *run, cumr_status status) {
     lua_error(L);
 }
 
+/* So that a policy can require the files beside it, wherever the host was started. */
+static void search_beside(lua_State *L, const char *path) {
+    const char *slash = strrchr(path, '/');
+    int top = lua_gettop(L);
+    lua_getfield(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
+    if (slash && lua_getfield(L, -1, LUA_LOADLIBNAME) == LUA_TTABLE &&
+        lua_getfield(L, -1, "path") == LUA_TSTRING) {
+        lua_pushlstring(L, path, (size_t)(slash - path));
+        lua_pushliteral(L, "/?.lua;");
+        lua_concat(L, 2);
+        if (strncmp(lua_tostring(L, -2), lua_tostring(L, -1), lua_rawlen(L, -1)) != 0) {
+            lua_insert(L, -2);
+            lua_concat(L, 2);
+            lua_setfield(L, -2, "path");
+        }
+    }
+    lua_settop(L, top);
+}
+
 static void push_chunk(lua_State *L, script_run *run) {
     if (!run->path) {
         lua_rawgeti(L, LUA_REGISTRYINDEX, run->policy->chunk);
@@ -32,6 +51,7 @@ static void push_chunk(lua_State *L, script_run *run) {
     int result = luaL_loadfilex(L, run->path, "t");
     if (result == LUA_ERRFILE) run->cause = CUMR_ERROR_INVALID_ARGUMENT;
     if (result != LUA_OK) lua_error(L);
+    search_beside(L, run->path);
 }
 
 /* A script that never looks at its device works without a driver. */
@@ -50,6 +70,7 @@ static void push_environment(lua_State *L, script_run *run, int device) {
 static void run_for_device(lua_State *L, script_run *run, int device) {
     lua_pushvalue(L, CHUNK);
     push_environment(L, run, device);
+    cumr_policy_start_load_budget(run->policy, L);
     lua_call(L, 1, 1);
     int result = lua_gettop(L);
     cumr_lua_open_binding_at(run->policy->bridge, L, result, "what the script returns");
@@ -59,6 +80,10 @@ static void run_for_device(lua_State *L, script_run *run, int device) {
         cumr_lua_error(L,
                        "the script returned a resource of device %d for device %d; use env.device",
                        actual, device);
+    if (run->policy->limits.budget.has_raised) { /* and was caught */
+        cumr_budget_describe(&run->policy->limits.budget);
+        fail_run(L, run, CUMR_ERROR_SCRIPT);
+    }
     lua_rawseti(L, RESOURCES, device);
 }
 
@@ -126,16 +151,12 @@ static cumr_status leave(cumr_bridge *bridge, cumr_status status) {
     return status;
 }
 
-static cumr_status check_device(int device) {
-    if (device >= 0 && device < CUMR_MAX_DEVICES) return CUMR_OK;
-    return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "device %d does not exist", device);
-}
-
 static cumr_status check_options(const cumr_policy_options *options) {
     if (options->device_count) CUMR_REQUIRE(options->devices);
     if (options->setting_count) CUMR_REQUIRE(options->settings);
     if (options->host_function_count) CUMR_REQUIRE(options->host_functions);
-    for (size_t i = 0; i < options->device_count; i++) CUMR_TRY(check_device(options->devices[i]));
+    for (size_t i = 0; i < options->device_count; i++)
+        CUMR_TRY(cumr_check_device_number(options->devices[i]));
     for (size_t i = 0; i < options->setting_count; i++) {
         CUMR_REQUIRE(options->settings[i].name);
         CUMR_REQUIRE(options->settings[i].value);
@@ -144,33 +165,19 @@ static cumr_status check_options(const cumr_policy_options *options) {
         CUMR_REQUIRE(options->host_functions[i].name);
         CUMR_REQUIRE(options->host_functions[i].callback);
     }
-    return CUMR_OK;
+    return cumr_policy_check_limits(options);
 }
 
 typedef struct {
     cumr_policy *policy;
-    const char *path;
     const cumr_policy_options *options;
 } setup;
-
-/* So that a policy can require the files beside it, wherever the host was started. */
-static void search_beside(lua_State *L, const char *path) {
-    const char *slash = strrchr(path, '/');
-    if (!slash) return;
-    lua_getglobal(L, "package");
-    lua_pushlstring(L, path, (size_t)(slash - path));
-    lua_pushliteral(L, "/?.lua;");
-    lua_getfield(L, -3, "path");
-    lua_concat(L, 3);
-    lua_setfield(L, -2, "path");
-    lua_pop(L, 1);
-}
 
 static int open_state(lua_State *L) {
     const setup *self = lua_touserdata(L, 1);
     cumr_policy *policy = self->policy;
     luaL_openlibs(L);
-    search_beside(L, self->path);
+
     luaL_requiref(L, "cumr", luaopen_cumr, 0);
     cumr_policy_store_options(policy, L, self->options);
     lua_pushboolean(L, false);
@@ -178,15 +185,17 @@ static int open_state(lua_State *L) {
     lua_newtable(L);
     policy->resources = luaL_ref(L, LUA_REGISTRYINDEX);
     policy->bridge = cumr_bridge_of(L);
+    cumr_policy_guard(policy, L, self->options);
     policy->bridge->is_owned = policy->bridge->prints_reports = true;
     policy->bridge->thread = 0;
     return 0;
 }
 
 static int prepare_state(lua_State *L) {
-    const cumr_policy_options *options = lua_touserdata(L, 1);
+    const setup *self = lua_touserdata(L, 1);
     lua_settop(L, 0);
-    if (options->prepare) options->prepare(L, options->prepare_user);
+    cumr_policy_start_load_budget(self->policy, L);
+    if (self->options->prepare) self->options->prepare(L, self->options->prepare_user);
     return 0;
 }
 
@@ -201,11 +210,10 @@ static void destroy(void *user) {
     free(policy);
 }
 
-static cumr_status create(const char *path, const cumr_policy_options *options,
-                          cumr_policy **made) {
+static cumr_status create(const cumr_policy_options *options, cumr_policy **made) {
     cumr_policy *policy = calloc(1, sizeof *policy);
     if (!policy) return CUMR_NO_HOST_MEMORY();
-    setup self = {policy, path, options};
+    setup self = {policy, options};
     lua_State *L = policy->state = luaL_newstate();
     if (L) {
         lua_pushcfunction(L, open_state);
@@ -229,13 +237,14 @@ cumr_status cumr_policy_load(const char *path, const cumr_policy_options *option
     script_run run = {.path = path};
     CUMR_TRY(cumr_read_struct("options", options, &own, sizeof own));
     CUMR_TRY(check_options(&own));
-    CUMR_TRY(create(path, &own, &run.policy));
+    CUMR_TRY(create(&own, &run.policy));
     run.devices[0] = !own.device_count;
     for (size_t i = 0; i < own.device_count; i++) run.devices[own.devices[i]] = true;
 
     cumr_bridge *bridge = run.policy->bridge;
     cumr_bridge_enter(bridge);
-    cumr_status status = cumr_bridge_call(bridge, "prepare", prepare_state, &own);
+    cumr_status status =
+        cumr_bridge_call(bridge, "prepare", prepare_state, &(setup){run.policy, &own});
     if (status == CUMR_OK) status = run_script(&run);
     cumr_saved_error error;
     cumr_error_save(&error, leave(bridge, status));
@@ -248,7 +257,7 @@ cumr_status cumr_policy_resource(cumr_policy *policy, int device, cumr_resource 
     CUMR_REQUIRE(mr);
     *mr = NULL;
     CUMR_REQUIRE(policy);
-    CUMR_TRY(check_device(device));
+    CUMR_TRY(cumr_check_device_number(device));
     CUMR_TRY(enter(policy));
     script_run run = {.policy = policy};
     run.devices[device] = true;

@@ -11,12 +11,18 @@ struct cumr_policy {
     cumr_bridge *bridge;
     cumr_resource *fronts[CUMR_MAX_DEVICES];
     bool is_running_script;
+    cumr_limits limits;
     /* In the registry: */
     int chunk;
     int resources; /* device -> what the script last returned for it */
     int settings;
     int host;
 };
+
+/* guards.c. The second may raise. */
+cumr_status cumr_policy_check_limits(const cumr_policy_options *options);
+void cumr_policy_guard(cumr_policy *policy, lua_State *L, const cumr_policy_options *options);
+void cumr_policy_start_load_budget(cumr_policy *policy, lua_State *L);
 
 /* environment.c. Both may raise. */
 void cumr_policy_store_options(cumr_policy *policy, lua_State *L,

@@ -129,6 +129,10 @@ bool cumr_resource_is_pool(const cumr_resource *mr) {
     return mr->ops == &ops;
 }
 
+bool cumr_resource_owns_pool(const cumr_resource *mr) {
+    return cumr_resource_is_pool(mr) && ((const pool *)mr)->is_owned;
+}
+
 cumr_cuda_pool cumr_pool_own_handle(const cumr_resource *mr) {
     return ((const pool *)mr)->handle;
 }

@@ -13,7 +13,9 @@ CUMR_INTERNAL cumr_status cumr_abstract_resource_create(cumr_context *context, u
 
 /* For a caller that has a reference and no handle. */
 CUMR_INTERNAL cumr_status cumr_cache_read_usage(cumr_resource *mr, cumr_cache_usage *usage);
+CUMR_INTERNAL bool cumr_resource_is_cache(const cumr_resource *mr);
 CUMR_INTERNAL bool cumr_resource_is_pool(const cumr_resource *mr);
+CUMR_INTERNAL bool cumr_resource_owns_pool(const cumr_resource *mr);
 CUMR_INTERNAL cumr_cuda_pool cumr_pool_own_handle(const cumr_resource *mr);
 CUMR_INTERNAL cumr_status cumr_pool_read(cumr_resource *mr, cumr_pool_attribute attribute,
                                          uint64_t *value);

@@ -16,3 +16,12 @@
 ---@field init_virtual_memory function
 ---@field init_caching_memory function
 ---@field init_adaptor function
+---@field watch fun() from now on, whatever is made counts as new
+---@field new_things fun(): cumr.native.thing[], boolean those still live, and whether any cache is
+
+---What was made at one place, and is of one kind.
+---@class cumr.native.thing
+---@field kind "out"|"kept"|"part"|"pool"|"cache"|"stream"
+---@field where string
+---@field count integer
+---@field bytes integer

@@ -38,8 +38,9 @@ typedef struct cumr_lua_hooks {
     /* A recursive lock that the host also holds whenever it uses the state, lua_close included. */
     void (*lock)(void *user);
     void (*unlock)(void *user);
-    /* Runs on the releasing thread when a release is queued. It should arrange a cumr_lua_poll. */
-    void (*wake)(void *user);
+    /* Runs on the releasing thread when a release is queued, and gets the bytes that wait now. It
+     * should arrange a cumr_lua_poll, and must not use the state itself. */
+    void (*wake)(void *user, size_t pending_bytes);
     void *user;
 } cumr_lua_hooks;
 

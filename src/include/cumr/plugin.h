@@ -1,8 +1,9 @@
 /* libcumr_plugin.so: a policy behind PyTorch's pluggable-allocator signatures.
  *
  * The first allocation loads the script that CUMR_POLICY names, with the settings in CUMR_SETTINGS
- * ("name=value,name=value"). Without a script it is a cache. Any thread may call these. Failures go
- * to the report callback. */
+ * ("name=value,name=value") and, in the same form, the max_ fields of cumr_policy_options in
+ * CUMR_LIMITS. Without a script it is a cache. Any thread may call these. Failures go to the report
+ * callback. */
 #ifndef CUMR_PLUGIN_H
 #define CUMR_PLUGIN_H
 

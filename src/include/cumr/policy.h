@@ -51,6 +51,8 @@ typedef struct cumr_host_function {
     unsigned flags;
 } cumr_host_function;
 
+#define CUMR_NO_LIMIT SIZE_MAX
+
 /* All of it is copied, except what the user pointers point to. */
 typedef struct cumr_policy_options {
     size_t struct_size;
@@ -63,10 +65,18 @@ typedef struct cumr_policy_options {
     /* Runs once before the script, in protected mode, with the standard libraries and cumr open. */
     void (*prepare)(struct lua_State *state, void *user);
     void *prepare_user;
+
+    /* A call that passes a limit fails with SCRIPT, and the next one works. Each can be lifted with
+     * CUMR_NO_LIMIT. They guard against accidents, and are no sandbox. */
+    size_t max_load_instructions;     /* for each run of the script; 500 million by default */
+    size_t max_callback_instructions; /* for an override and all that it causes; 50 million */
+    size_t max_heap_bytes;            /* of Lua's heap: 256 KiB or more; 512 MiB */
+    size_t max_nesting;               /* of callbacks within callbacks; 64 */
 } cumr_policy_options;
 
 /* Runs the script. options may be NULL. Fails with INVALID_ARGUMENT if the file cannot be read or
- * a device does not exist, and with SCRIPT if it does not parse, raises or returns no resource. */
+ * a device does not exist, and with SCRIPT if it does not parse, raises, passes a limit or returns
+ * no resource. */
 CUMR_API cumr_status cumr_policy_load(const char *path, const cumr_policy_options *options,
                                       cumr_policy **policy);
 

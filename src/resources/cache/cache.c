@@ -286,9 +286,13 @@ cumr_status cumr_caching_memory_resource_create(int device,
     return status;
 }
 
+bool cumr_resource_is_cache(const cumr_resource *mr) {
+    return mr->ops == &ops;
+}
+
 cumr_status cumr_cache_read_usage(cumr_resource *mr, cumr_cache_usage *usage) {
     CUMR_REFUSE_IF_FORKED();
-    if (mr->ops != &ops)
+    if (!cumr_resource_is_cache(mr))
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "the resource is a %s, not a cache",
                          mr->ops->name);
     cumr_poll();

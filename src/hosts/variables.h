@@ -1,0 +1,9 @@
+#ifndef CUMR_HOSTS_VARIABLES_H
+#define CUMR_HOSTS_VARIABLES_H
+
+#include <cumr/policy.h>
+
+/* Loads a policy for one device, with the options in CUMR_SETTINGS and CUMR_LIMITS. */
+cumr_status cumr_policy_load_from_variables(const char *path, int device, cumr_policy **policy);
+
+#endif
