@@ -14,6 +14,9 @@ bool cumr_backend_is_loaded(void);
 /* For a program that defaults to "auto": notify hears why, if that gives the simulator. */
 CUMR_INTERNAL void cumr_backend_prefer_auto(void (*notify)(const char *reason));
 
+/* Whether some thread is inside the simulator, whose use of the heap stands for the driver's. */
+CUMR_INTERNAL bool cumr_sim_is_busy(void);
+
 /* Set when the process has begun to exit and the driver may be gone. */
 extern __attribute__((visibility("hidden"))) atomic_bool cumr_driver_is_down;
 

@@ -50,6 +50,10 @@ cumr_status cumr_sim_fail_call(size_t n) {
     return CUMR_OK;
 }
 
+bool cumr_sim_is_busy(void) {
+    return sim_is_busy();
+}
+
 size_t cumr_sim_stalls(void) {
     return cumr_is_forked ? 0 : sim_stalls();
 }

@@ -4,6 +4,8 @@
 
 #include "driver/driver.h"
 
+#include <stdbool.h>
+
 enum { SIM_MAX_DEVICES = 16 };
 
 /* report gets each violation, outside the simulator's lock. */
@@ -15,5 +17,6 @@ CUresult sim_hold(int device, CUstream handle);
 CUresult sim_resume(int device, CUstream handle);
 size_t sim_violations(void);
 size_t sim_stalls(void);
+bool sim_is_busy(void);
 
 #endif

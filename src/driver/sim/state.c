@@ -39,6 +39,12 @@ void sim_unlock(const int *guard) {
     report_violation(message);
 }
 
+bool sim_is_busy(void) {
+    if (pthread_mutex_trylock(&lock) != 0) return true;
+    pthread_mutex_unlock(&lock);
+    return false;
+}
+
 CUresult sim_admit(void) {
     if (shut_down) return CUDA_ERROR_DEINITIALIZED;
     if (calls_until_failure && --calls_until_failure == 0) return CUDA_ERROR_UNKNOWN;
