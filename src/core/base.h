@@ -30,7 +30,8 @@
 
 /* cumr_set_error, in a form whose result the compiler and the analyzer can see. */
 #define CUMR_FAIL(status, ...) (cumr_set_error(status, __VA_ARGS__), (cumr_status)(status))
-#define CUMR_NO_HOST_MEMORY() CUMR_FAIL(CUMR_ERROR_OUT_OF_MEMORY, "out of host memory")
+#define CUMR_NO_HOST_MEMORY_TEXT "out of host memory"
+#define CUMR_NO_HOST_MEMORY() CUMR_FAIL(CUMR_ERROR_OUT_OF_MEMORY, CUMR_NO_HOST_MEMORY_TEXT)
 #define CUMR_REQUIRE(argument)                                                                     \
     do {                                                                                           \
         if (CUMR_UNLIKELY(!(argument)))                                                            \

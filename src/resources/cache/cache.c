@@ -5,6 +5,7 @@
 #include "resources/resources.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #define MIB ((size_t)1 << 20)
 
@@ -61,12 +62,17 @@ static void drop_pins(cumr_block *block) {
     }
 }
 
+static bool blames_host(cumr_status status) {
+    return status == CUMR_ERROR_OUT_OF_MEMORY &&
+           strcmp(cumr_last_error(), CUMR_NO_HOST_MEMORY_TEXT) == 0;
+}
+
 static cumr_status explain(cache *self, size_t size, cumr_status status) {
     if (status == CUMR_PUT_OFF)
         return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
                          "the stream cannot be used now: a capture that involves it has failed, or "
                          "is on another stream");
-    if (status != CUMR_ERROR_OUT_OF_MEMORY) return status;
+    if (status != CUMR_ERROR_OUT_OF_MEMORY || blames_host(status)) return status;
     cumr_cache_usage usage;
     cache_read_usage(self, &usage);
     return CUMR_FAIL(CUMR_ERROR_OUT_OF_MEMORY,
@@ -94,20 +100,31 @@ static cumr_status allocate_in_capture(cache *self, cumr_block *block, const cac
 
 static cumr_status free_block(cumr_resource *mr, cumr_block *block, const cumr_order *order);
 
-static cumr_status allocate_block(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
+static cumr_status take_block(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
     cache *self = (cache *)mr;
     cache_caller caller;
     cumr_status status = identify(self, order, &caller);
     if (status == CUMR_OK)
         status = caller.graph ? allocate_in_capture(self, block, &caller)
                               : cache_allocate(self, block->size, &caller, NULL, &block->ptr);
-    if (CUMR_UNLIKELY(status != CUMR_OK)) return explain(self, block->size, status);
+    if (CUMR_UNLIKELY(status != CUMR_OK)) return status;
     if (CUMR_UNLIKELY(order->stream && cumr_stream_has_lapsed(order->stream))) {
         /* The host's stream will not wait for what its stand-in was made to. */
         status = cumr_order_sync(order);
         if (status != CUMR_OK) free_block(mr, block, order);
     }
     return status;
+}
+
+static cumr_status allocate_block(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
+    cumr_status status = take_block(mr, block, order);
+    if (!CUMR_UNLIKELY(status != CUMR_OK)) return CUMR_OK;
+    if (blames_host(status)) {
+        /* A full cache sets no text, so this one may be an earlier call's. */
+        cumr_error_clear();
+        status = take_block(mr, block, order);
+    }
+    return explain((cache *)mr, block->size, status);
 }
 
 /* What was queued before the capture began has to be waited for too, and a capturing stream cannot
