@@ -3,6 +3,7 @@
 
 #include "core/deferred.h"
 #include "core/release.h"
+#include "core/reserve.h"
 
 #include <stdlib.h>
 
@@ -80,8 +81,9 @@ static void retry_drop(cumr_deferred *deferred) {
  * wait into or out of a capture would ruin it. */
 CUMR_SLOW_PATH static bool join_users(cumr_buffer *buffer) {
     if (cumr_driver_is_down) return true;
-    deferred_drop *later =
-        cumr_users_wait_for_capture(buffer->users, &buffer->order) ? malloc(sizeof *later) : NULL;
+    deferred_drop *later = cumr_users_wait_for_capture(buffer->users, &buffer->order)
+                               ? cumr_or_reserve(malloc(sizeof *later), sizeof *later)
+                               : NULL;
     if (later) {
         *later = (deferred_drop){{.retry = retry_drop}, buffer};
         cumr_order_outlive(&buffer->order);

@@ -3,6 +3,7 @@
 #include "core/buffer.h"
 #include "core/deferred.h"
 #include "core/front.h"
+#include "core/reserve.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -36,7 +37,7 @@ static void retry_free(cumr_deferred *deferred) {
 }
 
 static cumr_status put_off(cumr_resource *mr, cumr_block *block) {
-    deferred_free *later = malloc(sizeof *later);
+    deferred_free *later = cumr_or_reserve(malloc(sizeof *later), sizeof *later);
     if (!later) return CUMR_NO_HOST_MEMORY();
     *later = (deferred_free){
         {.retry = retry_free, .host_stream = cumr_order_host_stream(&block->order)}, mr, block};
@@ -246,7 +247,7 @@ CUMR_WARM_PATH cumr_status cumr_release_kept(cumr_resource *mr, uintptr_t ptr, s
 
 CUMR_NOT_INLINE cumr_status cumr_enter_raw(cumr_resource *mr, uintptr_t ptr) {
     if (!mr->ops->surrender_raw) return CUMR_OK;
-    cumr_block *block = cumr_block_new();
+    cumr_block *block = cumr_or_reserve(cumr_block_new(), sizeof *block);
     if (!block) return CUMR_NO_HOST_MEMORY();
     if (!mr->ops->surrender_raw(mr, ptr, block)) {
         cumr_block_delete(block);

@@ -1,6 +1,7 @@
 /* A resource's lifetime, and the questions that any resource answers. */
 #include "core/front.h"
 #include "core/release.h"
+#include "core/reserve.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -21,6 +22,7 @@ cumr_status cumr_resource_new(size_t size, const cumr_resource_ops *ops, cumr_co
     cumr_watch_for_fork();
     cumr_resource *mr = aligned_alloc(alignof(cumr_resource), size);
     if (!mr) return CUMR_NO_HOST_MEMORY();
+    cumr_reserve_fill();
     memset(mr, 0, size);
     mr->ops = ops;
     mr->context = context;

@@ -1,6 +1,8 @@
 /* The registry of stream objects, and their lifetime. */
 #include "core/stream.h"
 
+#include "core/reserve.h"
+
 #include <stdlib.h>
 
 _Atomic(cumr_owned_entry *) cumr_owned_streams[CUMR_STREAM_BUCKETS];
@@ -13,6 +15,7 @@ static uint64_t next_own_id = CUMR_FIRST_OWN_ID + CUMR_MAX_DEVICES;
 static cumr_stream *add_stream(cumr_stream_kind kind, cumr_context *context, CUstream handle,
                                uint64_t id) {
     cumr_stream *stream = aligned_alloc(alignof(cumr_stream), sizeof *stream);
+    if (kind == CUMR_STREAM_BORROWED) stream = cumr_or_reserve(stream, sizeof *stream);
     if (!stream) return NULL;
     cumr_stream **bucket = &registry[cumr_stream_bucket(handle)];
     *stream = (cumr_stream){.references = 1,

@@ -1,5 +1,7 @@
 #include "core/users.h"
 
+#include "core/reserve.h"
+
 #include <stdlib.h>
 
 enum { USERS_BEFORE_PRUNING = 16 };
@@ -47,7 +49,7 @@ static void prune(cumr_user **list, cumr_lock *lock) {
 
 void cumr_users_note(cumr_user **list, cumr_lock *lock, const cumr_order *order) {
     if (!order->context) return;
-    cumr_user *user = malloc(sizeof *user);
+    cumr_user *user = cumr_or_reserve(malloc(sizeof *user), sizeof *user);
     if (!user) {
         cumr_order_sync(order);
         return;
