@@ -70,8 +70,8 @@ static bool push_own_table(cumr_bridge *bridge, lua_State *L, cumr_resource *mr)
         is_found = cumr_lua_push_table((cumr_binding *)hooks, L);
     } else {
         int table = prepare_instance(bridge, L, mr->ops->name);
+        if (cumr_resource_is_pool(mr)) cumr_lua_add_pool_fields(bridge, L, table, mr);
         is_found = cumr_lua_bind(bridge, L, table, mr, false);
-        if (is_found && cumr_resource_is_pool(mr)) cumr_lua_add_pool_fields(bridge, L, table, mr);
     }
     if (!is_found) lua_pop(L, 1);
     return is_found;

@@ -169,8 +169,20 @@ void cumr_lua_set_raw_field(lua_State *L, int index, const char *name) {
     lua_rawset(L, index);
 }
 
+static void set_fields(cumr_bridge *bridge, lua_State *L, int index, cumr_context *context,
+                       unsigned access) {
+    cumr_lua_push_device(bridge, L, context);
+    cumr_lua_set_raw_field(L, index, "device");
+    lua_pushboolean(L, (access & CUMR_DEVICE_ACCESSIBLE) != 0);
+    cumr_lua_set_raw_field(L, index, "is_device_accessible");
+    lua_pushboolean(L, (access & CUMR_HOST_ACCESSIBLE) != 0);
+    cumr_lua_set_raw_field(L, index, "is_host_accessible");
+}
+
 bool cumr_lua_bind(cumr_bridge *bridge, lua_State *L, int index, cumr_resource *mr,
                    bool has_handle) {
+    /* A resource that outlives an error here keeps its table, which must then be complete. */
+    if (!has_handle) set_fields(bridge, L, index, mr->context, mr->access);
     cumr_binding *binding = cumr_held_object(bridge, ((core *)lua_touserdata(L, -1))->slot);
     cumr_hooks *none = NULL;
     lua_pop(L, 1);
@@ -190,12 +202,7 @@ bool cumr_lua_bind(cumr_bridge *bridge, lua_State *L, int index, cumr_resource *
     cumr_context *context = mr->context;
     unsigned access = mr->access;
     cumr_lua_refresh(bridge, L, index);
-    cumr_lua_push_device(bridge, L, context);
-    cumr_lua_set_raw_field(L, index, "device");
-    lua_pushboolean(L, (access & CUMR_DEVICE_ACCESSIBLE) != 0);
-    cumr_lua_set_raw_field(L, index, "is_device_accessible");
-    lua_pushboolean(L, (access & CUMR_HOST_ACCESSIBLE) != 0);
-    cumr_lua_set_raw_field(L, index, "is_host_accessible");
+    if (has_handle) set_fields(bridge, L, index, context, access);
     return true;
 }
 
