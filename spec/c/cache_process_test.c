@@ -1,24 +1,10 @@
 /* The cache at exit and after a fork. Each scene runs in a process of its own, which must be
  * silent.
  */
-#include "c/check.h"
+#include "c/process.h"
 
-#include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
-/* Outside a test cmocka's assertions end the process without a word, so scenes use these. */
-static void expect_at(bool is_true, const char *text, int line) {
-    if (is_true) return;
-    fprintf(stderr, "line %d: %s; the last error: %s\n", line, text, cumr_last_error());
-    _exit(1);
-}
-
-#define EXPECT(condition) expect_at(condition, #condition, __LINE__)
-#define EXPECT_OK(call) EXPECT((call) == CUMR_OK)
 
 static const size_t sizes[] = {KIB, 2 * MIB};
 static cumr_resource *mr;
@@ -63,7 +49,7 @@ static void release_to_the_last(void) {
 static void release_without_the_driver(void) {
     void *ptr;
     EXPECT(cumr_allocate(mr, 64 * MIB, stream, &ptr) == CUMR_ERROR_DRIVER);
-    memset(&cumr_driver, 0, sizeof cumr_driver); /* any call is a crash now */
+    take_the_driver_away();
     release_to_the_last();
 }
 
@@ -80,36 +66,22 @@ static void exit_unaware_of_the_shutdown(void) {
 static void act_as_the_child(void) {
     void *ptr;
     cumr_cache_usage usage = {.struct_size = sizeof usage};
-    alarm(10);
-    memset(&cumr_driver, 0, sizeof cumr_driver);
     const cumr_status refused[] = {cumr_allocate(mr, KIB, NULL, &ptr), cumr_resource_trim(mr, 0),
                                    cumr_cache_get_usage(mr, &usage),
                                    cumr_record_stream(mr, owned[0].plain, NULL),
                                    cumr_buffer_record_stream(owned[0].buffer, NULL)};
     for (size_t i = 0; i < COUNT_OF(refused); i++) EXPECT(refused[i] == CUMR_ERROR_NOT_SUPPORTED);
     release_everything();
-    _exit(0);
 }
 
-static void *keep_the_locks_busy(void *stop) {
+static void take_locks(void) {
     cumr_cache_usage usage = {.struct_size = sizeof usage};
-    while (!*(atomic_bool *)stop) EXPECT_OK(cumr_cache_get_usage(mr, &usage));
-    return NULL;
+    EXPECT_OK(cumr_cache_get_usage(mr, &usage));
 }
 
-static void fork_beside_a_busy_thread(void) {
-    pthread_t thread;
-    atomic_bool stop = false;
+static void fork_with_everything(void) {
     acquire_everything();
-    EXPECT(pthread_create(&thread, NULL, keep_the_locks_busy, &stop) == 0);
-    for (int i = 0; i < 4; i++) {
-        int status;
-        pid_t child = fork();
-        if (child == 0) act_as_the_child();
-        EXPECT(waitpid(child, &status, 0) == child && status == 0);
-    }
-    stop = true;
-    pthread_join(thread, NULL);
+    fork_beside_a_busy_thread(take_locks, act_as_the_child);
     char byte;
     EXPECT(cumr_buffer_read(owned[1].buffer, 0, &byte, 1, NULL) == CUMR_OK && byte == 'x');
     release_to_the_last();
@@ -123,7 +95,7 @@ typedef struct {
 static const scene scenes[] = {
     {"a release after the driver's shutdown is quiet and calls no driver", exit_after_the_driver},
     {"a release that is the first to meet the shutdown is quiet", exit_unaware_of_the_shutdown},
-    {"a forked child's releases do nothing, and the rest is refused", fork_beside_a_busy_thread},
+    {"a forked child's releases do nothing, and the rest is refused", fork_with_everything},
 };
 
 TEST(play_in_another_process) {

@@ -1,26 +1,11 @@
 /* Loading a driver, exit and fork. Each scene runs in a process of its own, which must be silent.
  */
-#include "c/check.h"
+#include "c/process.h"
 
 #include <dlfcn.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
-/* Outside a test cmocka's assertions end the process without a word, so scenes use these. */
-static void expect_at(bool is_true, const char *text, int line) {
-    if (is_true) return;
-    fprintf(stderr, "line %d: %s; the last error: %s\n", line, text, cumr_last_error());
-    _exit(1);
-}
-
-#define EXPECT(condition) expect_at(condition, #condition, __LINE__)
-#define EXPECT_OK(call) EXPECT((call) == CUMR_OK)
-#define EXPECT_FAILURE(call, status, cause)                                                        \
-    EXPECT((call) == (status) && strstr(cumr_last_error(), cause))
 
 static atomic_int host_deallocates;
 
@@ -93,11 +78,6 @@ static void release_to_the_last(void) {
     for (cumr_live_kind kind = 0; kind <= CUMR_LIVE_STREAMS; kind++) EXPECT(!cumr_live_count(kind));
 }
 
-/* Any driver call after this is a crash. */
-static void take_the_driver_away(void) {
-    memset(&cumr_driver, 0, sizeof cumr_driver);
-}
-
 static void release_without_the_driver(void) {
     void *ptr;
     EXPECT_FAILURE(cumr_allocate(owned.mr[POOL], 1, NULL, &ptr), CUMR_ERROR_DRIVER, "shut down");
@@ -133,8 +113,6 @@ static void act_as_the_child(void) {
     cumr_stream *stream;
     void *ptr;
     char byte;
-    alarm(10);
-    take_the_driver_away();
     const cumr_status refused[] = {cumr_allocate(owned.mr[POOL], 1, NULL, &ptr),
                                    cumr_allocate(owned.mr[HOST], 1, NULL, &ptr),
                                    cumr_resource_trim(owned.mr[POOL], 0),
@@ -148,32 +126,18 @@ static void act_as_the_child(void) {
         EXPECT_FAILURE(refused[i], CUMR_ERROR_NOT_SUPPORTED, "forked");
     release_everything();
     EXPECT(host_deallocates == 0);
-    _exit(0);
 }
 
-static void *keep_the_locks_busy(void *stop) {
-    while (!*(atomic_bool *)stop) {
-        cumr_buffer *slice;
-        EXPECT_OK(cumr_buffer_slice(owned.buffer[POOL], 0, 1, &slice));
-        EXPECT_OK(cumr_buffer_release_on(slice, owned.host_stream));
-        cumr_resource_release(cumr_resource_retain(owned.mr[POOL]));
-    }
-    return NULL;
+static void take_locks(void) {
+    cumr_buffer *slice;
+    EXPECT_OK(cumr_buffer_slice(owned.buffer[POOL], 0, 1, &slice));
+    EXPECT_OK(cumr_buffer_release_on(slice, owned.host_stream));
+    cumr_resource_release(cumr_resource_retain(owned.mr[POOL]));
 }
 
-static void fork_beside_a_busy_thread(void) {
-    pthread_t thread;
-    atomic_bool stop = false;
+static void fork_with_everything(void) {
     acquire_everything();
-    EXPECT(pthread_create(&thread, NULL, keep_the_locks_busy, &stop) == 0);
-    for (int i = 0; i < 8; i++) {
-        int status;
-        pid_t child = fork();
-        if (child == 0) act_as_the_child();
-        EXPECT(waitpid(child, &status, 0) == child && status == 0);
-    }
-    stop = true;
-    pthread_join(thread, NULL);
+    fork_beside_a_busy_thread(take_locks, act_as_the_child);
     for (int i = 0; i < RESOURCES; i++) {
         char byte;
         EXPECT(cumr_buffer_read(owned.buffer[i], 0, &byte, 1, NULL) == CUMR_OK && byte == 'x');
@@ -273,8 +237,7 @@ static const scene scenes[] = {
     {"a release in an exit handler before the shutdown works", exit_before_the_driver, false},
     {"a release that was put off past the shutdown is quiet", exit_with_a_release_put_off, false},
     {"a process can exit with everything still allocated", acquire_everything, false},
-    {"a forked child's releases do nothing, and the rest is refused", fork_beside_a_busy_thread,
-     false},
+    {"a forked child's releases do nothing, and the rest is refused", fork_with_everything, false},
     {"the back end is the one selected, else the variable's, else cuda", choose_a_back_end, false},
     {"a host resource with no device loads no driver", use_host_memory_alone, false},
     {"a driver older than 12.5 is refused by version", load_an_old_driver, true},
