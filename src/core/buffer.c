@@ -78,12 +78,13 @@ static void retry_drop(cumr_deferred *deferred) {
 }
 
 /* Orders the buffer's stream after its users'. False if the release is put off instead, since a
- * wait into or out of a capture would ruin it. */
+ * wait into or out of a capture would ruin it, or the wait failed. */
 CUMR_SLOW_PATH static bool join_users(cumr_buffer *buffer) {
     if (cumr_driver_is_down) return true;
-    deferred_drop *later = cumr_users_wait_for_capture(buffer->users, &buffer->order)
-                               ? cumr_or_reserve(malloc(sizeof *later), sizeof *later)
-                               : NULL;
+    if (!cumr_users_wait_for_capture(buffer->users, &buffer->order) &&
+        cumr_users_join(&buffer->users, &buffer->order) == CUMR_OK)
+        return true;
+    deferred_drop *later = cumr_or_reserve(malloc(sizeof *later), sizeof *later);
     if (later) {
         *later = (deferred_drop){{.retry = retry_drop}, buffer};
         cumr_order_outlive(&buffer->order);
@@ -103,8 +104,7 @@ cumr_status cumr_buffer_wait_for_users(cumr_buffer *buffer) {
     if (cumr_users_wait_for_capture(buffer->users, &buffer->order))
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
                          "the buffer's slices were used on other streams, and one is capturing");
-    cumr_users_join(&buffer->users, &buffer->order);
-    return CUMR_OK;
+    return cumr_users_join(&buffer->users, &buffer->order);
 }
 
 /* Returns whether the reference was the last; the buffer's order is then its release's. */

@@ -78,6 +78,5 @@ CUMR_SLOW_PATH cumr_status cumr_block_join_users(cumr_block *block) {
             user->order.handle != block->order.handle)
             cumr_stream_mark_unknown(user->order.stream);
     if (cumr_users_wait_for_capture(block->users, &block->order)) return CUMR_PUT_OFF;
-    cumr_users_join(&block->users, &block->order);
-    return CUMR_OK;
+    return cumr_users_join(&block->users, &block->order) == CUMR_OK ? CUMR_OK : CUMR_PUT_OFF;
 }

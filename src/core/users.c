@@ -70,10 +70,12 @@ bool cumr_users_wait_for_capture(const cumr_user *list, const cumr_order *releas
     return has_other_stream && cumr_order_is_capturing(release);
 }
 
-void cumr_users_join(cumr_user **list, const cumr_order *release) {
+cumr_status cumr_users_join(cumr_user **list, const cumr_order *release) {
     for (const cumr_user *user = *list; user; user = user->next)
-        if (cumr_order_wait(release, &user->order, true) != CUMR_OK) cumr_order_sync(&user->order);
+        if (cumr_order_wait(release, &user->order, true) != CUMR_OK)
+            CUMR_TRY(cumr_order_sync(&user->order));
     cumr_users_forget(list);
+    return CUMR_OK;
 }
 
 CUMR_NOT_INLINE void cumr_users_forget(cumr_user **list) {

@@ -17,7 +17,9 @@ void cumr_users_note(cumr_user **list, cumr_lock *lock, const cumr_order *order)
 
 /* The rest are for a list that only the caller has. A wait into or out of a capture ruins it. */
 bool cumr_users_wait_for_capture(const cumr_user *list, const cumr_order *release);
-void cumr_users_join(cumr_user **list, const cumr_order *release);
 void cumr_users_forget(cumr_user **list);
+
+/* Orders release after the users and forgets them. After a failure they are still listed. */
+cumr_status cumr_users_join(cumr_user **list, const cumr_order *release);
 
 #endif
