@@ -1,10 +1,15 @@
 /* Each entry waits in the queue of its last unfinished mark's stream, then in the next one's. */
 #include "resources/cache/cache.h"
 
+#include "core/reserve.h"
+
 #include <stdlib.h>
+#include <string.h>
 
 cache_pending *cache_pending_new(size_t most_marks) {
-    return calloc(1, sizeof(cache_pending) + most_marks * sizeof(cache_mark));
+    size_t size = sizeof(cache_pending) + most_marks * sizeof(cache_mark);
+    cache_pending *entry = cumr_or_reserve(malloc(size), size);
+    return entry ? memset(entry, 0, size) : NULL;
 }
 
 cache_pending *cache_pending_for_pieces(const cache_span *span) {
