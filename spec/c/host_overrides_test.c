@@ -232,68 +232,6 @@ TEST(an_error_with_no_caller_is_a_lua_warning_unless_the_host_takes_reports) {
     assert_int_equal(probe.releases, 2);
 }
 
-static lua_Alloc plain_allocator;
-
-/* Fails every request once *remaining have been served; a negative count never runs out. */
-static void *scarce_allocator(void *remaining, void *ptr, size_t old_size, size_t size) {
-    int *count = remaining;
-    if (size > (ptr ? old_size : 0) && *count >= 0) {
-        if (*count == 0) return NULL;
-        --*count;
-    }
-    return plain_allocator(NULL, ptr, old_size, size);
-}
-
-static cumr_buffer *crossing;
-
-static int cross_both_ways(lua_State *L) {
-    cumr_resource *mr = lua_touserdata(L, 1);
-    cumr_lua_push_resource(L, mr);
-    cumr_resource_release(cumr_lua_check_resource(L, -1));
-    cumr_lua_push_buffer(L, crossing);
-    cumr_buffer_release(cumr_lua_check_buffer(L, -1));
-    return 0;
-}
-
-TEST(nothing_leaks_wherever_lua_runs_out_of_memory) {
-    static int remaining;
-    CUstream stream = host_stream_create();
-    bool has_run_out = true;
-    for (int limit = 0; has_run_out; limit++) {
-        lua_State *L = host_open();
-        cumr_resource *own,
-            *mr = host_resource(L, "local inner = recording(Probe, 'in'):new(0)\n"
-                                   "local mr = recording(cumr.Adaptor, 'out'):new(inner)\n"
-                                   "function mr:allocate(size, stream)\n"
-                                   "  return self:adopt(inner:allocate(size, stream))\n"
-                                   "end\n"
-                                   "return mr");
-        assert_ok(probe_create(NULL, 0, &own));
-        assert_ok(cumr_buffer_allocate(own, 256, stream, &crossing));
-        plain_allocator = lua_getallocf(L, NULL);
-        remaining = limit;
-        lua_setallocf(L, scarce_allocator, &remaining);
-
-        void *ptr;
-        cumr_status status = cumr_allocate(mr, 256, stream, &ptr);
-        if (status == CUMR_OK) status = cumr_deallocate(mr, ptr);
-        if (status != CUMR_OK) assert_contains(cumr_last_error(), "not enough memory");
-        lua_pushcfunction(L, cross_both_ways);
-        lua_pushlightuserdata(L, own);
-        has_run_out = lua_pcall(L, 1, 0, 0) != LUA_OK || status != CUMR_OK;
-
-        assert_ok(cumr_buffer_release(crossing));
-        cumr_resource_release(own);
-        release_resources();
-        host_close();
-        if (report_count()) assert_reported("not enough memory");
-        assert_int_equal(probe.releases, probe.allocations);
-        assert_int_equal(probe.ends, 2 * (limit + 1));
-    }
-    assert_true(probe.ends > 2);
-    host_stream_destroy(stream);
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         SCRIPTED_WITH(an_override_is_seen_from_its_assignment_until_its_removal, "instance", "mr"),
@@ -320,7 +258,6 @@ int main(void) {
         SCRIPTED(an_override_that_polls_lets_such_a_release_run),
         SCRIPTED(a_queued_release_is_run_before_an_allocation_fails),
         SCRIPTED(an_error_with_no_caller_is_a_lua_warning_unless_the_host_takes_reports),
-        SCRIPTED(nothing_leaks_wherever_lua_runs_out_of_memory),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,66 @@
+/* Sweeps of the functions in plugin.h. The plug-in opens once in a process, and closes for good. */
+#include "c/sweep.h"
+
+#include <cumr/plugin.h>
+
+#include <stdlib.h>
+
+static const sweep_variant policies[] = {
+    {"no script", 0, NULL},
+    {"a script", 0,
+     "local Base = require('cumr').DeviceMemoryResource\n"
+     "local mr = Base:new(env.device, { max_size = env.settings.size })\n"
+     "function mr:allocate(size, stream) return Base.allocate(self, size, stream) end\n"
+     "function mr:deallocate(ptr, size, stream) Base.deallocate(self, ptr, size, stream) end\n"
+     "return mr"},
+    {0}};
+
+static void before(void) {
+    if (playing.variant.text) setenv("CUMR_POLICY", script(playing.variant.text), 1);
+    setenv("CUMR_SETTINGS", "size=64MiB", 1);
+}
+
+static void *take(void) {
+    void *ptr;
+    FAULTED_VOID(ptr = cumr_plugin_alloc(KIB, 0, NULL));
+    if (!ptr) assert_names_fault(playing.report);
+    return ptr;
+}
+
+static void *take_without_fault(void) {
+    void *ptr = cumr_plugin_alloc(KIB, 0, NULL);
+    assert_non_null(ptr);
+    assert_true(is_usable(ptr, KIB));
+    return ptr;
+}
+
+static void a_first_allocation_that_fails_can_be_tried_again(void) {
+    /* A new state's heap would take thousands of processes, and cumr_policy_load has its sweep. */
+    fault_spare_realloc();
+    cumr_plugin_free(take(), KIB, 0, NULL);
+    cumr_plugin_free(take_without_fault(), KIB, 0, NULL);
+    cumr_plugin_close();
+}
+
+static void a_pointers_failures_are_reported_and_the_close_leaves_nothing(void) {
+    CUstream stream = host_stream_create();
+    cumr_plugin_free(take_without_fault(), KIB, 0, NULL);
+    void *ptr = take();
+    FAULTED_VOID(cumr_plugin_record_stream(ptr, 0, stream));
+    FAULTED_VOID(cumr_plugin_free(ptr, KIB, 0, NULL));
+    cumr_plugin_free(take_without_fault(), KIB, 0, NULL);
+    FAULTED_VOID(cumr_plugin_close());
+    cumr_poll();
+    host_stream_destroy(stream);
+}
+
+static const sweep rows[] = {
+    SWEEP(a_first_allocation_that_fails_can_be_tried_again, DRIVER | HOST, .over = policies),
+    SWEEP(a_pointers_failures_are_reported_and_the_close_leaves_nothing, DRIVER | HOST,
+          .over = policies, .flags = MAY_LEAK),
+};
+
+int main(int argc, char **argv) {
+    const sweep_table table = {rows, COUNT_OF(rows), OWN_PROCESS, .before = before};
+    return sweep_main(&table, argc, argv);
+}
