@@ -117,9 +117,57 @@ describe("when the state closes,", function()
   end)
 end)
 
+describe("a cache's block whose stream and resource are closed", function()
+  local SETUP = [[
+    local Cache = cumr.CachingMemoryResource
+    local cache, stream = Cache:new(0), cumr.device(0):create_stream()
+    function cache:deallocate(ptr, size, on)
+      print("release", size)
+      return Cache.deallocate(self, ptr, size, on)
+    end
+    first = cache:allocate(1, stream)
+    first:fill(0)
+    stream:close() cache:close()
+  ]]
+
+  -- Only the cases with an env run on a GPU, where a process is dear.
+  for how, case in pairs {
+    ["is released once at the script's end"] = { "", "release\t1\n" },
+    ["is released once in os.exit(0, true)"] =
+      { "os.exit(0, true)", "release\t1\n", env = process.same_backend },
+    ["is released once by a <close> variable in os.exit(0, true)"] =
+      { "local held <close> = first os.exit(0, true)", "release\t1\n" },
+    ["is not released again in os.exit(0, true)"] =
+      { "first:close() os.exit(0, true)", "release\t1\n" },
+    ["is left alone by os.exit(0)"] = { "os.exit(0)", "" },
+  } do
+    for name, program in pairs { lua = process.lua, ["cumr-lua"] = process.cumr_lua } do
+      it(how .. ", under " .. name, function()
+        local code = PRELUDE .. SETUP .. case[1]
+        process.prints(case[2], process.run { program, "-W", "-e", code, env = case.env })
+      end)
+    end
+  end
+
+  it("is released once when the script dies of an error", function()
+    local result = run(SETUP .. "error('fatal', 0)")
+    assert.same({ 1, "release\t1\n" }, { result.code, result.stdout })
+    assert.matches("^[^\n]*: fatal\n", result.stderr)
+  end)
+end)
+
 describe("an exit that does not close the state", function()
   it("runs no override and prints nothing", function()
     local result = run("first = mr:allocate(1) os.exit(3)", process.same_backend)
     assert.same({ code = 3, stdout = "", stderr = "" }, result)
+  end)
+
+  it("is quiet from inside an override, whose block it leaves alone", function()
+    process.prints("entered\n", run [[
+      first = mr:allocate(1)
+      local other = Pool:new(0)
+      function other:deallocate() print("entered") os.exit(0) end
+      other:allocate(2):close()
+    ]])
   end)
 end)
