@@ -146,6 +146,23 @@ int luaopen_cumr_busted(lua_State *L) {
     return 1;
 }
 
+static int make_large_buffer(lua_State *L) {
+    luaL_Buffer buffer;
+    luaL_buffinitsize(L, &buffer,
+                      (size_t)LUAL_BUFFERSIZE + 1); /* NOLINT(bugprone-sizeof-expression) */
+    return 0;
+}
+
+/* Lua makes the metatable of its large string buffers at their first use. If memory runs out
+ * halfway through that, every later one fails. */
+static void prepare_large_buffers(lua_State *L) {
+    lua_pushcfunction(L, make_large_buffer);
+    if (lua_pcall(L, 0, 0, 0) == LUA_OK) return;
+    lua_pushnil(L);
+    lua_setfield(L, LUA_REGISTRYINDEX, "_UBOX*");
+    lua_error(L);
+}
+
 /* For a program that has the module built in. */
 static void preload_submodules(lua_State *L) {
     luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
@@ -170,6 +187,7 @@ int luaopen_cumr(lua_State *L) {
     if (lua_getglobal(L, "setmetatable") == LUA_TNIL)
         cumr_lua_error(L, "cumr needs Lua's base library; open that first");
     lua_pop(L, 1);
+    prepare_large_buffers(L);
     bridge = cumr_bridge_create(L);
     int sentinel = lua_gettop(L), module = sentinel + 1;
     lua_newtable(L);

@@ -73,8 +73,7 @@ typedef struct {
 static void retry_drop(cumr_deferred *deferred) {
     cumr_buffer *buffer = ((deferred_drop *)deferred)->buffer;
     free(deferred);
-    cumr_status status = cumr_buffer_drop(buffer, NULL, false);
-    if (status != CUMR_OK) cumr_report(status, "a release failed: %s", cumr_last_error());
+    cumr_report_release(cumr_buffer_drop(buffer, NULL, false));
 }
 
 /* Orders the buffer's stream after its users'. False if the release is put off instead, since a
@@ -153,8 +152,7 @@ cumr_status cumr_buffer_drop(cumr_buffer *buffer, const cumr_order *order, bool 
 cumr_status cumr_buffer_drop_after(cumr_buffer *buffer, cumr_status failure) {
     cumr_saved_error error;
     cumr_error_save(&error, failure);
-    cumr_status status = cumr_buffer_drop(buffer, NULL, false);
-    if (status != CUMR_OK) cumr_report(status, "a release failed: %s", cumr_last_error());
+    cumr_report_release(cumr_buffer_drop(buffer, NULL, false));
     cumr_error_restore(&error);
     return failure;
 }

@@ -131,8 +131,7 @@ static inline cumr_status free_block(cumr_resource *mr, cumr_block *block) {
 }
 
 void cumr_block_free_or_report(cumr_resource *mr, cumr_block *block) {
-    cumr_status status = free_block(mr, block);
-    if (status != CUMR_OK) cumr_report(status, "a release failed: %s", cumr_last_error());
+    cumr_report_release(free_block(mr, block));
 }
 
 static inline void set_order(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
@@ -219,7 +218,7 @@ void cumr_release_end(cumr_release *release, bool give_up) {
     if (give_up) status = cumr_release_alone(mr, block);
     else if (block->kind == CUMR_BLOCK_FOREIGN) status = forget_foreign(mr, block);
     else cumr_block_keep(mr, block);
-    if (status != CUMR_OK) cumr_report(status, "a release failed: %s", cumr_last_error());
+    cumr_report_release(status);
 }
 
 CUMR_WARM_PATH cumr_status cumr_release_kept(cumr_resource *mr, uintptr_t ptr, size_t size,

@@ -45,6 +45,10 @@ cumr_status cumr_refuse_raw(uintptr_t ptr);
 /* Makes a block that the caller owns kept, or forgets it if only the script could free it. */
 void cumr_block_keep(cumr_resource *mr, cumr_block *block);
 
+static inline void cumr_report_release(cumr_status status) {
+    if (status != CUMR_OK) cumr_report(status, "a release failed: %s", cumr_last_error());
+}
+
 /* For a block that is in no ledger, with nobody to return a failure to. */
 void cumr_block_free_or_report(cumr_resource *mr, cumr_block *block);
 

@@ -30,10 +30,13 @@ cumr_status cumr_sim_configure(const cumr_sim_options *options) {
 
 static cumr_status control_stream(CUresult (*control)(int, CUstream), const char *name, int device,
                                   CUstream stream) {
-    cumr_context *context;
     CUMR_TRY(require_simulator());
-    CUMR_TRY(cumr_context_get(device, &context));
-    return cumr_driver_check(control(device, stream), name);
+    CUMR_TRY(cumr_backend_load());
+    /* It makes no driver call, which would take the failure that a test has injected. */
+    CUresult result = control(device, stream);
+    if (result == CUDA_ERROR_INVALID_DEVICE)
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "device %d does not exist", device);
+    return cumr_driver_check(result, name);
 }
 
 cumr_status cumr_sim_hold(int device, cumr_cuda_stream stream) {

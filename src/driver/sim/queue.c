@@ -118,6 +118,7 @@ void sim_wait_for(sim_stream *stream, uint64_t ticket) {
 CUresult sim_hold(int device, CUstream handle) {
     SIM_LOCKED();
     sim_stream *stream;
+    if (!sim_device_at(device)) return CUDA_ERROR_INVALID_DEVICE;
     SIM_TRY(sim_stream_find(handle, sim_device_at(device), &stream));
     return append(stream, &(sim_work){.kind = SIM_GATE});
 }
@@ -125,6 +126,7 @@ CUresult sim_hold(int device, CUstream handle) {
 CUresult sim_resume(int device, CUstream handle) {
     SIM_LOCKED();
     sim_stream *stream;
+    if (!sim_device_at(device)) return CUDA_ERROR_INVALID_DEVICE;
     SIM_TRY(sim_stream_find(handle, sim_device_at(device), &stream));
     for (sim_work *work = stream->first; work; work = work->next)
         if (work->kind == SIM_GATE) work->kind = SIM_NOTHING;
