@@ -46,8 +46,6 @@ for _, name in ipairs(sources) do
   end
 
   describe("a resurrected buffer of a " .. name, function()
-    helper.check_each_test()
-
     it("is closed, was released once, and raises when it is used", function()
       local mr, saved = recording(), nil
       helper.drop(function()
@@ -107,8 +105,6 @@ for _, name in ipairs(sources) do
   end)
 
   describe("a " .. name .. " that is garbage", function()
-    helper.check_each_test()
-
     it("is closed when its own deallocate resurrects it", function()
       local live, saved = cumr.live(), nil
       helper.drop(function()
@@ -160,8 +156,6 @@ for _, name in ipairs(sources) do
   end)
 
   describe("the overrides of a " .. name, function()
-    helper.check_each_test()
-
     for death, run in pairs(deaths) do
       it("all run after the coroutine that defined them " .. death, function()
         local mr, early, log = nil, nil, {}

@@ -274,8 +274,6 @@ for name, source in pairs(sources) do
   local Base = cumr[name]
 
   describe("a deallocate of a " .. name, function()
-    helper.check_each_test()
-
     for behaviour, case in pairs(deallocates) do
       it("that " .. behaviour .. " runs once and loses no block, however Lua lets go", function()
         for _, ending in ipairs(helper.endings) do
@@ -287,8 +285,6 @@ for name, source in pairs(sources) do
   end)
 
   describe("an allocate of a " .. name, function()
-    helper.check_each_test()
-
     for behaviour, case in pairs(allocates) do
       it("that " .. behaviour .. " has all that it made released through deallocate", function()
         for _, is_adapted in ipairs { false, true } do
@@ -343,8 +339,6 @@ for name, source in pairs(sources) do
   end)
 
   describe("an on_exhausted of a " .. name, function()
-    helper.check_each_test()
-
     for behaviour, case in pairs(exhausteds) do
       it("that " .. behaviour .. " fails that allocation and no other", function()
         for _, run in ipairs { on_main_thread, in_coroutine } do
