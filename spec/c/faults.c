@@ -63,7 +63,11 @@ static char *faulty_strdup(const char *text) {
 }
 
 static void *faulty_realloc(void *ptr, size_t size) {
-    bool fails = size && !spares_realloc && is_host_request() && strikes_twice(HOST, ptr, size);
+    if (!size) {
+        free(ptr);
+        return NULL;
+    }
+    bool fails = !spares_realloc && is_host_request() && strikes_twice(HOST, ptr, size);
     return fails ? NULL : realloc(ptr, size);
 }
 

@@ -17,8 +17,8 @@ typedef enum {
 
 typedef struct {
     fault_kind kind;
-    size_t n;      /* from 1; 0 for no fault */
     bool persists; /* every later allocation fails too */
+    size_t n;      /* from 1; 0 for no fault */
 } fault;
 
 /* Only what happens while it is armed counts towards n, over any number of such times. */

@@ -49,7 +49,7 @@ typedef struct {
 } sweep_table;
 
 /* A program's whole main. An argument selects the sweeps whose names contain it. */
-int sweep_main(const sweep_table *table, int argc, char **argv);
+int sweep_main(const sweep_table *given, int argc, char **argv);
 
 /* The play in progress. */
 extern struct sweep_play {

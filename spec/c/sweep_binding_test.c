@@ -182,7 +182,8 @@ static void a_hosts_class_and_its_instances_are_whole_or_absent(void) {
     assert_runs(state, "assert(mr:allocate(1)):close()");
 }
 
-static void count_wake(void *wakes) {
+static void count_wake(void *wakes, size_t pending_bytes) {
+    (void)pending_bytes;
     ++*(int *)wakes;
 }
 

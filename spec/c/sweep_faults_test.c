@@ -26,16 +26,16 @@ static unsigned failed_slices(fault planned) {
 }
 
 TEST(a_host_fault_strikes_the_nth_allocation_or_all_from_it) {
-    assert_int_equal(failed_slices((fault){HOST, 2, false}), 0x2);
-    assert_int_equal(failed_slices((fault){HOST, 2, true}), 0xE);
+    assert_int_equal(failed_slices((fault){HOST, .n = 2}), 0x2);
+    assert_int_equal(failed_slices((fault){HOST, .persists = true, .n = 2}), 0xE);
     assert_true(fault_has_struck());
-    assert_int_equal(failed_slices((fault){HOST, 5, true}), 0);
+    assert_int_equal(failed_slices((fault){HOST, .persists = true, .n = 5}), 0);
     assert_false(fault_has_struck());
 }
 
 TEST(a_host_fault_spares_the_simulator_and_the_test) {
     skip_unless_simulated();
-    fault_plan((fault){HOST, 1, true});
+    fault_plan((fault){HOST, .persists = true, .n = 1});
     fault_arm();
     host_stream_destroy(host_stream_create());
     void *volatile own = malloc(1);
@@ -64,11 +64,11 @@ TEST(a_fault_in_a_lua_heap_outlasts_the_emergency_collection_and_no_more) {
     lua_State *L = host_open();
     for (fault_kind kind = HOST; kind <= LUA; kind += LUA - HOST) {
         if (kind == LUA) fault_watch(L);
-        fault_plan((fault){kind, 1, false});
+        fault_plan((fault){kind, .n = 1});
         assert_int_equal(outcome_of_making_a_table(L), LUA_ERRMEM);
         assert_int_equal(outcome_of_making_a_table(L), LUA_OK);
     }
-    fault_plan((fault){HOST, 1, true});
+    fault_plan((fault){HOST, .persists = true, .n = 1});
     assert_int_equal(outcome_of_making_a_table(L), LUA_OK);
 }
 
