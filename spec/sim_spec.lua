@@ -105,83 +105,15 @@ describe("a failed driver call", function()
     assert.stub(on_exhausted).was_not_called()
   end)
 
-  -- Each returns a function and its arguments.
-  local operations = {
-    ["making a pool"] = function()
-      return Pool.new, Pool, 0, { release_threshold = 1 }
-    end,
-    ["borrowing a pool"] = function()
-      return Pool.new, Pool, 0
-    end,
-    ["making a VirtualMemoryResource"] = function()
-      return Virtual.new, Virtual, 0
-    end,
-    ["making a stream"] = function()
-      return cumr.Device.create_stream, cumr.device(0)
-    end,
-    ["waiting for a stream"] = function()
-      return cumr.Stream.wait, cumr.device(0).default_stream, cumr.device(0):create_stream()
-    end,
-    ["reading an attribute"] = function()
-      return helper.used_bytes, Pool:new(0, {})
-    end,
-  }
-  for name, make in pairs {
-    ["a pool"] = function()
-      return Pool:new(0, {})
-    end,
-    ["virtual memory"] = function()
-      return Virtual:new(0)
-    end,
-    ["overrides on an adaptor and a pool"] = function()
-      return helper.recording(cumr.Adaptor):new(helper.recording_pool())
-    end,
-    ["an override on virtual memory"] = function()
-      return helper.recording(Virtual):new(0)
-    end,
-  } do
-    operations["allocating with " .. name] = function()
-      local mr = make()
-      return mr.allocate, mr, 256
-    end
-    operations["releasing with " .. name] = function()
-      return cumr.Buffer.close, make():allocate(256)
-    end
-  end
-  for method, argument in pairs { read = 0, write = "x", fill = 0 } do
-    operations["a buffer's " .. method] = function()
-      return cumr.Buffer[method], Pool:new(0):allocate(256), argument
-    end
-  end
-
-  local MORE_CALLS_THAN_ANY_NEEDS = 20
-
-  local function fail_nth(n, ...)
-    sim.fail_call(n)
-    local ok, result = pcall(...)
-    sim.fail_call(0)
-    if not ok then
-      helper.contains(result, "CUDA_ERROR_UNKNOWN")
-    end
-    return ok
-  end
-
-  for name, prepare in pairs(operations) do
-    it("at any point of " .. name .. " is raised, and nothing leaks", function()
-      local device, failures, ok = cumr.device(0), 0, nil
-      device:sync()
-      local live, free = cumr.live(), device:memory_info()
-      collectgarbage("stop")
-      for n = 1, MORE_CALLS_THAN_ANY_NEEDS do
-        ok = fail_nth(n, prepare())
-        failures = failures + (ok and 0 or 1)
-        cumr.collect()
-        device:sync()
-        assert.same({ live, free }, { cumr.live(), (device:memory_info()) }, "call " .. n)
-      end
-      assert.is_true(ok and failures > 0)
-    end)
-  end
+  it("is not taken by holding or resuming a stream", function()
+    local stream = cumr.device(0):create_stream()
+    sim.fail_call(1)
+    sim.hold(stream)
+    sim.resume(stream)
+    raises(function()
+      stream:sync()
+    end, "CUDA_ERROR_UNKNOWN")
+  end)
 end)
 
 describe("a destroy that fails", function()

@@ -127,7 +127,7 @@ static void disturb(void) {
     cumr_sim_hold(0, held);
     cumr_sim_fail_call(1 + below(64));
     soak_nap();
-    if (cumr_sim_resume(0, held) != CUMR_OK) cumr_sim_resume(0, held); /* the fault hit it */
+    cumr_sim_resume(0, held);
 }
 
 static size_t at_most(size_t value, size_t limit) {

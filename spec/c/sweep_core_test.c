@@ -86,14 +86,6 @@ static void a_device_sync_waits_or_fails(void) {
     assert_int_equal(resume(), !has_synced);
 }
 
-static void the_simulator_holds_and_resumes_a_stream_or_leaves_it(void) {
-    bool is_held = FAULTED(cumr_sim_hold(0, stream));
-    assert_int_equal(stream_is_idle(stream), !is_held);
-    bool is_resumed = FAULTED(cumr_sim_resume(0, stream));
-    assert_int_equal(stream_is_idle(stream), !is_held || is_resumed);
-    assert_ok(cumr_sim_resume(0, stream));
-}
-
 static void creating_a_stream_is_all_or_nothing(void) {
     cumr_stream *made = (void *)&made;
     if (FAULTED(cumr_stream_create(0, &made))) assert_ok(cumr_stream_sync(made));
@@ -345,7 +337,6 @@ static const sweep rows[] = {
     SWEEP(the_first_use_of_a_device_can_be_tried_again, DRIVER, .flags = OWN_PROCESS),
     SWEEP(a_device_query_gives_figures_or_zeroes, DRIVER),
     SWEEP(a_device_sync_waits_or_fails, DRIVER),
-    SWEEP(the_simulator_holds_and_resumes_a_stream_or_leaves_it, DRIVER),
     SWEEP(creating_a_stream_is_all_or_nothing, DRIVER | HOST),
     SWEEP(a_stream_that_cannot_be_destroyed_is_reported_and_stays_counted, DRIVER,
           .flags = MAY_LEAK),

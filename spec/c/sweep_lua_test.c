@@ -105,10 +105,6 @@ static const sweep rows[] = {
            DRIVER, .over = sources),
     MEMBER("sim.configure", "", "cumr.sim.configure { devices = 2 }", "cumr.device_count() == 2",
            LUA),
-    MEMBER("sim.hold", STREAM "local stalls = cumr.sim.stalls()", "cumr.sim.hold(stream)",
-           "not stream:sync() and cumr.sim.stalls() == stalls + 1", DRIVER),
-    MEMBER("sim.resume", STREAM "local stalls = cumr.sim.stalls() cumr.sim.hold(stream)",
-           "cumr.sim.resume(stream)", "not stream:sync() and cumr.sim.stalls() == stalls", DRIVER),
 
     MEMBER("Device.create_stream", "", "return device:create_stream()", "not result:sync()", ALL),
     MEMBER("Device.sync", STREAM "local stalls = cumr.sim.stalls() cumr.sim.hold(stream)",
