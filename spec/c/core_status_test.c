@@ -33,6 +33,14 @@ static cumr_status fail_privately(void *was_empty) {
     return CUMR_OK;
 }
 
+TEST(an_error_that_outgrows_its_room_keeps_its_cause) {
+    cumr_set_error(CUMR_ERROR_REFUSED, "the cause");
+    for (int i = 0; i < 1000; i++)
+        cumr_set_error(CUMR_ERROR_REFUSED, "layer %d: %s", i, cumr_last_error());
+    assert_contains(cumr_last_error(), "layer 999: layer 998");
+    assert_contains(cumr_last_error(), "layer 0: the cause");
+}
+
 TEST(each_thread_has_its_own_last_error) {
     bool was_empty = false;
     cumr_set_error(CUMR_ERROR_REFUSED, "ours");
@@ -134,6 +142,7 @@ int main(int count, char **arguments) {
         CHECKED(each_status_has_a_fixed_number_and_name),
         CHECKED(an_error_can_be_built_on_the_last),
         CHECKED(a_very_long_error_is_cut_short),
+        CHECKED(an_error_that_outgrows_its_room_keeps_its_cause),
         CHECKED(each_thread_has_its_own_last_error),
         CHECKED(a_report_reaches_the_callback_and_leaves_the_last_error_alone),
         CHECKED(without_a_callback_a_report_is_printed),

@@ -191,6 +191,25 @@ TEST(a_budget_can_be_lifted_and_the_other_still_holds) {
                  CUMR_ERROR_SCRIPT, "max_load_instructions");
 }
 
+TEST(a_coroutine_from_an_unlimited_load_has_the_budget_of_its_callback) {
+    cumr_policy_options options = tight_options();
+    options.max_load_instructions = CUMR_NO_LIMIT;
+    current =
+        policy_open_with_options("local mr = Base:new(env.device)\n"
+                                 "for _ = 1, 1000 do end\n"
+                                 "mr.allocate = coroutine.wrap(function() while true do end end)\n"
+                                 "return mr",
+                                 &options);
+    assert_fails(pair(BAD), CUMR_ERROR_SCRIPT, PAST_BUDGET);
+}
+
+TEST(a_loop_that_retries_an_allocation_pays_for_each_failure) {
+    open_tight("allocate", "if tries then note(tries < 50) end\n"
+                           "tries = 0 repeat tries = tries + 1 until Base.allocate(self, 1 << 60)");
+    assert_fails_and_recovers(PAST_BUDGET);
+    assert_notes("true");
+}
+
 TEST(the_limits_are_on_by_default) {
     cumr_policy_options options = policy_options();
     open_with(&options, "allocate",
@@ -212,6 +231,16 @@ TEST(a_call_that_fills_the_heap_fails_and_the_next_ones_work) {
     assert_ok(cumr_policy_reload(
         policy, script("note(collectgarbage('count') * 1024 <= 4 << 20) return env.previous")));
     assert_notes("true");
+}
+
+TEST(a_slow_leak_leaves_room_for_a_reload) {
+    open_with_only_a_heap_cap("allocate", "for _ = 1, 100 do self.log = { self.log } end");
+    void *keeps_the_leak = allocate(current, KIB);
+    for (int failures = 0; failures < 40;) failures += pair(BAD) != CUMR_OK;
+    assert_ok(cumr_policy_reload(policy, script("return recording(Base, 'new'):new(env.device)")));
+    assert_ok(pair(BAD));
+    assert_notes("new 13");
+    assert_ok(cumr_deallocate(current, keeps_the_leak));
 }
 
 TEST(a_release_that_fills_the_heap_gives_its_block_up) {
@@ -250,6 +279,11 @@ TEST(callbacks_nest_as_deep_as_is_set) {
     assert_notes("in; in; in; in; in; in");
 }
 
+TEST(endless_recursion_names_the_default_cap_on_nesting) {
+    open_tight("allocate", *state);
+    assert_fails_and_recovers("nested more than 64 deep (max_nesting)");
+}
+
 TEST(endless_recursion_is_an_error_with_no_limits_too) {
     cumr_policy_options options = tight_options();
     options.max_nesting = options.max_callback_instructions = CUMR_NO_LIMIT;
@@ -282,6 +316,8 @@ TEST(os_exit_raises) {
 
 #define HEAP_FILLERS(test)                                                                         \
     SCRIPTED_WITH(test, "at once", "string.rep('x', 8 << 20)"),                                    \
+        SCRIPTED_WITH(test, "raised again",                                                        \
+                      "error('mine: ' .. select(2, pcall(string.rep, 'x', 8 << 20)))"),            \
         SCRIPTED_WITH(test, "with garbage", "local t while true do t = { t } end"),                \
         SCRIPTED_WITH(test, "for good", "while true do chain = { chain } end"),                    \
         SCRIPTED_WITH(test, "by recursion", "local function f() return 1 + f() end f()"),          \
@@ -316,6 +352,15 @@ int main(void) {
         SCRIPTED(callbacks_nest_as_deep_as_is_set),
         SCRIPTED_WITH(endless_recursion_is_an_error_with_no_limits_too, "through the host",
                       "env.host.pair(13)"),
+        SCRIPTED_WITH(endless_recursion_is_an_error_with_no_limits_too, "through an unlocked host",
+                      "env.host.pair_unlocked(13)"),
+        SCRIPTED_WITH(endless_recursion_names_the_default_cap_on_nesting, "through the host",
+                      "env.host.pair(13)"),
+        SCRIPTED_WITH(endless_recursion_names_the_default_cap_on_nesting,
+                      "through an unlocked host", "env.host.pair_unlocked(13)"),
+        SCRIPTED(a_coroutine_from_an_unlimited_load_has_the_budget_of_its_callback),
+        SCRIPTED(a_loop_that_retries_an_allocation_pays_for_each_failure),
+        SCRIPTED(a_slow_leak_leaves_room_for_a_reload),
         SCRIPTED_WITH(os_exit_raises, "plain", "os.exit(3)"),
         SCRIPTED_WITH(os_exit_raises, "closing", "require('os').exit(3, true)"),
     };

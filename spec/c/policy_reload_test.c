@@ -41,6 +41,15 @@ TEST(a_new_script_sees_the_previous_resource_and_can_wrap_it) {
     assert_notes("outer 512; inner 512; inner 256");
 }
 
+TEST(an_override_that_mentions_env_keeps_no_earlier_resource_alive) {
+    const char *body = "local mr = Base:new(env.device, {})\n"
+                       "function mr:describe() return env.settings end\n"
+                       "return mr";
+    policy_open(body);
+    for (int i = 0; i < 3; i++) reload(body);
+    assert_live(CUMR_LIVE_POOLS, 1);
+}
+
 TEST(a_new_script_can_return_the_previous_resource_with_other_overrides) {
     cumr_resource *mr = policy_open("return Base:new(env.device, {})");
     void *before = allocate(mr, 256);
@@ -164,6 +173,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         SCRIPTED(blocks_go_back_to_the_script_that_made_them),
         SCRIPTED(a_new_script_sees_the_previous_resource_and_can_wrap_it),
+        SCRIPTED(an_override_that_mentions_env_keeps_no_earlier_resource_alive),
         SCRIPTED(a_new_script_can_return_the_previous_resource_with_other_overrides),
         SCRIPTED(a_script_from_another_folder_requires_the_files_beside_it),
         SCRIPTED(a_failed_reload_leaves_the_old_script_serving),

@@ -1,7 +1,9 @@
 /* The instruction budget: a count hook, which coroutines inherit. */
 #include "binding/binding.h"
 
-enum { INSTRUCTIONS_PER_CHECK = 100 };
+/* A failed allocation collects and waits for the device, so a loop that retries one would take
+ * hours to spend its budget on instructions alone. */
+enum { INSTRUCTIONS_PER_CHECK = 100, INSTRUCTIONS_PER_FAILURE = 10000 };
 
 static const char registry_key;
 
@@ -19,14 +21,25 @@ void cumr_budget_describe(const cumr_budget *budget) {
                    budget->allowed, budget->option);
 }
 
+void cumr_budget_charge_failure(cumr_budget *budget) {
+    budget->used += INSTRUCTIONS_PER_FAILURE;
+}
+
+/* A coroutine that the script makes while it loads may run in a callback. */
+static bool needs_hook(const cumr_limits *limits) {
+    return limits->budget.allowed != CUMR_NO_LIMIT ||
+           limits->callback_instructions != CUMR_NO_LIMIT;
+}
+
 /* The count runs on from call to call, so a step is charged only after the check: the first of a
  * call may be mostly another's. */
 static void count_instructions(lua_State *L, lua_Debug *frame) {
     lua_rawgetp(L, LUA_REGISTRYINDEX, &registry_key);
-    cumr_budget *budget = &((cumr_limits *)lua_touserdata(L, -1))->budget;
+    cumr_limits *limits = lua_touserdata(L, -1);
+    cumr_budget *budget = &limits->budget;
     lua_pop(L, 1);
     int step = lua_gethookcount(L);
-    if (budget->allowed == CUMR_NO_LIMIT) {
+    if (!needs_hook(limits)) {
         lua_sethook(L, NULL, 0, 0);
     } else if (budget->used < budget->allowed) {
         budget->used += (size_t)step;
@@ -54,7 +67,7 @@ void cumr_budget_install(cumr_limits *limits, lua_State *L) {
 
 void cumr_budget_start(cumr_limits *limits, lua_State *L, size_t allowed, const char *option) {
     limits->budget = (cumr_budget){.allowed = allowed, .option = option};
-    if (allowed != CUMR_NO_LIMIT && CUMR_UNLIKELY(!lua_gethook(L)))
+    if (needs_hook(limits) && CUMR_UNLIKELY(!lua_gethook(L)))
         check_every(L, INSTRUCTIONS_PER_CHECK);
 }
 

@@ -34,9 +34,13 @@ static cumr_status call_protected(cumr_bridge *bridge, const char *what, lua_Sta
     int result = lua_pcall(L, argument_count, 0, 0);
     if (!CUMR_UNLIKELY(result != LUA_OK)) return CUMR_OK;
     cumr_status status = take_error(bridge, L, what, is_for_lua);
-    if (result != LUA_ERRMEM || !bridge->limits || !bridge->limits->heap.was_refused) return status;
+    /* Lua's words for it, which the script may have caught and raised again within its own. */
+    if (!bridge->limits || !bridge->limits->heap.was_refused ||
+        !strstr(cumr_last_error(), "not enough memory") ||
+        strstr(cumr_last_error(), "max_heap_bytes"))
+        return status;
     cumr_set_error(status, "%s: the script's heap would pass its cap of %zu bytes (max_heap_bytes)",
-                   what, bridge->limits->heap.cap);
+                   result == LUA_ERRMEM ? what : cumr_last_error(), bridge->limits->heap.cap);
     if (is_for_lua)
         snprintf(bridge->error_text, sizeof bridge->error_text, "%s", cumr_last_error());
     return status;
@@ -61,7 +65,7 @@ static cumr_status call_limited(cumr_bridge *bridge, const char *what, lua_State
 
 cumr_status cumr_bridge_call_pushed(cumr_bridge *bridge, const char *what, lua_State *L,
                                     int argument_count) {
-    if (CUMR_UNLIKELY(bridge->nesting >= bridge->most_nesting)) {
+    if (CUMR_UNLIKELY(bridge->nesting + cumr_thread_state.parked_nesting >= bridge->most_nesting)) {
         lua_pop(L, argument_count + 1);
         return CUMR_FAIL(CUMR_ERROR_SCRIPT, "%s: callbacks are nested more than %zu deep%s", what,
                          bridge->most_nesting, bridge->limits ? " (max_nesting)" : "");

@@ -1,6 +1,9 @@
 /* How C gets into a state and out again. */
 #include "binding/binding.h"
 
+/* Lua bounds the C calls of each lane alone, and every park moves on to a new one. */
+enum { MOST_PARKS = 100 };
+
 static _Thread_local int parked_here; /* this thread's share of a bridge's parked */
 
 static void lock_owned(cumr_bridge *bridge) {
@@ -82,6 +85,7 @@ lua_State *cumr_bridge_take_lane(cumr_bridge *bridge, lua_State *L) {
 /* The lane stays in the middle of this call, so those who come meanwhile get another. */
 void cumr_bridge_run_unlocked(cumr_bridge *bridge, lua_State *L, void (*function)(void *),
                               void *argument) {
+    if (parked_here == MOST_PARKS) cumr_lua_error(L, "C stack overflow");
     lua_State *own = bridge->lane;
     bridge->lane = cumr_bridge_take_lane(bridge, L);
     int lock_depth = bridge->lock_depth, overrides_running = bridge->overrides_running;
@@ -89,6 +93,7 @@ void cumr_bridge_run_unlocked(cumr_bridge *bridge, lua_State *L, void (*function
     cumr_budget budget = bridge->limits->budget;
     bridge->lock_depth = bridge->overrides_running = 0;
     bridge->nesting = 0;
+    cumr_thread_state.parked_nesting += nesting;
     bridge->limits->budget = (cumr_budget){.allowed = CUMR_NO_LIMIT};
     bridge->parked++;
     parked_here++;
@@ -101,6 +106,7 @@ void cumr_bridge_run_unlocked(cumr_bridge *bridge, lua_State *L, void (*function
     bridge->parked--;
     bridge->lock_depth = lock_depth;
     bridge->nesting = nesting;
+    cumr_thread_state.parked_nesting -= nesting;
     bridge->limits->budget = budget;
     bridge->overrides_running = overrides_running;
     lua_State *unused = bridge->lane;

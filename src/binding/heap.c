@@ -30,8 +30,13 @@ static size_t halfway(size_t from, size_t to) {
     return from < to ? from + (to - from) / 2 : to;
 }
 
+static size_t usual_ceiling(const cumr_heap_limit *heap) {
+    return heap->cap - heap->cap / RESERVE_SHARE;
+}
+
 static void set_marks(cumr_heap_limit *heap, bool uses_reserve) {
-    size_t usual = heap->cap - heap->cap / RESERVE_SHARE, raised = halfway(heap->used, heap->cap);
+    size_t usual = usual_ceiling(heap);
+    size_t raised = halfway(heap->used, heap->is_running_script ? heap->cap : heap->top);
     if (raised <= usual) heap->ceiling = usual;
     else if (uses_reserve) heap->ceiling = raised;
     heap->collect_at = halfway(heap->used, heap->ceiling);
@@ -44,7 +49,7 @@ static void set_marks(cumr_heap_limit *heap, bool uses_reserve) {
 void cumr_heap_install(cumr_heap_limit *heap, lua_State *L, size_t cap) {
     size_t used = (size_t)lua_gc(L, LUA_GCCOUNT) * 1024 + (size_t)lua_gc(L, LUA_GCCOUNTB);
     *heap = (cumr_heap_limit){.cap = cap, .used = used};
-    set_marks(heap, true);
+    cumr_heap_end_script(heap, true);
     lua_setallocf(L, allocate, heap);
 }
 
@@ -65,4 +70,17 @@ void cumr_heap_end_call(cumr_heap_limit *heap, lua_State *L, bool has_failed) {
     cumr_heap_relieve(heap, L);
     if (has_failed && heap->was_refused) set_marks(heap, true);
     heap->was_refused = false;
+}
+
+void cumr_heap_begin_script(cumr_heap_limit *heap) {
+    heap->is_running_script = true;
+    set_marks(heap, true);
+}
+
+/* A new script needs room to serve in, also while live blocks keep the old one and its heap. */
+void cumr_heap_end_script(cumr_heap_limit *heap, bool has_succeeded) {
+    size_t usual = usual_ceiling(heap);
+    if (has_succeeded) heap->top = halfway(heap->used > usual ? heap->used : usual, heap->cap);
+    heap->is_running_script = false;
+    set_marks(heap, true);
 }

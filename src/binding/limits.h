@@ -14,10 +14,11 @@ typedef struct {
     bool has_raised;
 } cumr_budget;
 
-/* Calls fail at the ceiling. What is between that and the cap lets the next ones run, should the
- * script hold on to all that it made. */
+/* Calls fail at the ceiling. What is between that and the top lets the next ones run, should the
+ * script hold on to all that it made. What is above the top is kept for a reload. */
 typedef struct {
-    size_t cap, ceiling, used;
+    size_t cap, top, ceiling, used;
+    bool is_running_script;
     /* Lua's last resort runs no finalizer, so it cannot free dead Buffers. Past this mark the heap
      * is tight, and gets a proper collection at the next chance. */
     size_t collect_at;
@@ -37,11 +38,14 @@ void cumr_budget_start(cumr_limits *limits, lua_State *L, size_t allowed, const 
 /* Goes back to the budget of the call around, which pays for the one that ended if is_charged. */
 void cumr_budget_resume(cumr_limits *limits, lua_State *L, const cumr_budget *outer,
                         bool is_charged);
+void cumr_budget_charge_failure(cumr_budget *budget); /* of an allocation */
 void cumr_budget_describe(const cumr_budget *budget); /* as the last error */
 
 /* heap.c. The limit must outlive the state. */
 void cumr_heap_install(cumr_heap_limit *heap, lua_State *L, size_t cap);
 void cumr_heap_relieve(cumr_heap_limit *heap, lua_State *L);
 void cumr_heap_end_call(cumr_heap_limit *heap, lua_State *L, bool has_failed); /* the outermost */
+void cumr_heap_begin_script(cumr_heap_limit *heap);
+void cumr_heap_end_script(cumr_heap_limit *heap, bool has_succeeded);
 
 #endif

@@ -46,6 +46,7 @@ CUMR_WARM_PATH int cumr_lua_base_allocate(lua_State *L) {
     if (status != CUMR_ERROR_OUT_OF_MEMORY && status != CUMR_ERROR_REFUSED)
         cumr_lua_raise(bridge, L, status);
     cumr_error_save(&bridge->last_allocation, status);
+    if (bridge->limits) cumr_budget_charge_failure(&bridge->limits->budget);
     return push_failure(bridge, L);
 }
 

@@ -277,7 +277,7 @@ CUMR_WARM_PATH CUMR_NOT_INLINE static bool
 release_from_ledger(cumr_resource *mr, const cumr_holds *holds, uintptr_t ptr,
                     const CUstream *stream, cumr_status *status) {
     cumr_order order;
-    cumr_shard *shard;
+    cumr_shard *shard = NULL;
     if (stream) order = cumr_order_of_handle(*stream, mr->context);
     cumr_block *block = cumr_lock_raw(mr, holds, ptr, &shard, status);
     if (CUMR_UNLIKELY(!block)) return false;

@@ -35,13 +35,21 @@ const char *cumr_last_error(void) {
     return last_error;
 }
 
+/* A message that is too long loses its middle: each layer adds to the front, and the cause is last.
+ */
 CUMR_SLOW_PATH cumr_status cumr_set_error(cumr_status status, const char *format, ...) {
-    char text[CUMR_ERROR_SIZE]; /* an argument may be the last error itself */
+    static const char gap[] = " ... ";
+    char text[4 * CUMR_ERROR_SIZE]; /* an argument may be the last error itself */
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    memcpy(last_error, text, strlen(text) + 1);
+    size_t size = strlen(text) + 1, half = CUMR_ERROR_SIZE / 2;
+    memcpy(last_error, text, size < CUMR_ERROR_SIZE ? size : CUMR_ERROR_SIZE);
+    if (size > CUMR_ERROR_SIZE) {
+        memcpy(last_error + half - strlen(gap), gap, sizeof gap);
+        memcpy(last_error + half, text + size - half, half);
+    }
     return status;
 }
 

@@ -13,6 +13,7 @@ typedef struct {
     unsigned slot;           /* its own while it lives, or CUMR_SHARED_SLOT */
     struct cumr_loan *loans; /* the host's streams that calls on its stack were given */
     const void *script;      /* the Lua state whose code made the call in progress */
+    size_t parked_nesting;   /* callbacks on its stack that wait for an unlocked host function */
 } cumr_thread;
 
 /* Small, because a library that is loaded late has little initial-exec space to draw on. */

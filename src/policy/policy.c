@@ -68,10 +68,17 @@ static void push_environment(lua_State *L, script_run *run, int device) {
 }
 
 static void run_for_device(lua_State *L, script_run *run, int device) {
-    lua_pushvalue(L, CHUNK);
     push_environment(L, run, device);
+    int environment = lua_gettop(L);
+    lua_pushvalue(L, CHUNK);
+    lua_pushvalue(L, environment);
     cumr_policy_start_load_budget(run->policy, L);
     lua_call(L, 1, 1);
+    /* Else an override that mentions env would keep every resource before it alive. */
+    lua_pushliteral(L, "previous");
+    lua_pushnil(L);
+    lua_rawset(L, environment);
+    lua_remove(L, environment);
     int result = lua_gettop(L);
     cumr_lua_open_binding_at(run->policy->bridge, L, result, "what the script returns");
     run->made[device] = cumr_lua_check_resource(L, result);
@@ -127,7 +134,9 @@ static cumr_status run_script(script_run *run) {
     snprintf(what, sizeof what, "policy %s", run->path ? run->path : "script");
     cumr_saved_error error;
     policy->is_running_script = true;
+    cumr_heap_begin_script(&policy->limits.heap);
     cumr_error_save(&error, cumr_bridge_call(policy->bridge, what, run_protected, run));
+    cumr_heap_end_script(&policy->limits.heap, error.status == CUMR_OK);
     policy->is_running_script = false;
     for (int device = 0; device < CUMR_MAX_DEVICES; device++)
         cumr_resource_release(run->made[device]);
