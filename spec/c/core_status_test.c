@@ -1,10 +1,25 @@
 /* Errors, reports and sizes. None of it needs a device. */
 #include "c/check.h"
 
+#include <link.h>
 #include <string.h>
 
 TEST(the_library_has_the_headers_version) {
     assert_string_equal(cumr_version(), CUMR_VERSION);
+}
+
+static int add_thread_locals(struct dl_phdr_info *library, size_t size, void *bytes) {
+    (void)size;
+    for (int i = 0; strstr(library->dlpi_name, "libcumr.so") && i < library->dlpi_phnum; i++)
+        if (library->dlpi_phdr[i].p_type == PT_TLS)
+            *(size_t *)bytes += library->dlpi_phdr[i].p_memsz;
+    return 0;
+}
+
+TEST(the_library_leaves_static_thread_local_space_to_the_others_that_a_host_loads) {
+    size_t bytes = 0;
+    dl_iterate_phdr(add_thread_locals, &bytes);
+    assert_in_range(bytes, 1, 128);
 }
 
 TEST(each_status_has_a_fixed_number_and_name) {
@@ -139,6 +154,7 @@ int main(int count, char **arguments) {
     if (count > 1) return report_with_the_default();
     const struct CMUnitTest tests[] = {
         CHECKED(the_library_has_the_headers_version),
+        CHECKED(the_library_leaves_static_thread_local_space_to_the_others_that_a_host_loads),
         CHECKED(each_status_has_a_fixed_number_and_name),
         CHECKED(an_error_can_be_built_on_the_last),
         CHECKED(a_very_long_error_is_cut_short),

@@ -1,13 +1,26 @@
 /* Errors and reports. */
 #include "core/base.h"
 
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
-enum { LARGEST_STRUCT = 4096 };
+enum { LARGEST_STRUCT = 4096, SPARE_ROOMS = 64 };
 
-static _Thread_local char last_error[CUMR_ERROR_SIZE];
+/* Where a thread keeps its last error. Not itself thread-local: see cumr_thread_state. */
+typedef struct {
+    atomic_bool is_taken_spare;
+    char text[CUMR_ERROR_SIZE];
+} error_room;
+
+static error_room spare_rooms[SPARE_ROOMS]; /* for saying that the heap is full */
+
+static _Thread_local const char *last_error = "";
+static _Thread_local error_room *own_room;
+static pthread_key_t thread_end;
+static bool has_thread_end;
 
 static cumr_lock report_lock;
 static cumr_report_callback report_callback;
@@ -35,8 +48,37 @@ const char *cumr_last_error(void) {
     return last_error;
 }
 
-/* A message that is too long loses its middle: each layer adds to the front, and the cause is last.
- */
+static error_room *take_room(void) {
+    error_room *room = calloc(1, sizeof *room);
+    for (int i = 0; !room && i < SPARE_ROOMS; i++)
+        if (!atomic_exchange(&spare_rooms[i].is_taken_spare, true)) room = &spare_rooms[i];
+    return room;
+}
+
+static void give_up_room(void *room) {
+    last_error = "";
+    own_room = NULL;
+    if (!atomic_exchange(&((error_room *)room)->is_taken_spare, false)) free(room);
+}
+
+static void create_key(void) {
+    has_thread_end = pthread_key_create(&thread_end, give_up_room) == 0;
+}
+
+/* With no memory for the text, the name of the status stands in. */
+static cumr_status keep_error(cumr_status status, const char *text) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (!own_room) {
+        pthread_once(&once, create_key);
+        own_room = take_room();
+        if (has_thread_end) pthread_setspecific(thread_end, own_room);
+    }
+    if (own_room) memcpy(own_room->text, text, strlen(text) + 1);
+    last_error = own_room ? own_room->text : cumr_status_name(status);
+    return status;
+}
+
+/* A long message loses its middle: each layer adds to the front, and the cause is last. */
 CUMR_SLOW_PATH cumr_status cumr_set_error(cumr_status status, const char *format, ...) {
     static const char gap[] = " ... ";
     char text[4 * CUMR_ERROR_SIZE]; /* an argument may be the last error itself */
@@ -45,16 +87,15 @@ CUMR_SLOW_PATH cumr_status cumr_set_error(cumr_status status, const char *format
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     size_t size = strlen(text) + 1, half = CUMR_ERROR_SIZE / 2;
-    memcpy(last_error, text, size < CUMR_ERROR_SIZE ? size : CUMR_ERROR_SIZE);
     if (size > CUMR_ERROR_SIZE) {
-        memcpy(last_error + half - strlen(gap), gap, sizeof gap);
-        memcpy(last_error + half, text + size - half, half);
+        memcpy(text + half - strlen(gap), gap, sizeof gap - 1);
+        memmove(text + half, text + size - half, half);
     }
-    return status;
+    return keep_error(status, text);
 }
 
 void cumr_error_clear(void) {
-    last_error[0] = '\0';
+    last_error = "";
 }
 
 void cumr_error_save(cumr_saved_error *saved, cumr_status status) {
@@ -63,8 +104,7 @@ void cumr_error_save(cumr_saved_error *saved, cumr_status status) {
 }
 
 cumr_status cumr_error_restore(const cumr_saved_error *saved) {
-    if (saved->status != CUMR_OK) memcpy(last_error, saved->text, strlen(saved->text) + 1);
-    return saved->status;
+    return saved->status == CUMR_OK ? CUMR_OK : keep_error(saved->status, saved->text);
 }
 
 void cumr_set_report_callback(cumr_report_callback callback, void *user) {

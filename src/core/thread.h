@@ -16,7 +16,8 @@ typedef struct {
     size_t parked_nesting;   /* callbacks on its stack that wait for an unlocked host function */
 } cumr_thread;
 
-/* Small, because a library that is loaded late has little initial-exec space to draw on. */
+/* Initial-exec makes it quick to reach. It also puts every thread-local of the library into the
+ * 1.6 KiB that glibc has for all libraries loaded by dlopen, so anything large goes on the heap. */
 CUMR_INTERNAL _Thread_local cumr_thread cumr_thread_state
     __attribute__((tls_model("initial-exec")));
 

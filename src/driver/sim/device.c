@@ -3,13 +3,13 @@
 
 #include <stdio.h>
 
-enum { CONTEXT_STACK_DEPTH = 64 };
+enum { CONTEXT_STACK_DEPTH = 32 };
 
 static sim_device devices[SIM_MAX_DEVICES];
 static sim_device host;
 static int device_count = 1;
 static size_t device_memory = (size_t)80 << 30;
-static _Thread_local sim_device *context_stack[CONTEXT_STACK_DEPTH];
+static _Thread_local uint8_t context_stack[CONTEXT_STACK_DEPTH]; /* ordinals */
 static _Thread_local int context_depth;
 
 void sim_configure(int count, size_t memory) {
@@ -34,7 +34,7 @@ int sim_device_ordinal(const sim_device *device) {
 }
 
 sim_device *sim_current_device(void) {
-    return context_depth ? context_stack[context_depth - 1] : NULL;
+    return context_depth ? &devices[context_stack[context_depth - 1]] : NULL;
 }
 
 size_t sim_device_free(const sim_device *device) {
@@ -85,7 +85,7 @@ CUresult sim_context_push(CUcontext context) {
     SIM_CALL();
     if (!context) return CUDA_ERROR_INVALID_VALUE;
     if (context_depth == CONTEXT_STACK_DEPTH) return CUDA_ERROR_OUT_OF_MEMORY;
-    context_stack[context_depth++] = (sim_device *)context;
+    context_stack[context_depth++] = (uint8_t)sim_device_ordinal((sim_device *)context);
     return CUDA_SUCCESS;
 }
 
@@ -93,7 +93,7 @@ CUresult sim_context_push(CUcontext context) {
 CUresult sim_context_pop(CUcontext *context) {
     if (!context_depth) return CUDA_ERROR_INVALID_CONTEXT;
     context_depth--;
-    if (context) *context = (CUcontext)context_stack[context_depth];
+    if (context) *context = (CUcontext)&devices[context_stack[context_depth]];
     return CUDA_SUCCESS;
 }
 

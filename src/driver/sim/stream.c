@@ -11,9 +11,8 @@ typedef struct slot {
 
 static slot *unused_slots;
 static uint64_t last_id;
-static pthread_key_t thread_end;
-static bool has_thread_end;
-static _Thread_local sim_stream *per_thread[SIM_MAX_DEVICES];
+static pthread_key_t per_thread_key; /* a thread's default streams, one for each device */
+static bool has_per_thread_key;
 
 static sim_stream *new_stream(sim_device *device, bool blocking) {
     sim_stream *stream = malloc(sizeof *stream);
@@ -27,22 +26,32 @@ void sim_stream_release(sim_stream *stream) {
     if (stream && --stream->references == 0) free(stream);
 }
 
-static void end_thread(void *unused) {
-    (void)unused;
+static void end_thread(void *value) {
+    sim_stream **streams = value;
     SIM_LOCKED();
-    for (int i = 0; i < SIM_MAX_DEVICES; i++) {
-        sim_stream_release(per_thread[i]);
-        per_thread[i] = NULL;
-    }
+    for (int i = 0; i < SIM_MAX_DEVICES; i++) sim_stream_release(streams[i]);
+    free((void *)streams);
+}
+
+static sim_stream **per_thread_streams(void) {
+    if (!has_per_thread_key)
+        has_per_thread_key = pthread_key_create(&per_thread_key, end_thread) == 0;
+    if (!has_per_thread_key) return NULL;
+    sim_stream **streams = pthread_getspecific(per_thread_key);
+    if (streams) return streams;
+    streams = calloc(SIM_MAX_DEVICES, sizeof(sim_stream *));
+    if (pthread_setspecific(per_thread_key, streams) == 0) return streams;
+    free((void *)streams);
+    return NULL;
 }
 
 static CUresult find_default(CUstream handle, sim_device *device, sim_stream **stream) {
     if (!device) return CUDA_ERROR_INVALID_CONTEXT;
     sim_stream **home = &device->legacy;
     if (handle == CU_STREAM_PER_THREAD) {
-        home = &per_thread[sim_device_ordinal(device)];
-        if (!has_thread_end) has_thread_end = pthread_key_create(&thread_end, end_thread) == 0;
-        if (has_thread_end) pthread_setspecific(thread_end, home);
+        sim_stream **streams = per_thread_streams();
+        if (!streams) return CUDA_ERROR_OUT_OF_MEMORY;
+        home = &streams[sim_device_ordinal(device)];
     }
     if (!*home) *home = new_stream(device, true);
     *stream = *home;
