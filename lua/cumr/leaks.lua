@@ -61,9 +61,10 @@ function leaks.watch()
 end
 
 ---@param before cumr.counts
+---@param things cumr.native.thing[]
+---@param has_cache boolean
 ---@return cumr.findings
-local function compare(before)
-  local things, has_cache = native.new_things()
+local function compare(before, things, has_cache)
   local after, findings, has_block = cumr.live(), { leaked = {}, released = {} }, {}
   for _, thing in ipairs(things) do
     local name = KINDS[thing.kind].count
@@ -92,10 +93,14 @@ end
 ---@param before cumr.counts
 ---@return cumr.findings
 function leaks.find(before)
-  if not leaks.are_equal(before, cumr.live()) or #native.new_things() > 0 then
-    cumr.collect()
+  if leaks.are_equal(before, cumr.live()) then
+    local things, has_cache = native.new_things()
+    if #things == 0 then
+      return compare(before, things, has_cache)
+    end
   end
-  return compare(before)
+  cumr.collect()
+  return compare(before, native.new_things())
 end
 
 return leaks
