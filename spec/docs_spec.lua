@@ -1,16 +1,11 @@
 local cumr = require "cumr"
 local process = require "spec.support.process"
 
-local function read(path)
-  local file <close> = assert(io.open(path))
-  return file:read("a")
-end
-
 describe("the Lua code in", function()
   for _, path in ipairs { "README.md", "docs/lua.md", "docs/cache.md", "docs/simulator.md" } do
     it(path .. " runs", function()
       local count = 0
-      for code in read(path):gmatch("```lua\n(.-)```") do
+      for code in process.read(path):gmatch("```lua\n(.-)```") do
         local env = not code:find("cumr.sim.", 1, true) and process.same_backend or nil
         local result = process.run { process.cumr_lua, "-", stdin = code, env = env }
         assert.same({ 0, "" }, { result.code, result.stderr })
@@ -23,7 +18,8 @@ end)
 
 describe("the spec in docs/testing.md", function()
   it("passes", function()
-    local file <close> = process.file(read("docs/testing.md"):match("```lua\n(.-)```"), ".lua")
+    local code = process.read("docs/testing.md"):match("```lua\n(.-)```")
+    local file <close> = process.file(code, ".lua")
     local result = process.busted(file.path)
     assert.same({ 0, "" }, { result.code, result.stderr })
     assert.matches("^ok 1 ", result.stdout)

@@ -6,12 +6,7 @@ local WORKERS = 4
 local NOTHING_LIVE = "live: 0 allocations, 0 pools, 0 streams"
 local SAME_POOL = "\nassert(cumr.live().pools == 1 and mr.upstream == previous.upstream) return mr"
 
-local function read(path)
-  local file <close> = assert(io.open(path))
-  return file:read("a")
-end
-
-local original = read("examples/server_policy.lua")
+local original = process.read("examples/server_policy.lua")
 
 local function edited(old, new, text)
   text = text or original

@@ -279,15 +279,11 @@ static void finish(void) {
     model.first_seed = 0;
 }
 
-static void set_device_memory(size_t memory) {
-    assert_ok(cumr_sim_configure(&(cumr_sim_options){sizeof(cumr_sim_options), memory, 0}));
-}
-
 TEST(blocks_never_overlap_nor_are_reused_early_and_all_come_back) {
     const scenario *chosen = *state;
     if (chosen->device_memory) {
         skip_unless_simulated();
-        set_device_memory(device_bytes_in_use() + PAGE + chosen->device_memory);
+        configure_simulator(device_bytes_in_use() + PAGE + chosen->device_memory, 0);
     }
     const char *wanted = getenv("CUMR_SPEC_SEEDS");
     uint32_t seeds = wanted ? (uint32_t)strtoul(wanted, NULL, 10) : gate_is_simulated() ? 2 : 1;
@@ -301,7 +297,7 @@ static int teardown(void **state) {
     if (model.first_seed) printf("# at step %d of seed %u\n", model.step, model.first_seed);
     abandon_gates();
     model = (struct model){0};
-    if (gate_is_simulated()) set_device_memory(80 * KIB * MIB);
+    if (gate_is_simulated()) configure_simulator(80 * KIB * MIB, 0);
     return check_teardown(state);
 }
 

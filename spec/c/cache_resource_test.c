@@ -245,7 +245,7 @@ TEST(on_a_full_device_small_and_large_blocks_get_each_others_memory) {
 TEST(a_side_stream_on_another_device_is_waited_for) {
     skip_unless_simulated();
     size_t free_bytes, total_bytes, stalls = cumr_sim_stalls();
-    assert_ok(cumr_sim_configure(&(cumr_sim_options){sizeof(cumr_sim_options), 0, 2}));
+    configure_simulator(0, 2);
     assert_ok(cumr_caching_memory_resource_create(1, NULL, &mr));
     CUstream foreign = host_stream_create();
     cumr_buffer *buffer = source_buffer(mr, SIZE_OF(state), NULL);

@@ -80,6 +80,10 @@ size_t take_leaks(cumr_live_kind kind);
 size_t report_count(void);
 cumr_status last_report_status(void);
 
+/* For the simulator. A 0 leaves that setting as it is. */
+#define configure_simulator(memory, devices)                                                       \
+    assert_ok(cumr_sim_configure(&(cumr_sim_options){sizeof(cumr_sim_options), memory, devices}))
+
 /* Loads the back end and makes the device's context current, as a host would. */
 CUcontext context_push(void);
 void context_pop(void);

@@ -16,19 +16,15 @@ typedef struct {
     bool suits_gpu;
 } dropping;
 
-static void set_device_memory(size_t bytes) {
-    assert_ok(cumr_sim_configure(&(cumr_sim_options){sizeof(cumr_sim_options), bytes, 0}));
-}
-
 static int teardown(void **state) {
-    if (gate_is_simulated()) set_device_memory((size_t)80 << 30);
+    if (gate_is_simulated()) configure_simulator((size_t)80 << 30, 0);
     return script_teardown(state);
 }
 
 static size_t count_drops(const dropping *how) {
     size_t free_bytes, total_bytes;
     if (!how->suits_gpu) skip_unless_simulated();
-    if (gate_is_simulated()) set_device_memory(SMALL_DEVICE);
+    if (gate_is_simulated()) configure_simulator(SMALL_DEVICE, 0);
     assert_ok(cumr_device_memory_info(0, &free_bytes, &total_bytes));
     return (DEVICE_SIZES * total_bytes + DROPPED_SIZE - 1) / DROPPED_SIZE;
 }

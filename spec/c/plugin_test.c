@@ -188,8 +188,7 @@ TEST(bad_requests_are_reported_and_empty_ones_are_quiet) {
 
 TEST(each_device_gets_its_own_run_when_it_is_first_used) {
     use_simulator();
-    assert_ok(cumr_sim_configure(
-        &(cumr_sim_options){.struct_size = sizeof(cumr_sim_options), .devices = 3}));
+    configure_simulator(0, 3);
     use_policy(counting);
     void *on_two = cumr_plugin_alloc(KIB, 2, NULL);
     assert_live(CUMR_LIVE_POOLS, 1);

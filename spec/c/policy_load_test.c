@@ -13,11 +13,6 @@ static cumr_status load_failure(const char *path, const cumr_policy_options *opt
     return status;
 }
 
-static void use_devices(int count) {
-    assert_ok(cumr_sim_configure(
-        &(cumr_sim_options){.struct_size = sizeof(cumr_sim_options), .devices = count}));
-}
-
 TEST(a_script_loads_with_default_options) {
     cumr_resource *mr;
     assert_ok(cumr_policy_load(write_file("plain.lua", *state), NULL, &policy));
@@ -153,7 +148,7 @@ TEST(a_missing_device_or_argument_is_refused) {
 
 TEST(the_script_runs_once_for_each_device_at_the_load_or_on_demand) {
     skip_unless_simulated();
-    use_devices(3);
+    configure_simulator(0, 3);
     cumr_policy_options options = policy_options();
     options.devices = (int[]){2, 1, 2};
     options.device_count = 3;
@@ -175,7 +170,7 @@ TEST(the_script_runs_once_for_each_device_at_the_load_or_on_demand) {
 
 TEST(a_device_whose_run_fails_can_be_asked_for_again) {
     skip_unless_simulated();
-    use_devices(2);
+    configure_simulator(0, 2);
     cumr_resource *mr;
     policy_open("runs = (runs or 0) + 1\n"
                 "return Base:new(runs < 3 and 0 or env.device, {})");

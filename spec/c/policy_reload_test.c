@@ -89,8 +89,7 @@ TEST(a_failed_reload_leaves_the_old_script_serving) {
 
 TEST(a_reload_takes_effect_on_all_devices_or_on_none) {
     skip_unless_simulated();
-    assert_ok(cumr_sim_configure(
-        &(cumr_sim_options){.struct_size = sizeof(cumr_sim_options), .devices = 3}));
+    configure_simulator(0, 3);
     cumr_resource *mr[3] = {policy_open(NAMED("old"))};
     assert_ok(cumr_policy_resource(policy, 1, &mr[1]));
     assert_fails(cumr_policy_reload(

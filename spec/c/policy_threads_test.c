@@ -142,8 +142,7 @@ static void *ask_for_device_1(void *mr) {
 
 TEST(threads_that_ask_for_a_new_device_share_one_run_of_the_script) {
     skip_unless_simulated();
-    assert_ok(cumr_sim_configure(
-        &(cumr_sim_options){.struct_size = sizeof(cumr_sim_options), .devices = 2}));
+    configure_simulator(0, 2);
     policy_open("note(env.device.device_id) return Base:new(env.device)");
     pthread_t threads[4];
     cumr_resource *mr[COUNT_OF(threads)];

@@ -188,15 +188,11 @@ static const misdeed in_on_exhausted[] = {
     {"return dead()", "dead coroutine", 0},
 };
 
-static void set_device_memory(size_t bytes) {
-    assert_ok(cumr_sim_configure(&(cumr_sim_options){sizeof(cumr_sim_options), bytes, 0}));
-}
-
 TEST(an_on_exhausted_gets_the_block_or_fails_that_call_alone) {
     const source *kind = *state;
     if (!kind->small) {
         skip_unless_simulated();
-        set_device_memory(32 * MIB);
+        configure_simulator(32 * MIB, 0);
     }
     for (const misdeed *deed = in_on_exhausted; deed < in_on_exhausted + COUNT_OF(in_on_exhausted);
          deed++) {
@@ -295,7 +291,7 @@ static int teardown(void **state) {
     trying = NULL;
     if (victim) cumr_deallocate(served, victim);
     victim = NULL;
-    if (gate_is_simulated()) set_device_memory((size_t)80 << 30);
+    if (gate_is_simulated()) configure_simulator((size_t)80 << 30, 0);
     return script_teardown(state);
 }
 

@@ -1,6 +1,8 @@
 /* Where a case's releases can be seen: the driver's table, the host's resource, the live counts. */
 #include "c/shutdown.h"
 
+#include "c/script.h"
+
 #include <stdio.h>
 #include <unistd.h>
 
@@ -78,26 +80,12 @@ static CUresult stream_destroy(CUstream stream) {
     return real.stream_destroy(stream);
 }
 
-static cumr_status lend_a_byte(void *user, size_t size, CUstream stream, void **ptr) {
-    static char byte;
-    (void)user, (void)size, (void)stream;
-    *ptr = &byte;
-    return CUMR_OK;
-}
-
-static cumr_status take_a_byte_back(void *user, void *ptr, size_t size, CUstream stream) {
-    (void)user, (void)ptr, (void)size, (void)stream;
-    return CUMR_OK;
-}
-
 /* cumr_live_count stops at 0, where it would hide a second release. One more block prevents that.
  */
 static void pad_the_live_count(void) {
-    static const cumr_resource_functions functions = {sizeof functions, lend_a_byte,
-                                                      take_a_byte_back, NULL};
     static cumr_resource *mr;
     void *ptr;
-    EXPECT_OK(cumr_resource_create(&functions, NULL, CUMR_NO_DEVICE, CUMR_HOST_ACCESSIBLE, &mr));
+    EXPECT_OK(probe_create(NULL, CUMR_NO_DEVICE, &mr));
     EXPECT_OK(cumr_allocate(mr, 1, NULL, &ptr));
 }
 

@@ -104,10 +104,6 @@ static void assert_serves_and_release(cumr_resource *mr) {
     cumr_resource_release(mr);
 }
 
-static void use_two_devices(void) {
-    assert_ok(cumr_sim_configure(&(cumr_sim_options){sizeof(cumr_sim_options), .devices = 2}));
-}
-
 static void loading_is_all_or_nothing(void) {
     static char path[4 * KIB];
     if (!*path)
@@ -123,7 +119,7 @@ static void loading_is_all_or_nothing(void) {
 }
 
 static void a_device_that_could_not_be_served_can_be_asked_for_again(void) {
-    use_two_devices();
+    configure_simulator(0, 2);
     cumr_resource *first = open_watched("return Base:new(env.device, {})"), *second = first;
     if (!FAULTED(cumr_policy_resource(policy, 1, &second))) assert_null(second);
     cumr_resource_release(second);
@@ -132,7 +128,7 @@ static void a_device_that_could_not_be_served_can_be_asked_for_again(void) {
 }
 
 static void a_reload_switches_every_device_or_none(void) {
-    use_two_devices();
+    configure_simulator(0, 2);
     cumr_resource *both[] = {open_watched(RECORDING), resource_of(1)};
     void *old = allocate(both[0], 256);
     const char *path = script("assert(env.previous) return Base:new(env.device, {})");

@@ -19,6 +19,13 @@ local function quote(word)
   return "'" .. word:gsub("'", [['\'']]) .. "'"
 end
 
+---@param path string
+---@return string
+function process.read(path)
+  local file <close> = assert(io.open(path))
+  return file:read("a")
+end
+
 ---A temporary file, which is removed when its <close> variable goes out of scope.
 ---@param text string
 ---@param suffix string?

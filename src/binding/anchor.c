@@ -80,7 +80,7 @@ void cumr_lua_anchor(cumr_bridge *bridge, lua_State *L, int index, int holder,
     if (!self) {
         lua_pushnil(L);
         lua_rawseti(L, -2, key);
-        cumr_lua_error(L, "out of host memory");
+        cumr_lua_error(L, CUMR_NO_HOST_MEMORY_TEXT);
     }
     lua_pop(L, 1);
     *self = (anchor){.attachment = {.release = release},

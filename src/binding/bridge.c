@@ -100,7 +100,7 @@ cumr_bridge *cumr_bridge_create(lua_State *L) {
     if (!bridge || !held) {
         free(bridge);
         free(held);
-        cumr_lua_error(L, "out of host memory");
+        cumr_lua_error(L, CUMR_NO_HOST_MEMORY_TEXT);
     }
     *bridge = (cumr_bridge){.references = 1,
                             .is_open = true,

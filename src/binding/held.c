@@ -6,7 +6,7 @@
 CUMR_SLOW_PATH static void grow(cumr_bridge *bridge, lua_State *L) {
     uint32_t old = bridge->held_capacity, capacity = old + old / 2 + 64;
     cumr_held *held = capacity > old ? realloc(bridge->held, capacity * sizeof *held) : NULL;
-    if (!held) cumr_lua_error(L, "out of host memory");
+    if (!held) cumr_lua_error(L, CUMR_NO_HOST_MEMORY_TEXT);
     for (uint32_t slot = old; slot < capacity; slot++)
         held[slot] = (cumr_held){.next_free = slot + 1 < capacity ? slot + 1 : 0};
     bridge->held = held;

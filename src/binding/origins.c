@@ -72,7 +72,7 @@ static int native_watch(lua_State *L) {
     cumr_bridge *bridge = cumr_lua_bridge(L);
     if (!bridge->origins) bridge->origins = calloc(1, sizeof *bridge->origins);
     cumr_origins *origins = bridge->origins;
-    if (!origins) cumr_lua_error(L, "out of host memory");
+    if (!origins) cumr_lua_error(L, CUMR_NO_HOST_MEMORY_TEXT);
     origins->first = origins->first ? origins->first + origins->count : OLDER + 1;
     origins->count = 1;
     for (uint32_t slot = 1; slot < bridge->held_capacity; slot++) {

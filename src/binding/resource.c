@@ -144,7 +144,7 @@ void cumr_lua_prepare_binding(cumr_bridge *bridge, lua_State *L, int index) {
     self->slot = cumr_held_take_slot(bridge, L, CUMR_HELD_CORE);
 
     cumr_binding *binding = malloc(sizeof *binding);
-    if (!binding) cumr_lua_error(L, "out of host memory");
+    if (!binding) cumr_lua_error(L, CUMR_NO_HOST_MEMORY_TEXT);
     *binding = (cumr_binding){.hooks = {&cumr_lua_hook_functions, bridge, 0},
                               .bridge = bridge,
                               .number = self->slot,

@@ -186,7 +186,6 @@ static int open_state(lua_State *L) {
     const setup *self = lua_touserdata(L, 1);
     cumr_policy *policy = self->policy;
     luaL_openlibs(L);
-
     luaL_requiref(L, "cumr", luaopen_cumr, 0);
     cumr_policy_store_options(policy, L, self->options);
     lua_pushboolean(L, false);
