@@ -24,7 +24,8 @@ endfunction()
 function(cumr_internal target)
   cumr_compile(${target})
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
-  target_include_directories(${target} SYSTEM PRIVATE ${CUMR_CUDA_HEADERS})
+  target_include_directories(${target} SYSTEM PRIVATE ${CUMR_CUDA_HEADERS}
+                                                      ${PROJECT_SOURCE_DIR}/third_party)
 endfunction()
 
 function(cumr_product target)

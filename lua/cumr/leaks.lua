@@ -19,6 +19,8 @@ local KINDS = {
   pool = { noun = "pool", count = "pools" },
   cache = { noun = "cache" },
   stream = { noun = "stream", count = "streams" },
+  graph = { noun = "graph", count = "graphs" },
+  descriptor = { noun = "IPC descriptor", count = "ipc_descriptors" },
 }
 
 -- These follow the allocations, except that a cache holds on to them by design.

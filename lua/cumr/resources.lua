@@ -10,6 +10,8 @@ local fail = native.fail
 local MemoryResource = class.derive(nil, "MemoryResource")
 MemoryResource.__source = false
 MemoryResource.is_closed = false
+MemoryResource.is_managed = false
+MemoryResource.is_ipc_enabled = false
 MemoryResource.allocate = native.allocate
 MemoryResource.deallocate = native.deallocate
 MemoryResource.adopt = native.adopt
@@ -47,15 +49,19 @@ end
 ---@return any device
 ---@return boolean is_device_accessible
 ---@return boolean is_host_accessible
+---@return boolean is_managed
 local function memory_of(instance)
   local on_device, on_host = instance.is_device_accessible, instance.is_host_accessible
+  if instance.is_managed then
+    return instance.device, true, true, true
+  end
   if on_device == nil then
     on_device = instance.device ~= nil
   end
   if on_host == nil then
     on_host = not on_device
   end
-  return instance.device, on_device, on_host
+  return instance.device, on_device, on_host, false
 end
 
 ---@param name string?
@@ -119,6 +125,7 @@ end
 ---@return any device
 ---@return boolean? is_device_accessible
 ---@return boolean? is_host_accessible
+---@return boolean? is_managed
 function for_c.describe(instance)
   if instance.__source == nil then
     return false
@@ -132,6 +139,11 @@ end
 
 local built_in = {
   DeviceMemoryResource = native.init_device_memory,
+  PinnedMemoryResource = native.init_pinned_memory,
+  ManagedMemoryResource = native.init_managed_memory,
+  SynchronousMemoryResource = native.init_synchronous_memory,
+  LegacyPinnedMemoryResource = native.init_legacy_pinned_memory,
+  GraphMemoryResource = native.init_graph_memory,
   VirtualMemoryResource = native.init_virtual_memory,
   CachingMemoryResource = native.init_caching_memory,
   Adaptor = native.init_adaptor,
@@ -143,6 +155,11 @@ for name, init in next, built_in do
   classes[name] = for_c.define(name, init)
   cumr[name] = classes[name]
 end
+for _, pool in next, { classes.DeviceMemoryResource, classes.PinnedMemoryResource } do
+  pool.peer_accessible_by = native.peer_accessible_by
+  pool.set_peer_accessible_by = native.set_peer_accessible_by
+end
+classes.VirtualMemoryResource.modify_allocation = native.modify_allocation
 classes.CachingMemoryResource.usage = native.cache_usage
 cumr.MemoryResource = MemoryResource
 

@@ -198,7 +198,7 @@ TEST(options_may_be_older_or_newer_than_the_library) {
 
 TEST(bad_options_are_refused) {
     cumr_device_memory_options pool = {0};
-    cumr_virtual_memory_options mappings = {SIZE_MAX};
+    cumr_virtual_memory_options mappings = {.struct_size = SIZE_MAX};
     cumr_resource *mr;
     assert_invalid(cumr_device_memory_resource_create(0, &pool, &mr), "struct_size");
     assert_invalid(cumr_virtual_memory_resource_create(0, &mappings, &mr), "struct_size");
@@ -303,7 +303,7 @@ TEST(only_a_pool_has_attributes) {
 }
 
 TEST(each_vmm_allocation_has_its_own_range_and_memory) {
-    cumr_virtual_memory_options options = {sizeof options};
+    cumr_virtual_memory_options options = {.struct_size = sizeof options};
     cumr_resource *mr;
     assert_ok(cumr_virtual_memory_resource_create(0, &options, &mr));
     void *first = allocate(mr, 1), *second = allocate(mr, 3 * MIB);

@@ -39,6 +39,7 @@ static cumr_status create(const cumr_resource *model, cumr_resource *upstream, b
                           cumr_resource **mr) {
     CUMR_TRY(cumr_resource_new(sizeof(adaptor), &ops, model->context, model->access, mr));
     adaptor *self = (adaptor *)*mr;
+    self->base.is_ipc_enabled = model->is_ipc_enabled;
     self->upstream = upstream;
     self->has_handle = has_handle;
     if (has_handle) cumr_resource_retain(upstream);

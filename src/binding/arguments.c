@@ -1,6 +1,7 @@
 /* Checking arguments, and raising errors that name them. */
 #include "binding/binding.h"
 
+#include <errno.h>
 #include <math.h>
 #include <stdarg.h>
 #include <string.h>
@@ -39,6 +40,18 @@ CUMR_SLOW_PATH void cumr_lua_raise(cumr_bridge *bridge, lua_State *L, cumr_statu
     __builtin_unreachable();
 }
 
+CUMR_SLOW_PATH int cumr_lua_fail(cumr_bridge *bridge, lua_State *L, cumr_status status) {
+    const char *code = cumr_status_name(status);
+    if (status == CUMR_ERROR_IO && errno == ETIMEDOUT) code = "timeout";
+    else if (status == CUMR_ERROR_IO && errno == EPIPE) code = "closed";
+    else if (status != CUMR_ERROR_IO && status != CUMR_ERROR_OUT_OF_MEMORY)
+        cumr_lua_raise(bridge, L, status);
+    lua_pushnil(L);
+    lua_pushstring(L, cumr_last_error());
+    lua_pushstring(L, code);
+    return 3;
+}
+
 static const char *type_name(lua_State *L, int index) {
     if (lua_isnone(L, index)) return "nothing";
     if (luaL_getmetafield(L, index, "__name") == LUA_TSTRING) return lua_tostring(L, -1);
@@ -70,48 +83,31 @@ size_t cumr_lua_check_count(lua_State *L, int index, const char *name) {
     cumr_lua_error(L, "%s %s (got %s)", name, cause, luaL_tolstring(L, index, NULL));
 }
 
+const char *cumr_lua_check_text(lua_State *L, int index, const char *name) {
+    if (lua_type(L, index) != LUA_TSTRING) cumr_lua_type_error(L, index, name, "a string");
+    size_t length;
+    const char *text = lua_tolstring(L, index, &length);
+    if (strlen(text) != length) cumr_lua_error(L, "%s contains a zero byte", name);
+    return text;
+}
+
 size_t cumr_lua_check_size(lua_State *L, int index, const char *name) {
     if (lua_type(L, index) == LUA_TNUMBER) return cumr_lua_check_count(L, index, name);
     if (lua_type(L, index) != LUA_TSTRING)
         cumr_lua_type_error(L, index, name, "a number or text such as \"512MiB\"");
-    size_t size, length;
-    const char *text = lua_tolstring(L, index, &length);
-    if (strlen(text) != length) cumr_lua_error(L, "%s contains a zero byte", name);
-    if (cumr_parse_size(text, &size) != CUMR_OK)
+    size_t size;
+    if (cumr_parse_size(cumr_lua_check_text(L, index, name), &size) != CUMR_OK)
         cumr_lua_error(L, "%s: %s", name, cumr_last_error());
     return size;
 }
 
-static bool is_known(lua_State *L, int key, const char *const *known) {
-    for (; *known && lua_type(L, key) == LUA_TSTRING; known++)
-        if (strcmp(lua_tostring(L, key), *known) == 0) return true;
-    return false;
-}
-
-void cumr_lua_refuse_key(lua_State *L, int key, const char *noun, const char *const *known) {
-    const char *given = luaL_tolstring(L, key, NULL);
-    if (!*known) cumr_lua_error(L, "unknown %s '%s'; there are no %ss", noun, given, noun);
-    luaL_Buffer list;
-    luaL_buffinit(L, &list);
-    for (; *known; known++) {
-        luaL_addstring(&list, *known);
-        if (known[1]) luaL_addstring(&list, ", ");
-    }
-    luaL_pushresult(&list);
-    cumr_lua_error(L, "unknown %s '%s'; the %ss are %s", noun, given, noun, lua_tostring(L, -1));
-}
-
-bool cumr_lua_check_options(lua_State *L, int index, const char *const *known) {
-    if (lua_isnoneornil(L, index)) return false;
-    if (!lua_istable(L, index)) cumr_lua_type_error(L, index, "options", "a table");
-    for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1))
-        if (!is_known(L, -2, known)) cumr_lua_refuse_key(L, lua_absindex(L, -2), "option", known);
-    return true;
-}
-
-bool cumr_lua_size_option(lua_State *L, int index, const char *name, size_t *size) {
-    bool is_given = lua_getfield(L, index, name) != LUA_TNIL;
-    if (is_given) *size = cumr_lua_check_size(L, lua_gettop(L), name);
-    lua_pop(L, 1);
-    return is_given;
+size_t cumr_lua_check_list(lua_State *L, int index, const char *name, size_t longest) {
+    if (!lua_istable(L, index)) cumr_lua_type_error(L, index, name, "a list");
+    size_t length = lua_rawlen(L, index), keys = 0;
+    for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1)) keys++;
+    if (keys != length) cumr_lua_error(L, "%s must be a list, with no other keys or gaps", name);
+    if (length > longest)
+        cumr_lua_error(L, "%s has %I entries; the most is %I", name, (lua_Integer)length,
+                       (lua_Integer)longest);
+    return length;
 }

@@ -1,4 +1,4 @@
-/* mr.attributes: a live view of a pool's attributes. */
+/* mr.attributes: a live view of a pool's attributes, or of those of graphs' memory. */
 #include "binding/binding.h"
 #include "resources/resources.h"
 
@@ -33,12 +33,16 @@ static bool is_flag(cumr_pool_attribute attribute) {
     return attribute < CUMR_POOL_RELEASE_THRESHOLD;
 }
 
-/* An override of a closed resource may still want to look, so any pool that has not ended will do.
- */
-static cumr_resource *ref_pool(cumr_bridge *bridge, lua_State *L) {
+static cumr_resource *resource_of(cumr_bridge *bridge, lua_State *L) {
     lua_getiuservalue(L, 1, 1);
     cumr_resource *mr = cumr_lua_binding_at(bridge, L, lua_gettop(L), "the resource")->mr;
     lua_pop(L, 1);
+    return mr;
+}
+
+/* An override of a closed resource may still look, so any pool that has not ended will do. */
+static cumr_resource *ref_pool(cumr_bridge *bridge, lua_State *L) {
+    cumr_resource *mr = resource_of(bridge, L);
     if (!cumr_resource_try_ref(mr)) cumr_lua_error(L, "the resource is closed");
     return mr;
 }
@@ -77,6 +81,8 @@ static int attributes_next(lua_State *L) {
     if (!cumr_lua_test(bridge, L, 1, CUMR_REF_ATTRIBUTES_TYPE))
         cumr_lua_self_error(L, "a pool's attributes");
     cumr_pool_attribute attribute = find(L, 2) + 1;
+    if (attribute == (int)FIRST && resource_of(bridge, L)->ops->is_graph_memory)
+        attribute = CUMR_POOL_RESERVED_MEM_CURRENT;
     if (!names[attribute]) return 0;
     lua_pushstring(L, names[attribute]);
     push_value(bridge, L, attribute);
@@ -90,9 +96,7 @@ static int attributes_pairs(lua_State *L) {
     return 2;
 }
 
-void cumr_lua_add_pool_fields(cumr_bridge *bridge, lua_State *L, int index, cumr_resource *mr) {
-    lua_pushinteger(L, (lua_Integer)(uintptr_t)cumr_pool_own_handle(mr));
-    cumr_lua_set_raw_field(L, index, "handle");
+void cumr_lua_add_attributes(cumr_bridge *bridge, lua_State *L, int index) {
     cumr_lua_new_object(bridge, L, CUMR_REF_ATTRIBUTES_TYPE, sizeof(cumr_lua_tag), 1);
     lua_pushvalue(L, index);
     lua_setiuservalue(L, -2, 1);

@@ -30,14 +30,29 @@ static inline void cumr_lua_check(cumr_bridge *bridge, lua_State *L, cumr_status
     if (CUMR_UNLIKELY(status != CUMR_OK)) cumr_lua_raise(bridge, L, status);
 }
 
+/* Returns nil, a message and a code for a failure that is no mistake, and raises any other. */
+int cumr_lua_fail(cumr_bridge *bridge, lua_State *L, cumr_status status);
+
+const char *cumr_lua_check_text(lua_State *L, int index, const char *name); /* with no zero byte */
+size_t cumr_lua_check_list(lua_State *L, int index, const char *name,
+                           size_t longest);                             /* its length */
 size_t cumr_lua_check_count(lua_State *L, int index, const char *name); /* a whole number >= 0 */
 size_t cumr_lua_check_size(lua_State *L, int index, const char *name);  /* or text with a unit */
 
-/* Returns whether a table was given; it may have only the keys in the NULL-ended list. */
+/* options.c. Returns whether a table was given; it may have only the keys in the NULL-ended list.
+ */
 bool cumr_lua_check_options(lua_State *L, int index, const char *const *known);
 
 /* Reads an option that is a size, if it is there. */
 bool cumr_lua_size_option(lua_State *L, int index, const char *name, size_t *size);
+bool cumr_lua_flag_option(lua_State *L, int index, const char *name);
+
+/* The place of an option's text among the choices, from 1; 0 if it is not there. */
+unsigned cumr_lua_choice_option(lua_State *L, int index, const char *name,
+                                const char *const *choices);
+
+/* Checks the options, which are the last argument, and pushes each known one or nil after them. */
+void cumr_lua_push_options(lua_State *L, int index, const char *const *known);
 
 /* Sets functions in the table on top, each with the sentinel at that index as its upvalue. */
 void cumr_lua_set_functions(lua_State *L, int sentinel, const luaL_Reg *functions);
@@ -135,6 +150,11 @@ void cumr_lua_open_device(cumr_bridge *bridge, lua_State *L, int sentinel);
 void cumr_lua_push_device(cumr_bridge *bridge, lua_State *L, cumr_context *context); /* or nil */
 cumr_context *cumr_lua_check_device(cumr_bridge *bridge, lua_State *L, int index);
 
+/* A list of devices. The first fills in up to CUMR_MAX_DEVICES ordinals, and returns how many. */
+size_t cumr_lua_check_devices(cumr_bridge *bridge, lua_State *L, int index, const char *name,
+                              int *ordinals);
+void cumr_lua_push_devices(cumr_bridge *bridge, lua_State *L, uint64_t bits);
+
 /* stream.c. An order borrows from its Stream: copy it around a call that can come back. */
 void cumr_lua_open_stream(cumr_bridge *bridge, lua_State *L, int sentinel);
 cumr_stream *cumr_lua_stream_at(cumr_bridge *bridge, lua_State *L, int index, const char *name);
@@ -163,6 +183,7 @@ typedef struct {
     cumr_lua_tag tag;
     uint32_t slot;
     bool has_owner;
+    bool is_anchored; /* as a graph needs it to be */
     size_t size;
 } cumr_lua_buffer;
 
@@ -186,6 +207,13 @@ void cumr_lua_push_dependencies(lua_State *L, int index);
 
 /* buffer_data.c */
 extern const luaL_Reg cumr_lua_buffer_data_methods[];
+
+/* managed.c */
+extern const luaL_Reg cumr_lua_managed_methods[];
+int cumr_lua_check_numa_id(lua_State *L, int index);
+cumr_location cumr_lua_check_location(cumr_bridge *bridge, lua_State *L, int index,
+                                      const char *name);
+void cumr_lua_push_location(cumr_bridge *bridge, lua_State *L, cumr_location location); /* or nil */
 
 /* resource.c: a resource's table has a core userdata, which owns a binding. */
 typedef struct cumr_binding {
@@ -248,12 +276,15 @@ int cumr_lua_base_allocate(lua_State *L);
 int cumr_lua_base_deallocate(lua_State *L);
 void cumr_lua_adopt(cumr_bridge *bridge, lua_State *L, int resource, int index); /* pushes it */
 
-/* sources.c: the built-in classes' init. */
-extern const luaL_Reg cumr_lua_source_functions[];
+/* sources.c, pools.c and virtual.c: the built-in classes' init, and their own methods and fields.
+ */
+extern const luaL_Reg cumr_lua_source_functions[], cumr_lua_pool_functions[],
+    cumr_lua_virtual_functions[];
+void cumr_lua_add_own_fields(cumr_bridge *bridge, lua_State *L, int index, const cumr_resource *mr);
 
 /* attributes.c */
 void cumr_lua_open_attributes(cumr_bridge *bridge, lua_State *L, int sentinel);
-void cumr_lua_add_pool_fields(cumr_bridge *bridge, lua_State *L, int index, cumr_resource *mr);
+void cumr_lua_add_attributes(cumr_bridge *bridge, lua_State *L, int index);
 
 /* overrides.c */
 extern const cumr_hook_functions cumr_lua_hook_functions;

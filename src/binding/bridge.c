@@ -1,5 +1,5 @@
 /* A bridge's beginning and end. */
-#include "binding/binding.h"
+#include "binding/owned.h"
 
 #include <stdlib.h>
 
@@ -41,13 +41,23 @@ static bool sweep(cumr_bridge *bridge, cumr_held_kind kind) {
         found = true;
         if (kind == CUMR_HELD_BUFFER) {
             cumr_lua_finalize_buffer(bridge, NULL, slot);
-            continue;
+        } else if (kind >= CUMR_HELD_GRAPH) {
+            cumr_lua_finalize_owned(bridge, slot);
+        } else {
+            bridge->held[slot].object = NULL;
+            if (kind == CUMR_HELD_STREAM) cumr_stream_release(object);
+            else cumr_binding_abandon(object);
         }
-        bridge->held[slot].object = NULL;
-        if (kind == CUMR_HELD_STREAM) cumr_stream_release(object);
-        else cumr_binding_abandon(object);
     }
     return found;
+}
+
+/* A graph that is still capturing would put off the buffers' releases, so it goes first. */
+static bool sweep_memory(cumr_bridge *bridge) {
+    bool found = false;
+    for (cumr_held_kind kind = CUMR_HELD_GRAPH; kind < CUMR_HELD_KINDS; kind++)
+        found |= sweep(bridge, kind);
+    return sweep(bridge, CUMR_HELD_BUFFER) || found;
 }
 
 /* The sentinel is older than every other object of ours, so Lua finalizes it after them. It may
@@ -59,8 +69,7 @@ static int close_bridge(lua_State *L) {
     cumr_lua_note_thread(bridge);
     for (int pass = 0; pass < MOST_SWEEPS; pass++) {
         cumr_bridge_drain(bridge);
-        if (!sweep(bridge, CUMR_HELD_BUFFER) && !cumr_lua_close_resources(bridge) &&
-            !bridge->first_task)
+        if (!sweep_memory(bridge) && !cumr_lua_close_resources(bridge) && !bridge->first_task)
             break;
     }
     pthread_mutex_lock(&bridge->queue_lock);
@@ -68,7 +77,7 @@ static int close_bridge(lua_State *L) {
     pthread_mutex_unlock(&bridge->queue_lock);
     *sentinel = NULL;
     cumr_bridge_drain(bridge);
-    sweep(bridge, CUMR_HELD_BUFFER);
+    sweep_memory(bridge);
     sweep(bridge, CUMR_HELD_CORE);
     sweep(bridge, CUMR_HELD_STREAM);
     cumr_poll();

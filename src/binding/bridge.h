@@ -47,11 +47,25 @@ typedef enum {
     CUMR_REF_DEVICE_TYPE,
     CUMR_REF_CORE_TYPE,
     CUMR_REF_ATTRIBUTES_TYPE,
+    CUMR_REF_GRAPH_TYPE,
+    CUMR_REF_TENSOR_TYPE,
+    CUMR_REF_DESCRIPTOR_TYPE,
+    CUMR_REF_SOCKET_TYPE,
     CUMR_REF_COUNT
 } cumr_ref;
 
 /* A C reference that a userdata owns. It is kept here, because Lua may never call its __gc. */
-typedef enum { CUMR_HELD_FREE, CUMR_HELD_BUFFER, CUMR_HELD_STREAM, CUMR_HELD_CORE } cumr_held_kind;
+typedef enum {
+    CUMR_HELD_FREE,
+    CUMR_HELD_BUFFER,
+    CUMR_HELD_STREAM,
+    CUMR_HELD_CORE,
+    CUMR_HELD_GRAPH, /* this and the rest are owned.h's */
+    CUMR_HELD_TENSOR,
+    CUMR_HELD_DESCRIPTOR,
+    CUMR_HELD_SOCKET,
+    CUMR_HELD_KINDS
+} cumr_held_kind;
 
 typedef struct {
     void *object;

@@ -1,5 +1,5 @@
 /* cumr.Buffer: who owns it, and how it ends. */
-#include "binding/binding.h"
+#include "binding/owned.h"
 
 static void count_open(cumr_bridge *bridge, const cumr_buffer *buffer, size_t sign) {
     size_t open = atomic_load_explicit(&bridge->open_buffers, memory_order_relaxed);
@@ -184,22 +184,14 @@ static int buffer_detach(lua_State *L) {
 
 enum { PTR = 1, SIZE, OPTIONS, MR, OWNER, STREAM, DEPENDENCIES, RESULT };
 
-static void push_handle_options(lua_State *L) {
-    static const char *const known[] = {"mr", "owner", "stream", NULL};
-    lua_settop(L, OPTIONS);
-    bool is_given = cumr_lua_check_options(L, OPTIONS, known);
-    for (const char *const *name = known; *name; name++)
-        if (is_given) lua_getfield(L, OPTIONS, *name);
-        else lua_pushnil(L);
-}
-
 static int buffer_from_handle(lua_State *L) {
+    static const char *const known[] = {"mr", "owner", "stream", NULL};
     cumr_bridge *bridge = cumr_lua_bridge(L);
     if (lua_istable(L, PTR))
         cumr_lua_error(L, "ptr must be a number, got table; call from_handle with '.', not ':'");
     uintptr_t ptr = cumr_lua_check_count(L, PTR, "ptr");
     size_t size = cumr_lua_check_count(L, SIZE, "size");
-    push_handle_options(L);
+    cumr_lua_push_options(L, OPTIONS, known);
     bool has_mr = !lua_isnil(L, MR), has_owner = !lua_isnil(L, OWNER);
     bool is_owner_buffer = cumr_lua_test(bridge, L, OWNER, CUMR_REF_BUFFER_TYPE) != NULL;
     if (is_owner_buffer) {
@@ -272,6 +264,10 @@ static void push_is_host_accessible(cumr_bridge *bridge, lua_State *L) {
     lua_pushboolean(L, cumr_lua_self_buffer(bridge, L)->access & CUMR_HOST_ACCESSIBLE);
 }
 
+static void push_is_managed(cumr_bridge *bridge, lua_State *L) {
+    lua_pushboolean(L, cumr_lua_self_buffer(bridge, L)->access & CUMR_MANAGED);
+}
+
 static void define_closed_type(const cumr_bridge *bridge, lua_State *L) {
     cumr_bridge_push(bridge, L, CUMR_REF_BUFFER_TYPE);
     cumr_lua_copy_table(L);
@@ -291,6 +287,9 @@ void cumr_lua_open_buffer(cumr_bridge *bridge, lua_State *L, int sentinel) {
                                        {"slice", buffer_slice},
                                        {"detach", buffer_detach},
                                        {"from_handle", buffer_from_handle},
+                                       {"ipc_descriptor", cumr_lua_ipc_descriptor},
+                                       {"from_ipc_descriptor", cumr_lua_from_ipc_descriptor},
+                                       {"to_dlpack", cumr_lua_to_dlpack},
                                        {NULL, NULL}};
     static const cumr_property properties[] = {{"ptr", push_ptr},
                                                {"size", push_size},
@@ -299,10 +298,12 @@ void cumr_lua_open_buffer(cumr_bridge *bridge, lua_State *L, int sentinel) {
                                                {"device", push_device},
                                                {"is_device_accessible", push_is_device_accessible},
                                                {"is_host_accessible", push_is_host_accessible},
+                                               {"is_managed", push_is_managed},
                                                {NULL, NULL}};
     static const cumr_lua_type type = {"cumr.Buffer", CUMR_REF_BUFFER_TYPE, metamethods, methods,
                                        properties};
     cumr_lua_define_type(bridge, L, sentinel, &type);
     cumr_lua_set_functions(L, sentinel, cumr_lua_buffer_data_methods);
+    cumr_lua_set_functions(L, sentinel, cumr_lua_managed_methods);
     define_closed_type(bridge, L);
 }

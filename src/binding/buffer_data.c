@@ -1,5 +1,6 @@
 /* cumr.Buffer: the methods that touch its memory. */
-#include "binding/binding.h"
+#include "binding/owned.h"
+#include "core/graph.h"
 
 #include <limits.h>
 
@@ -15,6 +16,7 @@ static size_t optional_count(lua_State *L, int index, const char *name, size_t o
 
 static int buffer_fill(lua_State *L) {
     cumr_bridge *bridge = cumr_lua_bridge(L);
+    if (cumr_graph_any_capturing()) cumr_lua_offer_to_graph(bridge, L, 1);
     cumr_buffer *self = cumr_lua_self_buffer(bridge, L);
     unsigned char byte;
     const void *pattern = &byte;
@@ -37,6 +39,8 @@ static int copy(lua_State *L, bool is_self_source) {
     if (lua_gettop(L) == 1)
         cumr_lua_error(L, "%s must be a cumr.Buffer, got nothing; call methods with ':', not '.'",
                        is_self_source ? "destination" : "source");
+    for (int operand = 1; operand <= 2 && cumr_graph_any_capturing(); operand++)
+        cumr_lua_offer_to_graph(bridge, L, operand);
     cumr_buffer *self = cumr_lua_self_buffer(bridge, L);
     cumr_buffer *other =
         cumr_lua_buffer_at(bridge, L, 2, is_self_source ? "destination" : "source");

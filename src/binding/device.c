@@ -37,6 +37,26 @@ cumr_context *cumr_lua_check_device(cumr_bridge *bridge, lua_State *L, int index
     return context;
 }
 
+size_t cumr_lua_check_devices(cumr_bridge *bridge, lua_State *L, int index, const char *name,
+                              int *ordinals) {
+    size_t count = cumr_lua_check_list(L, index, name, CUMR_MAX_DEVICES);
+    for (size_t i = 0; i < count; i++) {
+        lua_rawgeti(L, index, (lua_Integer)i + 1);
+        ordinals[i] = cumr_lua_check_device(bridge, L, lua_gettop(L))->ordinal;
+        lua_pop(L, 1);
+    }
+    return count;
+}
+
+void cumr_lua_push_devices(cumr_bridge *bridge, lua_State *L, uint64_t bits) {
+    lua_newtable(L);
+    for (lua_Integer place = 1; bits; bits &= bits - 1, place++) {
+        cumr_lua_push_location(bridge, L,
+                               (cumr_location){CUMR_LOCATION_DEVICE, __builtin_ctzll(bits)});
+        lua_rawseti(L, -2, place);
+    }
+}
+
 static cumr_context *check_self(cumr_bridge *bridge, lua_State *L) {
     const lua_device *device = cumr_lua_test(bridge, L, 1, CUMR_REF_DEVICE_TYPE);
     if (!device) cumr_lua_self_error(L, "a cumr.Device");

@@ -1,7 +1,6 @@
 /* cumr/binding.h: objects that cross between a host and its own state. */
 #include "binding/binding.h"
 #include "core/front.h"
-#include "resources/resources.h"
 
 static cumr_bridge *open_bridge(lua_State *L) {
     luaL_checkstack(L, LUA_MINSTACK, NULL);
@@ -70,7 +69,7 @@ static bool push_own_table(cumr_bridge *bridge, lua_State *L, cumr_resource *mr)
         is_found = cumr_lua_push_table((cumr_binding *)hooks, L);
     } else {
         int table = prepare_instance(bridge, L, mr->ops->name);
-        if (cumr_resource_is_pool(mr)) cumr_lua_add_pool_fields(bridge, L, table, mr);
+        cumr_lua_add_own_fields(bridge, L, table, mr);
         is_found = cumr_lua_bind(bridge, L, table, mr, false);
     }
     if (!is_found) lua_pop(L, 1);

@@ -1,5 +1,5 @@
 /* The module's table. */
-#include "binding/binding.h"
+#include "binding/owned.h"
 
 #include <string.h>
 
@@ -35,12 +35,14 @@ static int module_size(lua_State *L) {
 }
 
 static int module_live(lua_State *L) {
-    static const char *const names[CUMR_LIVE_KINDS] = {[CUMR_LIVE_ALLOCATIONS] = "allocations",
-                                                       [CUMR_LIVE_POOLS] = "pools",
-                                                       [CUMR_LIVE_RESERVATIONS] = "reservations",
-                                                       [CUMR_LIVE_PHYSICAL_ALLOCATIONS] =
-                                                           "physical_allocations",
-                                                       [CUMR_LIVE_STREAMS] = "streams"};
+    static const char *const names[CUMR_LIVE_KINDS] = {
+        [CUMR_LIVE_ALLOCATIONS] = "allocations",
+        [CUMR_LIVE_POOLS] = "pools",
+        [CUMR_LIVE_RESERVATIONS] = "reservations",
+        [CUMR_LIVE_PHYSICAL_ALLOCATIONS] = "physical_allocations",
+        [CUMR_LIVE_STREAMS] = "streams",
+        [CUMR_LIVE_GRAPHS] = "graphs",
+        [CUMR_LIVE_IPC_DESCRIPTORS] = "ipc_descriptors"};
     cumr_bridge *bridge = cumr_lua_bridge_if_open(L);
     if (bridge) cumr_lua_poll_if_needed(bridge, L);
     size_t counts[CUMR_LIVE_KINDS]; /* read together, before the table can set off a finalizer */
@@ -122,6 +124,8 @@ static void open_classes(cumr_bridge *bridge, lua_State *L, int sentinel, int mo
     cumr_lua_set_functions(L, sentinel, helpers);
     cumr_lua_set_functions(L, sentinel, cumr_lua_resource_methods);
     cumr_lua_set_functions(L, sentinel, cumr_lua_source_functions);
+    cumr_lua_set_functions(L, sentinel, cumr_lua_pool_functions);
+    cumr_lua_set_functions(L, sentinel, cumr_lua_virtual_functions);
     lua_pushvalue(L, -1);
     run_source(L, "class", 1);
     lua_pushvalue(L, module);
@@ -201,6 +205,7 @@ int luaopen_cumr(lua_State *L) {
     lua_setfield(L, module, "Stream");
     cumr_lua_open_buffer(bridge, L, sentinel);
     lua_setfield(L, module, "Buffer");
+    cumr_lua_open_owned(bridge, L, sentinel, module);
     cumr_lua_open_core(bridge, L, sentinel);
     cumr_lua_open_attributes(bridge, L, sentinel);
     open_classes(bridge, L, sentinel, module);

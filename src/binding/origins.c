@@ -9,7 +9,7 @@
 
 enum { OLDER = 1, FRAMES_SHOWN = 4, FRAMES_TO_SEARCH = 16, MOST_PLACES = 1024 };
 
-typedef enum { OUT, KEPT, PART, POOL, CACHE, STREAM, THING_KINDS } thing_kind;
+typedef enum { OUT, KEPT, PART, POOL, CACHE, STREAM, GRAPH, DESCRIPTOR, THING_KINDS } thing_kind;
 
 typedef struct {
     char where[FRAMES_SHOWN * (LUA_IDSIZE + 24)];
@@ -98,17 +98,22 @@ static void tally_block(cumr_block *block, void *origins) {
 static bool tally_held(cumr_origins *origins, const cumr_held *held) {
     const cumr_stream *stream = held->kind == CUMR_HELD_STREAM ? held->object : NULL;
     if (stream && stream->kind == CUMR_STREAM_OWNED) tally(origins, held->origin, STREAM, 0);
+    if (held->object && held->kind == CUMR_HELD_GRAPH) tally(origins, held->origin, GRAPH, 0);
+    if (held->object && held->kind == CUMR_HELD_DESCRIPTOR)
+        tally(origins, held->origin, DESCRIPTOR, 0);
     cumr_resource *mr = resource_in(held);
     if (!mr) return false;
     cumr_ledger_visit(&mr->ledger, tally_block, origins);
-    if (cumr_resource_owns_pool(mr)) tally(origins, held->origin, POOL, 0);
+    const cumr_pool_facts *pool = cumr_pool_facts_of(mr);
+    if (pool && pool->is_owned) tally(origins, held->origin, POOL, 0);
     if (cumr_resource_is_cache(mr)) tally(origins, held->origin, CACHE, 0);
     return cumr_resource_is_cache(mr);
 }
 
 static void append_thing(lua_State *L, const place *at, thing_kind kind) {
-    static const char *const names[] = {[OUT] = "out",   [KEPT] = "kept",   [PART] = "part",
-                                        [POOL] = "pool", [CACHE] = "cache", [STREAM] = "stream"};
+    static const char *const names[] = {
+        [OUT] = "out",     [KEPT] = "kept",     [PART] = "part",   [POOL] = "pool",
+        [CACHE] = "cache", [STREAM] = "stream", [GRAPH] = "graph", [DESCRIPTOR] = "descriptor"};
     lua_createtable(L, 0, 4);
     lua_pushstring(L, names[kind]);
     lua_setfield(L, -2, "kind");

@@ -169,20 +169,24 @@ void cumr_lua_set_raw_field(lua_State *L, int index, const char *name) {
     lua_rawset(L, index);
 }
 
-static void set_fields(cumr_bridge *bridge, lua_State *L, int index, cumr_context *context,
-                       unsigned access) {
-    cumr_lua_push_device(bridge, L, context);
+/* It reads only the struct's memory, which outlasts the resource. */
+static void set_fields(cumr_bridge *bridge, lua_State *L, int index, const cumr_resource *mr) {
+    cumr_lua_push_device(bridge, L, mr->context);
     cumr_lua_set_raw_field(L, index, "device");
-    lua_pushboolean(L, (access & CUMR_DEVICE_ACCESSIBLE) != 0);
+    lua_pushboolean(L, (mr->access & CUMR_DEVICE_ACCESSIBLE) != 0);
     cumr_lua_set_raw_field(L, index, "is_device_accessible");
-    lua_pushboolean(L, (access & CUMR_HOST_ACCESSIBLE) != 0);
+    lua_pushboolean(L, (mr->access & CUMR_HOST_ACCESSIBLE) != 0);
     cumr_lua_set_raw_field(L, index, "is_host_accessible");
+    lua_pushboolean(L, (mr->access & CUMR_MANAGED) != 0);
+    cumr_lua_set_raw_field(L, index, "is_managed");
+    lua_pushboolean(L, mr->is_ipc_enabled);
+    cumr_lua_set_raw_field(L, index, "is_ipc_enabled");
 }
 
 bool cumr_lua_bind(cumr_bridge *bridge, lua_State *L, int index, cumr_resource *mr,
                    bool has_handle) {
     /* A resource that outlives an error here keeps its table, which must then be complete. */
-    if (!has_handle) set_fields(bridge, L, index, mr->context, mr->access);
+    if (!has_handle) set_fields(bridge, L, index, mr);
     cumr_binding *binding = cumr_held_object(bridge, ((core *)lua_touserdata(L, -1))->slot);
     cumr_hooks *none = NULL;
     lua_pop(L, 1);
@@ -199,17 +203,15 @@ bool cumr_lua_bind(cumr_bridge *bridge, lua_State *L, int index, cumr_resource *
     if (has_handle) cumr_resource_release(mr);
     cumr_lua_unpin(binding);
 
-    cumr_context *context = mr->context;
-    unsigned access = mr->access;
     cumr_lua_refresh(bridge, L, index);
-    if (has_handle) set_fields(bridge, L, index, context, access);
+    if (has_handle) set_fields(bridge, L, index, mr);
     return true;
 }
 
 CUMR_SLOW_PATH static void bind_abstract(cumr_bridge *bridge, lua_State *L, int index,
                                          const char *name) {
     int top = lua_gettop(L);
-    if (lua_istable(L, index)) call_classes(bridge, L, "describe", index, 4);
+    if (lua_istable(L, index)) call_classes(bridge, L, "describe", index, 5);
     if (!lua_istable(L, index) || !lua_toboolean(L, top + 1)) {
         lua_settop(L, top);
         if (!name) cumr_lua_self_error(L, "a resource");
@@ -218,7 +220,8 @@ CUMR_SLOW_PATH static void bind_abstract(cumr_bridge *bridge, lua_State *L, int 
     cumr_context *context =
         lua_isnil(L, top + 2) ? NULL : cumr_lua_check_device(bridge, L, top + 2);
     unsigned access = (lua_toboolean(L, top + 3) ? CUMR_DEVICE_ACCESSIBLE : 0U) |
-                      (lua_toboolean(L, top + 4) ? CUMR_HOST_ACCESSIBLE : 0U);
+                      (lua_toboolean(L, top + 4) ? CUMR_HOST_ACCESSIBLE : 0U) |
+                      (lua_toboolean(L, top + 5) ? CUMR_MANAGED : 0U);
     lua_settop(L, top);
     cumr_resource *mr;
     cumr_lua_prepare_binding(bridge, L, index);

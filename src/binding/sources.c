@@ -1,52 +1,48 @@
-/* The init of each built-in class, and the methods that only one of them has. */
+/* The init of the built-in classes that need no file of their own, and their methods. */
+#include "binding/sources.h"
+
 #include "adaptors/adaptor.h"
-#include "binding/binding.h"
-#include "resources/resources.h"
 
-enum { SELF = 1, SOURCE, OPTIONS };
-
-static cumr_bridge *begin_init(lua_State *L) {
+cumr_bridge *cumr_lua_begin_init(lua_State *L) {
     cumr_bridge *bridge = cumr_lua_bridge(L);
     if (!lua_istable(L, SELF)) cumr_lua_self_error(L, "a resource");
     lua_settop(L, OPTIONS);
     return bridge;
 }
 
-static int init_device_memory(lua_State *L) {
-    static const char *const known[] = {"max_size", "release_threshold", NULL};
-    cumr_bridge *bridge = begin_init(L);
-    int device = cumr_lua_check_device(bridge, L, SOURCE)->ordinal;
-    cumr_device_memory_options options = {.struct_size = sizeof options};
-    bool is_owned = cumr_lua_check_options(L, OPTIONS, known);
-    if (is_owned) {
-        cumr_lua_size_option(L, OPTIONS, "max_size", &options.max_size);
-        options.has_release_threshold =
-            cumr_lua_size_option(L, OPTIONS, "release_threshold", &options.release_threshold);
-    }
-    cumr_resource *mr;
-    cumr_lua_prepare_binding(bridge, L, SELF);
-    cumr_lua_check(bridge, L,
-                   cumr_device_memory_resource_create(device, is_owned ? &options : NULL, &mr));
-    cumr_lua_bind(bridge, L, SELF, mr, true);
-    cumr_lua_add_pool_fields(bridge, L, SELF, mr);
+int cumr_lua_finish_init(cumr_bridge *bridge, lua_State *L, cumr_status status,
+                         cumr_resource *const *mr) {
+    cumr_lua_check(bridge, L, status);
+    cumr_lua_bind(bridge, L, SELF, *mr, true);
+    cumr_lua_add_own_fields(bridge, L, SELF, *mr);
     return 0;
 }
 
-static int init_virtual_memory(lua_State *L) {
+static int init_without_options(lua_State *L, cumr_status (*create)(int, cumr_resource **)) {
     static const char *const known[] = {NULL};
-    cumr_bridge *bridge = begin_init(L);
+    cumr_bridge *bridge = cumr_lua_begin_init(L);
     int device = cumr_lua_check_device(bridge, L, SOURCE)->ordinal;
     cumr_lua_check_options(L, OPTIONS, known);
     cumr_resource *mr;
     cumr_lua_prepare_binding(bridge, L, SELF);
-    cumr_lua_check(bridge, L, cumr_virtual_memory_resource_create(device, NULL, &mr));
-    cumr_lua_bind(bridge, L, SELF, mr, true);
-    return 0;
+    return cumr_lua_finish_init(bridge, L, create(device, &mr), &mr);
+}
+
+static int init_synchronous_memory(lua_State *L) {
+    return init_without_options(L, cumr_synchronous_memory_resource_create);
+}
+
+static int init_legacy_pinned_memory(lua_State *L) {
+    return init_without_options(L, cumr_legacy_pinned_memory_resource_create);
+}
+
+static int init_graph_memory(lua_State *L) {
+    return init_without_options(L, cumr_graph_memory_resource_create);
 }
 
 static int init_caching_memory(lua_State *L) {
     static const char *const known[] = {"limit", NULL};
-    cumr_bridge *bridge = begin_init(L);
+    cumr_bridge *bridge = cumr_lua_begin_init(L);
     int device = cumr_lua_check_device(bridge, L, SOURCE)->ordinal;
     cumr_caching_memory_options options = {.struct_size = sizeof options};
     if (cumr_lua_check_options(L, OPTIONS, known) &&
@@ -54,9 +50,8 @@ static int init_caching_memory(lua_State *L) {
         cumr_lua_error(L, "limit must be more than 0; leave it out for none");
     cumr_resource *mr;
     cumr_lua_prepare_binding(bridge, L, SELF);
-    cumr_lua_check(bridge, L, cumr_caching_memory_resource_create(device, &options, &mr));
-    cumr_lua_bind(bridge, L, SELF, mr, true);
-    return 0;
+    return cumr_lua_finish_init(bridge, L,
+                                cumr_caching_memory_resource_create(device, &options, &mr), &mr);
 }
 
 static void set_bytes(lua_State *L, const char *name, size_t bytes) {
@@ -82,7 +77,7 @@ static int cache_usage(lua_State *L) {
 
 static int init_adaptor(lua_State *L) {
     static const char *const known[] = {NULL};
-    cumr_bridge *bridge = begin_init(L);
+    cumr_bridge *bridge = cumr_lua_begin_init(L);
     cumr_lua_open_binding_at(bridge, L, SOURCE, "upstream");
     cumr_lua_check_options(L, OPTIONS, known);
     cumr_lua_refresh(bridge, L, SOURCE);
@@ -99,9 +94,11 @@ static int init_adaptor(lua_State *L) {
     return 0;
 }
 
-const luaL_Reg cumr_lua_source_functions[] = {{"init_device_memory", init_device_memory},
-                                              {"init_virtual_memory", init_virtual_memory},
-                                              {"init_caching_memory", init_caching_memory},
-                                              {"cache_usage", cache_usage},
-                                              {"init_adaptor", init_adaptor},
-                                              {NULL, NULL}};
+const luaL_Reg cumr_lua_source_functions[] = {
+    {"init_synchronous_memory", init_synchronous_memory},
+    {"init_legacy_pinned_memory", init_legacy_pinned_memory},
+    {"init_graph_memory", init_graph_memory},
+    {"init_caching_memory", init_caching_memory},
+    {"cache_usage", cache_usage},
+    {"init_adaptor", init_adaptor},
+    {NULL, NULL}};

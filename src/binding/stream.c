@@ -1,5 +1,5 @@
 /* cumr.Stream. While a script has an open object for a stream, it is given that one again. */
-#include "binding/binding.h"
+#include "binding/owned.h"
 
 typedef struct cumr_lua_stream {
     cumr_lua_tag tag;
@@ -190,18 +190,29 @@ static void push_is_closed(cumr_bridge *bridge, lua_State *L) {
     lua_pushboolean(L, self->is_closed || !cumr_held_object(bridge, self->slot));
 }
 
+static void push_is_capturing(cumr_bridge *bridge, lua_State *L) {
+    bool is_capturing;
+    cumr_lua_check(bridge, L,
+                   cumr_stream_is_capturing(cumr_lua_stream_at(bridge, L, 1, NULL), &is_capturing));
+    lua_pushboolean(L, is_capturing);
+}
+
 void cumr_lua_open_stream(cumr_bridge *bridge, lua_State *L, int sentinel) {
     static const luaL_Reg metamethods[] = {{"__gc", stream_gc},
                                            {"__close", stream_close},
                                            {"__eq", stream_eq},
                                            {"__tostring", stream_tostring},
                                            {NULL, NULL}};
-    static const luaL_Reg methods[] = {
-        {"sync", stream_sync}, {"wait", stream_wait}, {"close", stream_close}, {NULL, NULL}};
+    static const luaL_Reg methods[] = {{"sync", stream_sync},
+                                       {"wait", stream_wait},
+                                       {"close", stream_close},
+                                       {"begin_capture", cumr_lua_begin_capture},
+                                       {NULL, NULL}};
     static const cumr_property properties[] = {{"handle", push_handle},
                                                {"id", push_id},
                                                {"device", push_device},
                                                {"is_closed", push_is_closed},
+                                               {"is_capturing", push_is_capturing},
                                                {NULL, NULL}};
     static const cumr_lua_type type = {"cumr.Stream", CUMR_REF_STREAM_TYPE, metamethods, methods,
                                        properties};

@@ -205,3 +205,19 @@ void *cumr_buffer_ptr(const cumr_buffer *buffer) {
 size_t cumr_buffer_size(const cumr_buffer *buffer) {
     return buffer ? buffer->size : 0;
 }
+
+int cumr_buffer_device(const cumr_buffer *buffer) {
+    return buffer && buffer->context ? buffer->context->ordinal : CUMR_NO_DEVICE;
+}
+
+bool cumr_buffer_is_device_accessible(const cumr_buffer *buffer) {
+    return buffer && buffer->access & CUMR_DEVICE_ACCESSIBLE;
+}
+
+bool cumr_buffer_is_host_accessible(const cumr_buffer *buffer) {
+    return buffer && buffer->access & CUMR_HOST_ACCESSIBLE;
+}
+
+bool cumr_buffer_is_managed(const cumr_buffer *buffer) {
+    return buffer && buffer->access & CUMR_MANAGED;
+}

@@ -59,6 +59,16 @@ static inline const cumr_buffer *cumr_buffer_root(const cumr_buffer *buffer) {
     return buffer;
 }
 
+/* The one at the bottom of all adaptors, whose block is a resource's own memory and has all of this
+ * buffer's; or NULL. */
+static inline const cumr_buffer *cumr_buffer_source(const cumr_buffer *buffer) {
+    const cumr_buffer *root = cumr_buffer_root(buffer);
+    while (root && root->block->kind != CUMR_BLOCK_NATIVE)
+        root = cumr_buffer_root(root->block->backing);
+    size_t offset = root ? buffer->ptr - root->ptr : 0;
+    return root && offset <= root->size && buffer->size <= root->size - offset ? root : NULL;
+}
+
 /* Orders an unshared buffer's stream after those on which its slices were let go. */
 cumr_status cumr_buffer_wait_for_users(cumr_buffer *buffer);
 
@@ -94,6 +104,12 @@ CUMR_INTERNAL cumr_status cumr_allocate_buffer(cumr_resource *mr, size_t size,
 cumr_status cumr_allocate_held_buffer(cumr_resource *mr, size_t size, const cumr_order *order,
                                       cumr_buffer **buffer);
 
+/* make.c. The maker sets a zeroed block's ptr, size and data. held is a hold for the buffer to take
+ * over unless this fails, or NULL for a buffer that refers to the resource. */
+typedef cumr_status (*cumr_block_maker)(cumr_resource *mr, cumr_block *block, const void *argument);
+cumr_status cumr_buffer_make(cumr_resource *mr, cumr_holds *held, const cumr_order *order,
+                             cumr_block_maker make, const void *argument, cumr_buffer **buffer);
+
 /* record.c */
 CUMR_INTERNAL cumr_status cumr_buffer_record(cumr_buffer *buffer, const cumr_order *order);
 
@@ -103,6 +119,8 @@ cumr_status cumr_block_join_users(cumr_block *block);
 /* transfer.c: the public operations, on an order. */
 CUMR_INTERNAL cumr_status cumr_buffer_check_range(const cumr_buffer *buffer, size_t offset,
                                                   size_t size);
+cumr_status cumr_buffer_check_access(const cumr_buffer *buffer, size_t offset, size_t size,
+                                     const cumr_context *device, bool writes);
 CUMR_INTERNAL cumr_status cumr_transfer_fill(cumr_buffer *buffer, const void *pattern,
                                              size_t pattern_size, const cumr_order *order);
 CUMR_INTERNAL cumr_status cumr_transfer_copy(cumr_buffer *destination, cumr_buffer *source,

@@ -30,7 +30,7 @@ cumr_status cumr_block_enter_unique(cumr_resource *mr, cumr_block *block) {
 /* Leaves *found NULL if the resource has no block there. */
 static cumr_status reissue(cumr_resource *mr, uintptr_t ptr, size_t size, cumr_block **found) {
     cumr_shard *shard = cumr_ledger_lock(&mr->ledger, ptr);
-    cumr_block *block = cumr_shard_find(shard, ptr);
+    cumr_block *block = cumr_resource_find(mr, shard, ptr, size);
     bool is_out = block && cumr_block_state_of(block) != CUMR_BLOCK_KEPT;
     size_t capacity = block ? block->capacity : size;
     if (block && !is_out && size <= capacity) {
@@ -88,6 +88,19 @@ static cumr_status wrap_owning(cumr_buffer *buffer, cumr_resource *mr, cumr_buff
     return CUMR_OK;
 }
 
+/* A managed pool's pointers do not say that they are managed, so they pass for device memory. */
+static cumr_status ask_access(cumr_buffer *buffer) {
+    unsigned type = 0, is_managed = 0;
+    CUMR_TRY(
+        CUMR_DRIVER(pointer_get_attribute, &type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, buffer->ptr));
+    CUMR_TRY(CUMR_DRIVER(pointer_get_attribute, &is_managed, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                         buffer->ptr));
+    buffer->access = CUMR_DEVICE_ACCESSIBLE;
+    if (is_managed || type == CU_MEMORYTYPE_HOST) buffer->access |= CUMR_HOST_ACCESSIBLE;
+    if (is_managed) buffer->access |= CUMR_MANAGED;
+    return CUMR_OK;
+}
+
 /* With no resource to say where the memory lives, its owner or else the driver is asked. */
 static cumr_status locate(cumr_buffer *buffer, const cumr_buffer *owner) {
     if (owner && buffer->ptr - owner->ptr < owner->size) {
@@ -95,7 +108,7 @@ static cumr_status locate(cumr_buffer *buffer, const cumr_buffer *owner) {
         buffer->access = owner->access;
     } else if (buffer->ptr) {
         CUMR_TRY(cumr_context_of_pointer(buffer->ptr, &buffer->context));
-        if (buffer->context) buffer->access = CUMR_DEVICE_ACCESSIBLE;
+        if (buffer->context) CUMR_TRY(ask_access(buffer));
     }
     return CUMR_OK;
 }

@@ -63,3 +63,18 @@ CUMR_SLOW_PATH void cumr_shard_resize(cumr_shard *shard, size_t buckets) {
         *bucket = block;
     }
 }
+
+/* Among those, the one of that very size, and then the one whose override is running. */
+CUMR_NOT_INLINE cumr_block *cumr_shard_find_alias(const cumr_shard *shard, uintptr_t ptr,
+                                                  size_t size) {
+    cumr_block *best = NULL;
+    int best_rank = -1;
+    for (cumr_block *block = *cumr_shard_bucket(shard, ptr); block; block = block->next) {
+        if (block->ptr != ptr || block->kind == CUMR_BLOCK_ROUTED) continue;
+        int rank = cumr_block_state_of(block) == CUMR_BLOCK_KEPT;
+        if (rank && size <= block->capacity)
+            rank += 1 + 2 * (size == block->size) + (block->release != NULL);
+        if (rank > best_rank) best = block, best_rank = rank;
+    }
+    return best;
+}

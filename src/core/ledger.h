@@ -111,6 +111,9 @@ static inline cumr_block *cumr_shard_find(const cumr_shard *shard, uintptr_t ptr
     return block;
 }
 
+/* The same where several blocks can have it. It prefers one that is kept and holds size bytes. */
+cumr_block *cumr_shard_find_alias(const cumr_shard *shard, uintptr_t ptr, size_t size);
+
 /* The entry for an address that a C caller owns as a raw pointer. */
 static inline cumr_block *cumr_shard_find_raw(const cumr_shard *shard, uintptr_t ptr) {
     cumr_block *block = *cumr_shard_bucket(shard, ptr);

@@ -225,7 +225,7 @@ CUMR_WARM_PATH cumr_status cumr_release_kept(cumr_resource *mr, uintptr_t ptr, s
                                              const cumr_order *order) {
     if (cumr_is_forked || (!ptr && !size)) return CUMR_OK;
     cumr_shard *shard = cumr_ledger_lock(&mr->ledger, ptr);
-    cumr_block *block = cumr_shard_find(shard, ptr);
+    cumr_block *block = cumr_resource_find(mr, shard, ptr, size);
     const char *cause = NULL;
     if (!block) cause = "is not a block of this resource (double free?)";
     else if (cumr_block_state_of(block) == CUMR_BLOCK_OUT)

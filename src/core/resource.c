@@ -157,6 +157,10 @@ bool cumr_resource_is_host_accessible(const cumr_resource *mr) {
     return properties_of(mr).access & CUMR_HOST_ACCESSIBLE;
 }
 
+bool cumr_resource_is_managed(const cumr_resource *mr) {
+    return properties_of(mr).access & CUMR_MANAGED;
+}
+
 cumr_status cumr_resource_trim(cumr_resource *mr, size_t keep_bytes) {
     CUMR_REQUIRE(mr);
     cumr_entry entry;

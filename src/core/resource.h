@@ -22,6 +22,18 @@ typedef struct {
     void (*end)(cumr_resource *mr);
     void (*dispose)(cumr_resource *mr); /* just before the struct is freed */
     bool frees_foreign;
+    bool has_aliases;     /* several of its blocks can have one address */
+    bool is_graph_memory; /* a block's data is a cumr_graph_allocation */
+
+    /* For memory that not every device may read and write. */
+    cumr_status (*check_access)(const cumr_resource *mr, const cumr_block *block, uintptr_t ptr,
+                                size_t size, int device, bool writes);
+
+    /* Between processes; both run inside a scope. The second sets ptr and data. */
+    cumr_status (*export_range)(cumr_resource *mr, const cumr_block *block, uintptr_t ptr,
+                                size_t size, cumr_ipc_descriptor **descriptor);
+    cumr_status (*import)(cumr_resource *mr, cumr_block *block,
+                          const cumr_ipc_descriptor *descriptor);
 
     /* For a resource that sees to record_stream itself. Otherwise the release's stream waits. */
     cumr_status (*record_stream)(cumr_resource *mr, cumr_block *block, const cumr_order *order);
@@ -71,6 +83,7 @@ struct cumr_resource {
     cumr_context *context; /* NULL for no device */
     _Atomic(cumr_hooks *) hooks;
     unsigned access;
+    bool is_ipc_enabled;
     bool is_ending;
 
     alignas(CUMR_CACHE_LINE) atomic_size_t references;
@@ -103,6 +116,13 @@ CUMR_INTERNAL cumr_status cumr_resource_trim_itself(cumr_resource *mr, size_t ke
 
 /* Calls visit on the live resources, under a lock, until it returns true. */
 bool cumr_resource_visit(bool (*visit)(cumr_resource *mr, void *user), void *user);
+
+/* Under the shard's lock: the block that a script means by an address and a size. */
+static inline cumr_block *cumr_resource_find(const cumr_resource *mr, const cumr_shard *shard,
+                                             uintptr_t ptr, size_t size) {
+    return CUMR_UNLIKELY(mr->ops->has_aliases) ? cumr_shard_find_alias(shard, ptr, size)
+                                               : cumr_shard_find(shard, ptr);
+}
 
 /* The hooks, if this call has to go through them. */
 static inline cumr_hooks *cumr_resource_hooks_for(cumr_resource *mr, unsigned method) {

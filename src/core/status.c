@@ -40,6 +40,7 @@ const char *cumr_status_name(cumr_status status) {
     case CUMR_ERROR_DRIVER: return "driver";
     case CUMR_ERROR_SCRIPT: return "script";
     case CUMR_ERROR_STATE_CLOSED: return "state_closed";
+    case CUMR_ERROR_IO: return "io";
     }
     return "unknown";
 }

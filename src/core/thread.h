@@ -6,7 +6,11 @@
 
 #include <stdlib.h>
 
-enum { CUMR_LIVE_KINDS = CUMR_LIVE_STREAMS + 1, CUMR_THREAD_SLOTS = 256, CUMR_SHARED_SLOT = 0 };
+enum {
+    CUMR_LIVE_KINDS = CUMR_LIVE_IPC_DESCRIPTORS + 1,
+    CUMR_THREAD_SLOTS = 256,
+    CUMR_SHARED_SLOT = 0
+};
 
 typedef struct {
     uint64_t serial;         /* never reused; 0 until the thread's first call */

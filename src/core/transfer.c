@@ -1,5 +1,5 @@
 /* Filling, copying, reading and writing a buffer's memory. */
-#include "core/buffer.h"
+#include "core/graph.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -13,12 +13,27 @@ static bool is_on_device(const cumr_buffer *buffer) {
     return buffer->context && buffer->access & CUMR_DEVICE_ACCESSIBLE;
 }
 
+/* Then the driver has to work out the direction of a copy. */
+static bool may_be_on_host(const cumr_buffer *buffer) {
+    return buffer->access & CUMR_HOST_ACCESSIBLE;
+}
+
 cumr_status cumr_buffer_check_range(const cumr_buffer *buffer, size_t offset, size_t size) {
     CUMR_REFUSE_IF_FORKED();
     if (offset <= buffer->size && size <= buffer->size - offset) return CUMR_OK;
     return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
                      "offset %zu and size %zu are out of bounds for a buffer of %zu bytes", offset,
                      size, buffer->size);
+}
+
+/* The driver would let the device fault, which ends every context of the process. */
+cumr_status cumr_buffer_check_access(const cumr_buffer *buffer, size_t offset, size_t size,
+                                     const cumr_context *device, bool writes) {
+    const cumr_buffer *source = cumr_buffer_source(buffer);
+    const cumr_resource *mr = source ? source->resource : NULL;
+    if (!mr || !mr->ops->check_access) return CUMR_OK;
+    return mr->ops->check_access(mr, source->block, buffer->ptr + offset, size,
+                                 (device ? device : mr->context)->ordinal, writes);
 }
 
 /* A script can wrap any number as host memory. The kernel makes the copy, so that a wrong address
@@ -102,8 +117,11 @@ cumr_status cumr_transfer_fill(cumr_buffer *buffer, const void *pattern, size_t 
         return fill_on_host(buffer, pattern, pattern_size);
     }
     cumr_use use;
+    CUMR_TRY(cumr_buffer_check_access(buffer, 0, buffer->size, order->context, true));
     CUMR_TRY(begin_work(&use, buffer, order, false));
-    return end_work(&use, fill_on_device(buffer, pattern, pattern_size, use.handle), false);
+    cumr_status status = cumr_graph_keep_operand(&use, buffer);
+    if (status == CUMR_OK) status = fill_on_device(buffer, pattern, pattern_size, use.handle);
+    return end_work(&use, status, false);
 }
 
 cumr_status cumr_transfer_write(cumr_buffer *buffer, size_t offset, const void *data, size_t size,
@@ -115,8 +133,13 @@ cumr_status cumr_transfer_write(cumr_buffer *buffer, size_t offset, const void *
         return copy_on_host((void *)(buffer->ptr + offset), data, size);
     }
     cumr_use use;
+    uintptr_t target = buffer->ptr + offset;
+    CUMR_TRY(cumr_buffer_check_access(buffer, offset, size, order->context, true));
     CUMR_TRY(begin_work(&use, buffer, order, true));
-    return end_work(&use, CUMR_DRIVER(copy_to_device, buffer->ptr + offset, data, size, use.handle),
+    return end_work(&use,
+                    may_be_on_host(buffer)
+                        ? CUMR_DRIVER(copy, target, (uintptr_t)data, size, use.handle)
+                        : CUMR_DRIVER(copy_to_device, target, data, size, use.handle),
                     true);
 }
 
@@ -129,8 +152,13 @@ cumr_status cumr_transfer_read(cumr_buffer *buffer, size_t offset, void *data, s
         return copy_on_host(data, (void *)(buffer->ptr + offset), size);
     }
     cumr_use use;
+    uintptr_t source = buffer->ptr + offset;
+    CUMR_TRY(cumr_buffer_check_access(buffer, offset, size, order->context, false));
     CUMR_TRY(begin_work(&use, buffer, order, true));
-    return end_work(&use, CUMR_DRIVER(copy_to_host, data, buffer->ptr + offset, size, use.handle),
+    return end_work(&use,
+                    may_be_on_host(buffer)
+                        ? CUMR_DRIVER(copy, (uintptr_t)data, source, size, use.handle)
+                        : CUMR_DRIVER(copy_to_host, data, source, size, use.handle),
                     true);
 }
 
@@ -143,6 +171,15 @@ static cumr_status copy_through_host(cumr_buffer *destination, cumr_buffer *sour
         status = cumr_transfer_write(destination, 0, staging, source->size, order);
     free(staging);
     return status;
+}
+
+static cumr_status copy_on_device(cumr_buffer *destination, cumr_buffer *source,
+                                  const cumr_use *use) {
+    CUMR_TRY(cumr_graph_keep_operand(use, destination));
+    CUMR_TRY(cumr_graph_keep_operand(use, source));
+    if (may_be_on_host(destination) || may_be_on_host(source))
+        return CUMR_DRIVER(copy, destination->ptr, source->ptr, source->size, use->handle);
+    return CUMR_DRIVER(copy_on_device, destination->ptr, source->ptr, source->size, use->handle);
 }
 
 cumr_status cumr_transfer_copy(cumr_buffer *destination, cumr_buffer *source,
@@ -159,9 +196,10 @@ cumr_status cumr_transfer_copy(cumr_buffer *destination, cumr_buffer *source,
     if (!is_on_device(destination) || !is_on_device(source))
         return copy_through_host(destination, source, order);
     cumr_use use;
+    CUMR_TRY(cumr_buffer_check_access(destination, 0, size, order->context, true));
+    CUMR_TRY(cumr_buffer_check_access(source, 0, size, order->context, false));
     CUMR_TRY(begin_work(&use, destination, order, false));
-    return end_work(
-        &use, CUMR_DRIVER(copy_on_device, destination->ptr, source->ptr, size, use.handle), false);
+    return end_work(&use, copy_on_device(destination, source, &use), false);
 }
 
 cumr_status cumr_buffer_fill(cumr_buffer *buffer, const void *pattern, size_t pattern_size,

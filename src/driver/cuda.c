@@ -44,8 +44,9 @@ cumr_cuda_outcome cumr_cuda_load(cumr_driver_table *table, char *reason, size_t 
                  version / 1000, version % 1000 / 10);
         return CUMR_CUDA_TOO_OLD;
     }
+    void *address;
     for (size_t i = 0; i < sizeof calls / sizeof *calls; i++) {
-        void *address = NULL;
+        address = NULL;
         get_address(calls[i].name, &address, calls[i].version, CU_GET_PROC_ADDRESS_LEGACY_STREAM,
                     NULL);
         if (!address) {
@@ -54,6 +55,12 @@ cumr_cuda_outcome cumr_cuda_load(cumr_driver_table *table, char *reason, size_t 
         }
         store_function((char *)table + calls[i].offset, address);
     }
+    address = NULL;
+    if (version >= CUMR_CUDA_13)
+        get_address("cuMemGetMemPool", &address, CUMR_CUDA_13, CU_GET_PROC_ADDRESS_LEGACY_STREAM,
+                    NULL);
+    store_function(&table->location_get_pool, address);
+    table->version = version;
     CUresult result = initialize(0);
     if (result != CUDA_SUCCESS) {
         const char *name = "an unknown error";

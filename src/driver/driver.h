@@ -6,7 +6,14 @@
 #include <cudaTypedefs.h>
 #include <stddef.h>
 
-enum { CUMR_OLDEST_CUDA = 12050 };
+enum { CUMR_OLDEST_CUDA = 12050, CUMR_CUDA_13 = 13000 };
+
+/* What older headers have no name for. */
+#define CUMR_ALLOCATION_TYPE_MANAGED ((CUmemAllocationType)2)
+#define CUMR_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY ((CUdevice_attribute)141)
+#define CUMR_ATTRIBUTE_HOST_NUMA_POOLS ((CUdevice_attribute)142)
+#define CUMR_ATTRIBUTE_HOST_POOLS ((CUdevice_attribute)144)
+#define CUMR_ATTRIBUTE_HOST_VIRTUAL_MEMORY ((CUdevice_attribute)145)
 
 #if CUDA_VERSION < 12050
 #error "cumr needs the headers of CUDA 12.5 or later"
@@ -19,6 +26,8 @@ enum { CUMR_OLDEST_CUDA = 12050 };
     X(device_get_count, cuDeviceGetCount, 2000)                                                    \
     X(device_get, cuDeviceGet, 2000)                                                               \
     X(device_get_name, cuDeviceGetName, 2000)                                                      \
+    X(device_get_uuid, cuDeviceGetUuid, 11040)                                                     \
+    X(device_can_access_peer, cuDeviceCanAccessPeer, 4000)                                         \
     X(device_get_attribute, cuDeviceGetAttribute, 2000)                                            \
     X(device_get_pool, cuDeviceGetMemPool, 11020)                                                  \
     X(context_retain, cuDevicePrimaryCtxRetain, 7000)                                              \
@@ -28,6 +37,13 @@ enum { CUMR_OLDEST_CUDA = 12050 };
     X(context_synchronize, cuCtxSynchronize, 2000)                                                 \
     X(context_record_event, cuCtxRecordEvent, 12050)                                               \
     X(memory_get_info, cuMemGetInfo, 3020)                                                         \
+    X(memory_allocate, cuMemAlloc, 3020)                                                           \
+    X(memory_free, cuMemFree, 3020)                                                                \
+    X(host_allocate, cuMemHostAlloc, 2020)                                                         \
+    X(host_free, cuMemFreeHost, 2000)                                                              \
+    X(prefetch, cuMemPrefetchAsync, 12020)                                                         \
+    X(advise, cuMemAdvise, 12020)                                                                  \
+    X(range_get_attribute, cuMemRangeGetAttribute, 8000)                                           \
     X(stream_create, cuStreamCreate, 2000)                                                         \
     X(stream_destroy, cuStreamDestroy, 4000)                                                       \
     X(stream_get_id, cuStreamGetId, 12000)                                                         \
@@ -40,6 +56,12 @@ enum { CUMR_OLDEST_CUDA = 12050 };
     X(stream_end_capture, cuStreamEndCapture, 10000)                                               \
     X(stream_get_capture_info, cuStreamGetCaptureInfo, 12030)                                      \
     X(graph_destroy, cuGraphDestroy, 10000)                                                        \
+    X(graph_instantiate, cuGraphInstantiateWithFlags, 11040)                                       \
+    X(graph_launch, cuGraphLaunch, 10000)                                                          \
+    X(graph_exec_destroy, cuGraphExecDestroy, 10000)                                               \
+    X(graph_memory_get, cuDeviceGetGraphMemAttribute, 11040)                                       \
+    X(graph_memory_set, cuDeviceSetGraphMemAttribute, 11040)                                       \
+    X(graph_memory_trim, cuDeviceGraphMemTrim, 11040)                                              \
     X(graph_retain_user_object, cuGraphRetainUserObject, 11030)                                    \
     X(user_object_create, cuUserObjectCreate, 11030)                                               \
     X(user_object_release, cuUserObjectRelease, 11030)                                             \
@@ -56,11 +78,21 @@ enum { CUMR_OLDEST_CUDA = 12050 };
     X(pool_trim, cuMemPoolTrimTo, 11020)                                                           \
     X(pool_allocate, cuMemAllocFromPoolAsync, 11020)                                               \
     X(pool_free, cuMemFreeAsync, 11020)                                                            \
+    X(pool_set_access, cuMemPoolSetAccess, 11020)                                                  \
+    X(pool_get_access, cuMemPoolGetAccess, 11020)                                                  \
+    X(pool_export, cuMemPoolExportToShareableHandle, 11020)                                        \
+    X(pool_import, cuMemPoolImportFromShareableHandle, 11020)                                      \
+    X(pool_export_pointer, cuMemPoolExportPointer, 11020)                                          \
+    X(pool_import_pointer, cuMemPoolImportPointer, 11020)                                          \
+    X(stream_allocate, cuMemAllocAsync, 11020)                                                     \
     X(get_granularity, cuMemGetAllocationGranularity, 10020)                                       \
     X(address_reserve, cuMemAddressReserve, 10020)                                                 \
     X(address_free, cuMemAddressFree, 10020)                                                       \
     X(physical_create, cuMemCreate, 10020)                                                         \
     X(physical_release, cuMemRelease, 10020)                                                       \
+    X(physical_get_properties, cuMemGetAllocationPropertiesFromHandle, 10020)                      \
+    X(physical_export, cuMemExportToShareableHandle, 10020)                                        \
+    X(physical_import, cuMemImportFromShareableHandle, 10020)                                      \
     X(map, cuMemMap, 10020)                                                                        \
     X(unmap, cuMemUnmap, 10020)                                                                    \
     X(set_access, cuMemSetAccess, 10020)                                                           \
@@ -70,12 +102,16 @@ enum { CUMR_OLDEST_CUDA = 12050 };
     X(copy_to_device, cuMemcpyHtoDAsync, 3020)                                                     \
     X(copy_to_host, cuMemcpyDtoHAsync, 3020)                                                       \
     X(copy_on_device, cuMemcpyDtoDAsync, 3020)                                                     \
+    X(copy, cuMemcpyAsync, 4000)                                                                   \
     X(pointer_get_attribute, cuPointerGetAttribute, 4000)
 
 typedef struct cumr_driver_table {
 #define CUMR_DRIVER_FIELD(field, name, version) PFN_##name##_v##version field;
     CUMR_DRIVER_CALLS(CUMR_DRIVER_FIELD)
 #undef CUMR_DRIVER_FIELD
+    /* cuMemGetMemPool; NULL before CUDA 13 */
+    CUresult (*location_get_pool)(CUmemoryPool *, CUmemLocation *, CUmemAllocationType);
+    int version;
 } cumr_driver_table;
 
 typedef enum { CUMR_CUDA_LOADED, CUMR_CUDA_MISSING, CUMR_CUDA_TOO_OLD } cumr_cuda_outcome;

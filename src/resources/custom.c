@@ -10,7 +10,7 @@ typedef struct {
 /* A host that fails without cumr_set_error must not leave an older failure's text behind. */
 static cumr_status explain(cumr_status status, const char *function) {
     if (status == CUMR_OK) return CUMR_OK;
-    if (status < CUMR_OK || status > CUMR_ERROR_STATE_CLOSED) status = CUMR_ERROR_DRIVER;
+    if (status < CUMR_OK || status > CUMR_ERROR_IO) status = CUMR_ERROR_DRIVER;
     if (*cumr_last_error()) return status;
     return CUMR_FAIL(status, "the host's %s failed: %s", function, cumr_status_name(status));
 }
@@ -88,9 +88,11 @@ cumr_status cumr_resource_create(const cumr_resource_functions *functions, void 
     CUMR_TRY(cumr_read_struct("functions", functions, &table, sizeof table));
     CUMR_REQUIRE(table.allocate);
     CUMR_REQUIRE(table.deallocate);
-    if (!access || access & ~(unsigned)(CUMR_DEVICE_ACCESSIBLE | CUMR_HOST_ACCESSIBLE))
+    unsigned both = CUMR_DEVICE_ACCESSIBLE | CUMR_HOST_ACCESSIBLE;
+    if ((!access || access > both) && access != (both | CUMR_MANAGED))
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
-                         "access must be CUMR_DEVICE_ACCESSIBLE, CUMR_HOST_ACCESSIBLE or both");
+                         "access must be CUMR_DEVICE_ACCESSIBLE, CUMR_HOST_ACCESSIBLE or both, and "
+                         "CUMR_MANAGED needs both");
     if (device != CUMR_NO_DEVICE) CUMR_TRY(cumr_context_get(device, &context));
     CUMR_TRY(cumr_resource_new(sizeof(custom), &ops, context, access, mr));
     ((custom *)*mr)->functions = table;

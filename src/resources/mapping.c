@@ -16,9 +16,10 @@ cumr_status cumr_mapping_granularity(const cumr_context *context, size_t *granul
                        CU_MEM_ALLOC_GRANULARITY_RECOMMENDED);
 }
 
-cumr_status cumr_address_reserve(size_t size, CUdeviceptr *start) {
+cumr_status cumr_address_reserve(size_t size, size_t alignment, CUdeviceptr hint,
+                                 CUdeviceptr *start) {
     CUdeviceptr reserved;
-    CUMR_TRY(CUMR_DRIVER(address_reserve, &reserved, size, 0, 0, 0));
+    CUMR_TRY(CUMR_DRIVER(address_reserve, &reserved, size, alignment, hint, 0));
     *start = reserved;
     cumr_live_add(CUMR_LIVE_RESERVATIONS, 1);
     return CUMR_OK;

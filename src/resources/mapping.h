@@ -11,7 +11,8 @@ typedef CUmemGenericAllocationHandle cumr_physical;
 /* Fails with NOT_SUPPORTED on a device without virtual memory management. */
 cumr_status cumr_mapping_granularity(const cumr_context *context, size_t *granularity);
 
-cumr_status cumr_address_reserve(size_t size, CUdeviceptr *start);
+cumr_status cumr_address_reserve(size_t size, size_t alignment, CUdeviceptr hint,
+                                 CUdeviceptr *start);
 cumr_status cumr_address_free(CUdeviceptr *start, size_t size);
 cumr_status cumr_physical_create(const cumr_context *context, size_t size, cumr_physical *physical);
 cumr_status cumr_physical_release(cumr_physical *physical);

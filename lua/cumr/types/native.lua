@@ -13,7 +13,15 @@
 ---@field close function
 ---@field cache_usage function
 ---@field init_device_memory function
+---@field init_pinned_memory function
+---@field init_managed_memory function
+---@field init_synchronous_memory function
+---@field init_legacy_pinned_memory function
+---@field init_graph_memory function
 ---@field init_virtual_memory function
+---@field peer_accessible_by function
+---@field set_peer_accessible_by function
+---@field modify_allocation function
 ---@field init_caching_memory function
 ---@field init_adaptor function
 ---@field watch fun() from now on, whatever is made counts as new
@@ -21,7 +29,7 @@
 
 ---What was made at one place, and is of one kind.
 ---@class cumr.native.thing
----@field kind "out"|"kept"|"part"|"pool"|"cache"|"stream"
+---@field kind "out"|"kept"|"part"|"pool"|"cache"|"stream"|"graph"|"descriptor"
 ---@field where string
 ---@field count integer
 ---@field bytes integer

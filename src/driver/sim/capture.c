@@ -1,15 +1,8 @@
-/* Simulated stream capture: who takes part, and which calls ruin it. Captured work is dropped. */
+/* Simulated stream capture: who takes part, and which calls ruin it. */
 #include "driver/sim/sim.h"
 
 #include <pthread.h>
 #include <stdlib.h>
-
-/* It has one reference, and belongs to at most one graph. */
-typedef struct user_object {
-    struct user_object *next;
-    CUhostFn destroy;
-    void *argument;
-} user_object;
 
 struct sim_capture {
     sim_capture *next;
@@ -19,7 +12,7 @@ struct sim_capture {
     bool ruined;
     sim_stream *origin;
     sim_stream *members; /* each with a reference */
-    user_object *objects;
+    sim_graph *graph;
 };
 
 static sim_capture *captures;
@@ -40,6 +33,8 @@ static sim_capture *find_capture(uint64_t id) {
 static void add_member(sim_capture *capture, sim_stream *stream) {
     stream->references++;
     stream->capture = capture;
+    stream->lane = capture->members ? capture->members->lane + 1 : 0;
+    stream->clock = (sim_clock){0};
     stream->next_captured = capture->members;
     capture->members = stream;
 }
@@ -89,13 +84,26 @@ CUresult sim_capture_forbid_device(const sim_device *device) {
     return result;
 }
 
-CUresult sim_capture_join(sim_stream *stream, uint64_t capture_id) {
+CUresult sim_capture_join(sim_stream *stream, uint64_t capture_id, const sim_clock *after) {
     sim_capture *capture = find_capture(capture_id);
     if (!capture) return CUDA_ERROR_INVALID_VALUE;
-    if (stream->capture == capture) return CUDA_SUCCESS;
-    if (stream->capture) return ruin(stream->capture, CUDA_ERROR_STREAM_CAPTURE_MERGE);
+    if (stream->capture && stream->capture != capture)
+        return ruin(stream->capture, CUDA_ERROR_STREAM_CAPTURE_MERGE);
     if (stream == stream->device->legacy) return ruin(capture, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
-    add_member(capture, stream);
+    if (!stream->capture) add_member(capture, stream);
+    for (int lane = 0; lane < SIM_CLOCK_LANES; lane++)
+        if (after->work[lane] > stream->clock.work[lane])
+            stream->clock.work[lane] = after->work[lane];
+    return CUDA_SUCCESS;
+}
+
+sim_graph *sim_capture_graph(const sim_stream *stream) {
+    return stream->capture ? stream->capture->graph : NULL;
+}
+
+CUresult sim_capture_add(sim_stream *stream, const sim_work *work) {
+    SIM_TRY(sim_graph_add(stream->capture->graph, work));
+    if (stream->lane < SIM_CLOCK_LANES) stream->clock.work[stream->lane]++;
     return CUDA_SUCCESS;
 }
 
@@ -131,8 +139,12 @@ CUresult sim_stream_begin_capture(CUstream handle, CUstreamCaptureMode mode) {
     if (stream == stream->device->legacy) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     if (stream->capture) return CUDA_ERROR_ILLEGAL_STATE;
     sim_capture *capture = malloc(sizeof *capture);
-    if (!capture) return CUDA_ERROR_OUT_OF_MEMORY;
-    *capture = (sim_capture){captures, ++last_id, mode, pthread_self(), false, stream, NULL, NULL};
+    sim_graph *graph = capture ? sim_graph_new() : NULL;
+    if (!graph) {
+        free(capture);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    *capture = (sim_capture){captures, ++last_id, mode, pthread_self(), false, stream, NULL, graph};
     captures = capture;
     add_member(capture, stream);
     return CUDA_SUCCESS;
@@ -146,52 +158,21 @@ CUresult sim_stream_get_capture_info(CUstream handle, CUstreamCaptureStatus *sta
     sim_stream *stream;
     SIM_TRY(sim_stream_find(handle, sim_current_device(), &stream));
     if (id) *id = sim_capture_id(stream);
-    if (graph) *graph = (CUgraph)stream->capture;
+    if (graph) *graph = (CUgraph)sim_capture_graph(stream);
     if (nodes) *nodes = NULL;
     if (edges) *edges = NULL;
     if (node_count) *node_count = 0;
     return CUDA_SUCCESS;
 }
 
-CUresult sim_user_object_create(CUuserObject *handle, void *argument, CUhostFn destroy,
-                                unsigned references, unsigned flags) {
-    SIM_CALL();
-    if (flags != CU_USER_OBJECT_NO_DESTRUCTOR_SYNC || !references) return CUDA_ERROR_INVALID_VALUE;
-    if (references != 1) return CUDA_ERROR_NOT_SUPPORTED;
-    user_object *object = malloc(sizeof *object);
-    if (!object) return CUDA_ERROR_OUT_OF_MEMORY;
-    *object = (user_object){NULL, destroy, argument};
-    *handle = (CUuserObject)object;
-    return CUDA_SUCCESS;
+static bool is_joined(const sim_capture *capture) {
+    for (const sim_stream *member = capture->members; member; member = member->next_captured)
+        if (member->lane < SIM_CLOCK_LANES &&
+            member->clock.work[member->lane] > capture->origin->clock.work[member->lane])
+            return false;
+    return true;
 }
 
-static void destroy_objects(user_object *next) {
-    while (next) {
-        user_object *object = next;
-        next = object->next;
-        object->destroy(object->argument);
-        free(object);
-    }
-}
-
-CUresult sim_user_object_release(CUuserObject handle, unsigned count) {
-    SIM_CALL();
-    if (count != 1) return CUDA_ERROR_INVALID_VALUE;
-    destroy_objects((user_object *)handle);
-    return CUDA_SUCCESS;
-}
-
-CUresult sim_graph_retain_user_object(CUgraph graph, CUuserObject handle, unsigned count,
-                                      unsigned flags) {
-    SIM_CALL();
-    if (count != 1 || flags != CU_GRAPH_USER_OBJECT_MOVE) return CUDA_ERROR_NOT_SUPPORTED;
-    sim_capture *capture = (sim_capture *)graph;
-    ((user_object *)handle)->next = capture->objects;
-    capture->objects = (user_object *)handle;
-    return CUDA_SUCCESS;
-}
-
-/* The record of a finished capture serves as its graph. */
 CUresult sim_stream_end_capture(CUstream handle, CUgraph *graph) {
     SIM_CALL();
     sim_stream *stream;
@@ -200,6 +181,8 @@ CUresult sim_stream_end_capture(CUstream handle, CUgraph *graph) {
     sim_capture *capture = stream->capture;
     if (!capture) return CUDA_ERROR_ILLEGAL_STATE;
     if (capture->origin != stream) return ruin(capture, CUDA_ERROR_STREAM_CAPTURE_UNMATCHED);
+    CUresult result = is_joined(capture) ? CUDA_SUCCESS : CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
+    if (capture->ruined) result = CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
     sim_capture **link = &captures;
     while (*link != capture) link = &(*link)->next;
     *link = capture->next;
@@ -209,19 +192,8 @@ CUresult sim_stream_end_capture(CUstream handle, CUgraph *graph) {
         member->capture = NULL;
         sim_stream_release(member);
     }
-    if (capture->ruined) {
-        destroy_objects(capture->objects);
-        free(capture);
-        return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
-    }
-    *graph = (CUgraph)capture;
-    return CUDA_SUCCESS;
-}
-
-CUresult sim_graph_destroy(CUgraph graph) {
-    SIM_CALL();
-    if (!graph) return CUDA_ERROR_INVALID_VALUE;
-    destroy_objects(((sim_capture *)graph)->objects);
-    free(graph);
-    return CUDA_SUCCESS;
+    if (result == CUDA_SUCCESS) *graph = (CUgraph)capture->graph;
+    else sim_graph_unref(capture->graph);
+    free(capture);
+    return result;
 }

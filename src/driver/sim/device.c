@@ -2,8 +2,11 @@
 #include "driver/sim/sim.h"
 
 #include <stdio.h>
+#include <string.h>
 
-enum { CONTEXT_STACK_DEPTH = 32 };
+enum { CONTEXT_STACK_DEPTH = 32, DEVICES_IN_ISLAND = 4 };
+
+#define HOST_MEMORY ((size_t)1 << 40)
 
 static sim_device devices[SIM_MAX_DEVICES];
 static sim_device host;
@@ -37,8 +40,23 @@ sim_device *sim_current_device(void) {
     return context_depth ? &devices[context_stack[context_depth - 1]] : NULL;
 }
 
+sim_device *sim_host(void) {
+    return &host;
+}
+
+uint32_t sim_device_bit(const sim_device *device) {
+    return 1U << (device == &host ? SIM_MAX_DEVICES : device - devices);
+}
+
 size_t sim_device_free(const sim_device *device) {
-    return device->used < device_memory ? device_memory - device->used : 0;
+    size_t total = device == &host ? HOST_MEMORY : device_memory;
+    sim_physical_sweep();
+    return device->used < total ? total - device->used : 0;
+}
+
+bool sim_device_has_room(const sim_device *device, size_t size) {
+    if (size > sim_device_free(device)) sim_pools_give_back(device);
+    return size <= sim_device_free(device);
 }
 
 CUresult sim_device_get_count(int *count) {
@@ -64,8 +82,36 @@ CUresult sim_device_get_name(char *name, int size, CUdevice device) {
 CUresult sim_device_get_attribute(int *value, CUdevice_attribute attribute, CUdevice device) {
     SIM_CALL();
     if (!sim_device_at(device)) return CUDA_ERROR_INVALID_DEVICE;
-    *value = attribute == CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED ||
-             attribute == CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED;
+    static const CUdevice_attribute features[] = {
+        CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
+        CU_DEVICE_ATTRIBUTE_MEMPOOL_SUPPORTED_HANDLE_TYPES, /* 1 is POSIX file descriptors */
+        CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
+        CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED,
+        CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
+        CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS,
+        CUMR_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY,
+        CUMR_ATTRIBUTE_HOST_NUMA_POOLS,
+        CUMR_ATTRIBUTE_HOST_POOLS,
+        CUMR_ATTRIBUTE_HOST_VIRTUAL_MEMORY};
+    *value = 0;
+    for (size_t i = 0; i < sizeof features / sizeof *features; i++)
+        *value |= attribute == features[i];
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_device_get_uuid(CUuuid *uuid, CUdevice device) {
+    SIM_CALL();
+    if (!sim_device_at(device)) return CUDA_ERROR_INVALID_DEVICE;
+    memcpy(uuid->bytes, "cumr simulator ", sizeof uuid->bytes);
+    uuid->bytes[sizeof uuid->bytes - 1] = (char)device;
+    return CUDA_SUCCESS;
+}
+
+/* Devices are linked in fours, so that a test can have two that are not. */
+CUresult sim_device_can_access_peer(int *is_linked, CUdevice device, CUdevice peer) {
+    SIM_CALL();
+    if (!sim_device_at(device) || !sim_device_at(peer)) return CUDA_ERROR_INVALID_DEVICE;
+    *is_linked = device != peer && device / DEVICES_IN_ISLAND == peer / DEVICES_IN_ISLAND;
     return CUDA_SUCCESS;
 }
 
@@ -97,11 +143,7 @@ CUresult sim_context_pop(CUcontext *context) {
     return CUDA_SUCCESS;
 }
 
-CUresult sim_context_synchronize(void) {
-    SIM_CALL();
-    sim_device *device = sim_current_device();
-    if (!device) return CUDA_ERROR_INVALID_CONTEXT;
-    SIM_TRY(sim_capture_forbid_device(device));
+void sim_wait_for_device(const sim_device *device) {
     uint64_t ticket = sim_last_ticket();
     for (sim_stream *stream = sim_busy_streams(); stream;) {
         if (stream->device != device || sim_has_reached(stream, ticket)) {
@@ -111,6 +153,14 @@ CUresult sim_context_synchronize(void) {
         sim_wait_for(stream, ticket);
         stream = sim_busy_streams();
     }
+}
+
+CUresult sim_context_synchronize(void) {
+    SIM_CALL();
+    sim_device *device = sim_current_device();
+    if (!device) return CUDA_ERROR_INVALID_CONTEXT;
+    SIM_TRY(sim_capture_forbid_device(device));
+    sim_wait_for_device(device);
     sim_pools_synchronized(device);
     return CUDA_SUCCESS;
 }

@@ -7,6 +7,7 @@ typedef struct {
     sim_device *device;
     uint64_t ticket;
     uint64_t capture_id;
+    sim_clock clock;
     sim_stream **streams;
     size_t count;
 } event;
@@ -73,6 +74,7 @@ CUresult sim_event_record(CUevent handle, CUstream stream_handle) {
     if (stream->capture) {
         forget_streams(self);
         self->capture_id = sim_capture_id(stream);
+        self->clock = stream->clock;
         return CUDA_SUCCESS;
     }
     SIM_TRY(sim_join_implicit(stream));
@@ -124,7 +126,7 @@ CUresult sim_stream_wait_event(CUstream stream_handle, CUevent handle, unsigned 
     sim_stream *stream;
     SIM_TRY(find_event(handle, &self));
     SIM_TRY(sim_stream_for_work(stream_handle, &stream));
-    if (self->capture_id) return sim_capture_join(stream, self->capture_id);
+    if (self->capture_id) return sim_capture_join(stream, self->capture_id, &self->clock);
     if (stream->capture) {
         sim_capture_forbid(stream);
         return CUDA_ERROR_STREAM_CAPTURE_ISOLATION;

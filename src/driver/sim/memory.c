@@ -1,5 +1,5 @@
 /* The simulated address space, and the fills and copies that it checks against it. */
-#include "driver/sim/sim.h"
+#include "driver/sim/pool.h"
 
 #include <inttypes.h>
 #include <search.h>
@@ -28,22 +28,49 @@ sim_region *sim_region_find(uintptr_t start, size_t size) {
     return node ? *node : NULL;
 }
 
-/* Work may span several mappings, but not several pool blocks. */
-static CUresult find_operand(CUdeviceptr start, size_t size, sim_operand *operand) {
+static bool is_reachable(const sim_region *region, const sim_stream *stream, const sim_work *work,
+                         bool is_written) {
+    uint32_t device = sim_device_bit(stream->device);
+    /* A copy between devices needs no peer access, only that the memory's own device has some. */
+    if (work->kind == SIM_COPY)
+        device |= region->device == sim_host() ? UINT32_MAX : sim_device_bit(region->device);
+    if (region->kind == SIM_MAPPING)
+        return (is_written ? region->writers : region->readers) & device;
+    if (region->pool) return region->pool->is_managed || region->pool->accessible_by & device;
+    return region->device == sim_host() || sim_device_bit(region->device) & device;
+}
+
+/* Work may span several mappings, but not several blocks. A graph's memory can be named in a
+ * capture before it exists. */
+static CUresult find_operand(const sim_stream *stream, const sim_work *work, sim_operand *operand) {
+    uintptr_t start = operand->start;
     *operand = (sim_operand){.start = start};
-    for (size_t covered = 0; covered < size;) {
+    for (size_t covered = 0; start && covered < work->size;) {
         sim_region *region = sim_region_find(start + covered, 1);
-        if (!region || (covered && !region->physical)) return CUDA_ERROR_INVALID_VALUE;
-        if (!region->physical && !region->size)
-            sim_violation("use after free: work was queued on 0x%llx after its release", start);
-        if (start + covered >= region->start + region->size) return CUDA_ERROR_INVALID_VALUE;
-        covered = region->start + region->size - start;
-        if (region->physical) continue;
-        operand->block = region;
-        operand->generation = region->generation;
-        if (covered < size) return CUDA_ERROR_INVALID_VALUE;
+        if (!region || (covered && region->kind != SIM_MAPPING)) return CUDA_ERROR_INVALID_VALUE;
+        bool is_to_come = region->kind == SIM_GRAPHS && stream->capture;
+        size_t size = is_to_come ? region->charged : region->size;
+        if (region->kind != SIM_MAPPING && !size)
+            sim_violation("use after free: work was queued on 0x%" PRIxPTR " after its release%s",
+                          start,
+                          region->kind == SIM_GRAPHS ? ", or before its graph's launch" : "");
+        if (start + covered >= region->start + size ||
+            !is_reachable(region, stream, work, operand == &work->target))
+            return CUDA_ERROR_INVALID_VALUE;
+        covered = region->start + size - start;
+        if (region->kind == SIM_MAPPING) continue;
+        if (covered < work->size) return CUDA_ERROR_INVALID_VALUE;
+        if (region->kind != SIM_IMPORTED)
+            *operand = (sim_operand){start, region, region->generation};
     }
     return CUDA_SUCCESS;
+}
+
+CUresult sim_memory_submit(sim_stream *stream, sim_work work) {
+    SIM_TRY(find_operand(stream, &work, &work.target));
+    SIM_TRY(find_operand(stream, &work, &work.source));
+    if (!work.size) return CUDA_SUCCESS;
+    return stream->capture ? sim_capture_add(stream, &work) : sim_submit(stream, &work);
 }
 
 static bool overlaps(const sim_operand *operand, size_t operand_size, uintptr_t start,
@@ -99,18 +126,21 @@ void sim_memory_run(const sim_work *work) {
                       work->target.start);
     void *target = work->target.start ? (void *)work->target.start : work->host_target;
     if (work->kind == SIM_FILL) fill(target, work->size, work->pattern);
-    else memmove(target, work->staged ? work->staged : (void *)work->source.start, work->size);
+    else
+        memmove(target, work->source.start ? (void *)work->source.start : work->host_source,
+                work->size);
 }
 
 static CUresult submit_fill(CUdeviceptr start, uint32_t pattern, size_t width, size_t count,
                             CUstream handle) {
     SIM_CALL();
     sim_stream *stream;
-    sim_work work = {.kind = SIM_FILL, .size = width * count, .pattern = pattern};
+    sim_work work = {
+        .kind = SIM_FILL, .target = {start}, .size = width * count, .pattern = pattern};
     SIM_TRY(sim_stream_for_work(handle, &stream));
-    if (start % width || count > SIZE_MAX / width) return CUDA_ERROR_INVALID_VALUE;
-    SIM_TRY(find_operand(start, work.size, &work.target));
-    return stream->capture || !count ? CUDA_SUCCESS : sim_submit(stream, &work);
+    if ((count && !start) || start % width || count > SIZE_MAX / width)
+        return CUDA_ERROR_INVALID_VALUE;
+    return sim_memory_submit(stream, work);
 }
 
 CUresult sim_fill_8(CUdeviceptr start, unsigned char value, size_t count, CUstream stream) {
@@ -125,50 +155,66 @@ CUresult sim_fill_32(CUdeviceptr start, unsigned value, size_t count, CUstream s
     return submit_fill(start, value, sizeof value, count, stream);
 }
 
-/* Host memory counts as pageable: it is staged on the way in, and waited for on the way out. */
+/* Pageable host memory is staged on the way in, and waited for on the way out. */
+static CUresult submit_copy(sim_work work, CUstream handle) {
+    sim_stream *stream;
+    work.kind = SIM_COPY;
+    SIM_TRY(sim_stream_for_work(handle, &stream));
+    if (work.size &&
+        ((!work.target.start && !work.host_target) || (!work.source.start && !work.host_source)))
+        return CUDA_ERROR_INVALID_VALUE;
+    if (work.host_source && work.size && !stream->capture) {
+        work.staged = malloc(work.size);
+        if (!work.staged) return CUDA_ERROR_OUT_OF_MEMORY;
+        work.host_source = memcpy(work.staged, work.host_source, work.size);
+    }
+    CUresult result = sim_memory_submit(stream, work);
+    if (result != CUDA_SUCCESS) free(work.staged);
+    else if (work.host_target && !stream->capture) sim_wait_for(stream, sim_last_ticket());
+    return result;
+}
+
 CUresult sim_copy_to_device(CUdeviceptr target, const void *source, size_t size, CUstream handle) {
     SIM_CALL();
-    sim_stream *stream;
-    sim_work work = {.kind = SIM_COPY, .size = size};
-    SIM_TRY(sim_stream_for_work(handle, &stream));
-    SIM_TRY(find_operand(target, size, &work.target));
-    if (stream->capture || !size) return CUDA_SUCCESS;
-    work.staged = malloc(size);
-    if (!work.staged) return CUDA_ERROR_OUT_OF_MEMORY;
-    memcpy(work.staged, source, size);
-    CUresult result = sim_submit(stream, &work);
-    if (result != CUDA_SUCCESS) free(work.staged);
-    return result;
+    return submit_copy((sim_work){.target = {target}, .host_source = source, .size = size}, handle);
 }
 
 CUresult sim_copy_to_host(void *target, CUdeviceptr source, size_t size, CUstream handle) {
     SIM_CALL();
-    sim_stream *stream;
-    sim_work work = {.kind = SIM_COPY, .size = size, .host_target = target};
-    SIM_TRY(sim_stream_for_work(handle, &stream));
-    SIM_TRY(find_operand(source, size, &work.source));
-    if (stream->capture || !size) return CUDA_SUCCESS;
-    SIM_TRY(sim_submit(stream, &work));
-    sim_wait_for(stream, sim_last_ticket());
-    return CUDA_SUCCESS;
+    return submit_copy((sim_work){.host_target = target, .source = {source}, .size = size}, handle);
 }
 
 CUresult sim_copy_on_device(CUdeviceptr target, CUdeviceptr source, size_t size, CUstream handle) {
     SIM_CALL();
-    sim_stream *stream;
-    sim_work work = {.kind = SIM_COPY, .size = size};
-    SIM_TRY(sim_stream_for_work(handle, &stream));
-    SIM_TRY(find_operand(target, size, &work.target));
-    SIM_TRY(find_operand(source, size, &work.source));
-    return stream->capture || !size ? CUDA_SUCCESS : sim_submit(stream, &work);
+    return submit_copy((sim_work){.target = {target}, .source = {source}, .size = size}, handle);
 }
 
-/* A freed pool block still names its device, so that a use of it comes here and is reported. */
+CUresult sim_copy(CUdeviceptr target, CUdeviceptr source, size_t size, CUstream handle) {
+    SIM_CALL();
+    sim_work work = {.size = size};
+    if (sim_region_find(target, 1)) work.target.start = target;
+    else work.host_target = (void *)target;
+    if (sim_region_find(source, 1)) work.source.start = source;
+    else work.host_source = (void *)source;
+    return submit_copy(work, handle);
+}
+
+/* A freed block still names its device, so that a use of it comes here and is reported. */
 CUresult sim_pointer_get_attribute(void *value, CUpointer_attribute attribute, CUdeviceptr ptr) {
     SIM_CALL();
     const sim_region *region = sim_region_find(ptr, 1);
-    if (!region || attribute != CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
-        return CUDA_ERROR_INVALID_VALUE;
-    *(int *)value = sim_device_ordinal(region->device);
+    if (!region) return CUDA_ERROR_INVALID_VALUE;
+    bool is_on_host = region->device == sim_host() && !(region->pool && region->pool->is_managed);
+    switch (attribute) {
+    case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
+        *(int *)value = sim_device_ordinal(region->device);
+        break;
+    case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
+        *(unsigned *)value = is_on_host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+        break;
+    case CU_POINTER_ATTRIBUTE_IS_MANAGED: *(unsigned *)value = 0; break; /* not even a pool's */
+    case CU_POINTER_ATTRIBUTE_RANGE_SIZE: *(size_t *)value = region->size; break;
+    default: return CUDA_ERROR_INVALID_VALUE;
+    }
     return CUDA_SUCCESS;
 }

@@ -1,93 +1,28 @@
-/* Simulated stream-ordered pools. They count bytes as the driver does, but never fragment:
- * addresses come from lists of power-of-two blocks that all pools share. */
-#include "driver/sim/sim.h"
+/* Simulated stream-ordered pools. They count bytes as the driver does, but never fragment. */
+#include "driver/sim/pool.h"
 
 #include <stdlib.h>
-#include <sys/mman.h>
+#include <unistd.h>
 
 enum {
     SMALLEST_BLOCK = 512,
-    SIZE_CLASSES = 64,
-    DEFAULT_SIZE_POOLS = 816, /* then an H100 has no address space left */
-    REUSE_FLAGS = 3,
-    MANAGED_TYPE = 2 /* named only since CUDA 13 */
+    DEFAULT_SIZE_POOLS = 816 /* then an H100 has no address space left */
 };
 
 #define GRANULE (32 * SIM_MIB)
 
-struct sim_pool {
-    sim_pool *next;
-    sim_device *device;
-    size_t max_size;
-    cuuint64_t release_threshold;
-    size_t used, used_high;
-    size_t occupied; /* used, plus the frees that their streams have not reached */
-    size_t reserved, reserved_high;
-    sim_region *pending;
-    int reuse[REUSE_FLAGS];
-    bool destroyed;
-};
-
-static sim_pool *pools;
+static sim_pool *pools, *default_pinned_pool, *default_managed_pool;
 static size_t default_size_pools;
-static sim_region *free_blocks[SIZE_CLASSES];
+static uint32_t peers_left_behind; /* a new pool gets the handle of the last, and its peers */
 
-static size_t round_up(size_t size, size_t unit) {
-    return (size + unit - 1) / unit * unit;
-}
-
-static uintptr_t map_addresses(size_t size) {
-    void *start = mmap(NULL, size, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    return start == MAP_FAILED ? 0 : (uintptr_t)start;
-}
-
-static uintptr_t carve(size_t extent) {
-    static uintptr_t next, end;
-    if (extent >= GRANULE) return map_addresses(extent);
-    if (end - next < extent) {
-        uintptr_t fresh = map_addresses(GRANULE);
-        if (!fresh) return 0;
-        next = fresh;
-        end = fresh + GRANULE;
-    }
-    next += extent;
-    return next - extent;
-}
-
-static int size_class(size_t size) {
-    return SIZE_CLASSES - __builtin_clzll(size - 1);
-}
-
-static sim_region *take_block(size_t size) {
-    sim_region **list = &free_blocks[size_class(size)];
-    sim_region *block = *list;
-    if (block) {
-        *list = block->next;
-        return block;
-    }
-    block = calloc(1, sizeof *block);
-    if (!block) return NULL;
-    block->extent = (size_t)1 << size_class(size);
-    block->start = carve(block->extent);
-    if (block->start && sim_region_add(block)) return block;
-    free(block);
-    return NULL;
-}
-
-static void return_block(sim_region *block) {
-    uintptr_t first_page = round_up(block->start, SIM_MIB);
-    uintptr_t end = (block->start + block->extent) / SIM_MIB * SIM_MIB;
-    if (first_page < end) madvise((void *)first_page, end - first_page, MADV_DONTNEED);
-    block->pool = NULL;
-    block->next = free_blocks[size_class(block->extent)];
-    free_blocks[size_class(block->extent)] = block;
+sim_pool *sim_pools(void) {
+    return pools;
 }
 
 static void shrink(sim_pool *pool, size_t target) {
     if (target >= pool->reserved) return;
     if (target < pool->occupied) target = pool->occupied;
-    target = round_up(target, GRANULE);
+    target = sim_round_up(target, GRANULE);
     if (target >= pool->reserved) return;
     pool->device->used -= pool->reserved - target;
     pool->reserved = target;
@@ -111,7 +46,7 @@ static CUresult make_room(sim_pool *pool, size_t size) {
     if (needed - pool->reserved > sim_device_free(pool->device)) sim_pools_give_back(pool->device);
     size_t available = sim_device_free(pool->device);
     if (needed - pool->reserved > available) return CUDA_ERROR_OUT_OF_MEMORY;
-    size_t growth = round_up(needed, GRANULE) - pool->reserved;
+    size_t growth = sim_round_up(needed, GRANULE) - pool->reserved;
     if (growth > available) growth = available;
     pool->reserved += growth;
     pool->device->used += growth;
@@ -119,8 +54,10 @@ static CUresult make_room(sim_pool *pool, size_t size) {
     return CUDA_SUCCESS;
 }
 
-static void end_if_unused(sim_pool *pool) {
-    if (!pool->destroyed || pool->occupied) return;
+void sim_pool_end_if_unused(sim_pool *pool) {
+    if (!pool->destroyed || pool->occupied || pool->imported_blocks) return;
+    if (pool->file_identity) close(pool->file);
+    else if (pool->file_offset) sim_backing_clear(pool->file_offset, 0);
     sim_pool **link = &pools;
     while (*link != pool) link = &(*link)->next;
     *link = pool->next;
@@ -129,46 +66,83 @@ static void end_if_unused(sim_pool *pool) {
     free(pool);
 }
 
-static CUresult new_pool(sim_device *device, size_t max_size, sim_pool **made) {
-    if (!max_size && default_size_pools == DEFAULT_SIZE_POOLS) return CUDA_ERROR_OUT_OF_MEMORY;
+CUresult sim_pool_new(const CUmemPoolProps *properties, sim_pool **made) {
+    bool is_managed = properties->allocType == CUMR_ALLOCATION_TYPE_MANAGED;
+    sim_device *device = sim_locate(&properties->location);
+    size_t max_size = properties->maxSize;
+    off_t file_offset = 0;
+    if (is_managed ? (!device && properties->location.type) || max_size || properties->handleTypes
+                   : !device || properties->allocType != CU_MEM_ALLOCATION_TYPE_PINNED)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (properties->location.type == CU_MEM_LOCATION_TYPE_HOST && properties->handleTypes)
+        return CUDA_ERROR_INVALID_VALUE;
+    if ((!max_size && default_size_pools == DEFAULT_SIZE_POOLS) ||
+        (properties->handleTypes && !sim_backing_take(0, &file_offset)))
+        return CUDA_ERROR_OUT_OF_MEMORY;
     sim_pool *pool = calloc(1, sizeof *pool);
     if (!pool || !sim_handle_add(pool)) {
         free(pool);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
+    if (is_managed) device = sim_host();
     *pool = (sim_pool){.next = pools,
                        .device = device,
-                       .max_size = round_up(max_size, GRANULE),
-                       .reuse = {1, 1, 1}};
+                       .location = properties->location,
+                       .accessible_by = sim_device_bit(device) | peers_left_behind,
+                       .is_managed = is_managed,
+                       .max_size = sim_round_up(max_size, GRANULE),
+                       .reuse = {1, 1, 1},
+                       .file_offset = file_offset};
+    peers_left_behind = 0;
     default_size_pools += !max_size;
     *made = pools = pool;
     return CUDA_SUCCESS;
 }
 
-static CUresult find_pool(CUmemoryPool handle, sim_pool **pool) {
+CUresult sim_pool_find(CUmemoryPool handle, sim_pool **pool) {
     *pool = (sim_pool *)handle;
     return sim_handle_exists(handle) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
+/* An imported pool refuses all but importing pointers and setting access. */
+static CUresult find_own_pool(CUmemoryPool handle, sim_pool **pool) {
+    SIM_TRY(sim_pool_find(handle, pool));
+    return (*pool)->imports ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
+}
+
+static CUresult get_default(sim_pool **home, CUmemLocation location, CUmemAllocationType type,
+                            CUmemoryPool *handle) {
+    if (!*home) SIM_TRY(sim_pool_new(&(CUmemPoolProps){type, .location = location}, home));
+    (*home)->is_default = true;
+    *handle = (CUmemoryPool)*home;
+    return CUDA_SUCCESS;
+}
+
+static CUresult get_device_pool(sim_device *device, CUmemoryPool *handle) {
+    if (!device) return CUDA_ERROR_INVALID_VALUE;
+    CUmemLocation location = {CU_MEM_LOCATION_TYPE_DEVICE, sim_device_ordinal(device)};
+    return get_default(&device->default_pool, location, CU_MEM_ALLOCATION_TYPE_PINNED, handle);
+}
+
 CUresult sim_device_get_pool(CUmemoryPool *handle, CUdevice ordinal) {
     SIM_CALL();
-    sim_device *device = sim_device_at(ordinal);
-    if (!device) return CUDA_ERROR_INVALID_VALUE;
-    if (!device->default_pool) SIM_TRY(new_pool(device, 0, &device->default_pool));
-    *handle = (CUmemoryPool)device->default_pool;
-    return CUDA_SUCCESS;
+    return get_device_pool(sim_device_at(ordinal), handle);
+}
+
+CUresult sim_location_get_pool(CUmemoryPool *handle, CUmemLocation *location,
+                               CUmemAllocationType type) {
+    SIM_CALL();
+    if (type == CUMR_ALLOCATION_TYPE_MANAGED)
+        return get_default(&default_managed_pool, *location, type, handle);
+    if (sim_locate(location) != sim_host()) return get_device_pool(sim_locate(location), handle);
+    return get_default(&default_pinned_pool, *location, type, handle);
 }
 
 CUresult sim_pool_create(CUmemoryPool *handle, const CUmemPoolProps *properties) {
     SIM_CALL();
-    sim_device *device = sim_locate(&properties->location);
     sim_pool *pool;
     SIM_TRY(sim_capture_check_unsafe_call());
-    int type = (int)properties->allocType;
-    if (!device || (type != CU_MEM_ALLOCATION_TYPE_PINNED && type != MANAGED_TYPE) ||
-        (properties->location.type == CU_MEM_LOCATION_TYPE_HOST && properties->handleTypes))
-        return CUDA_ERROR_INVALID_VALUE;
-    SIM_TRY(new_pool(device, properties->maxSize, &pool));
+    SIM_TRY(sim_pool_new(properties, &pool));
     *handle = (CUmemoryPool)pool;
     return CUDA_SUCCESS;
 }
@@ -176,12 +150,17 @@ CUresult sim_pool_create(CUmemoryPool *handle, const CUmemPoolProps *properties)
 CUresult sim_pool_destroy(CUmemoryPool handle) {
     SIM_CALL();
     sim_pool *pool;
-    SIM_TRY(find_pool(handle, &pool));
+    SIM_TRY(sim_pool_find(handle, &pool));
     SIM_TRY(sim_capture_check_unsafe_call());
-    if (pool == pool->device->default_pool) return CUDA_ERROR_INVALID_VALUE;
+    if (pool->is_default) return CUDA_ERROR_INVALID_VALUE;
+    if (pool->imports && --pool->imports) return CUDA_SUCCESS;
+    if (pool->file_offset && pool->pending)
+        sim_violation("a shared pool was destroyed with frees pending, which can hang the driver");
+    if (pool->device != sim_host())
+        peers_left_behind = pool->accessible_by & ~sim_device_bit(pool->device);
     sim_handle_remove(pool);
     pool->destroyed = true;
-    end_if_unused(pool);
+    sim_pool_end_if_unused(pool);
     return CUDA_SUCCESS;
 }
 
@@ -189,7 +168,7 @@ CUresult sim_pool_get_attribute(CUmemoryPool handle, CUmemPool_attribute attribu
     SIM_CALL();
     sim_pool *pool;
     cuuint64_t *bytes = value;
-    SIM_TRY(find_pool(handle, &pool));
+    SIM_TRY(find_own_pool(handle, &pool));
     SIM_TRY(sim_capture_check_unsafe_call());
     switch (attribute) {
     case CU_MEMPOOL_ATTR_REUSE_FOLLOW_EVENT_DEPENDENCIES:
@@ -216,7 +195,7 @@ static CUresult reset_high(size_t *high, size_t current, const cuuint64_t *value
 CUresult sim_pool_set_attribute(CUmemoryPool handle, CUmemPool_attribute attribute, void *value) {
     SIM_CALL();
     sim_pool *pool;
-    SIM_TRY(find_pool(handle, &pool));
+    SIM_TRY(find_own_pool(handle, &pool));
     SIM_TRY(sim_capture_check_unsafe_call());
     switch (attribute) {
     case CU_MEMPOOL_ATTR_REUSE_FOLLOW_EVENT_DEPENDENCIES:
@@ -237,7 +216,7 @@ CUresult sim_pool_set_attribute(CUmemoryPool handle, CUmemPool_attribute attribu
 CUresult sim_pool_trim(CUmemoryPool handle, size_t keep) {
     SIM_CALL();
     sim_pool *pool;
-    SIM_TRY(find_pool(handle, &pool));
+    SIM_TRY(find_own_pool(handle, &pool));
     SIM_TRY(sim_capture_check_unsafe_call());
     shrink(pool, keep);
     return CUDA_SUCCESS;
@@ -254,34 +233,50 @@ static sim_region *take_pending(sim_pool *pool, const sim_stream *stream, size_t
     return NULL;
 }
 
-CUresult sim_pool_allocate(CUdeviceptr *ptr, size_t size, CUmemoryPool handle, CUstream on) {
-    SIM_CALL();
-    sim_pool *pool;
-    sim_stream *stream;
-    *ptr = 0;
-    SIM_TRY(find_pool(handle, &pool));
-    SIM_TRY(sim_stream_for_work(on, &stream));
-    if (stream->capture) return CUDA_ERROR_NOT_SUPPORTED; /* graph memory is not simulated */
+static CUresult allocate(CUdeviceptr *ptr, size_t size, sim_pool *pool, sim_stream *stream) {
+    if (stream->capture)
+        return size ? sim_graph_allocate(stream, size, ptr) : CUDA_ERROR_INVALID_VALUE;
     SIM_TRY(sim_capture_check_unsafe_call());
     if (!size) return CUDA_SUCCESS;
     if (size > SIZE_MAX / 2) return CUDA_ERROR_OUT_OF_MEMORY;
-    size_t charge = round_up(size, SMALLEST_BLOCK);
+    size_t charge = sim_round_up(size, SMALLEST_BLOCK);
     sim_region *block = take_pending(pool, stream, charge);
     if (!block) {
         SIM_TRY(make_room(pool, charge));
-        block = take_block(charge);
+        block = sim_block_take(charge, SIM_POOLED, pool->device, pool->file_offset != 0);
         if (!block) return CUDA_ERROR_OUT_OF_MEMORY;
         block->pool = pool;
-        block->device = pool->device;
+
         block->charged = charge;
         pool->occupied += charge;
     }
     block->size = size;
     block->generation++;
+    if (pool->is_managed) block->managed = (sim_managed){.preferred = pool->location};
     pool->used += size;
     if (pool->used > pool->used_high) pool->used_high = pool->used;
     *ptr = block->start;
     return CUDA_SUCCESS;
+}
+
+CUresult sim_pool_allocate(CUdeviceptr *ptr, size_t size, CUmemoryPool handle, CUstream on) {
+    SIM_CALL();
+    sim_pool *pool;
+    sim_stream *stream;
+    *ptr = 0;
+    SIM_TRY(find_own_pool(handle, &pool));
+    SIM_TRY(sim_stream_for_work(on, &stream));
+    return allocate(ptr, size, pool, stream);
+}
+
+CUresult sim_stream_allocate(CUdeviceptr *ptr, size_t size, CUstream on) {
+    SIM_CALL();
+    CUmemoryPool pool;
+    sim_stream *stream;
+    *ptr = 0;
+    SIM_TRY(sim_stream_for_work(on, &stream));
+    SIM_TRY(get_device_pool(stream->device, &pool));
+    return allocate(ptr, size, (sim_pool *)pool, stream);
 }
 
 void sim_pool_finish_free(const sim_work *work) {
@@ -293,8 +288,8 @@ void sim_pool_finish_free(const sim_work *work) {
     while (*link != block) link = &(*link)->next;
     *link = block->next;
     pool->occupied -= block->charged;
-    return_block(block);
-    end_if_unused(pool);
+    sim_block_return(block);
+    sim_pool_end_if_unused(pool);
 }
 
 CUresult sim_pool_free(CUdeviceptr ptr, CUstream on) {
@@ -303,7 +298,10 @@ CUresult sim_pool_free(CUdeviceptr ptr, CUstream on) {
     SIM_TRY(sim_stream_for_work(on, &stream));
     if (!ptr) return CUDA_SUCCESS;
     sim_region *block = sim_region_find(ptr, 1);
-    if (stream->capture || !block || block->physical || block->start != ptr || !block->size)
+    if (!block || block->start != ptr) return CUDA_ERROR_INVALID_VALUE;
+    if (block->kind == SIM_GRAPHS) return sim_graph_free(stream, block);
+    if (block->kind == SIM_IMPORTED && !stream->capture) return sim_pool_unmap_import(block);
+    if (stream->capture || block->kind != SIM_POOLED || !block->size)
         return CUDA_ERROR_INVALID_VALUE;
     SIM_TRY(sim_capture_check_unsafe_call());
     sim_pool *pool = block->pool;

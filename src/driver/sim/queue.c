@@ -26,7 +26,10 @@ static bool can_run(const sim_work *work) {
 
 static void run(const sim_work *work) {
     if (work->kind == SIM_FILL || work->kind == SIM_COPY) sim_memory_run(work);
-    if (work->kind == SIM_FREE) sim_pool_finish_free(work);
+    if (work->kind == SIM_FREE && work->target.block->kind == SIM_POOLED)
+        sim_pool_finish_free(work);
+    else if (work->kind == SIM_FREE) sim_graph_finish_free(work);
+    if (work->graph) sim_graph_unref(work->graph);
     sim_stream_release(work->awaited);
     free(work->staged);
 }
@@ -57,6 +60,7 @@ static void advance(void) {
 
 static CUresult append(sim_stream *stream, const sim_work *work) {
     sim_work item = *work;
+    item.next = NULL;
     item.ticket = ++last_ticket;
     if (!stream->first && can_run(&item)) {
         run(&item);

@@ -6,10 +6,19 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 #define SIM_MIB ((size_t)1 << 20)
 
+#define SIM_GRANULARITY (2 * SIM_MIB)
+
+static inline size_t sim_round_up(size_t size, size_t unit) {
+    return (size + unit - 1) / unit * unit;
+}
+
 typedef struct sim_capture sim_capture;
+typedef struct sim_graph sim_graph;
+typedef struct sim_physical sim_physical;
 typedef struct sim_pool sim_pool;
 typedef struct sim_region sim_region;
 typedef struct sim_stream sim_stream;
@@ -20,7 +29,14 @@ typedef struct {
     size_t used;
     sim_stream *legacy;
     sim_pool *default_pool;
+    size_t graph_live, graph_reserved, graph_high[2];
 } sim_device;
+
+/* How much of each stream's captured work a point in a capture comes after. */
+enum { SIM_CLOCK_LANES = 16 };
+typedef struct {
+    uint32_t work[SIM_CLOCK_LANES];
+} sim_clock;
 
 struct sim_stream {
     size_t references;
@@ -31,16 +47,38 @@ struct sim_stream {
     sim_stream *next_busy;
     sim_capture *capture;
     sim_stream *next_captured;
+    unsigned lane;
+    sim_clock clock;
 };
 
-/* A pool block, or a VMM mapping. Pool blocks stay on record when free, to catch a late use. */
+typedef enum {
+    SIM_UNUSED,
+    SIM_POOLED,
+    SIM_SYNCHRONOUS,
+    SIM_GRAPHS,
+    SIM_IMPORTED, /* from another process's pool */
+    SIM_MAPPING
+} sim_region_kind;
+
+typedef struct {
+    CUmemLocation preferred, last_prefetch;
+    uint32_t accessed_by;
+    bool read_mostly;
+} sim_managed;
+
+/* A block, or a mapping. */
 struct sim_region {
+    sim_region_kind kind;
     uintptr_t start;
     size_t extent;
     size_t size; /* usable bytes; 0 for a free block or a mapping without access */
     sim_device *device;
-    struct sim_physical *physical; /* NULL for a pool block */
+    sim_physical *physical;
+    uint32_t readers, writers; /* of a mapping, by sim_device_bit */
     sim_pool *pool;
+    sim_graph *graph; /* that allocates it */
+    sim_managed managed;
+    off_t file_offset;   /* of a block that can be shared */
     uint64_t generation; /* times allocated */
     uint64_t retired;    /* frees that their streams have reached */
     size_t charged;      /* bytes of the pool that it occupies */
@@ -55,7 +93,15 @@ typedef struct {
     uint64_t generation;
 } sim_operand;
 
-typedef enum { SIM_NOTHING, SIM_GATE, SIM_WAIT, SIM_FILL, SIM_COPY, SIM_FREE } sim_work_kind;
+typedef enum {
+    SIM_NOTHING,
+    SIM_GATE,
+    SIM_WAIT,
+    SIM_FILL,
+    SIM_COPY,
+    SIM_ALLOCATE,
+    SIM_FREE
+} sim_work_kind;
 
 struct sim_work {
     sim_work *next;
@@ -66,13 +112,17 @@ struct sim_work {
     uint32_t pattern;
     void *staged; /* owned copy of host data */
     void *host_target;
+    const void *host_source;
     sim_stream *awaited; /* owned reference */
     uint64_t awaited_ticket;
+    sim_graph *graph; /* owned reference, at the end of a launch */
 };
 
 #define SIM_DECLARE(field, name, version) __typeof__(*(PFN_##name##_v##version)0) sim_##field;
 CUMR_DRIVER_CALLS(SIM_DECLARE)
 #undef SIM_DECLARE
+CUresult sim_location_get_pool(CUmemoryPool *handle, CUmemLocation *location,
+                               CUmemAllocationType type);
 
 /* state.c */
 int sim_lock(void);
@@ -100,7 +150,11 @@ sim_device *sim_device_at(int ordinal);                /* NULL if there is none 
 sim_device *sim_locate(const CUmemLocation *location); /* the host counts as one more device */
 int sim_device_ordinal(const sim_device *device);
 sim_device *sim_current_device(void); /* NULL without a context */
+sim_device *sim_host(void);
+uint32_t sim_device_bit(const sim_device *device); /* the host's comes after all devices' */
 size_t sim_device_free(const sim_device *device);
+bool sim_device_has_room(const sim_device *device, size_t size); /* if its pools give back */
+void sim_wait_for_device(const sim_device *device);
 
 /* stream.c */
 CUresult sim_stream_find(CUstream handle, sim_device *current, sim_stream **stream);
@@ -121,18 +175,58 @@ CUresult sim_capture_check_unsafe_call(void);
 CUresult sim_capture_check_implicit(const sim_stream *stream);
 CUresult sim_capture_forbid(sim_stream *stream);
 CUresult sim_capture_forbid_device(const sim_device *device);
-CUresult sim_capture_join(sim_stream *stream, uint64_t capture_id);
+CUresult sim_capture_join(sim_stream *stream, uint64_t capture_id, const sim_clock *after);
+CUresult sim_capture_add(sim_stream *stream, const sim_work *work);
+sim_graph *sim_capture_graph(const sim_stream *stream);
 CUresult sim_capture_ruin(uint64_t capture_id);
 uint64_t sim_capture_id(const sim_stream *stream); /* 0 if it is not capturing */
 
+/* graph.c */
+sim_graph *sim_graph_new(void);
+void sim_graph_unref(sim_graph *graph);
+CUresult sim_graph_add(sim_graph *graph, const sim_work *work);
+CUresult sim_graph_allocate(sim_stream *stream, size_t size, CUdeviceptr *ptr);
+CUresult sim_graph_free(sim_stream *stream, sim_region *block);
+void sim_graph_finish_free(const sim_work *work);
+
+/* blocks.c */
+sim_region *sim_block_take(size_t size, sim_region_kind kind, sim_device *device,
+                           bool is_shareable);
+void sim_block_return(sim_region *block);
+
+/* backing.c. An offset is that of some memory, whose label lies before it. */
+enum { SIM_LABEL_SPACE = 65536 }; /* a multiple of any page size */
+typedef enum { SIM_LABEL_PHYSICAL = 1, SIM_LABEL_POOL, SIM_LABEL_POOL_BLOCK } sim_label_kind;
+typedef struct {
+    uint64_t magic, kind, size, generation;
+    off_t pool_offset;
+    CUmemLocation location;
+} sim_label;
+
+bool sim_backing_take(size_t size, off_t *offset);
+bool sim_backing_map(uintptr_t start, size_t size, off_t offset, int protection);
+void sim_backing_clear(off_t offset, size_t size); /* the label too */
+bool sim_backing_label(off_t offset, sim_label label);
+int sim_backing_export(off_t offset); /* -1 if no descriptor is left */
+bool sim_backing_is_shared(off_t offset);
+bool sim_backing_read_label(int fd, off_t offset, sim_label_kind kind, sim_label *label);
+
+/* physical.c */
+CUresult sim_physical_check_whole(CUmemGenericAllocationHandle handle, size_t offset, size_t size);
+bool sim_physical_map(CUmemGenericAllocationHandle handle, sim_region *mapping);
+void sim_physical_unref(sim_physical *memory);
+void sim_physical_sweep(void); /* ends what only other processes had kept */
+
 /* memory.c */
+CUresult sim_memory_submit(sim_stream *stream, sim_work work); /* its operands have only a start */
 bool sim_region_add(sim_region *region);
 void sim_region_remove(sim_region *region);
 sim_region *sim_region_find(uintptr_t start, size_t size); /* any that overlaps */
 void sim_memory_run(const sim_work *work);
 bool sim_memory_cancel(uintptr_t start, size_t size); /* true if queued work touched the range */
 
-/* pool.c */
+/* pool.c and pool_sharing.c */
+CUresult sim_pool_unmap_import(sim_region *block);
 void sim_pool_finish_free(const sim_work *work);
 void sim_pools_synchronized(const sim_device *device);
 void sim_pools_give_back(const sim_device *device);

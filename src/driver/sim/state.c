@@ -119,12 +119,14 @@ CUresult sim_get_error_name(CUresult error, const char **name) {
         ERROR_NAME(CUDA_ERROR_INVALID_CONTEXT);
         ERROR_NAME(CUDA_ERROR_INVALID_HANDLE);
         ERROR_NAME(CUDA_ERROR_ILLEGAL_STATE);
+        ERROR_NAME(CUDA_ERROR_OPERATING_SYSTEM);
         ERROR_NAME(CUDA_ERROR_NOT_READY);
         ERROR_NAME(CUDA_ERROR_NOT_SUPPORTED);
         ERROR_NAME(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
         ERROR_NAME(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
         ERROR_NAME(CUDA_ERROR_STREAM_CAPTURE_MERGE);
         ERROR_NAME(CUDA_ERROR_STREAM_CAPTURE_UNMATCHED);
+        ERROR_NAME(CUDA_ERROR_STREAM_CAPTURE_UNJOINED);
         ERROR_NAME(CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
         ERROR_NAME(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
         ERROR_NAME(CUDA_ERROR_CAPTURED_EVENT);
@@ -143,4 +145,6 @@ void sim_load(cumr_driver_table *table, void (*report)(const char *message)) {
 #define SIM_FILL_FIELD(field, name, version) table->field = sim_##field;
     CUMR_DRIVER_CALLS(SIM_FILL_FIELD)
 #undef SIM_FILL_FIELD
+    table->location_get_pool = sim_location_get_pool;
+    table->version = CUMR_CUDA_13;
 }

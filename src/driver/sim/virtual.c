@@ -1,21 +1,9 @@
-/* Simulated virtual memory management. Physical memory is a range of one sparse memfd, so two
- * mappings of it are true aliases. */
+/* Simulated address ranges, and the mappings in them. Two of the same memory are true aliases. */
 #include "driver/sim/sim.h"
 
-#include <fcntl.h>
 #include <search.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <unistd.h>
-
-#define GRANULARITY (2 * SIM_MIB)
-
-typedef struct sim_physical {
-    size_t references; /* its handle and its mappings */
-    sim_device *device;
-    size_t size;
-    off_t offset;
-} physical;
 
 typedef struct {
     uintptr_t start;
@@ -23,8 +11,6 @@ typedef struct {
 } reservation;
 
 static void *reservations;
-static int backing_file = -1;
-static off_t backing_end;
 
 static int by_range(const void *left, const void *right) {
     const reservation *a = left, *b = right;
@@ -36,8 +22,7 @@ static reservation *find_reservation(CUdeviceptr address) {
     return node ? *node : NULL;
 }
 
-static void *map_nothing(void *address, size_t size) {
-    int placement = address ? MAP_FIXED : 0;
+static void *map_nothing(void *address, size_t size, int placement) {
     return mmap(address, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | placement,
                 -1, 0);
 }
@@ -47,31 +32,38 @@ CUresult sim_get_granularity(size_t *granularity, const CUmemAllocationProp *pro
     (void)properties;
     (void)option;
     SIM_CALL();
-    *granularity = GRANULARITY;
+    *granularity = SIM_GRANULARITY;
     return CUDA_SUCCESS;
+}
+
+/* 0 if there is no room. The kernel takes a hint where those addresses are free. */
+static uintptr_t find_addresses(size_t size, size_t alignment, uintptr_t hint) {
+    char *start = hint && hint % alignment == 0 ? map_nothing((void *)hint, size, 0) : MAP_FAILED;
+    if ((uintptr_t)start == hint) return hint;
+    if (start != MAP_FAILED) munmap(start, size);
+    start = size <= SIZE_MAX - alignment ? map_nothing(NULL, size + alignment, 0) : MAP_FAILED;
+    if (start == MAP_FAILED) return 0;
+    size_t lead = -(uintptr_t)start & (alignment - 1);
+    if (lead) munmap(start, lead);
+    munmap(start + lead + size, alignment - lead);
+    return (uintptr_t)start + lead;
 }
 
 CUresult sim_address_reserve(CUdeviceptr *ptr, size_t size, size_t alignment, CUdeviceptr hint,
                              unsigned long long flags) {
-    (void)hint;
     SIM_CALL();
-    if (!size || size % GRANULARITY || alignment & (alignment - 1) || flags)
+    if (!size || (size | hint) % SIM_GRANULARITY || alignment & (alignment - 1) || flags)
         return CUDA_ERROR_INVALID_VALUE;
-    if (alignment < GRANULARITY) alignment = GRANULARITY;
-    if (size > SIZE_MAX - alignment) return CUDA_ERROR_OUT_OF_MEMORY;
-    char *padded = map_nothing(NULL, size + alignment);
-    if (padded == MAP_FAILED) return CUDA_ERROR_OUT_OF_MEMORY;
-    size_t lead = -(uintptr_t)padded & (alignment - 1);
-    if (lead) munmap(padded, lead);
-    munmap(padded + lead + size, alignment - lead);
-    reservation *range = malloc(sizeof *range);
-    if (range) *range = (reservation){(uintptr_t)padded + lead, size};
+    uintptr_t start =
+        find_addresses(size, alignment < SIM_GRANULARITY ? SIM_GRANULARITY : alignment, hint);
+    reservation *range = start ? malloc(sizeof *range) : NULL;
+    if (range) *range = (reservation){start, size};
     if (!range || !tsearch(range, &reservations, by_range)) {
-        munmap(padded + lead, size);
+        if (start) munmap((void *)start, size);
         free(range);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    *ptr = range->start;
+    *ptr = start;
     return CUDA_SUCCESS;
 }
 
@@ -86,69 +78,23 @@ CUresult sim_address_free(CUdeviceptr ptr, size_t size) {
     return CUDA_SUCCESS;
 }
 
-CUresult sim_physical_create(CUmemGenericAllocationHandle *handle, size_t size,
-                             const CUmemAllocationProp *properties, unsigned long long flags) {
-    SIM_CALL();
-    sim_device *device = sim_locate(&properties->location);
-    if (!device || properties->type != CU_MEM_ALLOCATION_TYPE_PINNED || !size ||
-        size % GRANULARITY || flags)
-        return CUDA_ERROR_INVALID_VALUE;
-    if (size > sim_device_free(device)) sim_pools_give_back(device);
-    if (size > sim_device_free(device)) return CUDA_ERROR_OUT_OF_MEMORY;
-    if (backing_file < 0) backing_file = memfd_create("cumr-sim", MFD_CLOEXEC);
-    if (backing_file < 0 || ftruncate(backing_file, backing_end + (off_t)size) != 0)
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    physical *memory = calloc(1, sizeof *memory);
-    if (!memory || !sim_handle_add(memory)) {
-        free(memory);
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    }
-    *memory = (physical){1, device, size, backing_end};
-    backing_end += (off_t)size;
-    device->used += size;
-    *handle = (uintptr_t)memory;
-    return CUDA_SUCCESS;
-}
-
-static void release_physical(physical *memory) {
-    if (--memory->references) return;
-    fallocate(backing_file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, memory->offset,
-              (off_t)memory->size);
-    memory->device->used -= memory->size;
-    free(memory);
-}
-
-CUresult sim_physical_release(CUmemGenericAllocationHandle handle) {
-    SIM_CALL();
-    if (!sim_handle_exists((void *)handle)) return CUDA_ERROR_INVALID_VALUE;
-    sim_handle_remove((void *)handle);
-    release_physical((physical *)handle);
-    return CUDA_SUCCESS;
-}
-
 CUresult sim_map(CUdeviceptr ptr, size_t size, size_t offset, CUmemGenericAllocationHandle handle,
                  unsigned long long flags) {
     SIM_CALL();
-    physical *memory = (physical *)handle;
-    if (!sim_handle_exists(memory) || flags) return CUDA_ERROR_INVALID_VALUE;
-    if (offset || size != memory->size) return CUDA_ERROR_NOT_SUPPORTED;
+    if (flags) return CUDA_ERROR_INVALID_VALUE;
+    SIM_TRY(sim_physical_check_whole(handle, offset, size));
     const reservation *range = find_reservation(ptr);
-    if (!range || ptr % GRANULARITY || size > range->start + range->size - ptr ||
+    if (!range || ptr % SIM_GRANULARITY || size > range->start + range->size - ptr ||
         sim_region_find(ptr, size))
         return CUDA_ERROR_INVALID_VALUE;
     sim_region *mapping = malloc(sizeof *mapping);
     if (!mapping) return CUDA_ERROR_OUT_OF_MEMORY;
-    *mapping =
-        (sim_region){.start = ptr, .extent = size, .device = memory->device, .physical = memory};
-    if (mmap((void *)ptr, size, PROT_NONE, MAP_SHARED | MAP_FIXED, backing_file, memory->offset) ==
-            MAP_FAILED ||
-        !sim_region_add(mapping)) {
-        map_nothing((void *)ptr, size);
-        free(mapping);
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    }
-    memory->references++;
-    return CUDA_SUCCESS;
+    *mapping = (sim_region){.kind = SIM_MAPPING, .start = ptr, .extent = size};
+    if (sim_physical_map(handle, mapping) && sim_region_add(mapping)) return CUDA_SUCCESS;
+    map_nothing((void *)ptr, size, MAP_FIXED);
+    if (mapping->physical) sim_physical_unref(mapping->physical);
+    free(mapping);
+    return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 static bool is_whole_mappings(CUdeviceptr ptr, size_t size) {
@@ -166,24 +112,34 @@ CUresult sim_unmap(CUdeviceptr ptr, size_t size) {
     if (!is_whole_mappings(ptr, size)) return CUDA_ERROR_INVALID_VALUE;
     if (sim_memory_cancel(ptr, size))
         sim_violation("unmap with work pending: a stream has not finished with 0x%llx", ptr);
-    map_nothing((void *)ptr, size);
+    map_nothing((void *)ptr, size, MAP_FIXED);
     for (sim_region *mapping = sim_region_find(ptr, size); mapping;
          mapping = sim_region_find(ptr, size)) {
         sim_region_remove(mapping);
-        release_physical(mapping->physical);
+        sim_physical_unref(mapping->physical);
         free(mapping);
     }
     return CUDA_SUCCESS;
 }
 
+static void set_bit(uint32_t *bits, uint32_t bit, bool is_set) {
+    *bits = is_set ? *bits | bit : *bits & ~bit;
+}
+
 CUresult sim_set_access(CUdeviceptr ptr, size_t size, const CUmemAccessDesc *access, size_t count) {
     SIM_CALL();
-    if (!is_whole_mappings(ptr, size) || count != 1 || !sim_locate(&access->location))
-        return CUDA_ERROR_INVALID_VALUE;
-    if (access->flags != CU_MEM_ACCESS_FLAGS_PROT_READWRITE) return CUDA_ERROR_NOT_SUPPORTED;
+    if (!is_whole_mappings(ptr, size) || !count) return CUDA_ERROR_INVALID_VALUE;
     if (mprotect((void *)ptr, size, PROT_READ | PROT_WRITE) != 0) return CUDA_ERROR_OUT_OF_MEMORY;
     for (size_t covered = 0; covered < size;) {
         sim_region *mapping = sim_region_find(ptr + covered, 1);
+        for (const CUmemAccessDesc *at = access; at < access + count; at++) {
+            const sim_device *device = sim_locate(&at->location);
+            if (!device || (device == sim_host() && mapping->device != device))
+                return CUDA_ERROR_INVALID_VALUE;
+            set_bit(&mapping->readers, sim_device_bit(device), at->flags);
+            set_bit(&mapping->writers, sim_device_bit(device),
+                    at->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+        }
         mapping->size = mapping->extent;
         covered += mapping->extent;
     }

@@ -37,6 +37,10 @@ CUMR_API cumr_status cumr_buffer_record_stream(cumr_buffer *buffer, cumr_cuda_st
 
 CUMR_API void *cumr_buffer_ptr(const cumr_buffer *buffer);
 CUMR_API size_t cumr_buffer_size(const cumr_buffer *buffer);
+CUMR_API int cumr_buffer_device(const cumr_buffer *buffer); /* or CUMR_NO_DEVICE */
+CUMR_API bool cumr_buffer_is_device_accessible(const cumr_buffer *buffer);
+CUMR_API bool cumr_buffer_is_host_accessible(const cumr_buffer *buffer);
+CUMR_API bool cumr_buffer_is_managed(const cumr_buffer *buffer);
 
 /* Queue work on stream. The pattern has 1, 2 or 4 bytes and must divide the buffer's address and
  * size; a copy needs equal sizes. Anything else is an INVALID_ARGUMENT. */

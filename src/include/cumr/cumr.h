@@ -11,9 +11,15 @@
 
 #include <cumr/buffer.h>
 #include <cumr/device.h>
+#include <cumr/dlpack.h>
+#include <cumr/graph.h>
+#include <cumr/ipc.h>
+#include <cumr/managed.h>
 #include <cumr/memory.h>
+#include <cumr/pool.h>
 #include <cumr/resource.h>
 #include <cumr/sim.h>
 #include <cumr/status.h>
+#include <cumr/virtual.h>
 
 #endif

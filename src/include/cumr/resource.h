@@ -17,6 +17,7 @@ CUMR_API void cumr_resource_release(cumr_resource *mr);
 CUMR_API int cumr_resource_device(const cumr_resource *mr); /* or CUMR_NO_DEVICE */
 CUMR_API bool cumr_resource_is_device_accessible(const cumr_resource *mr);
 CUMR_API bool cumr_resource_is_host_accessible(const cumr_resource *mr);
+CUMR_API bool cumr_resource_is_managed(const cumr_resource *mr);
 
 /* Allocates memory that is ready in the order of stream. Size 0 gives NULL and runs no override.
  * Fails with OUT_OF_MEMORY or DRIVER; under a script also with REFUSED, SCRIPT, STATE_CLOSED, or
@@ -60,9 +61,10 @@ typedef struct cumr_resource_functions {
     void (*destroy)(void *user);
 } cumr_resource_functions;
 
-enum { CUMR_DEVICE_ACCESSIBLE = 1, CUMR_HOST_ACCESSIBLE = 2 };
+enum { CUMR_DEVICE_ACCESSIBLE = 1, CUMR_HOST_ACCESSIBLE = 2, CUMR_MANAGED = 4 };
 
-/* Copies the table. access has one or both of the flags above. CUMR_NO_DEVICE needs no driver. */
+/* Copies the table. access has one or both of the first two flags, or all three.
+ * CUMR_NO_DEVICE needs no driver. */
 CUMR_API cumr_status cumr_resource_create(const cumr_resource_functions *functions, void *user,
                                           int device, unsigned access, cumr_resource **mr);
 

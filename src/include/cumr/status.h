@@ -22,7 +22,8 @@ typedef enum cumr_status {
     CUMR_ERROR_NOT_SUPPORTED = 4,
     CUMR_ERROR_DRIVER = 5,
     CUMR_ERROR_SCRIPT = 6,
-    CUMR_ERROR_STATE_CLOSED = 7 /* the call needs a Lua state that is gone */
+    CUMR_ERROR_STATE_CLOSED = 7, /* the call needs a Lua state that is gone */
+    CUMR_ERROR_IO = 8            /* a socket or file descriptor failed */
 } cumr_status;
 
 /* The loaded library's CUMR_VERSION. */
@@ -45,10 +46,12 @@ CUMR_API void cumr_set_report_callback(cumr_report_callback callback, void *user
 
 typedef enum cumr_live_kind {
     CUMR_LIVE_ALLOCATIONS = 0,          /* blocks that are out or kept, each counted once */
-    CUMR_LIVE_POOLS = 1,                /* pools that cumr created */
+    CUMR_LIVE_POOLS = 1,                /* pools that cumr created or mapped */
     CUMR_LIVE_RESERVATIONS = 2,         /* address ranges */
     CUMR_LIVE_PHYSICAL_ALLOCATIONS = 3, /* the memory mapped into those ranges */
-    CUMR_LIVE_STREAMS = 4               /* streams from cumr_stream_create */
+    CUMR_LIVE_STREAMS = 4,              /* streams from cumr_stream_create */
+    CUMR_LIVE_GRAPHS = 5,
+    CUMR_LIVE_IPC_DESCRIPTORS = 6
 } cumr_live_kind;
 
 /* Counts over the whole process: exact while no other thread is in cumr, 0 for an unknown kind. */

@@ -29,7 +29,7 @@ cumr_status cache_range_open(cache_range *range, size_t size, size_t page_size) 
     range->page_size = page_size;
     range->pages = calloc(count + 1, sizeof *range->pages);
     if (!range->pages) return CUMR_NO_HOST_MEMORY();
-    CUMR_TRY(cumr_address_reserve(count * page_size, &range->start));
+    CUMR_TRY(cumr_address_reserve(count * page_size, 0, 0, &range->start));
     range->size = count * page_size;
     range->dense_end = range->start;
     return cache_heap_init(&range->heap, range->start, range->size) ? CUMR_OK

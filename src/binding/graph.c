@@ -1,0 +1,79 @@
+/* cumr.Graph */
+#include "core/graph.h"
+#include "binding/owned.h"
+
+static cumr_graph *check_self(cumr_bridge *bridge, lua_State *L) {
+    return cumr_lua_owned_at(bridge, L, 1, CUMR_HELD_GRAPH, NULL);
+}
+
+int cumr_lua_begin_capture(lua_State *L) {
+    cumr_bridge *bridge = cumr_lua_bridge(L);
+    cumr_lua_stream_at(bridge, L, 1, NULL);
+    const cumr_lua_owned *result = cumr_lua_new_owned(bridge, L, CUMR_HELD_GRAPH);
+    cumr_graph *graph;
+    cumr_lua_check(bridge, L,
+                   cumr_stream_begin_capture(cumr_lua_stream_at(bridge, L, 1, NULL), &graph));
+    cumr_lua_fill_owned(bridge, result, graph);
+    return 1;
+}
+
+/* A release that waited for this may reach an override, which may close the graph. */
+static int graph_end_capture(lua_State *L) {
+    cumr_bridge *bridge = cumr_lua_bridge(L);
+    cumr_graph *graph = cumr_graph_retain(check_self(bridge, L));
+    cumr_lua_call call = cumr_lua_begin(bridge, NULL);
+    cumr_status status = cumr_graph_end_capture(graph);
+    cumr_graph_release(graph);
+    cumr_lua_end(bridge, call);
+    cumr_lua_poll_if_needed(bridge, L);
+    cumr_lua_check(bridge, L, status);
+    lua_settop(L, 1);
+    return 1;
+}
+
+static int graph_launch(lua_State *L) {
+    cumr_bridge *bridge = cumr_lua_bridge(L);
+    cumr_graph *graph = check_self(bridge, L);
+    cumr_order order;
+    bool is_given = cumr_lua_optional_order(bridge, L, 2, &order);
+    cumr_lua_check(bridge, L, cumr_graph_launch_on(graph, is_given ? &order : NULL));
+    return 0;
+}
+
+/* A resource's table lasts as long as its blocks by itself, but an owner needs an anchor. */
+void cumr_lua_offer_to_graph(cumr_bridge *bridge, lua_State *L, int index) {
+    cumr_lua_buffer *buffer = cumr_lua_test(bridge, L, index, CUMR_REF_BUFFER_TYPE);
+    if (!buffer || !buffer->slot || buffer->is_anchored) return;
+    if (buffer->has_owner) cumr_lua_anchor(bridge, L, index, 0, NULL);
+    else cumr_lua_introduce(bridge, L, index);
+    buffer->is_anchored = true;
+}
+
+static int graph_keep(lua_State *L) {
+    cumr_bridge *bridge = cumr_lua_bridge(L);
+    check_self(bridge, L);
+    cumr_lua_offer_to_graph(bridge, L, 2);
+    cumr_buffer *buffer = cumr_lua_buffer_at(bridge, L, 2, "buffer");
+    cumr_lua_check(bridge, L, cumr_graph_keep(check_self(bridge, L), buffer));
+    return 0;
+}
+
+static void push_handle(cumr_bridge *bridge, lua_State *L) {
+    cumr_cuda_graph_exec handle = cumr_graph_handle(check_self(bridge, L));
+    if (handle) lua_pushinteger(L, (lua_Integer)(uintptr_t)handle);
+    else lua_pushnil(L);
+}
+
+static void release(void *graph) {
+    cumr_graph_release(graph);
+}
+
+static const luaL_Reg methods[] = {{"end_capture", graph_end_capture},
+                                   {"launch", graph_launch},
+                                   {"keep", graph_keep},
+                                   {NULL, NULL}};
+static const cumr_property properties[] = {
+    {"handle", push_handle}, {"is_closed", cumr_lua_push_is_closed}, {NULL, NULL}};
+
+const cumr_owned_type cumr_lua_graph_type = {
+    "cumr.Graph", "a cumr.Graph", "the graph", CUMR_REF_GRAPH_TYPE, release, methods, properties};

@@ -1,0 +1,126 @@
+/* The classes of pools: their options, fields and peers. */
+#include "binding/owned.h"
+#include "binding/sources.h"
+
+/* The options of device and pinned pools. The descriptor is left on the stack, or nil. */
+static bool read_options(cumr_bridge *bridge, lua_State *L, const char *const *known,
+                         cumr_device_memory_options *options, int *peers) {
+    *options = (cumr_device_memory_options){.struct_size = sizeof *options, .peers = peers};
+    if (!cumr_lua_check_options(L, OPTIONS, known)) {
+        lua_pushnil(L);
+        return false;
+    }
+    cumr_lua_size_option(L, OPTIONS, "max_size", &options->max_size);
+    options->has_release_threshold =
+        cumr_lua_size_option(L, OPTIONS, "release_threshold", &options->release_threshold);
+    options->ipc_enabled = cumr_lua_flag_option(L, OPTIONS, "ipc_enabled");
+    if (lua_getfield(L, OPTIONS, "peers") != LUA_TNIL)
+        options->peer_count = cumr_lua_check_devices(bridge, L, lua_gettop(L), "peers", peers);
+    lua_pop(L, 1);
+    lua_getfield(L, OPTIONS, "ipc_descriptor");
+    return true;
+}
+
+static const cumr_ipc_descriptor *descriptor_option(cumr_bridge *bridge, lua_State *L) {
+    if (lua_isnil(L, OPTIONS + 1)) return NULL;
+    return cumr_lua_owned_at(bridge, L, OPTIONS + 1, CUMR_HELD_DESCRIPTOR, "ipc_descriptor");
+}
+
+static int init_device_memory(lua_State *L) {
+    static const char *const known[] = {"max_size",    "release_threshold", "peers",
+                                        "ipc_enabled", "ipc_descriptor",    NULL};
+    cumr_bridge *bridge = cumr_lua_begin_init(L);
+    int device = cumr_lua_check_device(bridge, L, SOURCE)->ordinal, peers[CUMR_MAX_DEVICES];
+    cumr_device_memory_options options;
+    bool is_new = read_options(bridge, L, known, &options, peers);
+    cumr_resource *mr;
+    cumr_lua_prepare_binding(bridge, L, SELF);
+    options.ipc_descriptor = descriptor_option(bridge, L);
+    return cumr_lua_finish_init(
+        bridge, L, cumr_device_memory_resource_create(device, is_new ? &options : NULL, &mr), &mr);
+}
+
+static int init_pinned_memory(lua_State *L) {
+    static const char *const known[] = {
+        "numa_id", "max_size", "release_threshold", "peers", "ipc_enabled", "ipc_descriptor", NULL};
+    cumr_bridge *bridge = cumr_lua_begin_init(L);
+    int device = cumr_lua_check_device(bridge, L, SOURCE)->ordinal, peers[CUMR_MAX_DEVICES];
+    cumr_device_memory_options common;
+    bool is_new = read_options(bridge, L, known, &common, peers);
+    cumr_pinned_memory_options options = {.struct_size = sizeof options,
+                                          .max_size = common.max_size,
+                                          .release_threshold = common.release_threshold,
+                                          .has_release_threshold = common.has_release_threshold,
+                                          .ipc_enabled = common.ipc_enabled,
+                                          .peers = peers,
+                                          .peer_count = common.peer_count};
+    options.has_numa_id = is_new && lua_getfield(L, OPTIONS, "numa_id") != LUA_TNIL;
+    if (options.has_numa_id) options.numa_id = cumr_lua_check_numa_id(L, lua_gettop(L));
+    cumr_resource *mr;
+    cumr_lua_prepare_binding(bridge, L, SELF);
+    options.ipc_descriptor = descriptor_option(bridge, L);
+    return cumr_lua_finish_init(
+        bridge, L, cumr_pinned_memory_resource_create(device, is_new ? &options : NULL, &mr), &mr);
+}
+
+static int init_managed_memory(lua_State *L) {
+    static const char *const known[] = {"preferred_location", "release_threshold", NULL};
+    cumr_bridge *bridge = cumr_lua_begin_init(L);
+    int device = cumr_lua_check_device(bridge, L, SOURCE)->ordinal;
+    cumr_managed_memory_options options = {.struct_size = sizeof options};
+    bool is_new = cumr_lua_check_options(L, OPTIONS, known);
+    options.has_release_threshold =
+        is_new && cumr_lua_size_option(L, OPTIONS, "release_threshold", &options.release_threshold);
+    if (is_new && lua_getfield(L, OPTIONS, "preferred_location") != LUA_TNIL)
+        options.preferred_location =
+            cumr_lua_check_location(bridge, L, lua_gettop(L), "preferred_location");
+    cumr_resource *mr;
+    cumr_lua_prepare_binding(bridge, L, SELF);
+    return cumr_lua_finish_init(
+        bridge, L, cumr_managed_memory_resource_create(device, is_new ? &options : NULL, &mr), &mr);
+}
+
+static int pool_peer_accessible_by(lua_State *L) {
+    cumr_bridge *bridge = cumr_lua_bridge(L);
+    uint64_t peers;
+    cumr_resource *mr = cumr_lua_open_binding_at(bridge, L, SELF, NULL)->mr;
+    cumr_lua_check(bridge, L, cumr_pool_read_peers(mr, &peers));
+    cumr_lua_push_devices(bridge, L, peers);
+    return 1;
+}
+
+static int pool_set_peer_accessible_by(lua_State *L) {
+    cumr_bridge *bridge = cumr_lua_bridge(L);
+    int peers[CUMR_MAX_DEVICES];
+    cumr_resource *mr = cumr_lua_open_binding_at(bridge, L, SELF, NULL)->mr;
+    size_t count = cumr_lua_check_devices(bridge, L, 2, "devices", peers);
+    cumr_lua_check(bridge, L, cumr_pool_write_peers(mr, peers, count));
+    return 0;
+}
+
+void cumr_lua_add_own_fields(cumr_bridge *bridge, lua_State *L, int index,
+                             const cumr_resource *mr) {
+    const cumr_pool_facts *facts = cumr_pool_facts_of(mr);
+    if (facts || mr->ops->is_graph_memory) cumr_lua_add_attributes(bridge, L, index);
+    if (!facts) return;
+    lua_pushinteger(L, (lua_Integer)(uintptr_t)facts->handle);
+    cumr_lua_set_raw_field(L, index, "handle");
+    lua_pushboolean(L, facts->is_owned);
+    cumr_lua_set_raw_field(L, index, "is_handle_owned");
+    lua_pushboolean(L, facts->is_mapped);
+    cumr_lua_set_raw_field(L, index, "is_mapped");
+    if (mr->access & CUMR_MANAGED) {
+        cumr_lua_push_location(bridge, L, facts->location);
+        cumr_lua_set_raw_field(L, index, "preferred_location");
+    } else if (facts->location.type == CUMR_LOCATION_HOST_NUMA) {
+        lua_pushinteger(L, facts->location.id);
+        cumr_lua_set_raw_field(L, index, "numa_id");
+    }
+}
+
+const luaL_Reg cumr_lua_pool_functions[] = {{"init_device_memory", init_device_memory},
+                                            {"init_pinned_memory", init_pinned_memory},
+                                            {"init_managed_memory", init_managed_memory},
+                                            {"peer_accessible_by", pool_peer_accessible_by},
+                                            {"set_peer_accessible_by", pool_set_peer_accessible_by},
+                                            {NULL, NULL}};

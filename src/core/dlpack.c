@@ -1,0 +1,155 @@
+/* A buffer as a DLPack tensor, which holds a view of it. */
+#include "core/dlpack.h"
+
+#include "core/release.h"
+
+#include <dlpack/dlpack.h>
+#include <string.h>
+
+typedef struct {
+    DLManagedTensorVersioned managed;
+    int64_t extents[]; /* the shape, then the strides */
+} tensor;
+
+static const struct {
+    const char *name;
+    DLDataType type;
+} types[] = {{"bool", {kDLBool, 8, 1}},
+             {"uint8", {kDLUInt, 8, 1}},
+             {"uint16", {kDLUInt, 16, 1}},
+             {"uint32", {kDLUInt, 32, 1}},
+             {"uint64", {kDLUInt, 64, 1}},
+             {"int8", {kDLInt, 8, 1}},
+             {"int16", {kDLInt, 16, 1}},
+             {"int32", {kDLInt, 32, 1}},
+             {"int64", {kDLInt, 64, 1}},
+             {"float8_e4m3fn", {kDLFloat8_e4m3fn, 8, 1}},
+             {"float8_e5m2", {kDLFloat8_e5m2, 8, 1}},
+             {"bfloat16", {kDLBfloat, 16, 1}},
+             {"float16", {kDLFloat, 16, 1}},
+             {"float32", {kDLFloat, 32, 1}},
+             {"float64", {kDLFloat, 64, 1}},
+             {"complex64", {kDLComplex, 64, 1}},
+             {"complex128", {kDLComplex, 128, 1}}};
+
+enum { TYPE_COUNT = sizeof types / sizeof *types };
+
+static cumr_status find_type(const char *name, DLDataType *type) {
+    for (size_t i = 0; i < TYPE_COUNT; i++) {
+        *type = types[i].type;
+        if (strcmp(types[i].name, name) == 0) return CUMR_OK;
+    }
+    cumr_set_error(CUMR_OK, "unknown dtype '%.64s'; the dtypes are %s", name, types[0].name);
+    for (size_t i = 1; i < TYPE_COUNT; i++)
+        cumr_set_error(CUMR_OK, "%s, %s", cumr_last_error(), types[i].name);
+    return CUMR_ERROR_INVALID_ARGUMENT;
+}
+
+static DLDevice device_of(const cumr_buffer *buffer) {
+    if (!buffer->context || !(buffer->access & CUMR_DEVICE_ACCESSIBLE))
+        return (DLDevice){kDLCPU, 0};
+    if (buffer->access & CUMR_MANAGED) return (DLDevice){kDLCUDAManaged, buffer->context->ordinal};
+    if (buffer->access & CUMR_HOST_ACCESSIBLE) return (DLDevice){kDLCUDAHost, 0};
+    return (DLDevice){kDLCUDA, buffer->context->ordinal};
+}
+
+/* The type and the number of dimensions are set. */
+static cumr_status lay_out(DLTensor *self, const cumr_buffer *buffer, const int64_t *shape) {
+    size_t width = self->dtype.bits / 8U;
+    int64_t count = 1, room = (int64_t)(buffer->size / width);
+    if (buffer->ptr % width)
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                         "the buffer's address is not a multiple of the dtype's %zu bytes", width);
+    if (!shape && buffer->size % width)
+        return CUMR_FAIL(
+            CUMR_ERROR_INVALID_ARGUMENT,
+            "the buffer's %zu bytes are not a multiple of the dtype's %zu; give a shape",
+            buffer->size, width);
+    bool is_empty = false, overflows = false;
+    for (int i = self->ndim - 1; i >= 0; i--) {
+        self->shape[i] = shape ? shape[i] : room;
+        self->strides[i] = count;
+        if (self->shape[i] < 0)
+            return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "the shape has a negative extent");
+        if (self->shape[i]) overflows |= __builtin_mul_overflow(count, self->shape[i], &count);
+        else is_empty = true;
+    }
+    if (!overflows && (is_empty || count <= room)) return CUMR_OK;
+    return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                     "the shape has more elements than the %lld that the buffer holds",
+                     (long long)room);
+}
+
+static void delete_tensor(DLManagedTensorVersioned *self) {
+    cumr_saved_error error; /* the consumer may be between a failed call of ours and its text */
+    cumr_error_save(&error, CUMR_ERROR_DRIVER);
+    cumr_report_release(cumr_buffer_release(self->manager_ctx));
+    cumr_error_restore(&error);
+    free(self);
+}
+
+void cumr_dlpack_delete(DLManagedTensorVersioned *self) {
+    self->deleter(self);
+}
+
+static cumr_status hand_to(cumr_buffer *view, const cumr_order *consumer) {
+    cumr_order_outlive(&view->order);
+    if (!consumer || cumr_order_equal(consumer, &view->order)) return CUMR_OK;
+    if (cumr_order_is_capturing(consumer) || cumr_order_is_capturing(&view->order))
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                         "cannot hand a buffer to another stream while either is capturing");
+    return cumr_order_wait(consumer, &view->order, false);
+}
+
+static cumr_status attach(DLManagedTensorVersioned *self, cumr_buffer *buffer,
+                          const cumr_order *consumer) {
+    cumr_buffer *view;
+    CUMR_TRY(cumr_buffer_slice(buffer, 0, buffer->size, &view));
+    cumr_status status = hand_to(view, consumer);
+    if (status == CUMR_OK && consumer) status = cumr_buffer_record(view, consumer);
+    if (status != CUMR_OK) return cumr_buffer_drop_after(view, status);
+    self->manager_ctx = view;
+    return CUMR_OK;
+}
+
+cumr_status cumr_dlpack_export(cumr_buffer *buffer, const cumr_dlpack_options *options,
+                               const cumr_order *consumer, DLManagedTensorVersioned **made) {
+    cumr_dlpack_options own;
+    DLDataType type;
+    CUMR_TRY(cumr_read_struct("options", options, &own, sizeof own));
+    CUMR_TRY(find_type(own.dtype ? own.dtype : "uint8", &type));
+    if (own.ndim) CUMR_REQUIRE(own.shape);
+    if (own.ndim > CUMR_DLPACK_MOST_DIMENSIONS)
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                         "the shape has %zu dimensions; the most is %d", own.ndim,
+                         CUMR_DLPACK_MOST_DIMENSIONS);
+    size_t ndim = own.shape ? own.ndim : 1;
+    tensor *self = malloc(sizeof *self + 2 * ndim * sizeof *self->extents);
+    if (!self) return CUMR_NO_HOST_MEMORY();
+    bool is_read_only = cumr_buffer_check_access(buffer, 0, buffer->size, buffer->context, true);
+    self->managed =
+        (DLManagedTensorVersioned){.version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
+                                   .deleter = delete_tensor,
+                                   .flags = is_read_only ? DLPACK_FLAG_BITMASK_READ_ONLY : 0,
+                                   .dl_tensor = {.data = (void *)buffer->ptr,
+                                                 .device = device_of(buffer),
+                                                 .ndim = (int32_t)ndim,
+                                                 .dtype = type,
+                                                 .shape = self->extents,
+                                                 .strides = self->extents + ndim}};
+    cumr_status status = lay_out(&self->managed.dl_tensor, buffer, own.shape);
+    if (status == CUMR_OK) status = attach(&self->managed, buffer, consumer);
+    if (status == CUMR_OK) *made = &self->managed;
+    else free(self);
+    return status;
+}
+
+cumr_status cumr_buffer_to_dlpack(cumr_buffer *buffer, const cumr_dlpack_options *options,
+                                  cumr_cuda_stream stream, DLManagedTensorVersioned **made) {
+    CUMR_REQUIRE(made);
+    *made = NULL;
+    CUMR_REQUIRE(buffer);
+    CUMR_REFUSE_IF_FORKED();
+    cumr_order consumer = cumr_order_of_handle(stream, buffer->context);
+    return cumr_dlpack_export(buffer, options, &consumer, made);
+}

@@ -1,0 +1,56 @@
+/* Buffers that a graph of the host's keeps alive, through a user object. */
+#include "core/buffer.h"
+#include "core/deferred.h"
+#include "core/release.h"
+
+typedef struct {
+    cumr_deferred deferred;
+    cumr_buffer *view;
+} keeper;
+
+static void let_go(cumr_deferred *deferred) {
+    cumr_buffer *view = ((keeper *)deferred)->view;
+    free(deferred);
+    cumr_report_release(cumr_buffer_release(view));
+}
+
+/* It runs on a thread of the driver's, where CUDA calls are forbidden. */
+static void on_graph_destroyed(void *self) {
+    cumr_deferred_add(&((keeper *)self)->deferred);
+}
+
+/* It takes over self, also when it fails. */
+static cumr_status attach(keeper *self, CUgraph graph) {
+    CUuserObject object;
+    cumr_status status = CUMR_DRIVER(user_object_create, &object, self, on_graph_destroyed, 1,
+                                     CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+    if (status != CUMR_OK) {
+        on_graph_destroyed(self);
+        return status;
+    }
+    status = CUMR_DRIVER(graph_retain_user_object, graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
+    if (status != CUMR_OK) cumr_driver.user_object_release(object, 1);
+    return status;
+}
+
+static cumr_status keep_in_scope(cumr_buffer *buffer, CUgraph graph) {
+    keeper *self = calloc(1, sizeof *self);
+    if (!self || cumr_buffer_slice(buffer, 0, buffer->size, &self->view) != CUMR_OK) {
+        free(self);
+        return CUMR_NO_HOST_MEMORY();
+    }
+    self->deferred.retry = let_go;
+    /* The driver waits for the launches, and the host's stream may be gone by then. */
+    cumr_order_drop(&self->view->order);
+    self->view->order = cumr_order_default(buffer->context);
+    return attach(self, graph);
+}
+
+cumr_status cumr_buffer_keep_in_graph(cumr_buffer *buffer, cumr_cuda_graph graph) {
+    CUMR_REQUIRE(buffer);
+    CUMR_REQUIRE(graph);
+    cumr_scope scope;
+    CUMR_TRY(cumr_backend_load());
+    CUMR_TRY(cumr_scope_enter(&scope, buffer->context));
+    return cumr_scope_leave(&scope, keep_in_scope(buffer, graph));
+}

@@ -1,0 +1,37 @@
+/* Buffers whose blocks come from elsewhere than a resource's allocate: imports and aliases. */
+#include "core/buffer.h"
+#include "core/deferred.h"
+
+CUMR_SLOW_PATH static cumr_status retry(cumr_resource *mr, cumr_block *block, cumr_block_maker make,
+                                        const void *argument) {
+    cumr_hooks *hooks = mr->hooks;
+    return hooks && hooks->functions->reclaim(hooks) ? make(mr, block, argument)
+                                                     : CUMR_ERROR_OUT_OF_MEMORY;
+}
+
+cumr_status cumr_buffer_make(cumr_resource *mr, cumr_holds *held, const cumr_order *order,
+                             cumr_block_maker make, const void *argument, cumr_buffer **made) {
+    CUMR_REFUSE_IF_FORKED();
+    cumr_deferred_poll(order);
+    cumr_buffer *buffer = cumr_buffer_new();
+    cumr_block *block = calloc(1, sizeof *block);
+    cumr_status status = buffer && block ? make(mr, block, argument) : CUMR_NO_HOST_MEMORY();
+    if (status == CUMR_ERROR_OUT_OF_MEMORY && buffer && block)
+        status = retry(mr, block, make, argument);
+    if (status != CUMR_OK) {
+        free(buffer);
+        free(block);
+        return status;
+    }
+    block->capacity = block->size;
+    block->is_counted = true;
+    block->order = cumr_order_copy(order);
+    cumr_live_add(CUMR_LIVE_ALLOCATIONS, 1);
+    cumr_shard *shard = cumr_ledger_lock(&mr->ledger, block->ptr);
+    cumr_shard_link(shard, block);
+    cumr_shard_unlock(shard);
+    cumr_buffer_own(buffer, mr, block, held != NULL);
+    buffer->held = held;
+    *made = buffer;
+    return CUMR_OK;
+}

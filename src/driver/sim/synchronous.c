@@ -1,0 +1,56 @@
+/* Simulated cuMemAlloc and cuMemHostAlloc. */
+#include "driver/sim/sim.h"
+
+static CUresult allocate(sim_device *device, size_t size, CUdeviceptr *ptr) {
+    if (!sim_current_device()) return CUDA_ERROR_INVALID_CONTEXT;
+    SIM_TRY(sim_capture_check_unsafe_call());
+    if (!size) return CUDA_ERROR_INVALID_VALUE;
+    sim_region *block = sim_device_has_room(device, size)
+                            ? sim_block_take(size, SIM_SYNCHRONOUS, device, false)
+                            : NULL;
+    if (!block) return CUDA_ERROR_OUT_OF_MEMORY;
+    block->size = size;
+    block->generation++;
+    device->used += size;
+    *ptr = block->start;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_memory_allocate(CUdeviceptr *ptr, size_t size) {
+    SIM_CALL();
+    return allocate(sim_current_device(), size, ptr);
+}
+
+CUresult sim_host_allocate(void **ptr, size_t size, unsigned flags) {
+    (void)flags;
+    SIM_CALL();
+    CUdeviceptr address;
+    SIM_TRY(allocate(sim_host(), size, &address));
+    *ptr = (void *)address;
+    return CUDA_SUCCESS;
+}
+
+static CUresult free_block(CUdeviceptr ptr, bool is_on_host) {
+    sim_region *block = sim_region_find(ptr, 1);
+    SIM_TRY(sim_capture_check_unsafe_call());
+    if (!block || block->start != ptr) return CUDA_ERROR_INVALID_VALUE;
+    if (block->kind == SIM_IMPORTED && !is_on_host) return sim_pool_unmap_import(block);
+    if (block->kind != SIM_SYNCHRONOUS || (block->device == sim_host()) != is_on_host)
+        return CUDA_ERROR_INVALID_VALUE;
+    sim_wait_for_device(is_on_host ? sim_current_device() : block->device);
+    block->device->used -= block->size;
+    block->size = 0;
+    block->retired = block->generation;
+    sim_block_return(block);
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_memory_free(CUdeviceptr ptr) {
+    SIM_CALL();
+    return free_block(ptr, false);
+}
+
+CUresult sim_host_free(void *ptr) {
+    SIM_CALL();
+    return free_block((uintptr_t)ptr, true);
+}

@@ -1,0 +1,54 @@
+/* Virtual memory: an address range and physical memory for each allocation. */
+#ifndef CUMR_VIRTUAL_H
+#define CUMR_VIRTUAL_H
+
+#include <cumr/managed.h>
+
+typedef enum cumr_handle_type {
+    CUMR_HANDLE_POSIX_FD = 1, /* can be shared; the default for device memory, where supported */
+    CUMR_HANDLE_NONE = 2
+} cumr_handle_type;
+
+typedef enum cumr_granularity {
+    CUMR_GRANULARITY_RECOMMENDED = 1, /* the default */
+    CUMR_GRANULARITY_MINIMUM = 2
+} cumr_granularity;
+
+typedef enum cumr_access {
+    CUMR_ACCESS_READ_WRITE = 1, /* the default */
+    CUMR_ACCESS_READ = 2,
+    CUMR_ACCESS_NONE = 3
+} cumr_access;
+
+typedef struct cumr_virtual_memory_options {
+    size_t struct_size;
+    cumr_location_type location_type; /* DEVICE by default. HOST needs a driver for CUDA 13 */
+    int numa_id;                      /* for HOST_NUMA */
+    cumr_handle_type handle_type;
+    cumr_granularity granularity;
+    cumr_access self_access, peer_access; /* of the resource's device, and of these others: */
+    const int *peers;
+    size_t peer_count;
+    uintptr_t addr_hint; /* a multiple of the granularity, which the driver may ignore */
+    size_t addr_align;   /* a power of two */
+    bool gpu_direct_rdma;
+} cumr_virtual_memory_options;
+
+/* Sizes round up to the granularity. A release blocks until its stream is done. options may be
+ * NULL. Fails as cumr_device_name does, and with NOT_SUPPORTED for what the device lacks. */
+CUMR_API cumr_status cumr_virtual_memory_resource_create(int device,
+                                                         const cumr_virtual_memory_options *options,
+                                                         cumr_resource **mr);
+
+/* Gives a new buffer of at least size bytes over the same memory: at the same address if the next
+ * ones are free, else at another, without copying. buffer must be one of mr's. It stays valid, and
+ * either may be released first. No allocate override runs; deallocate sees both.
+ *
+ * options may be NULL. They apply to the added memory only, a zero field means the resource's, and
+ * they cannot change its handle type or location. Fails as cumr_allocate does. */
+CUMR_API cumr_status cumr_virtual_modify_allocation(cumr_resource *mr, cumr_buffer *buffer,
+                                                    size_t size,
+                                                    const cumr_virtual_memory_options *options,
+                                                    cumr_buffer **result);
+
+#endif

@@ -1,0 +1,188 @@
+/* Descriptors over a Unix socket. Each chunk's record is sent with its file descriptor, since one
+ * message can carry only so many; a receiver takes them in order, however they are grouped. */
+#include "resources/ipc/socket.h"
+
+#include "resources/ipc/descriptor.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <time.h>
+#include <unistd.h>
+
+/* A peer that died may have left its socket open in another process, so no end of file comes. */
+enum { PATIENCE_MILLISECONDS = 5000, MOST_FDS_AT_ONCE = 253 };
+
+typedef struct {
+    int socket;
+    int64_t deadline;
+    size_t bytes; /* of the message so far */
+    int fds[CUMR_IPC_MAX_CHUNKS];
+    size_t fd_count;
+    bool has_lost_fds, has_surplus;
+} transfer;
+
+typedef union {
+    struct cmsghdr header;
+    char bytes[CMSG_SPACE(MOST_FDS_AT_ONCE * sizeof(int))];
+} control_space;
+
+int64_t cumr_deadline_after(int timeout_milliseconds) {
+    struct timespec now;
+    if (timeout_milliseconds < 0) return CUMR_NO_DEADLINE;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000 + timeout_milliseconds;
+}
+
+int cumr_socket_wait(int socket, short events, int64_t deadline) {
+    for (;;) {
+        int64_t left = deadline - cumr_deadline_after(0);
+        int timeout = left > INT_MAX ? -1 : (int)left;
+        int ready = poll(&(struct pollfd){socket, events, 0}, 1, left < 0 ? 0 : timeout);
+        if (ready >= 0) return ready ? 0 : ETIMEDOUT;
+        if (errno != EINTR) return errno;
+    }
+}
+
+cumr_status cumr_socket_failure(const char *action, int cause) {
+    char text[128];
+    if (cause == ECONNRESET) cause = EPIPE;
+    cumr_set_error(CUMR_ERROR_IO, "cannot %s: %s", action,
+                   cause == EPIPE ? "the peer has closed the socket"
+                                  : strerror_r(cause, text, sizeof text));
+    errno = cause;
+    return CUMR_ERROR_IO;
+}
+
+/* Returns 0 if the call that has just failed is worth making again, else the cause. */
+static int wait_to_go_on(const transfer *self, short events) {
+    if (errno != EAGAIN && errno != EINTR) return errno;
+    int64_t patience = self->bytes ? cumr_deadline_after(PATIENCE_MILLISECONDS) : CUMR_NO_DEADLINE;
+    return cumr_socket_wait(self->socket, events,
+                            patience < self->deadline ? patience : self->deadline);
+}
+
+/* Half a message would make nonsense of all later ones. */
+static cumr_status give_up(const transfer *self, cumr_status status) {
+    int cause = errno;
+    if (self->bytes) shutdown(self->socket, SHUT_RDWR);
+    errno = cause;
+    return status;
+}
+
+/* Any other kind of socket would drop the file descriptors without a word. */
+static cumr_status check_socket(int socket) {
+    int domain, type;
+    socklen_t size = sizeof domain;
+    CUMR_REFUSE_IF_FORKED();
+    if (getsockopt(socket, SOL_SOCKET, SO_DOMAIN, &domain, &size) == 0 && domain == AF_UNIX &&
+        getsockopt(socket, SOL_SOCKET, SO_TYPE, &type, &size) == 0 && type == SOCK_STREAM)
+        return CUMR_OK;
+    return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "file descriptor %d is no Unix stream socket",
+                     socket);
+}
+
+static int send_part(transfer *self, const unsigned char *bytes, size_t size, const int *fd) {
+    for (size_t done = 0; done < size;) {
+        control_space control = {{CMSG_LEN(sizeof *fd), SOL_SOCKET, SCM_RIGHTS}};
+        struct iovec part = {(void *)(bytes + done), size - done};
+        struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1};
+        if (fd && !done) {
+            memcpy(CMSG_DATA(&control.header), fd, sizeof *fd);
+            message.msg_control = &control;
+            message.msg_controllen = CMSG_SPACE(sizeof *fd);
+        }
+        ssize_t sent = sendmsg(self->socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+        int cause = sent < 0 ? wait_to_go_on(self, POLLOUT) : 0;
+        if (cause) return cause;
+        if (sent > 0) done += (size_t)sent, self->bytes += (size_t)sent;
+    }
+    return 0;
+}
+
+cumr_status cumr_ipc_send(int socket, const cumr_ipc_descriptor *descriptor,
+                          int timeout_milliseconds) {
+    CUMR_REQUIRE(descriptor);
+    CUMR_TRY(check_socket(socket));
+    transfer self = {.socket = socket, .deadline = cumr_deadline_after(timeout_milliseconds)};
+    int cause = send_part(&self, descriptor->message, CUMR_IPC_HEADER_SIZE, NULL);
+    for (size_t i = 0; i < descriptor->header.count && !cause; i++)
+        cause = send_part(&self, descriptor->message + self.bytes, CUMR_IPC_CHUNK_RECORD_SIZE,
+                          &descriptor->fds[i]);
+    return cause ? give_up(&self, cumr_socket_failure("send an IPC descriptor", cause)) : CUMR_OK;
+}
+
+static void take_fds(transfer *self, struct msghdr *message) {
+    for (struct cmsghdr *at = CMSG_FIRSTHDR(message); at; at = CMSG_NXTHDR(message, at)) {
+        if (at->cmsg_level != SOL_SOCKET || at->cmsg_type != SCM_RIGHTS) continue;
+        for (size_t i = 0; i < (at->cmsg_len - CMSG_LEN(0)) / sizeof(int); i++) {
+            int fd;
+            memcpy(&fd, CMSG_DATA(at) + i * sizeof fd, sizeof fd);
+            self->has_surplus |= self->fd_count == CUMR_IPC_MAX_CHUNKS;
+            if (self->has_surplus || self->has_lost_fds) close(fd);
+            else self->fds[self->fd_count++] = fd;
+        }
+    }
+    if (message->msg_flags & MSG_CTRUNC) self->has_lost_fds = true;
+}
+
+static cumr_status receive_part(transfer *self, unsigned char *bytes, size_t size) {
+    for (size_t done = 0; done < size;) {
+        control_space control;
+        struct iovec part = {bytes + done, size - done};
+        struct msghdr message = {.msg_iov = &part,
+                                 .msg_iovlen = 1,
+                                 .msg_control = &control,
+                                 .msg_controllen = sizeof control};
+        ssize_t got = recvmsg(self->socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+        int cause = got < 0 ? wait_to_go_on(self, POLLIN) : 0;
+        if (cause || !got)
+            return cumr_socket_failure(self->bytes
+                                           ? "receive the rest of a truncated IPC descriptor"
+                                           : "receive an IPC descriptor",
+                                       cause ? cause : EPIPE);
+        if (got < 0) continue;
+        take_fds(self, &message);
+        done += (size_t)got, self->bytes += (size_t)got;
+    }
+    return CUMR_OK;
+}
+
+static cumr_status receive_message(transfer *self, cumr_ipc_descriptor **descriptor) {
+    unsigned char bytes[CUMR_IPC_HEADER_SIZE];
+    cumr_ipc_header header;
+    CUMR_TRY(receive_part(self, bytes, sizeof bytes));
+    CUMR_TRY(cumr_ipc_decode_header(bytes, &header));
+    CUMR_TRY(cumr_ipc_begin(&header, descriptor));
+    unsigned char *records = (*descriptor)->message + sizeof bytes;
+    CUMR_TRY(receive_part(self, records, header.count * CUMR_IPC_CHUNK_RECORD_SIZE));
+    cumr_ipc_decode_sizes(*descriptor, records);
+    return CUMR_OK;
+}
+
+static cumr_status hand_over_fds(transfer *self, cumr_ipc_descriptor *descriptor) {
+    if (self->has_surplus || self->fd_count > descriptor->header.count)
+        return CUMR_IPC_REFUSE("it came with more file descriptors than its %zu chunks",
+                               descriptor->header.count);
+    if (self->has_lost_fds) return cumr_ipc_out_of_fds(self->fd_count);
+    memcpy(descriptor->fds, self->fds, self->fd_count * sizeof *self->fds);
+    self->fd_count = 0;
+    return CUMR_OK;
+}
+
+cumr_status cumr_ipc_receive(int socket, int timeout_milliseconds,
+                             cumr_ipc_descriptor **descriptor) {
+    CUMR_REQUIRE(descriptor);
+    *descriptor = NULL;
+    CUMR_TRY(check_socket(socket));
+    transfer self = {.socket = socket, .deadline = cumr_deadline_after(timeout_milliseconds)};
+    cumr_ipc_descriptor *received = NULL;
+    cumr_status status = receive_message(&self, &received);
+    status = status == CUMR_OK ? hand_over_fds(&self, received) : give_up(&self, status);
+    int cause = errno;
+    while (self.fd_count) close(self.fds[--self.fd_count]);
+    errno = cause;
+    return received ? cumr_ipc_finish(received, status, descriptor) : status;
+}

@@ -1,0 +1,111 @@
+/* Which other devices can reach a pool. */
+#include "core/front.h"
+#include "resources/pool/pool.h"
+
+/* One device a call, so that a failure leaves no doubt of what changed. */
+cumr_status pool_set_access(const pool *self, int device, bool is_granted) {
+    CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, device},
+                              is_granted ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+                                         : CU_MEM_ACCESS_FLAGS_PROT_NONE};
+    return CUMR_DRIVER(pool_set_access, self->facts.handle, &access, 1);
+}
+
+/* Moves *current towards wanted, as far as it gets. */
+static cumr_status change(const pool *self, uint64_t *current, uint64_t wanted) {
+    while (*current != wanted) {
+        int device = __builtin_ctzll(*current ^ wanted);
+        CUMR_TRY(pool_set_access(self, device, wanted >> device & 1));
+        *current ^= (uint64_t)1 << device;
+    }
+    return CUMR_OK;
+}
+
+static bool inherit_if_twin(cumr_resource *mr, void *user) {
+    const pool *ending = user;
+    pool *other = (pool *)mr;
+    if (!cumr_pool_facts_of(mr) || !other->is_import_done ||
+        other->facts.handle != ending->facts.handle)
+        return false;
+    other->peers |= ending->peers;
+    return true;
+}
+
+/* Two resources that map one pool have the same handle, so the last of them revokes. */
+bool pool_leave_peers_to_twin(pool *self) {
+    return self->peers && self->facts.is_mapped && cumr_resource_visit(inherit_if_twin, self);
+}
+
+/* The next pool may get this one's handle, and would inherit them. */
+cumr_status pool_revoke_peers(pool *self) {
+    return change(self, &self->peers, 0);
+}
+
+static cumr_status ask(const pool *self, uint64_t *peers) {
+    int count;
+    CUMR_TRY(cumr_device_count(&count));
+    for (int device = 0; device < count; device++) {
+        CUmemAccess_flags flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+        CUmemLocation location = {CU_MEM_LOCATION_TYPE_DEVICE, device};
+        if (device == self->base.context->ordinal) continue;
+        if (self->kind != POOL_MANAGED)
+            CUMR_TRY(CUMR_DRIVER(pool_get_access, &flags, self->facts.handle, &location));
+        if (flags) *peers |= (uint64_t)1 << device;
+    }
+    return CUMR_OK;
+}
+
+cumr_status cumr_pool_read_peers(cumr_resource *mr, uint64_t *peers) {
+    cumr_scope scope;
+    *peers = 0;
+    CUMR_TRY(pool_check(mr));
+    CUMR_TRY(cumr_scope_enter(&scope, mr->context));
+    return cumr_scope_leave(&scope, ask((pool *)mr, peers));
+}
+
+static cumr_status set_locked(pool *self, uint64_t wanted) {
+    uint64_t before = 0;
+    cumr_saved_error error;
+    CUMR_TRY(ask(self, &before));
+    if (wanted && self->facts.is_owned && !self->facts.is_mapped) CUMR_TRY(pool_track_frees(self));
+    self->peers = before;
+    cumr_error_save(&error, change(self, &self->peers, wanted));
+    if (error.status != CUMR_OK) change(self, &self->peers, before);
+    return cumr_error_restore(&error);
+}
+
+cumr_status cumr_pool_write_peers(cumr_resource *mr, const int *devices, size_t count) {
+    pool *self = (pool *)mr;
+    uint64_t wanted;
+    cumr_scope scope;
+    CUMR_TRY(pool_check(mr));
+    if (self->kind == POOL_MANAGED)
+        return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
+                         "managed memory has no peer access to set: every device can reach it");
+    CUMR_TRY(cumr_source_peers(mr->context, devices, count, self->kind == POOL_DEVICE, &wanted));
+    CUMR_TRY(cumr_scope_enter(&scope, mr->context));
+    pthread_mutex_lock(&pool_sharing_lock);
+    cumr_status status = set_locked(self, wanted);
+    pthread_mutex_unlock(&pool_sharing_lock);
+    return cumr_scope_leave(&scope, status);
+}
+
+cumr_status cumr_pool_set_peers(cumr_resource *mr, const int *devices, size_t count) {
+    CUMR_REQUIRE(mr);
+    cumr_entry entry;
+    CUMR_TRY(cumr_resource_enter(mr, &entry));
+    return cumr_resource_leave(&entry, cumr_pool_write_peers(entry.mr, devices, count));
+}
+
+cumr_status cumr_pool_is_accessible_by(cumr_resource *mr, int device, bool *is_accessible) {
+    CUMR_REQUIRE(is_accessible);
+    *is_accessible = false;
+    CUMR_REQUIRE(mr);
+    cumr_context *context;
+    cumr_entry entry;
+    uint64_t peers;
+    CUMR_TRY(cumr_context_get(device, &context));
+    CUMR_TRY(cumr_resource_enter(mr, &entry));
+    cumr_status status = cumr_pool_read_peers(entry.mr, &peers);
+    *is_accessible = status == CUMR_OK && (context == entry.mr->context || peers >> device & 1);
+    return cumr_resource_leave(&entry, status);
+}

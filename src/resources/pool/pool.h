@@ -1,0 +1,49 @@
+/* The driver's stream-ordered pools, of device, pinned and managed memory. */
+#ifndef CUMR_RESOURCES_POOL_POOL_H
+#define CUMR_RESOURCES_POOL_POOL_H
+
+#include "resources/ipc/descriptor.h"
+#include "resources/resources.h"
+
+typedef enum { POOL_DEVICE, POOL_PINNED, POOL_MANAGED, POOL_KINDS } pool_kind;
+
+typedef struct {
+    cumr_resource base;
+    cumr_pool_facts facts;
+    pool_kind kind;
+    size_t max_size; /* 0 for none */
+    unsigned char id[CUMR_IPC_ID_SIZE];
+    /* These two are under the sharing lock. */
+    uint64_t peers; /* that cumr let in, and has to put out again */
+    bool is_import_done;
+    /* A pool that others can reach must not be destroyed with frees pending, so this waits for
+     * each. */
+    _Atomic(CUstream) frees;
+} pool;
+
+/* pool.c */
+extern const cumr_resource_ops pool_ops[POOL_KINDS];
+void pool_end(cumr_resource *mr);
+cumr_status pool_check(const cumr_resource *mr); /* that it is one */
+
+/* The driver can crash if pools are exported, imported and destroyed at the same time. */
+extern pthread_mutex_t pool_sharing_lock;
+
+/* The rest run inside a scope with the pool's context. */
+cumr_status pool_track_frees(pool *self);
+
+/* peers.c. The last two need the sharing lock. */
+cumr_status pool_set_access(const pool *self, int device, bool is_granted);
+cumr_status pool_revoke_peers(pool *self);
+bool pool_leave_peers_to_twin(pool *self); /* false if it has none */
+
+/* sharing.c */
+extern const cumr_resource_ops pool_mapped_ops[POOL_MANAGED];
+cumr_status pool_map(pool *self, const cumr_ipc_descriptor *descriptor);
+cumr_status pool_export(cumr_resource *mr, const cumr_block *block, uintptr_t ptr, size_t size,
+                        cumr_ipc_descriptor **descriptor);
+cumr_status pool_refuse_import(cumr_resource *mr, cumr_block *block,
+                               const cumr_ipc_descriptor *descriptor);
+cumr_status pool_refuse_mapped(const char *action);
+
+#endif

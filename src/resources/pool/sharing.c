@@ -1,0 +1,162 @@
+/* A pool's buffers in other processes, and another process's pool in this one. */
+#include "resources/pool/pool.h"
+
+#include <search.h>
+#include <string.h>
+
+/* The driver gives a pointer one address however often it is imported, and its first free unmaps
+ * that. So imports are counted for the whole process, under the sharing lock. */
+typedef struct {
+    CUdeviceptr ptr;
+    size_t count;
+} import;
+
+static void *imports;
+
+static int by_address(const void *left, const void *right) {
+    const import *a = left, *b = right;
+    return (a->ptr > b->ptr) - (a->ptr < b->ptr);
+}
+
+static cumr_ipc_kind kind_of(const pool *self) {
+    return self->kind == POOL_DEVICE ? CUMR_IPC_DEVICE_POOL : CUMR_IPC_PINNED_POOL;
+}
+
+cumr_status pool_export(cumr_resource *mr, const cumr_block *block, uintptr_t ptr, size_t size,
+                        cumr_ipc_descriptor **descriptor) {
+    const pool *self = (pool *)mr;
+    if (self->facts.is_mapped) return cumr_ipc_refuse_imported();
+    cumr_ipc_header header = {kind_of(self), 1, size, .offset = ptr - block->ptr};
+    cumr_ipc_descriptor *made;
+    memcpy(header.pool, self->id, sizeof header.pool);
+    if (self->kind == POOL_DEVICE) CUMR_TRY(cumr_ipc_name_device(mr->context, &header));
+    CUMR_TRY(cumr_ipc_begin(&header, &made));
+    made->sizes[0] = block->capacity;
+    pthread_mutex_lock(&pool_sharing_lock);
+
+    cumr_status status =
+        cumr_ipc_check_export(cumr_driver.pool_export(made->fds, self->facts.handle,
+                                                      CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0),
+                              cumr_driver_name_pool_export, 0, made->fds);
+    if (status == CUMR_OK)
+        status = CUMR_DRIVER(pool_export_pointer, &made->header.pointer, block->ptr);
+    pthread_mutex_unlock(&pool_sharing_lock);
+    return cumr_ipc_finish(made, status, descriptor);
+}
+
+cumr_status pool_map(pool *self, const cumr_ipc_descriptor *descriptor) {
+    CUMR_TRY(cumr_ipc_check_origin(self->base.context, &descriptor->header, kind_of(self)));
+    pthread_mutex_lock(&pool_sharing_lock);
+    CUresult result =
+        cumr_driver.pool_import(&self->facts.handle, (void *)(intptr_t)descriptor->fds[0],
+                                CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+    self->is_import_done = result == CUDA_SUCCESS;
+    pthread_mutex_unlock(&pool_sharing_lock);
+    CUMR_TRY(cumr_ipc_check_import(result, cumr_driver_name_pool_import, 0,
+                                   "pool that can be imported"));
+    self->facts.is_owned = true;
+    memcpy(self->id, descriptor->header.pool, sizeof self->id);
+    cumr_live_add(CUMR_LIVE_POOLS, 1);
+    return CUMR_OK;
+}
+
+cumr_status pool_refuse_import(cumr_resource *mr, cumr_block *block,
+                               const cumr_ipc_descriptor *descriptor) {
+    (void)block;
+    CUMR_TRY(cumr_ipc_check_origin(mr->context, &descriptor->header, kind_of((pool *)mr)));
+    return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                     "the resource does not map the descriptor's pool; make a %s with the option "
+                     "ipc_descriptor",
+                     mr->ops->name);
+}
+
+cumr_status pool_refuse_mapped(const char *action) {
+    return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
+                     "cannot %s a pool that is mapped from another process", action);
+}
+
+static cumr_status check_extent(CUdeviceptr ptr, size_t claimed) {
+    size_t extent = 0;
+    CUMR_TRY(CUMR_DRIVER(pointer_get_attribute, &extent, CU_POINTER_ATTRIBUTE_RANGE_SIZE, ptr));
+    if (claimed <= extent) return CUMR_OK;
+    return CUMR_IPC_REFUSE("chunk 0 has a size of %zu, and its allocation only %zu", claimed,
+                           extent);
+}
+
+/* It takes over fresh if the pointer is new to the process. */
+static cumr_status import_locked(const pool *self, const cumr_ipc_descriptor *descriptor,
+                                 import *fresh, import **found) {
+    CUmemPoolPtrExportData pointer = descriptor->header.pointer;
+    CUMR_TRY(cumr_ipc_check_import(
+        cumr_driver.pool_import_pointer(&fresh->ptr, self->facts.handle, &pointer),
+        cumr_driver_name_pool_import_pointer, 0, "live allocation of that pool"));
+    import **node = tfind(fresh, &imports, by_address);
+    cumr_status status = check_extent(fresh->ptr, descriptor->sizes[0]);
+    if (status == CUMR_OK && !node) {
+        node = tsearch(fresh, &imports, by_address);
+        if (!node) status = CUMR_NO_HOST_MEMORY();
+    }
+    if (!node) cumr_driver.memory_free(fresh->ptr);
+    if (status != CUMR_OK) return status;
+    *found = *node;
+    (*node)->count++;
+    return CUMR_OK;
+}
+
+static cumr_status mapped_import(cumr_resource *mr, cumr_block *block,
+                                 const cumr_ipc_descriptor *descriptor) {
+    const pool *self = (pool *)mr;
+    CUMR_TRY(cumr_ipc_check_origin(mr->context, &descriptor->header, kind_of(self)));
+    if (memcmp(self->id, descriptor->header.pool, sizeof self->id) != 0)
+        return CUMR_IPC_REFUSE("chunk 0 is in another pool than the one that the resource maps");
+    import *fresh = calloc(1, sizeof *fresh), *found = NULL;
+    if (!fresh) return CUMR_NO_HOST_MEMORY();
+    pthread_mutex_lock(&pool_sharing_lock);
+    cumr_status status = import_locked(self, descriptor, fresh, &found);
+    pthread_mutex_unlock(&pool_sharing_lock);
+    if (found != fresh) free(fresh);
+    if (status != CUMR_OK) return status;
+    block->ptr = found->ptr + descriptor->header.offset;
+    block->data = found;
+    return CUMR_OK;
+}
+
+static cumr_status unmap(const cumr_resource *mr, const import *self) {
+    cumr_scope scope;
+    CUMR_TRY(cumr_scope_enter(&scope, mr->context));
+    return cumr_scope_leave(&scope, CUMR_DRIVER(memory_free, self->ptr));
+}
+
+/* The free is over before the lock is, so an import never meets one in flight; and before this
+ * returns, so that the owner can be told. */
+static cumr_status mapped_free(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
+    import *self = block->data;
+    cumr_status status = cumr_source_wait_for_release(order);
+    pthread_mutex_lock(&pool_sharing_lock);
+    if (status == CUMR_OK && self->count == 1) status = unmap(mr, self);
+    if (cumr_source_is_done_with_block(mr, status) && --self->count == 0) {
+        tdelete(self, &imports, by_address);
+        free(self);
+    }
+    pthread_mutex_unlock(&pool_sharing_lock);
+    return status;
+}
+
+static cumr_status mapped_allocate(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
+    (void)mr, (void)block, (void)order;
+    return pool_refuse_mapped("allocate from");
+}
+
+static cumr_status mapped_trim(cumr_resource *mr, size_t keep_bytes) {
+    (void)mr, (void)keep_bytes;
+    return pool_refuse_mapped("trim");
+}
+
+#define MAPPED_OPS(class)                                                                          \
+    {                                                                                              \
+        .name = (class), .allocate = mapped_allocate, .free = mapped_free, .trim = mapped_trim,    \
+        .end = pool_end, .export_range = pool_export, .import = mapped_import, .has_aliases = true \
+    }
+
+const cumr_resource_ops pool_mapped_ops[] = {[POOL_DEVICE] = MAPPED_OPS("DeviceMemoryResource"),
+                                             [POOL_PINNED] = MAPPED_OPS("PinnedMemoryResource")};

@@ -1,0 +1,216 @@
+/* Chunks of physical memory, and the chains of mappings over them. */
+#include "resources/virtual/virtual.h"
+
+#include "core/managed.h"
+
+/* The driver seldom has the addresses after a range free, so a range is made with room to double.
+ */
+#define MOST_HEADROOM ((size_t)64 << 30)
+
+cumr_status virtual_chunk_wrap(cumr_physical handle, size_t size, const virtual_settings *settings,
+                               virtual_chunk **chunk) {
+    cumr_live_add(CUMR_LIVE_PHYSICAL_ALLOCATIONS, 1);
+    *chunk = malloc(sizeof **chunk);
+    if (!*chunk) {
+        cumr_driver_destroyed(cumr_physical_release(&handle), "physical memory");
+        return CUMR_NO_HOST_MEMORY();
+    }
+    **chunk = (virtual_chunk){1, handle, size, settings->access, false};
+    return CUMR_OK;
+}
+
+cumr_status virtual_chunk_create(size_t size, const virtual_settings *settings,
+                                 virtual_chunk **chunk) {
+    cumr_physical handle;
+    size = (size + settings->granularity - 1) / settings->granularity * settings->granularity;
+    CUMR_TRY(
+        cumr_check_located(cumr_driver.physical_create(&handle, size, &settings->properties, 0),
+                           cumr_driver_name_physical_create, &settings->properties.location));
+    return virtual_chunk_wrap(handle, size, settings, chunk);
+}
+
+/* After a failure the caller still has its reference, unless it gives up. */
+static cumr_status release_chunk(virtual_chunk **chunk, bool gives_up) {
+    cumr_status status = CUMR_OK;
+    if (*chunk && atomic_fetch_sub(&(*chunk)->references, 1) == 1) {
+        status = cumr_physical_release(&(*chunk)->handle);
+        (*chunk)->references = 1;
+        if (status != CUMR_OK && !gives_up) return status;
+        free(*chunk);
+    }
+    *chunk = NULL;
+    return status;
+}
+
+void virtual_chunk_release(virtual_chunk *chunk) {
+    cumr_saved_error error;
+    cumr_error_save(&error, CUMR_ERROR_DRIVER);
+    cumr_driver_destroyed(release_chunk(&chunk, true), "physical memory");
+    cumr_error_restore(&error);
+}
+
+static cumr_status tear_down(virtual_mapping *self) {
+    if (self->is_mapped && !cumr_driver_is_down)
+        CUMR_TRY(CUMR_DRIVER(unmap, self->start, self->chunk->size));
+    self->is_mapped = false;
+    CUMR_TRY(release_chunk(&self->chunk, false));
+    return cumr_address_free(&self->reserved, self->reserved_end - self->reserved);
+}
+
+cumr_status virtual_chain_release(virtual_mapping **last, bool gives_up) {
+    cumr_saved_error error = {CUMR_OK, ""};
+    while (*last && atomic_fetch_sub(&(*last)->references, 1) == 1) {
+        virtual_mapping *self = *last;
+        cumr_status status = tear_down(self);
+        self->references = 1;
+        if (status != CUMR_OK && !gives_up) return status;
+        if (status != CUMR_OK && error.status == CUMR_OK) cumr_error_save(&error, status);
+        release_chunk(&self->chunk, true);
+        *last = self->previous;
+        if (*last && status == CUMR_OK) (*last)->is_continued = false;
+        free(self);
+    }
+    *last = NULL;
+    return cumr_error_restore(&error);
+}
+
+static cumr_status undo(virtual_mapping **last, cumr_status failure) {
+    cumr_saved_error error;
+    cumr_error_save(&error, failure);
+    cumr_driver_destroyed(virtual_chain_release(last, true), "a mapping");
+    cumr_error_restore(&error);
+    return failure;
+}
+
+static cumr_status grant(const virtual_mapping *self, CUmemLocation location, cumr_access access) {
+    CUmemAccessDesc wanted = {location, access == CUMR_ACCESS_READ
+                                            ? CU_MEM_ACCESS_FLAGS_PROT_READ
+                                            : CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    if (access == CUMR_ACCESS_NONE) return CUMR_OK;
+    return CUMR_DRIVER(set_access, self->start, self->chunk->size, &wanted, 1);
+}
+
+static cumr_status grant_all(const virtual_mapping *self, const virtual_settings *settings) {
+    const virtual_access *access = &self->chunk->access;
+    CUmemLocation device = {CU_MEM_LOCATION_TYPE_DEVICE, settings->context->ordinal};
+    if (settings->properties.location.type != CU_MEM_LOCATION_TYPE_DEVICE)
+        CUMR_TRY(grant(self, settings->properties.location, CUMR_ACCESS_READ_WRITE));
+    CUMR_TRY(grant(self, device, access->self));
+    for (device.id = 0; device.id < CUMR_MAX_DEVICES; device.id++)
+        if (access->peers >> device.id & 1) CUMR_TRY(grant(self, device, access->peer));
+    return CUMR_OK;
+}
+
+/* The new mapping has nowhere to be yet. It takes over the reference in *last. */
+static cumr_status append(virtual_mapping **last, virtual_chunk *chunk) {
+    virtual_mapping *self = malloc(sizeof *self), *previous = *last;
+    if (!self) return CUMR_NO_HOST_MEMORY();
+    *self = (virtual_mapping){.references = 1, .previous = previous, .chunk = chunk};
+    chunk->references++;
+    if (previous) {
+        self->first = previous->first;
+        self->start = virtual_end(previous);
+        self->reserved_end = previous->reserved_end;
+        previous->is_continued = true;
+    }
+    *last = self;
+    return CUMR_OK;
+}
+
+static cumr_status reserve(virtual_mapping *self, size_t size, size_t alignment, CUdeviceptr hint) {
+    size_t headroom = hint ? 0 : size < MOST_HEADROOM ? size : MOST_HEADROOM;
+    cumr_status status = cumr_address_reserve(size + headroom, alignment, hint, &self->reserved);
+    if (status == CUMR_ERROR_OUT_OF_MEMORY && headroom) {
+        headroom = 0;
+        status = cumr_address_reserve(size, alignment, 0, &self->reserved);
+    }
+    self->reserved_end = self->reserved + size + headroom;
+    return status;
+}
+
+static cumr_status map(virtual_mapping *self, const virtual_settings *settings, bool *is_refused) {
+    CUresult result = cumr_driver.map(self->start, self->chunk->size, 0, self->chunk->handle, 0);
+    *is_refused = result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_NOT_SUPPORTED;
+    CUMR_TRY(cumr_driver_check(result, cumr_driver_name_map));
+    self->is_mapped = true;
+    return grant_all(self, settings);
+}
+
+static cumr_status build(virtual_chunk *const *chunks, size_t count,
+                         const virtual_settings *settings, virtual_mapping **last,
+                         size_t *refused) {
+    size_t total = 0;
+    for (size_t i = 0; i < count; i++) total += chunks[i]->size;
+    for (size_t i = 0; i < count; i++) {
+        bool is_refused;
+        CUMR_TRY(append(last, chunks[i]));
+        if (!i) {
+            CUMR_TRY(reserve(*last, total, settings->alignment, settings->hint));
+            (*last)->first = (*last)->start = (*last)->reserved;
+        }
+        cumr_status status = map(*last, settings, &is_refused);
+        if (is_refused && refused) *refused = i;
+        CUMR_TRY(status);
+    }
+    return CUMR_OK;
+}
+
+cumr_status virtual_chain_create(virtual_chunk *const *chunks, size_t count,
+                                 const virtual_settings *settings, virtual_mapping **last,
+                                 size_t *refused) {
+    *last = NULL;
+    cumr_status status = build(chunks, count, settings, last, refused);
+    return status == CUMR_OK ? CUMR_OK : undo(last, status);
+}
+
+/* A mapping cannot straddle two ranges, so it needs room in this one or all of the next. */
+static cumr_status place(virtual_mapping *self, const virtual_settings *settings, bool *fits) {
+    bool is_refused;
+    *fits = self->chunk->size <= self->reserved_end - self->start;
+    if (!*fits && self->start == self->reserved_end) {
+        cumr_status status =
+            reserve(self, self->chunk->size, settings->least_granularity, self->start);
+        if (status != CUMR_ERROR_OUT_OF_MEMORY) CUMR_TRY(status);
+        *fits = self->reserved == self->start;
+    }
+    return *fits ? map(self, settings, &is_refused) : CUMR_OK;
+}
+
+/* Leaves *last NULL if the addresses are not free. */
+static cumr_status extend_in_place(virtual_mapping *chain, virtual_chunk *chunk,
+                                   const virtual_settings *settings, virtual_mapping **last) {
+    bool fits = false;
+    *last = NULL;
+    if (atomic_exchange(&chain->is_continued, true)) return CUMR_OK;
+    chain->references++;
+    *last = chain;
+    cumr_status status = append(last, chunk);
+    if (status == CUMR_OK) status = place(*last, settings, &fits);
+    else chain->is_continued = false;
+    return status == CUMR_OK && fits ? CUMR_OK : undo(last, status);
+}
+
+cumr_status virtual_chain_extend(virtual_mapping *chain, virtual_chunk *chunk,
+                                 const virtual_settings *settings, virtual_mapping **last) {
+    CUMR_TRY(extend_in_place(chain, chunk, settings, last));
+    if (*last) return CUMR_OK;
+    size_t count = 1;
+    for (const virtual_mapping *at = chain; at; at = at->previous) count++;
+    virtual_chunk **chunks = malloc(count * sizeof(virtual_chunk *));
+    if (!chunks) return CUMR_NO_HOST_MEMORY();
+    size_t index = count;
+    chunks[--index] = chunk;
+    for (const virtual_mapping *at = chain; at; at = at->previous) chunks[--index] = at->chunk;
+    cumr_status status = virtual_chain_create(chunks, count, settings, last, NULL);
+    free(chunks);
+    return status;
+}
+
+void virtual_chain_abandon(virtual_mapping *last) {
+    while (last && atomic_fetch_sub(&last->references, 1) == 1) {
+        virtual_mapping *self = last;
+        last = self->previous;
+        if (self->chunk && atomic_fetch_sub(&self->chunk->references, 1) == 1) free(self->chunk);
+        free(self);
+    }
+}

@@ -1,0 +1,90 @@
+/* Virtual memory between processes: a file descriptor for each chunk. */
+#include "resources/ipc/descriptor.h"
+#include "resources/virtual/virtual.h"
+
+cumr_status virtual_export(cumr_resource *mr, const cumr_block *block, uintptr_t ptr, size_t size,
+                           cumr_ipc_descriptor **descriptor) {
+    cumr_ipc_header header = {CUMR_IPC_VIRTUAL, .size = size};
+    const virtual_mapping *last = NULL; /* of those that the range touches */
+    for (const virtual_mapping *at = block->data; at; at = at->previous) {
+        if (at->chunk->is_imported) return cumr_ipc_refuse_imported();
+        if (at->start >= ptr + size || virtual_end(at) <= ptr) continue;
+        if (!header.count++) last = at;
+        header.offset = ptr - at->start;
+    }
+    cumr_ipc_descriptor *made;
+    CUMR_TRY(cumr_ipc_name_device(mr->context, &header));
+    CUMR_TRY(cumr_ipc_begin(&header, &made));
+    cumr_status status = CUMR_OK;
+    for (size_t i = header.count; last && i-- > 0 && status == CUMR_OK; last = last->previous) {
+        made->sizes[i] = last->chunk->size;
+        CUresult result = cumr_driver.physical_export(&made->fds[i], last->chunk->handle,
+                                                      CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+        status = cumr_ipc_check_export(result, cumr_driver_name_physical_export, i, &made->fds[i]);
+    }
+    return cumr_ipc_finish(made, status, descriptor);
+}
+
+static cumr_status check_sizes(const virtual_settings *settings,
+                               const cumr_ipc_descriptor *descriptor) {
+    size_t free_bytes, room;
+    CUMR_TRY(CUMR_DRIVER(memory_get_info, &free_bytes, &room));
+    for (size_t i = 0; i < descriptor->header.count; i++) {
+        size_t size = descriptor->sizes[i];
+        if (size % settings->least_granularity)
+            return CUMR_IPC_REFUSE("chunk %zu has a size of %zu, which is not aligned to %zu", i,
+                                   size, settings->least_granularity);
+        if (size > room)
+            return CUMR_IPC_REFUSE("chunk %zu has a size of %zu, which is more than the device has",
+                                   i, size);
+        room -= size;
+    }
+    return CUMR_OK;
+}
+
+/* A descriptor that was rebuilt from file descriptors names no device, so the driver is asked. */
+static cumr_status import_chunk(const virtual_settings *settings,
+                                const cumr_ipc_descriptor *descriptor, size_t index,
+                                virtual_chunk **chunk) {
+    cumr_physical handle;
+    CUmemAllocationProp actual;
+    CUresult result = cumr_driver.physical_import(&handle, (void *)(intptr_t)descriptor->fds[index],
+                                                  CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+    CUMR_TRY(cumr_ipc_check_import(result, cumr_driver_name_physical_import, index,
+                                   "allocation that can be imported"));
+    CUMR_TRY(virtual_chunk_wrap(handle, descriptor->sizes[index], settings, chunk));
+    (*chunk)->is_imported = true;
+    CUMR_TRY(CUMR_DRIVER(physical_get_properties, &actual, handle));
+    if (actual.location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
+        actual.location.id == settings->context->ordinal)
+        return CUMR_OK;
+    return CUMR_IPC_REFUSE("chunk %zu is on another device than the resource's, %d", index,
+                           settings->context->ordinal);
+}
+
+cumr_status virtual_import(cumr_resource *mr, cumr_block *block,
+                           const cumr_ipc_descriptor *descriptor) {
+    const virtual_settings *settings = &((virtual_resource *)mr)->settings;
+    size_t count = descriptor->header.count, refused = count;
+    if (!mr->is_ipc_enabled)
+        return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
+                         "only a VirtualMemoryResource with the handle type posix_fd can import");
+    CUMR_TRY(cumr_ipc_check_origin(mr->context, &descriptor->header, CUMR_IPC_VIRTUAL));
+    CUMR_TRY(check_sizes(settings, descriptor));
+    virtual_chunk **chunks = calloc(count, sizeof(virtual_chunk *));
+    if (!chunks) return CUMR_NO_HOST_MEMORY();
+    virtual_mapping *last = NULL;
+    cumr_status status = CUMR_OK;
+    for (size_t i = 0; i < count && status == CUMR_OK; i++)
+        status = import_chunk(settings, descriptor, i, &chunks[i]);
+    if (status == CUMR_OK) status = virtual_chain_create(chunks, count, settings, &last, &refused);
+    if (refused < count)
+        status = CUMR_IPC_REFUSE("chunk %zu has a size of %zu, which is not that of its allocation",
+                                 refused, descriptor->sizes[refused]);
+    for (size_t i = 0; i < count; i++) virtual_chunk_release(chunks[i]);
+    free(chunks);
+    if (status != CUMR_OK) return status;
+    block->ptr = last->first + descriptor->header.offset;
+    block->data = last;
+    return CUMR_OK;
+}

@@ -1,0 +1,154 @@
+/* The resource: allocating, growing and freeing. */
+#include "resources/virtual/virtual.h"
+
+#include "core/buffer.h"
+#include "core/front.h"
+
+#include <string.h>
+
+/* A new chunk of that size, after chain if there is one. */
+static cumr_status add_in_scope(virtual_mapping *chain, size_t size,
+                                const virtual_settings *settings, virtual_mapping **last) {
+    virtual_chunk *chunk;
+    CUMR_TRY(virtual_chunk_create(size, settings, &chunk));
+    cumr_status status = chain ? virtual_chain_extend(chain, chunk, settings, last)
+                               : virtual_chain_create(&chunk, 1, settings, last, NULL);
+    virtual_chunk_release(chunk);
+    return status;
+}
+
+static cumr_status add_chunk(cumr_resource *mr, virtual_mapping *chain, size_t size,
+                             const virtual_settings *settings, virtual_mapping **last) {
+    cumr_scope scope;
+    if (size >= CUMR_BEYOND_ANY_DEVICE) return cumr_source_out_of_memory(mr, size);
+    CUMR_TRY(cumr_scope_enter(&scope, mr->context));
+    cumr_status status = cumr_scope_leave(&scope, add_in_scope(chain, size, settings, last));
+    if (status != CUMR_ERROR_OUT_OF_MEMORY ||
+        strcmp(cumr_last_error(), CUMR_NO_HOST_MEMORY_TEXT) == 0)
+        return status;
+    return cumr_source_out_of_memory(mr, size);
+}
+
+static cumr_status virtual_allocate(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
+    (void)order; /* the memory is ready at once, for every stream */
+    virtual_mapping *last;
+    CUMR_TRY(add_chunk(mr, NULL, block->size, &((virtual_resource *)mr)->settings, &last));
+    block->ptr = last->first;
+    block->data = last;
+    return CUMR_OK;
+}
+
+/* The driver unmaps at once, whatever is queued, so the wait is ours to make. */
+static cumr_status virtual_free(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
+    virtual_mapping *last = block->data;
+    cumr_scope scope;
+    cumr_status status = cumr_source_wait_for_release(order);
+    if (status == CUMR_OK) status = cumr_scope_enter(&scope, mr->context);
+    if (status == CUMR_OK)
+        status = cumr_scope_leave(&scope, virtual_chain_release(&last, mr->is_ending));
+    else if (cumr_driver_is_down) status = virtual_chain_release(&last, true);
+    else if (cumr_source_is_done_with_block(mr, status)) virtual_chain_abandon(last);
+    block->data = last;
+    return status;
+}
+
+static cumr_status virtual_check_access(const cumr_resource *mr, const cumr_block *block,
+                                        uintptr_t ptr, size_t size, int device, bool writes) {
+    for (const virtual_mapping *at = block->data; at; at = at->previous) {
+        if (!at->chunk || at->start >= ptr + size || virtual_end(at) <= ptr) continue;
+        const virtual_access *access = &at->chunk->access;
+        bool is_peer = access->peers >> device & 1;
+        cumr_access level = is_peer ? access->peer : access->self;
+        if (level == CUMR_ACCESS_NONE || (writes && level == CUMR_ACCESS_READ))
+            return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                             "device %d cannot %s this memory: its %s is %s",
+                             is_peer ? device : mr->context->ordinal, writes ? "write" : "read",
+                             is_peer ? "peer_access" : "self_access",
+                             level == CUMR_ACCESS_NONE ? "none" : "read-only");
+    }
+    return CUMR_OK;
+}
+
+static const cumr_resource_ops ops = {.name = "VirtualMemoryResource",
+                                      .allocate = virtual_allocate,
+                                      .free = virtual_free,
+                                      .check_access = virtual_check_access,
+                                      .export_range = virtual_export,
+                                      .import = virtual_import,
+                                      .has_aliases = true};
+
+cumr_status cumr_virtual_memory_resource_create(int device,
+                                                const cumr_virtual_memory_options *options,
+                                                cumr_resource **mr) {
+    CUMR_REQUIRE(mr);
+    *mr = NULL;
+    cumr_context *context;
+    virtual_settings settings;
+    CUMR_TRY(cumr_context_get(device, &context));
+    CUMR_TRY(virtual_settle(context, options, NULL, &settings));
+    bool is_on_host = settings.properties.location.type != CU_MEM_LOCATION_TYPE_DEVICE;
+    CUMR_TRY(cumr_resource_new(sizeof(virtual_resource), &ops, context,
+                               CUMR_DEVICE_ACCESSIBLE | (is_on_host ? CUMR_HOST_ACCESSIBLE : 0U),
+                               mr));
+    ((virtual_resource *)*mr)->settings = settings;
+    (*mr)->is_ipc_enabled = settings.properties.requestedHandleTypes != 0;
+    return CUMR_OK;
+}
+
+typedef struct {
+    const cumr_block *original;
+    size_t size;
+    virtual_settings settings;
+} modification;
+
+static cumr_status make_modified(cumr_resource *mr, cumr_block *block, const void *argument) {
+    const modification *wanted = argument;
+    virtual_mapping *chain = wanted->original->data, *last = chain;
+    size_t offset = wanted->original->ptr - chain->first; /* an import can have one */
+    size_t mapped = virtual_end(chain) - wanted->original->ptr;
+    if (wanted->size <= mapped) chain->references++;
+    else CUMR_TRY(add_chunk(mr, chain, wanted->size - mapped, &wanted->settings, &last));
+    block->ptr = last->first + offset;
+    block->size = wanted->size;
+    block->data = last;
+    return CUMR_OK;
+}
+
+cumr_status cumr_virtual_modify(cumr_resource *mr, cumr_holds *held, cumr_buffer *buffer,
+                                size_t size, const cumr_virtual_memory_options *options,
+                                cumr_buffer **result) {
+    const cumr_buffer *root = cumr_buffer_root(buffer);
+    if (mr->ops != &ops)
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                         "the resource is a %s, not a VirtualMemoryResource", mr->ops->name);
+    if (size > CUMR_MAX_SIZE)
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                         "size %zu is too large; was it a negative number?", size);
+    if (!root || root->resource != mr || root->block->kind != CUMR_BLOCK_NATIVE)
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "the buffer %s",
+                         buffer->size ? "is not this resource's own memory"
+                                      : "is empty; allocate a new one");
+    if (root->ptr != buffer->ptr || root->size != buffer->size)
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "the buffer is a slice; modify the whole");
+    modification wanted = {.original = root->block,
+                           .size = size > buffer->size ? size : buffer->size};
+    CUMR_TRY(virtual_settle(mr->context, options, &((virtual_resource *)mr)->settings,
+                            &wanted.settings));
+    cumr_order order = cumr_buffer_copy_order(buffer);
+    cumr_status status = cumr_buffer_make(mr, held, &order, make_modified, &wanted, result);
+    cumr_order_drop(&order);
+    return status;
+}
+
+cumr_status cumr_virtual_modify_allocation(cumr_resource *mr, cumr_buffer *buffer, size_t size,
+                                           const cumr_virtual_memory_options *options,
+                                           cumr_buffer **result) {
+    CUMR_REQUIRE(result);
+    *result = NULL;
+    CUMR_REQUIRE(mr);
+    CUMR_REQUIRE(buffer);
+    cumr_entry entry;
+    CUMR_TRY(cumr_resource_enter(mr, &entry));
+    cumr_status status = cumr_virtual_modify(entry.mr, entry.holds, buffer, size, options, result);
+    return status == CUMR_OK ? CUMR_OK : cumr_resource_leave(&entry, status);
+}
