@@ -1,9 +1,6 @@
 /* The cache under stream capture: it ruins none, and what a graph can touch stays the graph's. */
 #include "c/script.h"
 
-#include <dlfcn.h>
-#include <string.h>
-
 enum { IS_LARGE = 1, IS_OWN = 2 };
 
 static cumr_resource *mr;
@@ -26,9 +23,7 @@ static int setup(void **state) {
 static int teardown(void **state) {
     cumr_resource_release(mr);
     cumr_stream_release(own);
-    int tries = 0;
-    do cumr_poll();
-    while (live_count(CUMR_LIVE_RESERVATIONS) && patience_lasts(&tries));
+    poll_until_live(CUMR_LIVE_RESERVATIONS, 0);
     int outcome = check_teardown(state);
     cumr_poll(); /* so that what a failed test put off does not fail the next */
     for (cumr_live_kind kind = 0; kind <= CUMR_LIVE_STREAMS; kind++) take_leaks(kind);
@@ -303,20 +298,7 @@ TEST(a_ruined_capture_refuses_to_allocate_and_gives_its_memory_back) {
     assert_soon(reserved_after_trim() == 0);
 }
 
-static void find_in_driver(const char *name, void *function) {
-    void *address = dlsym(dlopen("libcuda.so.1", RTLD_NOW), name);
-    assert_non_null(address);
-    memcpy(function, &address, sizeof address);
-}
-
 TEST(a_launched_graph_writes_to_its_own_memory_until_its_last_instance_ends) {
-    skip_unless_gpu();
-    PFN_cuGraphInstantiateWithFlags_v11040 instantiate;
-    PFN_cuGraphLaunch_v10000 launch;
-    PFN_cuGraphExecDestroy_v10000 destroy;
-    find_in_driver("cuGraphInstantiateWithFlags", (void *)&instantiate);
-    find_in_driver("cuGraphLaunch", (void *)&launch);
-    find_in_driver("cuGraphExecDestroy", (void *)&destroy);
     cumr_buffer *output = source_buffer(mr, size, stream);
     capture_begin(stream);
     cumr_buffer *scratch = source_buffer(mr, size, stream);
@@ -326,14 +308,14 @@ TEST(a_launched_graph_writes_to_its_own_memory_until_its_last_instance_ends) {
     CUgraph graph = capture_end_with_graph();
     CUgraphExec instance;
     context_push();
-    assert_driver(instantiate(&instance, graph, 0));
+    assert_driver(cumr_driver.graph_instantiate(&instance, graph, 0));
     graph_destroy(graph);
     assert_true(reserved_after_trim() >= 2 * size);
     void *bystander = allocate_and_write(stream);
-    assert_driver(launch(instance, stream));
+    assert_driver(cumr_driver.graph_launch(instance, stream));
     assert_true(is_filled(cumr_buffer_ptr(output), size, 'g', stream));
     assert_true(is_filled(bystander, size, 'n', stream));
-    assert_driver(destroy(instance));
+    assert_driver(cumr_driver.graph_exec_destroy(instance));
     context_pop();
     free_on(bystander, stream);
     assert_ok(cumr_buffer_release(output));

@@ -248,15 +248,20 @@ TEST(a_side_stream_on_another_device_is_waited_for) {
     configure_simulator(0, 2);
     assert_ok(cumr_caching_memory_resource_create(1, NULL, &mr));
     CUstream foreign = host_stream_create();
+    cumr_resource *pool = source_create(SOURCE_POOL);
+    cumr_buffer *source = source_buffer(pool, SIZE_OF(state), foreign);
     cumr_buffer *buffer = source_buffer(mr, SIZE_OF(state), NULL);
     assert_ok(cumr_device_memory_info(1, &free_bytes, &total_bytes));
     assert_int_equal(total_bytes - free_bytes, source_usage(mr).reserved_bytes);
     assert_ok(cumr_buffer_record_stream(buffer, foreign));
     assert_ok(cumr_sim_hold(0, foreign));
-    assert_ok(cumr_buffer_fill(buffer, "x", 1, foreign));
+    /* Without peer access, a copy is all that another device can do with it. */
+    assert_ok(cumr_buffer_copy(buffer, source, foreign));
     assert_ok(cumr_buffer_release(buffer));
     cumr_resource_release(mr);
     assert_int_equal(cumr_sim_stalls(), stalls + 1);
+    assert_ok(cumr_buffer_release(source));
+    cumr_resource_release(pool);
     host_stream_destroy(foreign);
 }
 

@@ -8,8 +8,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static const char *const live_names[] = {"allocations", "pools", "reservations",
-                                         "physical allocations", "streams"};
+static const char *const live_names[] = {"allocations",          "pools",   "reservations",
+                                         "physical allocations", "streams", "graphs",
+                                         "IPC descriptors"};
 
 static size_t left_live[COUNT_OF(live_names)];
 static size_t known_violations;
@@ -291,6 +292,13 @@ bool patience_lasts(int *tries) {
     return true;
 }
 
+bool poll_until_live(cumr_live_kind kind, size_t count) {
+    int tries = 0;
+    do cumr_poll();
+    while (live_count(kind) > count && patience_lasts(&tries));
+    return live_count(kind) == count;
+}
+
 /* The first copy loads whatever the driver needs for one, which it may not do behind a hold. */
 void late_read_prepare(void *ptr, size_t size, CUstream stream) {
     late.gate_stream = host_stream_create();
@@ -466,9 +474,7 @@ int raw_teardown(void **state) {
 }
 
 bool driver_has_cuda_13(void) {
-    const CUdevice_attribute host_pools = (CUdevice_attribute)144; /* unknown to older drivers */
-    int value;
-    return cumr_driver.device_get_attribute(&value, host_pools, 0) == CUDA_SUCCESS;
+    return cumr_driver.version >= CUMR_CUDA_13;
 }
 
 CUdeviceptr raw_allocate(size_t size) {

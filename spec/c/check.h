@@ -26,6 +26,13 @@
 #define CHECKED_WITH(test, label, value)                                                           \
     { #test " (" label ")", test, check_setup, check_teardown, (void *)(value) }
 
+/* The same for a file that has a setup and a teardown of its own. */
+#define FIXTURE(test) cmocka_unit_test_setup_teardown(test, setup, teardown)
+#define FIXTURE_WITH(test, label, value)                                                           \
+    { #test " (" label ")", test, setup, teardown, (void *)(value) }
+#define FIXTURE_WITH_EACH_SOURCE(test)                                                             \
+    EACH_SOURCE(FIXTURE_WITH, test), EACH_CACHE(FIXTURE_WITH, test)
+
 /* The setup captures reports. The teardown fails if the test left anything live, or caused a report
  * or a simulator violation that it did not assert. It undoes what a failed test left in force: a
  * hold, a capture, an injected failure. */
@@ -104,6 +111,9 @@ bool capture_end(void);
 CUgraph capture_end_with_graph(void);
 void graph_destroy(CUgraph graph);
 
+/* Polls until no more than that many are live: a graph's destructor runs on a driver's thread. */
+bool poll_until_live(cumr_live_kind kind, size_t count);
+
 /* One held stream at a time. The resume returns false if the host had to wait for the stream. */
 void hold(CUstream stream);
 bool resume(void);
@@ -178,6 +188,11 @@ extern const CUmemAllocationProp raw_physical_properties;
 extern const CUmemAccessDesc raw_access;
 
 bool driver_has_cuda_13(void);
+#define skip_unless_cuda_13()                                                                      \
+    do {                                                                                           \
+        assert_ok(cumr_backend_load());                                                            \
+        if (!driver_has_cuda_13()) skip();                                                         \
+    } while (0)
 
 /* Both work on raw.stream, and the read waits for it. */
 CUdeviceptr raw_allocate(size_t size);

@@ -256,7 +256,9 @@ TEST(a_slice_released_on_another_devices_host_stream_is_waited_for) {
     cumr_resource *mr;
     cumr_buffer *slice;
     assert_ok(configure(2, 0));
-    assert_ok(cumr_virtual_memory_resource_create(1, NULL, &mr));
+    const cumr_virtual_memory_options shared = {
+        .struct_size = sizeof shared, .peers = (int[]){0}, .peer_count = 1};
+    assert_ok(cumr_virtual_memory_resource_create(1, &shared, &mr));
     CUstream stream = host_stream_create();
     cumr_buffer *buffer = source_buffer(mr, KIB, NULL);
     assert_ok(cumr_buffer_slice(buffer, 0, KIB, &slice));

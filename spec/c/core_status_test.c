@@ -24,8 +24,8 @@ TEST(the_library_leaves_static_thread_local_space_to_the_others_that_a_host_load
 
 TEST(each_status_has_a_fixed_number_and_name) {
     const char *names[] = {
-        "ok",     "out_of_memory", "refused",      "invalid_argument", "not_supported",
-        "driver", "script",        "state_closed", "unknown"};
+        "ok",     "out_of_memory", "refused", "invalid_argument", "not_supported", "driver",
+        "script", "state_closed",  "io",      "unknown"};
     for (cumr_status status = 0; status < COUNT_OF(names); status++)
         assert_string_equal(cumr_status_name(status), names[status]);
 }
