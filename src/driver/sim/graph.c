@@ -23,6 +23,8 @@ struct sim_graph {
 typedef struct {
     sim_graph *graph;
     bool frees_on_launch;
+    sim_stream *last_stream; /* a reference; the next launch waits for this ticket there */
+    uint64_t last_ticket;
 } instance;
 
 sim_graph *sim_graph_new(void) {
@@ -74,8 +76,10 @@ void sim_graph_unref(sim_graph *graph) {
 CUresult sim_graph_allocate(sim_stream *stream, size_t size, CUdeviceptr *ptr) {
     sim_region *block = sim_block_take(size, SIM_GRAPHS, stream->device, false);
     if (!block) return CUDA_ERROR_OUT_OF_MEMORY;
-    CUresult result = sim_capture_add(
-        stream, &(sim_work){.kind = SIM_ALLOCATE, .target = {block->start, block}, .size = size});
+    CUresult result =
+        sim_capture_add(stream, &(sim_work){.kind = SIM_ALLOCATE,
+                                            .target = {.start = block->start, .block = block},
+                                            .size = size});
     if (result != CUDA_SUCCESS) {
         sim_block_return(block);
         return result;
@@ -111,7 +115,8 @@ static CUresult end_life(sim_stream *stream, sim_region *block) {
 
 CUresult sim_graph_free(sim_stream *stream, sim_region *block) {
     if (!stream->capture) return end_life(stream, block);
-    return sim_capture_add(stream, &(sim_work){.kind = SIM_FREE, .target = {block->start, block}});
+    return sim_capture_add(
+        stream, &(sim_work){.kind = SIM_FREE, .target = {.start = block->start, .block = block}});
 }
 
 void sim_graph_finish_free(const sim_work *work) {
@@ -140,7 +145,8 @@ CUresult sim_graph_instantiate(CUgraphExec *handle, CUgraph source, unsigned lon
         free(self);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    *self = (instance){graph, flags & CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH};
+    *self = (instance){.graph = graph,
+                       .frees_on_launch = flags & CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH};
     graph->references++;
     graph->is_instantiated = true;
     *handle = (CUgraphExec)self;
@@ -149,16 +155,22 @@ CUresult sim_graph_instantiate(CUgraphExec *handle, CUgraph source, unsigned lon
 
 CUresult sim_graph_launch(CUgraphExec handle, CUstream on) {
     SIM_CALL();
-    const instance *self = (instance *)handle;
+    instance *self = (instance *)handle;
     sim_stream *stream;
     if (!sim_handle_exists(self)) return CUDA_ERROR_INVALID_VALUE;
     SIM_TRY(sim_stream_for_work(on, &stream));
     SIM_TRY(sim_capture_forbid(stream));
+    if (self->last_stream && self->last_stream != stream)
+        SIM_TRY(sim_submit_wait(stream, self->last_stream, self->last_ticket));
     for (const sim_work *node = self->graph->first; node; node = node->next)
         SIM_TRY(launch_node(self, stream, node));
     self->graph->references++;
     CUresult result = sim_submit(stream, &(sim_work){.graph = self->graph});
     if (result != CUDA_SUCCESS) self->graph->references--;
+    stream->references++;
+    if (self->last_stream) sim_stream_release(self->last_stream);
+    self->last_stream = stream;
+    self->last_ticket = sim_last_ticket();
     return result;
 }
 
@@ -167,6 +179,7 @@ CUresult sim_graph_exec_destroy(CUgraphExec handle) {
     instance *self = (instance *)handle;
     if (!sim_handle_exists(self)) return CUDA_ERROR_INVALID_VALUE;
     sim_handle_remove(self);
+    if (self->last_stream) sim_stream_release(self->last_stream);
     self->graph->is_instantiated = false;
     sim_graph_unref(self->graph);
     free(self);

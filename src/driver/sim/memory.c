@@ -136,7 +136,7 @@ static CUresult submit_fill(CUdeviceptr start, uint32_t pattern, size_t width, s
     SIM_CALL();
     sim_stream *stream;
     sim_work work = {
-        .kind = SIM_FILL, .target = {start}, .size = width * count, .pattern = pattern};
+        .kind = SIM_FILL, .target.start = start, .size = width * count, .pattern = pattern};
     SIM_TRY(sim_stream_for_work(handle, &stream));
     if ((count && !start) || start % width || count > SIZE_MAX / width)
         return CUDA_ERROR_INVALID_VALUE;
@@ -176,17 +176,20 @@ static CUresult submit_copy(sim_work work, CUstream handle) {
 
 CUresult sim_copy_to_device(CUdeviceptr target, const void *source, size_t size, CUstream handle) {
     SIM_CALL();
-    return submit_copy((sim_work){.target = {target}, .host_source = source, .size = size}, handle);
+    return submit_copy((sim_work){.target.start = target, .host_source = source, .size = size},
+                       handle);
 }
 
 CUresult sim_copy_to_host(void *target, CUdeviceptr source, size_t size, CUstream handle) {
     SIM_CALL();
-    return submit_copy((sim_work){.host_target = target, .source = {source}, .size = size}, handle);
+    return submit_copy((sim_work){.host_target = target, .source.start = source, .size = size},
+                       handle);
 }
 
 CUresult sim_copy_on_device(CUdeviceptr target, CUdeviceptr source, size_t size, CUstream handle) {
     SIM_CALL();
-    return submit_copy((sim_work){.target = {target}, .source = {source}, .size = size}, handle);
+    return submit_copy((sim_work){.target.start = target, .source.start = source, .size = size},
+                       handle);
 }
 
 CUresult sim_copy(CUdeviceptr target, CUdeviceptr source, size_t size, CUstream handle) {

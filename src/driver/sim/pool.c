@@ -66,7 +66,7 @@ void sim_pool_end_if_unused(sim_pool *pool) {
     free(pool);
 }
 
-CUresult sim_pool_new(const CUmemPoolProps *properties, sim_pool **made) {
+CUresult sim_pool_new(const CUmemPoolProps *properties, sim_pool **pool) {
     bool is_managed = properties->allocType == CUMR_ALLOCATION_TYPE_MANAGED;
     sim_device *device = sim_locate(&properties->location);
     size_t max_size = properties->maxSize;
@@ -79,13 +79,13 @@ CUresult sim_pool_new(const CUmemPoolProps *properties, sim_pool **made) {
     if ((!max_size && default_size_pools == DEFAULT_SIZE_POOLS) ||
         (properties->handleTypes && !sim_backing_take(0, &file_offset)))
         return CUDA_ERROR_OUT_OF_MEMORY;
-    sim_pool *pool = calloc(1, sizeof *pool);
-    if (!pool || !sim_handle_add(pool)) {
-        free(pool);
+    sim_pool *self = calloc(1, sizeof *self);
+    if (!self || !sim_handle_add(self)) {
+        free(self);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
     if (is_managed) device = sim_host();
-    *pool = (sim_pool){.next = pools,
+    *self = (sim_pool){.next = pools,
                        .device = device,
                        .location = properties->location,
                        .accessible_by = sim_device_bit(device) | peers_left_behind,
@@ -95,7 +95,7 @@ CUresult sim_pool_new(const CUmemPoolProps *properties, sim_pool **made) {
                        .file_offset = file_offset};
     peers_left_behind = 0;
     default_size_pools += !max_size;
-    *made = pools = pool;
+    *pool = pools = self;
     return CUDA_SUCCESS;
 }
 
