@@ -90,28 +90,28 @@ static cumr_status begin_in(cumr_graph *graph, const cumr_use *use) {
     return CUMR_OK;
 }
 
-cumr_status cumr_stream_begin_capture(cumr_stream *stream, cumr_graph **made) {
-    CUMR_REQUIRE(made);
-    *made = NULL;
+cumr_status cumr_stream_begin_capture(cumr_stream *stream, cumr_graph **graph) {
+    CUMR_REQUIRE(graph);
+    *graph = NULL;
     CUMR_REQUIRE(stream);
     CUMR_REFUSE_IF_FORKED();
     if (stream->kind != CUMR_STREAM_OWNED)
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
                          "only a stream that cumr created can be captured, not %s",
                          stream->kind == CUMR_STREAM_DEFAULT ? "the default stream" : "the host's");
-    cumr_graph *graph = calloc(1, sizeof *graph);
-    if (!graph || cumr_graph_body_create(stream, &graph->body) != CUMR_OK) {
-        free(graph);
+    cumr_graph *self = calloc(1, sizeof *self);
+    if (!self || cumr_graph_body_create(stream, &self->body) != CUMR_OK) {
+        free(self);
         return CUMR_NO_HOST_MEMORY();
     }
-    graph->references = 1;
+    self->references = 1;
     cumr_live_add(CUMR_LIVE_GRAPHS, 1);
     cumr_use use;
     cumr_order order = cumr_order_of_stream(stream);
     cumr_status status = cumr_use_begin(&use, &order, CUMR_USE_CONTEXT | CUMR_USE_CHECK_CAPTURE);
-    if (status == CUMR_OK) status = cumr_use_end(&use, begin_in(graph, &use));
-    if (status == CUMR_OK) *made = graph;
-    else cumr_graph_release(graph);
+    if (status == CUMR_OK) status = cumr_use_end(&use, begin_in(self, &use));
+    if (status == CUMR_OK) *graph = self;
+    else cumr_graph_release(self);
     return status;
 }
 
@@ -261,10 +261,12 @@ static void destroy(cumr_graph *graph) {
             cumr_users_note(&entry->buffer->users, &entry->buffer->lock, &user->order);
     body->may_run_again = false;
     pthread_mutex_unlock(&body->mutex);
+    /* A buffer's own stream may be a host's that is gone by now. */
+    cumr_order own = cumr_order_of_stream(body->stream);
     while (graph->buffers) {
         kept *entry = graph->buffers;
         graph->buffers = entry->next;
-        cumr_report_release(cumr_buffer_release(entry->buffer));
+        cumr_report_release(cumr_buffer_drop(entry->buffer, &own, false));
         free(entry);
     }
     cumr_graph_body_release(body);

@@ -49,6 +49,7 @@ static cumr_status keep_in_scope(cumr_buffer *buffer, CUgraph graph) {
 cumr_status cumr_buffer_keep_in_graph(cumr_buffer *buffer, cumr_cuda_graph graph) {
     CUMR_REQUIRE(buffer);
     CUMR_REQUIRE(graph);
+    CUMR_REFUSE_IF_FORKED();
     cumr_scope scope;
     CUMR_TRY(cumr_backend_load());
     CUMR_TRY(cumr_scope_enter(&scope, buffer->context));
