@@ -8,8 +8,9 @@
 
 typedef struct {
     DLManagedTensorVersioned managed;
-    int64_t extents[]; /* the shape, then the strides */
-} tensor;
+    bool shares_stream; /* the consumer works on the view's own */
+    int64_t extents[];  /* the shape, then the strides */
+} exported;
 
 static const struct {
     const char *name;
@@ -74,6 +75,7 @@ static cumr_status lay_out(DLTensor *self, const cumr_buffer *buffer, const int6
         if (self->shape[i]) overflows |= __builtin_mul_overflow(count, self->shape[i], &count);
         else is_empty = true;
     }
+    if (is_empty) self->data = NULL; /* as DLPack asks */
     if (!overflows && (is_empty || count <= room)) return CUMR_OK;
     return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
                      "the shape has more elements than the %lld that the buffer holds",
@@ -81,39 +83,46 @@ static cumr_status lay_out(DLTensor *self, const cumr_buffer *buffer, const int6
 }
 
 static void delete_tensor(DLManagedTensorVersioned *self) {
+    cumr_buffer *view = self->manager_ctx;
+    cumr_stream *stream = view->order.stream;
+    /* The consumer has given a host's stream work since cumr last saw it. */
+    if (((exported *)self)->shares_stream && !cumr_is_forked && stream &&
+        cumr_stream_has_lapsed(stream))
+        cumr_stream_mark_unknown(stream);
     cumr_saved_error error; /* the consumer may be between a failed call of ours and its text */
     cumr_error_save(&error, CUMR_ERROR_DRIVER);
-    cumr_report_release(cumr_buffer_release(self->manager_ctx));
+    cumr_report_release(cumr_buffer_release(view));
     cumr_error_restore(&error);
     free(self);
 }
 
-void cumr_dlpack_delete(DLManagedTensorVersioned *self) {
-    self->deleter(self);
+void cumr_dlpack_delete(DLManagedTensorVersioned *tensor) {
+    tensor->deleter(tensor);
 }
 
 static cumr_status hand_to(cumr_buffer *view, const cumr_order *consumer) {
+    if (consumer && !cumr_order_equal(consumer, &view->order)) {
+        if (cumr_order_is_capturing(consumer) || cumr_order_is_capturing(&view->order))
+            return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                             "cannot hand a buffer to another stream while either is capturing");
+        CUMR_TRY(cumr_order_wait(consumer, &view->order, false));
+    }
     cumr_order_outlive(&view->order);
-    if (!consumer || cumr_order_equal(consumer, &view->order)) return CUMR_OK;
-    if (cumr_order_is_capturing(consumer) || cumr_order_is_capturing(&view->order))
-        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
-                         "cannot hand a buffer to another stream while either is capturing");
-    return cumr_order_wait(consumer, &view->order, false);
+    return consumer ? cumr_buffer_record(view, consumer) : CUMR_OK;
 }
 
-static cumr_status attach(DLManagedTensorVersioned *self, cumr_buffer *buffer,
-                          const cumr_order *consumer) {
+static cumr_status attach(exported *self, cumr_buffer *buffer, const cumr_order *consumer) {
     cumr_buffer *view;
     CUMR_TRY(cumr_buffer_slice(buffer, 0, buffer->size, &view));
     cumr_status status = hand_to(view, consumer);
-    if (status == CUMR_OK && consumer) status = cumr_buffer_record(view, consumer);
     if (status != CUMR_OK) return cumr_buffer_drop_after(view, status);
-    self->manager_ctx = view;
+    self->managed.manager_ctx = view;
+    self->shares_stream = !consumer || consumer->handle == view->order.handle;
     return CUMR_OK;
 }
 
 cumr_status cumr_dlpack_export(cumr_buffer *buffer, const cumr_dlpack_options *options,
-                               const cumr_order *consumer, DLManagedTensorVersioned **made) {
+                               const cumr_order *consumer, DLManagedTensorVersioned **tensor) {
     cumr_dlpack_options own;
     DLDataType type;
     CUMR_TRY(cumr_read_struct("options", options, &own, sizeof own));
@@ -124,7 +133,7 @@ cumr_status cumr_dlpack_export(cumr_buffer *buffer, const cumr_dlpack_options *o
                          "the shape has %zu dimensions; the most is %d", own.ndim,
                          CUMR_DLPACK_MOST_DIMENSIONS);
     size_t ndim = own.shape ? own.ndim : 1;
-    tensor *self = malloc(sizeof *self + 2 * ndim * sizeof *self->extents);
+    exported *self = malloc(sizeof *self + 2 * ndim * sizeof *self->extents);
     if (!self) return CUMR_NO_HOST_MEMORY();
     bool is_read_only = cumr_buffer_check_access(buffer, 0, buffer->size, buffer->context, true);
     self->managed =
@@ -138,18 +147,18 @@ cumr_status cumr_dlpack_export(cumr_buffer *buffer, const cumr_dlpack_options *o
                                                  .shape = self->extents,
                                                  .strides = self->extents + ndim}};
     cumr_status status = lay_out(&self->managed.dl_tensor, buffer, own.shape);
-    if (status == CUMR_OK) status = attach(&self->managed, buffer, consumer);
-    if (status == CUMR_OK) *made = &self->managed;
+    if (status == CUMR_OK) status = attach(self, buffer, consumer);
+    if (status == CUMR_OK) *tensor = &self->managed;
     else free(self);
     return status;
 }
 
 cumr_status cumr_buffer_to_dlpack(cumr_buffer *buffer, const cumr_dlpack_options *options,
-                                  cumr_cuda_stream stream, DLManagedTensorVersioned **made) {
-    CUMR_REQUIRE(made);
-    *made = NULL;
+                                  cumr_cuda_stream stream, DLManagedTensorVersioned **tensor) {
+    CUMR_REQUIRE(tensor);
+    *tensor = NULL;
     CUMR_REQUIRE(buffer);
     CUMR_REFUSE_IF_FORKED();
     cumr_order consumer = cumr_order_of_handle(stream, buffer->context);
-    return cumr_dlpack_export(buffer, options, &consumer, made);
+    return cumr_dlpack_export(buffer, options, &consumer, tensor);
 }
