@@ -66,6 +66,12 @@ static cumr_status set_locked(pool *self, uint64_t wanted) {
     uint64_t before = 0;
     cumr_saved_error error;
     CUMR_TRY(ask(self, &before));
+    /* Another device's resource may have borrowed the same pool, and counts on its access. */
+    if (self->kind == POOL_PINNED && !self->facts.is_owned && before & ~wanted)
+        return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
+                         "all devices share the borrowed pinned pool, so device %d cannot lose its "
+                         "access; give options for a new pool",
+                         __builtin_ctzll(before & ~wanted));
     if (wanted && self->facts.is_owned && !self->facts.is_mapped) CUMR_TRY(pool_track_frees(self));
     self->peers = before;
     cumr_error_save(&error, change(self, &self->peers, wanted));
