@@ -2,7 +2,15 @@ local cumr = require "cumr"
 local process = require "spec.support.process"
 
 describe("the Lua code in", function()
-  for _, path in ipairs { "README.md", "docs/lua.md", "docs/cache.md", "docs/simulator.md" } do
+  local paths = {
+    "README.md",
+    "docs/lua.md",
+    "docs/cache.md",
+    "docs/memory.md",
+    "docs/graphs.md",
+    "docs/simulator.md",
+  }
+  for _, path in ipairs(paths) do
     it(path .. " runs", function()
       local count = 0
       for code in process.read(path):gmatch("```lua\n(.-)```") do
