@@ -6,6 +6,7 @@
 #include "core/thread.h"
 
 #include <link.h>
+#include <search.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -71,6 +72,10 @@ static void *faulty_realloc(void *ptr, size_t size) {
     return fails ? NULL : realloc(ptr, size);
 }
 
+static void *faulty_tsearch(const void *key, void **root, comparison_fn_t compare) {
+    return !tfind(key, root, compare) && host_fails() ? NULL : tsearch(key, root, compare);
+}
+
 typedef void (*function)(void);
 
 static const struct {
@@ -81,6 +86,7 @@ static const struct {
                   {"realloc", (function)faulty_realloc},
                   {"aligned_alloc", (function)faulty_aligned_alloc},
                   {"strdup", (function)faulty_strdup},
+                  {"tsearch", (function)faulty_tsearch},
                   {"strndup", NULL},
                   {"reallocarray", NULL},
                   {"posix_memalign", NULL},

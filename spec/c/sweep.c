@@ -1,5 +1,6 @@
 #include "c/sweep.h"
 
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -54,7 +55,9 @@ bool check_faulted(cumr_status status, const char *file, int line) {
     if (status == CUMR_ERROR_OUT_OF_MEMORY && has_flag(MAY_RUN_OUT) && fault_has_struck())
         return false;
     check_names_fault(cumr_last_error(), file, line);
-    if (status != CUMR_ERROR_SCRIPT || !has_flag(VIA_SCRIPT))
+    if (status == CUMR_ERROR_INVALID_ARGUMENT && has_flag(IMPORTS) && playing.fault.kind == DRIVER)
+        check_contains(cumr_last_error(), "Import", file, line);
+    else if (status != CUMR_ERROR_SCRIPT || !has_flag(VIA_SCRIPT))
         check_status(status,
                      playing.fault.kind == DRIVER ? CUMR_ERROR_DRIVER : CUMR_ERROR_OUT_OF_MEMORY,
                      "", file, line);
@@ -71,13 +74,22 @@ bool sweep_protect(lua_State *L, lua_CFunction function) {
     return false;
 }
 
-void assert_serves(cumr_resource *mr) {
+void assert_holds_data(cumr_buffer *buffer) {
     char text[3] = "";
-    cumr_buffer *buffer = source_buffer(mr, KIB, NULL);
     assert_ok(cumr_buffer_write(buffer, 0, "ok", 2, NULL));
     assert_ok(cumr_buffer_read(buffer, 0, text, 2, NULL));
-    assert_ok(cumr_buffer_release(buffer));
     assert_string_equal(text, "ok");
+}
+
+void assert_serves(cumr_resource *mr) {
+    cumr_buffer *buffer = source_buffer(mr, KIB, NULL);
+    assert_holds_data(buffer);
+    assert_ok(cumr_buffer_release(buffer));
+}
+
+void add_peer_device(void) {
+    configure_simulator(0, PEER + 1);
+    assert_ok(cumr_device_sync(PEER));
 }
 
 /* It may run beneath Lua or a lock, so it cannot assert. */
@@ -92,8 +104,26 @@ static void note_report(void *user, cumr_status status, const char *message) {
 static size_t free_memory(void) {
     size_t free_bytes, total_bytes;
     assert_ok(cumr_device_sync(0));
+    assert_driver(cumr_driver.graph_memory_trim(0));
     assert_ok(cumr_device_memory_info(0, &free_bytes, &total_bytes));
     return free_bytes;
+}
+
+/* The simulator opens it at the first need, and keeps it. */
+static void open_the_simulators_file(void) {
+    context_push();
+    raw_unmap(raw_map(2 * MIB), 2 * MIB);
+    context_pop();
+}
+
+/* A new one gets the lowest free number, so the first few tell. */
+static size_t count_open_fds(void) {
+    struct pollfd fds[64];
+    size_t count = 0;
+    for (size_t i = 0; i < COUNT_OF(fds); i++) fds[i] = (struct pollfd){.fd = (int)i};
+    assert_true(poll(fds, COUNT_OF(fds), 0) >= 0);
+    for (size_t i = 0; i < COUNT_OF(fds); i++) count += !(fds[i].revents & POLLNVAL);
+    return count;
 }
 
 static void assert_thread_is_as_it_was(void) {
@@ -105,14 +135,16 @@ static void assert_thread_is_as_it_was(void) {
     assert_int_equal(mode, CU_STREAM_CAPTURE_MODE_GLOBAL);
 }
 
-static void assert_nothing_leaked_silently(size_t free_before) {
+static void assert_nothing_leaked_silently(size_t free_before, size_t fds_before) {
     size_t leaks = 0;
     assert_live(CUMR_LIVE_ALLOCATIONS, 0);
-    for (cumr_live_kind kind = CUMR_LIVE_POOLS; kind <= CUMR_LIVE_STREAMS; kind++)
+    assert_live(CUMR_LIVE_IPC_DESCRIPTORS, 0);
+    for (cumr_live_kind kind = CUMR_LIVE_POOLS; kind <= CUMR_LIVE_GRAPHS; kind++)
         if (has_flag(MAY_LEAK) && playing.fault.kind == DRIVER) leaks += take_leaks(kind);
         else assert_live(kind, 0);
     if (leaks) assert_names_fault(playing.report);
     else assert_int_equal(free_memory(), free_before);
+    if (!leaks) assert_int_equal(count_open_fds(), fds_before);
     /* A release that the driver fails is asked for once more. */
     assert_in_range(probe.releases - probe.allocations, 0, playing.fault.kind == DRIVER);
 }
@@ -120,6 +152,7 @@ static void assert_nothing_leaked_silently(size_t free_before) {
 /* Returns whether the fault struck. */
 static bool play_here(void) {
     size_t free_before = free_memory(), violations_before = cumr_sim_violations();
+    size_t fds_before = count_open_fds();
     script_setup(NULL);
     cumr_set_report_callback(note_report, NULL);
     stray_report[0] = '\0';
@@ -136,7 +169,7 @@ static bool play_here(void) {
     assert_string_equal(stray_report, "");
     assert_int_equal(cumr_sim_violations(), violations_before);
     if (*playing.report) assert_names_fault(playing.report);
-    assert_nothing_leaked_silently(free_before);
+    assert_nothing_leaked_silently(free_before, fds_before);
     return fault_has_struck();
 }
 
@@ -225,6 +258,7 @@ int sweep_main(const sweep_table *given, int argc, char **argv) {
     const struct CMUnitTest skipped[] = {cmocka_unit_test(sweeps_need_the_simulator)};
     if (!gate_is_simulated()) return cmocka_run_group_tests(skipped, NULL, NULL);
     table = given;
+    open_the_simulators_file();
     size_t count = list_entries(), selected = 0;
     char *argument = argc > 1 ? argv[1] : "";
     if (strstr(argument, PLAY_OPTION) == argument)

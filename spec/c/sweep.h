@@ -3,8 +3,8 @@
  * that one failing and then with all later ones too.
  *
  * A call may fail or recover. Every failure and report must name the fault, and after each play
- * nothing may be live, corrupted or left current. A feature joins with a row in one of the tables
- * in sweep_*_test.c; spec/sweep_spec.lua fails until it has. */
+ * nothing may be live, open, corrupted or left current. A feature joins with a row in one of the
+ * tables in sweep_*_test.c; spec/sweep_spec.lua fails until it has. */
 #ifndef CUMR_SPEC_SWEEP_H
 #define CUMR_SPEC_SWEEP_H
 
@@ -17,7 +17,9 @@ typedef enum {
     MAY_LEAK = 1,    /* what the driver fails to destroy stays counted, and is reported */
     MAY_RUN_OUT = 2, /* after a fault, a limit may be reached that otherwise is not */
     VIA_SCRIPT = 4,  /* a failure may come as CUMR_ERROR_SCRIPT */
-    OWN_PROCESS = 8  /* each play gets one */
+    OWN_PROCESS = 8, /* each play gets one */
+    IMPORTS =
+        16 /* the driver's failure may come as INVALID_ARGUMENT: it answers a bad file alike */
 } sweep_flag;
 
 typedef struct {
@@ -76,5 +78,12 @@ void check_names_fault(const char *message, const char *file, int line);
 
 /* mr must give memory that can be written and read, and take it back. */
 void assert_serves(cumr_resource *mr);
+
+/* The same for a buffer, of which it uses the first bytes. */
+void assert_holds_data(cumr_buffer *buffer);
+
+/* The simulator gets a second device, whose first use is then behind it. */
+enum { PEER = 1 };
+void add_peer_device(void);
 
 #endif

@@ -1,31 +1,16 @@
-/* Sweeps of the functions in cumr.h. */
-#include "c/sweep.h"
+/* Sweeps of the functions for devices, streams, resources and buffers. */
+#include "c/sweep_sources.h"
 #include "core/reserve.h"
-
-enum { SOURCE_HOSTS = 8, SOURCE_NO_DEVICE = 16 };
-
-#define DEVICE_SOURCES                                                                             \
-    {"pool", SOURCE_POOL, NULL}, {"VMM", SOURCE_VMM, NULL}, {"cache", SOURCE_CACHE, NULL},         \
-        {"a host's", SOURCE_HOSTS, NULL}, {"adapted pool", SOURCE_ADAPTED | SOURCE_POOL, NULL},    \
-        {"adapted VMM", SOURCE_ADAPTED | SOURCE_VMM, NULL}, {                                      \
-        "adapted cache", SOURCE_ADAPTED | SOURCE_CACHE, NULL                                       \
-    }
-
-static const sweep_variant device_sources[] = {DEVICE_SOURCES, {0}};
-static const sweep_variant sources[] = {
-    DEVICE_SOURCES, {"host memory", SOURCE_NO_DEVICE, NULL}, {0}};
 
 /* mr is the variant's source, or a pool. A scene that ends either sets it to NULL. */
 static cumr_resource *mr;
 static CUstream stream, other_stream, gate_stream;
 
 static void before(void) {
-    size_t source = playing.variant.number;
     stream = host_stream_create();
     other_stream = host_stream_create();
     gate_stream = host_stream_create();
-    if (source < SOURCE_HOSTS) mr = source_create((source_flags)source);
-    else assert_ok(probe_create(NULL, source == SOURCE_HOSTS ? 0 : CUMR_NO_DEVICE, &mr));
+    mr = variant_source_create();
 }
 
 static void destroy_stream(void) {
@@ -135,6 +120,10 @@ static void creating_a_built_in_resource_is_all_or_nothing(void) {
     assert_made_or_null(FAULTED(cumr_device_memory_resource_create(0, NULL, &made)));
     assert_made_or_null(FAULTED(cumr_virtual_memory_resource_create(0, NULL, &made)));
     assert_made_or_null(FAULTED(cumr_caching_memory_resource_create(0, NULL, &made)));
+    assert_made_or_null(FAULTED(cumr_pinned_memory_resource_create(0, NULL, &made)));
+    assert_made_or_null(FAULTED(cumr_managed_memory_resource_create(0, NULL, &made)));
+    assert_made_or_null(FAULTED(cumr_synchronous_memory_resource_create(0, &made)));
+    assert_made_or_null(FAULTED(cumr_legacy_pinned_memory_resource_create(0, &made)));
     assert_made_or_null(FAULTED(cumr_adaptor_create(mr, &made)));
 }
 
@@ -182,8 +171,12 @@ static void retaining_and_describing_an_object_cannot_fail(void) {
         is_true = cumr_resource_retain(mr) == mr && cumr_resource_device(mr) == 0 &&
                   cumr_resource_is_device_accessible(mr) && !cumr_resource_is_host_accessible(mr) &&
                   cumr_buffer_retain(buffer) == buffer && cumr_buffer_ptr(buffer) &&
-                  cumr_buffer_size(buffer) == KIB && cumr_stream_retain(own) == own &&
-                  cumr_stream_handle(own) && cumr_stream_id(own) && cumr_stream_device(own) == 0);
+                  cumr_buffer_size(buffer) == KIB && cumr_buffer_device(buffer) == 0 &&
+                  cumr_buffer_is_device_accessible(buffer) &&
+                  !cumr_buffer_is_host_accessible(buffer) && !cumr_buffer_is_managed(buffer) &&
+                  !cumr_resource_is_managed(mr) && !cumr_resource_is_ipc_enabled(mr) &&
+                  cumr_stream_retain(own) == own && cumr_stream_handle(own) &&
+                  cumr_stream_id(own) && cumr_stream_device(own) == 0);
     assert_true(is_true && !fault_has_struck());
     cumr_resource_release(mr);
     for (int references = 2; references; references--) {
@@ -349,9 +342,9 @@ static const sweep rows[] = {
     SWEEP(a_trim_leaves_the_resource_serving, DRIVER),
     SWEEP(an_allocation_is_all_or_nothing, DRIVER | HOST, .over = device_sources),
     SWEEP(a_ledger_that_cannot_grow_still_finds_every_block, HOST),
-    SWEEP(a_transfer_moves_its_data_or_fails, DRIVER, .over = sources),
+    SWEEP(a_transfer_moves_its_data_or_fails, DRIVER, .over = all_sources),
     SWEEP(wrapped_device_memory_is_never_mistaken_for_host_memory, DRIVER | HOST),
-    SWEEP(a_view_that_cannot_be_made_does_not_hold_its_owner, HOST, .over = sources),
+    SWEEP(a_view_that_cannot_be_made_does_not_hold_its_owner, HOST, .over = all_sources),
     SWEEP(a_failed_release_is_finished_in_order_when_its_resource_ends, DRIVER,
           .over = device_sources),
     SWEEP(a_pointer_is_released_also_when_that_fails, DRIVER, .over = device_sources),
