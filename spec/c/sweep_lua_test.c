@@ -1,30 +1,15 @@
-/* Sweeps of the Lua module. A row names the member that it sweeps, and has three pieces of code:
- * what comes before, the operation, and a check that gets its first result as `result`.
- *
- * An operation fails by raising, or by returning nil, a message and "out_of_memory". It must then
- * have made nothing that lasts, and must work when it is run again. */
-#include "c/sweep.h"
+/* Sweeps of the Lua module's functions, and of devices, streams, resources and buffers. */
+#include "c/sweep_lua.h"
 
-#include <stdio.h>
-
-typedef struct {
-    const char *before, *operation, *check;
-} lua_scene;
-
-#define MEMBER(member, before, operation, check, ...)                                              \
-    {                                                                                              \
-        .name = member " works or fails cleanly: " operation, .play = play,                        \
-        .data = &(const lua_scene){before, operation, check}, .meets = __VA_ARGS__                 \
-    }
-
-#define POOL "Base:new(0, {})"
-
-/* A variant's text is an expression, which a scene gets from make(). The default is a pool. */
 static const sweep_variant sources[] = {
     {"overrides", 0, "recording(cumr.Adaptor, 'out'):new(recording(Base, 'in'):new(0, {}))"},
     {"pool", 0, POOL},
     {"VMM", 0, "cumr.VirtualMemoryResource:new(0)"},
     {"cache", 0, "cumr.CachingMemoryResource:new(0, { limit = '8MiB' })"},
+    {"pinned pool", 0, "cumr.PinnedMemoryResource:new(0, {})"},
+    {"managed pool", 0, "cumr.ManagedMemoryResource:new(0, {})"},
+    {"synchronous", 0, "cumr.SynchronousMemoryResource:new(0)"},
+    {"legacy pinned", 0, "cumr.LegacyPinnedMemoryResource:new(0)"},
     {"a host's", 0, "Probe:new(0)"},
     {"a hand-made class", 0,
      "setmetatable({}, { __index = recording(cumr.VirtualMemoryResource, 'freed') }):new(0)"},
@@ -33,62 +18,6 @@ static const sweep_variant sources[] = {
 /* An adaptor's deallocate cannot be run again: after a failure, its upstream has the block. */
 #define OWN_SOURCES (sources + 1)
 
-static const char frame[] =
-    "local device = cumr.device(0)\n"
-    "local function make() return %s end\n"
-    "local function serves(mr)\n"
-    "  local buffer <close> = assert(mr:allocate(256))\n"
-    "  buffer:write('ok')\n"
-    "  return buffer:read(0, 2) == 'ok' and mr.device == device and mr.is_device_accessible\n"
-    "end\n"
-    "%s\n"
-    "return function(result) assert(%s) end, function() %s end";
-
-enum { CHECK = 1, OPERATION, RESULT, MESSAGE, CODE };
-
-static bool attempt(lua_State *L) {
-    int outcome;
-    lua_settop(L, OPERATION);
-    lua_pushvalue(L, OPERATION);
-    FAULTED_VOID(outcome = lua_pcall(L, 0, 3, 0));
-    if (outcome == LUA_OK && !(lua_isnil(L, RESULT) && lua_isstring(L, MESSAGE))) return true;
-    if (outcome == LUA_OK) assert_string_equal(lua_tostring(L, CODE), "out_of_memory");
-    assert_names_fault(lua_tostring(L, outcome == LUA_OK ? MESSAGE : RESULT));
-    return false;
-}
-
-/* A cache keeps its pages, so those are counted only at the end. */
-static size_t count_live(void) {
-    return live_count(CUMR_LIVE_ALLOCATIONS) + live_count(CUMR_LIVE_POOLS) +
-           live_count(CUMR_LIVE_STREAMS);
-}
-
-static void play(void) {
-    static char code[4 * KIB];
-    const lua_scene *scene = playing.row->data;
-    snprintf(code, sizeof code, frame, playing.variant.text ? playing.variant.text : POOL,
-             scene->before, scene->check, scene->operation);
-    lua_State *L = host_open();
-    fault_watch(L);
-    assert_runs(L, code);
-    size_t live_before = count_live();
-    if (!attempt(L)) {
-        assert_runs(L, "cumr.collect()");
-        assert_true(count_live() <= live_before);
-        fault_cancel();
-        assert_true(attempt(L));
-    }
-    lua_settop(L, RESULT);
-    lua_remove(L, OPERATION);
-    assert_string_equal(lua_pcall(L, 1, 0, 0) == LUA_OK ? "" : lua_tostring(L, -1), "");
-    /* The state's end would hide what a failure left pinned. */
-    assert_runs(L, "cumr.collect()");
-    assert_live(CUMR_LIVE_ALLOCATIONS, 0);
-}
-
-#define MR "local mr = make() "
-#define STREAM "local stream = device:create_stream() "
-#define BUFFER MR STREAM "local buffer = mr:allocate(256, stream) buffer:fill('a') "
 #define TWO_BUFFERS BUFFER "local other = mr:allocate(256, stream) other:fill('b') "
 #define KEPT BUFFER "local ptr = buffer:detach() "
 
@@ -227,6 +156,7 @@ static const sweep rows[] = {
            NONE),
     MEMBER("Buffer.is_host_accessible", BUFFER, "return buffer.is_host_accessible",
            "result == false", NONE),
+    MEMBER("Buffer.is_managed", BUFFER, "return buffer.is_managed", "result == false", NONE),
     MEMBER("Buffer.__tostring", BUFFER, "return tostring(buffer)", "result:find('256 bytes')", LUA),
 };
 /* clang-format on */
