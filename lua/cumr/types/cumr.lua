@@ -6,12 +6,20 @@
 
 ---@alias cumr.Failure "out_of_memory"|"refused"
 
+---A socket or file descriptor failed; "closed" means that the peer has gone.
+---@alias cumr.IOFailure "io"|"timeout"|"closed"|"out_of_memory"
+
+---A device, the host, or one of the host's NUMA nodes.
+---@alias cumr.Location cumr.Device|integer|"host"|{ numa_id: integer }
+
 ---@class cumr.Live
 ---@field allocations integer blocks that are out or kept
 ---@field pools integer
 ---@field reservations integer address ranges
 ---@field physical_allocations integer
 ---@field streams integer
+---@field graphs integer
+---@field ipc_descriptors integer
 
 ---@class cumr
 ---@field version string
@@ -62,6 +70,7 @@ function cumr.Device:memory_info() end
 ---@field id integer never reused; key tables by it
 ---@field device cumr.Device
 ---@field is_closed boolean
+---@field is_capturing boolean
 cumr.Stream = {}
 
 function cumr.Stream:sync() end
@@ -70,7 +79,29 @@ function cumr.Stream:sync() end
 ---@param other cumr.Stream
 function cumr.Stream:wait(other) end
 
+---Until the capture ends, work on the stream goes into the graph and does not run.
+---@return cumr.Graph
+function cumr.Stream:begin_capture() end
+
 function cumr.Stream:close() end
+
+---@class cumr.Graph
+---@field handle integer? the CUgraphExec, once the capture has ended
+---@field is_closed boolean
+cumr.Graph = {}
+
+---@return cumr.Graph self
+function cumr.Graph:end_capture() end
+
+---@param stream cumr.Stream? by default the one that was captured
+function cumr.Graph:launch(stream) end
+
+---Keeps a buffer alive until the graph is gone, and orders its release after every launch.
+---@param buffer cumr.Buffer
+function cumr.Graph:keep(buffer) end
+
+---Abandons a capture that has not ended.
+function cumr.Graph:close() end
 
 ---@class cumr.HandleOptions
 ---@field mr cumr.MemoryResource? the buffer owns the pointer, and releases it there
@@ -85,6 +116,7 @@ function cumr.Stream:close() end
 ---@field device cumr.Device?
 ---@field is_device_accessible boolean
 ---@field is_host_accessible boolean
+---@field is_managed boolean
 cumr.Buffer = {}
 
 ---@param ptr integer
@@ -138,10 +170,140 @@ function cumr.Buffer:write(text, offset, stream) end
 ---@return string
 function cumr.Buffer:read(offset, length, stream) end
 
+---Queues a move of managed memory.
+---@param location cumr.Location
+---@param stream cumr.Stream?
+function cumr.Buffer:prefetch(location, stream) end
+
+---What is left out stays as it is.
+---@class cumr.Advice
+---@field read_mostly boolean?
+---@field preferred_location cumr.Location|false|nil false for none
+---@field accessed_by (cumr.Device|integer|"host")[]? replaces the list
+
+---@param advice cumr.Advice
+function cumr.Buffer:advise(advice) end
+
+---@class cumr.ManagedState
+---@field read_mostly boolean
+---@field preferred_location cumr.Location?
+---@field last_prefetch_location cumr.Location?
+---@field accessed_by (cumr.Device|"host")[]
+
+---What holds for all pages of a managed buffer.
+---@return cumr.ManagedState
+function cumr.Buffer:advice() end
+
+---@class cumr.DLPackOptions
+---@field dtype string? such as "float32"; "uint8" by default
+---@field shape integer[]? row-major; by default one dimension over the whole buffer
+---@field stream cumr.Stream? the consumer's
+
+---@param options cumr.DLPackOptions?
+---@return cumr.DLPackTensor
+function cumr.Buffer:to_dlpack(options) end
+
+---Waits for the buffer's stream, and describes the buffer with fresh file descriptors.
+---@return cumr.IPCDescriptor?
+---@return string? message
+---@return cumr.IOFailure? code
+function cumr.Buffer:ipc_descriptor() end
+
+---@param mr cumr.MemoryResource virtual memory of the same device, or a pool that maps the same pool
+---@param descriptor cumr.IPCDescriptor
+---@param stream cumr.Stream?
+---@return cumr.Buffer?
+---@return string? message
+---@return cumr.IOFailure? code
+function cumr.Buffer.from_ipc_descriptor(mr, descriptor, stream) end
+
+---It keeps the memory alive until it is closed, or its consumer calls the deleter.
+---@class cumr.DLPackTensor
+---@field handle integer the address of the DLManagedTensorVersioned
+---@field is_closed boolean
+cumr.DLPackTensor = {}
+
+---Hands the tensor to a consumer, who must call its deleter.
+---@return integer handle
+function cumr.DLPackTensor:detach() end
+
+function cumr.DLPackTensor:close() end
+
+---@class cumr.IPCDescriptor
+---@field size integer of the buffer
+---@field offset integer from the first chunk's start
+---@field fds integer[] one for each chunk; they stay the descriptor's
+---@field sizes integer[] of the chunks
+---@field message string all but the file descriptors, in the wire format
+---@field is_closed boolean
+cumr.IPCDescriptor = {}
+
+---For virtual memory only. It duplicates the file descriptors.
+---@param fds integer[]
+---@param sizes integer[]
+---@param options { offset: cumr.Size?, size: cumr.Size? }?
+---@return cumr.IPCDescriptor?
+---@return string? message
+---@return cumr.IOFailure? code
+function cumr.IPCDescriptor.from_fds(fds, sizes, options) end
+
+---It duplicates the file descriptors.
+---@param message string
+---@param fds integer[]
+---@return cumr.IPCDescriptor?
+---@return string? message
+---@return cumr.IOFailure? code
+function cumr.IPCDescriptor.from_message(message, fds) end
+
+---@param socket cumr.IPCSocket|integer or the file descriptor of a Unix stream socket
+---@param timeout number? seconds; none by default
+---@return true?
+---@return string? message
+---@return cumr.IOFailure? code
+function cumr.IPCDescriptor:send(socket, timeout) end
+
+---@param socket cumr.IPCSocket|integer
+---@param timeout number? seconds; none by default
+---@return cumr.IPCDescriptor?
+---@return string? message
+---@return cumr.IOFailure? code
+function cumr.IPCDescriptor.receive(socket, timeout) end
+
+function cumr.IPCDescriptor:close() end
+
+---@class cumr.IPCSocket
+---@field fd integer
+---@field is_closed boolean
+cumr.IPCSocket = {}
+
+---Makes a Unix socket that only this user can reach. Closing it removes the file.
+---@param path string
+---@return cumr.IPCSocket?
+---@return string? message
+---@return cumr.IOFailure? code
+function cumr.IPCSocket.listen(path) end
+
+---@param path string
+---@param timeout number? seconds to wait for a listener; 0 by default
+---@return cumr.IPCSocket?
+---@return string? message
+---@return cumr.IOFailure? code
+function cumr.IPCSocket.connect(path, timeout) end
+
+---@param timeout number? seconds; none by default
+---@return cumr.IPCSocket?
+---@return string? message
+---@return cumr.IOFailure? code
+function cumr.IPCSocket:accept(timeout) end
+
+function cumr.IPCSocket:close() end
+
 ---@class cumr.MemoryResource
 ---@field device cumr.Device?
 ---@field is_device_accessible boolean
 ---@field is_host_accessible boolean
+---@field is_managed boolean
+---@field is_ipc_enabled boolean
 ---@field is_closed boolean
 ---@field on_exhausted (fun(self: cumr.MemoryResource, size: integer, stream: cumr.Stream?, attempt: integer): boolean|cumr.Buffer|nil)?
 cumr.MemoryResource = {}
@@ -196,21 +358,120 @@ function cumr.MemoryResource:close() end
 ---@field reuse_allow_opportunistic boolean
 ---@field reuse_allow_internal_dependencies boolean
 
----@class cumr.DeviceMemoryResource: cumr.MemoryResource
+---The fields that the three kinds of pool share.
+---@class cumr.Pool: cumr.MemoryResource
 ---@field handle integer the CUmemoryPool
+---@field is_handle_owned boolean false if it is borrowed
+---@field is_mapped boolean whether it is another process's
 ---@field attributes cumr.PoolAttributes
+
+---@class cumr.PoolOptions
+---@field max_size cumr.Size?
+---@field release_threshold cumr.Size?
+---@field peers (cumr.Device|integer)[]?
+---@field ipc_enabled boolean? its buffers can be shared with other processes
+---@field ipc_descriptor cumr.IPCDescriptor? maps that buffer's pool, in place of making one
+
+---@class cumr.DeviceMemoryResource: cumr.Pool
 cumr.DeviceMemoryResource = {}
 
 ---@param device cumr.Device|integer
----@param options { max_size: cumr.Size?, release_threshold: cumr.Size? }? without any, it borrows the device's pool
+---@param options cumr.PoolOptions? without any, it borrows the device's pool
 function cumr.DeviceMemoryResource:init(device, options) end
+
+---@return cumr.Device[]
+function cumr.DeviceMemoryResource:peer_accessible_by() end
+
+---Lets these devices and no other peers reach the pool's memory.
+---@param devices (cumr.Device|integer)[]
+function cumr.DeviceMemoryResource:set_peer_accessible_by(devices) end
+
+---@class cumr.PinnedOptions: cumr.PoolOptions
+---@field numa_id integer? by default the node nearest to the device
+
+---@class cumr.PinnedMemoryResource: cumr.Pool
+---@field numa_id integer? of a pool that it made
+cumr.PinnedMemoryResource = {}
+
+---@param device cumr.Device|integer
+---@param options cumr.PinnedOptions? without any, it borrows the host's pool
+function cumr.PinnedMemoryResource:init(device, options) end
+
+---@return cumr.Device[]
+function cumr.PinnedMemoryResource:peer_accessible_by() end
+
+---Lets these devices and no other peers reach the pool's memory.
+---@param devices (cumr.Device|integer)[]
+function cumr.PinnedMemoryResource:set_peer_accessible_by(devices) end
+
+---@class cumr.ManagedMemoryResource: cumr.Pool
+---@field preferred_location cumr.Location?
+cumr.ManagedMemoryResource = {}
+
+---@param device cumr.Device|integer
+---@param options { preferred_location: cumr.Location?, release_threshold: cumr.Size? }? without any, it borrows the managed pool
+function cumr.ManagedMemoryResource:init(device, options) end
+
+---Device memory from cuMemAlloc.
+---@class cumr.SynchronousMemoryResource: cumr.MemoryResource
+cumr.SynchronousMemoryResource = {}
+
+---@param device cumr.Device|integer
+---@param options {}?
+function cumr.SynchronousMemoryResource:init(device, options) end
+
+---Page-locked host memory from cuMemHostAlloc.
+---@class cumr.LegacyPinnedMemoryResource: cumr.MemoryResource
+cumr.LegacyPinnedMemoryResource = {}
+
+---@param device cumr.Device|integer
+---@param options {}?
+function cumr.LegacyPinnedMemoryResource:init(device, options) end
+
+---@class cumr.GraphAttributes
+---@field reserved_mem_current integer
+---@field reserved_mem_high integer set 0 to reset it
+---@field used_mem_current integer
+---@field used_mem_high integer set 0 to reset it
+
+---Memory that a graph allocates at each launch. It needs a stream that is capturing.
+---@class cumr.GraphMemoryResource: cumr.MemoryResource
+---@field attributes cumr.GraphAttributes
+cumr.GraphMemoryResource = {}
+
+---@param device cumr.Device|integer
+---@param options {}?
+function cumr.GraphMemoryResource:init(device, options) end
+
+---@alias cumr.Access "rw"|"r"|"none"
+
+---@class cumr.VirtualOptions
+---@field location_type "device"|"host"|"host_numa"|nil
+---@field numa_id integer? implies "host_numa"
+---@field handle_type "posix_fd"|"none"|nil
+---@field granularity "recommended"|"minimum"|nil
+---@field self_access cumr.Access?
+---@field peer_access cumr.Access?
+---@field peers (cumr.Device|integer)[]?
+---@field addr_hint integer?
+---@field addr_align cumr.Size?
+---@field gpu_direct_rdma boolean?
 
 ---@class cumr.VirtualMemoryResource: cumr.MemoryResource
 cumr.VirtualMemoryResource = {}
 
 ---@param device cumr.Device|integer
----@param options {}?
+---@param options cumr.VirtualOptions?
 function cumr.VirtualMemoryResource:init(device, options) end
+
+---Gives a new buffer of at least that size over the same memory. Either may close first.
+---@param buffer cumr.Buffer
+---@param size cumr.Size
+---@param options cumr.VirtualOptions? for the added memory only
+---@return cumr.Buffer?
+---@return string? message
+---@return cumr.Failure? code
+function cumr.VirtualMemoryResource:modify_allocation(buffer, size, options) end
 
 ---@class cumr.CacheUsage
 ---@field live_bytes integer
