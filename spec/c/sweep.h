@@ -18,8 +18,7 @@ typedef enum {
     MAY_RUN_OUT = 2, /* after a fault, a limit may be reached that otherwise is not */
     VIA_SCRIPT = 4,  /* a failure may come as CUMR_ERROR_SCRIPT */
     OWN_PROCESS = 8, /* each play gets one */
-    IMPORTS =
-        16 /* the driver's failure may come as INVALID_ARGUMENT: it answers a bad file alike */
+    IMPORTS = 16     /* a failed import is an INVALID_ARGUMENT, as a bad file gives any error */
 } sweep_flag;
 
 typedef struct {

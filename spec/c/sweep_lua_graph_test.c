@@ -12,7 +12,8 @@
 static const sweep rows[] = {
     MEMBER("Stream.begin_capture", STREAM, "return stream:begin_capture()",
            "stream.is_capturing and result:end_capture().handle", ALL),
-    MEMBER("Stream.is_capturing", CAPTURE, "return stream.is_capturing", "result and graph", DRIVER),
+    MEMBER("Stream.is_capturing", CAPTURE, "return stream.is_capturing", "result and graph",
+           DRIVER),
 
     /* A failed end is final, so a second attempt needs a new capture. */
     MEMBER("Graph.end_capture", CAPTURE "buffer:close()",
@@ -40,7 +41,8 @@ static const sweep rows[] = {
     MEMBER("MemoryResource.allocate", GRAPH_MR CAPTURE, "return graph_mr:allocate(256, stream)",
            "not graph:end_capture():launch() and #result:read() == 256", ALL),
     MEMBER("Buffer.close",
-           GRAPH_MR CAPTURE "local node = graph_mr:allocate(256, stream) graph:end_capture():launch()",
+           GRAPH_MR CAPTURE "local node = graph_mr:allocate(256, stream) "
+           "graph:end_capture():launch()",
            "node:close()", "node.is_closed and graph", DRIVER | HOST),
 };
 /* clang-format on */

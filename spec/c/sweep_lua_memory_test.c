@@ -9,11 +9,13 @@
 
 /* clang-format off */
 static const sweep rows[] = {
-    MEMBER("DeviceMemoryResource.init", "", "return Base:new(0, { peers = { 1 }, ipc_enabled = true })",
+    MEMBER("DeviceMemoryResource.init", "",
+           "return Base:new(0, { peers = { 1 }, ipc_enabled = true })",
            "serves(result) and result.is_ipc_enabled and #result:peer_accessible_by() == 1", ALL),
     MEMBER("PinnedMemoryResource.init", "", "return cumr.PinnedMemoryResource:new(0)",
            "serves(result) and result.is_handle_owned == false", ALL),
-    MEMBER("PinnedMemoryResource.init", "", "return cumr.PinnedMemoryResource:new(0, { numa_id = 0 })",
+    MEMBER("PinnedMemoryResource.init", "",
+           "return cumr.PinnedMemoryResource:new(0, { numa_id = 0 })",
            "serves(result) and result.numa_id == 0", ALL),
     MEMBER("ManagedMemoryResource.init", "",
            "return cumr.ManagedMemoryResource:new(0, { preferred_location = { numa_id = 0 } })",
@@ -38,12 +40,15 @@ static const sweep rows[] = {
     MEMBER("Buffer.prefetch", MANAGED, "buffer:prefetch('host')",
            "not device:sync() and buffer:advice().last_prefetch_location == 'host'", DRIVER),
     MEMBER("Buffer.advise", MANAGED,
-           "buffer:advise { read_mostly = true, preferred_location = 1, accessed_by = { 1, 'host' } }",
+           "buffer:advise { read_mostly = true, preferred_location = 1, "
+           "accessed_by = { 1, 'host' } }",
            "buffer:advice().read_mostly and #buffer:advice().accessed_by == 2", DRIVER | LUA),
     MEMBER("Buffer.advice",
-           MANAGED "buffer:advise { preferred_location = { numa_id = 0 }, accessed_by = { 1, 'host' } }",
+           MANAGED "buffer:advise { preferred_location = { numa_id = 0 }, "
+           "accessed_by = { 1, 'host' } }",
            "return buffer:advice()",
-           "result.preferred_location.numa_id == 0 and result.accessed_by[2] == 'host'", DRIVER | LUA),
+           "result.preferred_location.numa_id == 0 and result.accessed_by[2] == 'host'",
+           DRIVER | LUA),
 
     MEMBER("VirtualMemoryResource.modify_allocation", VIRTUAL,
            "return mr:modify_allocation(buffer, '4MiB')",

@@ -12,12 +12,12 @@ static const sweep_variant sharers[] = {{"pool", 0, "Base:new(0, { ipc_enabled =
 
 #define EXPORTED                                                                                   \
     BUFFER                                                                                         \
-        "local descriptor = buffer:ipc_descriptor()\n"                                             \
-        "local importer = mr.handle and Base:new(0, { ipc_descriptor = descriptor }) or make()\n"  \
-        "local function imports(from)\n"                                                           \
-        "  local imported <close> = cumr.Buffer.from_ipc_descriptor(importer, from)\n"             \
-        "  return imported:read() == buffer:read()\n"                                              \
-        "end "
+    "local descriptor = buffer:ipc_descriptor()\n"                                                 \
+    "local importer = mr.handle and Base:new(0, { ipc_descriptor = descriptor }) or make()\n"      \
+    "local function imports(from)\n"                                                               \
+    "  local imported <close> = cumr.Buffer.from_ipc_descriptor(importer, from)\n"                 \
+    "  return imported:read() == buffer:read()\n"                                                  \
+    "end "
 #define DESCRIPTOR SHARED_VIRTUAL EXPORTED
 
 #define PATH "local path = os.tmpname() os.remove(path) "
@@ -44,7 +44,8 @@ static const sweep rows[] = {
            ALL, .over = sharers),
     MEMBER("Buffer.from_ipc_descriptor", EXPORTED,
            "return cumr.Buffer.from_ipc_descriptor(importer, descriptor, stream)",
-           "result:read() == buffer:read() and result.memory_resource == importer and not result:close()",
+           "result:read() == buffer:read() and result.memory_resource == importer "
+           "and not result:close()",
            ALL, .over = sharers),
     MEMBER("DeviceMemoryResource.init", SHARED_POOL EXPORTED "importer:close()",
            "importer = Base:new(0, { ipc_descriptor = descriptor })",
@@ -66,16 +67,20 @@ static const sweep rows[] = {
            "  descriptor:send(client) sockets[i] = listener:accept(0)\n"
            "end",
            "return cumr.IPCDescriptor.receive(table.remove(sockets), 0)", "imports(result)", HEAPS),
-    MEMBER("IPCDescriptor.close", DESCRIPTOR, "descriptor:close()", "cumr.live().ipc_descriptors == 0",
+    MEMBER("IPCDescriptor.close", DESCRIPTOR, "descriptor:close()",
+           "cumr.live().ipc_descriptors == 0",
            NONE),
-    MEMBER("IPCDescriptor.__close", DESCRIPTOR, "local _ <close> = descriptor", "descriptor.is_closed",
+    MEMBER("IPCDescriptor.__close", DESCRIPTOR, "local _ <close> = descriptor",
+           "descriptor.is_closed",
            NONE),
-    MEMBER("IPCDescriptor.__gc", SHARED_VIRTUAL BUFFER "buffer:ipc_descriptor()", "collectgarbage()",
+    MEMBER("IPCDescriptor.__gc", SHARED_VIRTUAL BUFFER "buffer:ipc_descriptor()",
+           "collectgarbage()",
            "cumr.live().ipc_descriptors == 0 and buffer and stream", NONE),
     MEMBER("IPCDescriptor.size", DESCRIPTOR, "return descriptor.size", "result == 256", NONE),
     MEMBER("IPCDescriptor.offset", DESCRIPTOR, "return descriptor.offset", "result == 0", NONE),
     MEMBER("IPCDescriptor.fds", DESCRIPTOR, "return descriptor.fds", "#result == 1", LUA),
-    MEMBER("IPCDescriptor.sizes", DESCRIPTOR, "return descriptor.sizes", "result[1] == 2 << 20", LUA),
+    MEMBER("IPCDescriptor.sizes", DESCRIPTOR, "return descriptor.sizes", "result[1] == 2 << 20",
+           LUA),
     MEMBER("IPCDescriptor.message", DESCRIPTOR, "return descriptor.message", "#result > 0", LUA),
     MEMBER("IPCDescriptor.is_closed", DESCRIPTOR, "return descriptor.is_closed", "result == false",
            NONE),
@@ -84,9 +89,11 @@ static const sweep rows[] = {
            "cumr.IPCSocket.connect(path) and result:accept(0)", HEAPS),
     MEMBER("IPCSocket.connect", LISTENER, "return cumr.IPCSocket.connect(path)",
            "result.fd > 0 and listener:accept(0) and not listener:accept(0)", HEAPS),
-    MEMBER("IPCSocket.accept", CLIENT, "return listener:accept(0)", "result.fd ~= client.fd", HEAPS),
+    MEMBER("IPCSocket.accept", CLIENT, "return listener:accept(0)", "result.fd ~= client.fd",
+           HEAPS),
     MEMBER("IPCSocket.close", LISTENER, "listener:close()", "not os.remove(path)", NONE),
-    MEMBER("IPCSocket.__close", LISTENER, "local _ <close> = listener", "not os.remove(path)", NONE),
+    MEMBER("IPCSocket.__close", LISTENER, "local _ <close> = listener", "not os.remove(path)",
+           NONE),
     MEMBER("IPCSocket.__gc", PATH "assert(cumr.IPCSocket.listen(path))", "collectgarbage()",
            "not os.remove(path)", NONE),
     MEMBER("IPCSocket.fd", LISTENER, "return listener.fd", "result > 0", NONE),
