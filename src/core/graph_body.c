@@ -25,7 +25,8 @@ static bool free_what_is_left(cumr_graph_body *body) {
     while (body->left) {
         cumr_graph_allocation *allocation = body->left;
         body->left = allocation->next;
-        if (needs_driver)
+        /* Like any release it is tried once more, but no resource's end is left to do that. */
+        if (needs_driver && free_on(&order, allocation->ptr) != CUMR_OK)
             cumr_driver_destroyed(free_on(&order, allocation->ptr), "a graph's memory");
         free(allocation);
     }
@@ -54,7 +55,8 @@ void cumr_graph_body_release(cumr_graph_body *body) {
         cumr_deferred_add(&body->deferred);
         return;
     }
-    if (body->handle) cumr_driver_destroyed(destroy_handle(body), "a graph");
+    if (body->handle && !cumr_driver_destroyed(destroy_handle(body), "a graph"))
+        cumr_live_add(CUMR_LIVE_GRAPHS, 1); /* what the driver still has stays counted */
     cumr_users_forget(&body->users);
     cumr_stream_release(body->stream);
     free(body);

@@ -29,7 +29,11 @@ typedef struct {
 
 sim_graph *sim_graph_new(void) {
     sim_graph *graph = calloc(1, sizeof *graph);
-    if (graph) graph->references = 1;
+    if (!graph || !sim_handle_add(graph)) {
+        free(graph);
+        return NULL;
+    }
+    graph->references = 1;
     return graph;
 }
 
@@ -60,6 +64,7 @@ static void return_if_unused(sim_region *block) {
 
 void sim_graph_unref(sim_graph *graph) {
     if (--graph->references) return;
+    sim_handle_remove(graph);
     destroy_objects(graph->objects);
     while (graph->first) {
         sim_work *node = graph->first;
