@@ -10,16 +10,16 @@ CUMR_SLOW_PATH static cumr_status retry(cumr_resource *mr, cumr_block *block, cu
 }
 
 cumr_status cumr_buffer_make(cumr_resource *mr, cumr_holds *held, const cumr_order *order,
-                             cumr_block_maker make, const void *argument, cumr_buffer **made) {
+                             cumr_block_maker make, const void *argument, cumr_buffer **buffer) {
     CUMR_REFUSE_IF_FORKED();
     cumr_deferred_poll(order);
-    cumr_buffer *buffer = cumr_buffer_new();
+    cumr_buffer *self = cumr_buffer_new();
     cumr_block *block = calloc(1, sizeof *block);
-    cumr_status status = buffer && block ? make(mr, block, argument) : CUMR_NO_HOST_MEMORY();
-    if (status == CUMR_ERROR_OUT_OF_MEMORY && buffer && block)
+    cumr_status status = self && block ? make(mr, block, argument) : CUMR_NO_HOST_MEMORY();
+    if (status == CUMR_ERROR_OUT_OF_MEMORY && self && block)
         status = retry(mr, block, make, argument);
     if (status != CUMR_OK) {
-        free(buffer);
+        free(self);
         free(block);
         return status;
     }
@@ -30,8 +30,8 @@ cumr_status cumr_buffer_make(cumr_resource *mr, cumr_holds *held, const cumr_ord
     cumr_shard *shard = cumr_ledger_lock(&mr->ledger, block->ptr);
     cumr_shard_link(shard, block);
     cumr_shard_unlock(shard);
-    cumr_buffer_own(buffer, mr, block, held != NULL);
-    buffer->held = held;
-    *made = buffer;
+    cumr_buffer_own(self, mr, block, held != NULL);
+    self->held = held;
+    *buffer = self;
     return CUMR_OK;
 }

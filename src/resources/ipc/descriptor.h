@@ -35,8 +35,8 @@ static inline size_t cumr_ipc_message_size(const cumr_ipc_header *header) {
 
 /* descriptor.c. Between the two, the maker fills in sizes and fds. The second checks those, and
  * releases the descriptor unless it and the maker's status are good. */
-cumr_status cumr_ipc_begin(const cumr_ipc_header *header, cumr_ipc_descriptor **descriptor);
-cumr_status cumr_ipc_finish(cumr_ipc_descriptor *descriptor, cumr_status status,
+cumr_status cumr_ipc_begin(const cumr_ipc_header *header, cumr_ipc_descriptor **made);
+cumr_status cumr_ipc_finish(cumr_ipc_descriptor *self, cumr_status status,
                             cumr_ipc_descriptor **result);
 
 /* Fails with INVALID_ARGUMENT. */

@@ -6,6 +6,7 @@ cumr_status virtual_export(cumr_resource *mr, const cumr_block *block, uintptr_t
                            cumr_ipc_descriptor **descriptor) {
     cumr_ipc_header header = {CUMR_IPC_VIRTUAL, .size = size};
     const virtual_mapping *last = NULL; /* of those that the range touches */
+    CUMR_TRY(virtual_check_whole(block));
     for (const virtual_mapping *at = block->data; at; at = at->previous) {
         if (at->chunk->is_imported) return cumr_ipc_refuse_imported();
         if (at->start >= ptr + size || virtual_end(at) <= ptr) continue;

@@ -20,13 +20,15 @@ static cumr_status add_in_scope(virtual_mapping *chain, size_t size,
 static cumr_status add_chunk(cumr_resource *mr, virtual_mapping *chain, size_t size,
                              const virtual_settings *settings, virtual_mapping **last) {
     cumr_scope scope;
-    if (size >= CUMR_BEYOND_ANY_DEVICE) return cumr_source_out_of_memory(mr, size);
-    CUMR_TRY(cumr_scope_enter(&scope, mr->context));
-    cumr_status status = cumr_scope_leave(&scope, add_in_scope(chain, size, settings, last));
-    if (status != CUMR_ERROR_OUT_OF_MEMORY ||
-        strcmp(cumr_last_error(), CUMR_NO_HOST_MEMORY_TEXT) == 0)
-        return status;
-    return cumr_source_out_of_memory(mr, size);
+    if (size < CUMR_BEYOND_ANY_DEVICE) {
+        CUMR_TRY(cumr_scope_enter(&scope, mr->context));
+        cumr_status status = cumr_scope_leave(&scope, add_in_scope(chain, size, settings, last));
+        if (status != CUMR_ERROR_OUT_OF_MEMORY ||
+            strcmp(cumr_last_error(), CUMR_NO_HOST_MEMORY_TEXT) == 0)
+            return status;
+    }
+    cumr_source_out_of_memory(mr, size);
+    return CUMR_ERROR_OUT_OF_MEMORY;
 }
 
 static cumr_status virtual_allocate(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
@@ -52,10 +54,19 @@ static cumr_status virtual_free(cumr_resource *mr, cumr_block *block, const cumr
     return status;
 }
 
+cumr_status virtual_check_whole(const cumr_block *block) {
+    const virtual_mapping *last = block->data;
+    if (last && last->is_mapped && virtual_end(last) >= block->ptr + block->capacity)
+        return CUMR_OK;
+    return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                     "the buffer's memory is no longer all mapped, since its release failed");
+}
+
 static cumr_status virtual_check_access(const cumr_resource *mr, const cumr_block *block,
                                         uintptr_t ptr, size_t size, int device, bool writes) {
+    CUMR_TRY(virtual_check_whole(block));
     for (const virtual_mapping *at = block->data; at; at = at->previous) {
-        if (!at->chunk || at->start >= ptr + size || virtual_end(at) <= ptr) continue;
+        if (at->start >= ptr + size || virtual_end(at) <= ptr) continue;
         const virtual_access *access = &at->chunk->access;
         bool is_peer = access->peers >> device & 1;
         cumr_access level = is_peer ? access->peer : access->self;
@@ -130,6 +141,7 @@ cumr_status cumr_virtual_modify(cumr_resource *mr, cumr_holds *held, cumr_buffer
                                       : "is empty; allocate a new one");
     if (root->ptr != buffer->ptr || root->size != buffer->size)
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "the buffer is a slice; modify the whole");
+    CUMR_TRY(virtual_check_whole(root->block));
     modification wanted = {.original = root->block,
                            .size = size > buffer->size ? size : buffer->size};
     CUMR_TRY(virtual_settle(mr->context, options, &((virtual_resource *)mr)->settings,

@@ -49,6 +49,9 @@ static inline CUdeviceptr virtual_end(const virtual_mapping *mapping) {
     return mapping->start + mapping->chunk->size;
 }
 
+/* virtual.c. A release that failed halfway leaves a kept block, which from_handle can hand out. */
+cumr_status virtual_check_whole(const cumr_block *block);
+
 /* options.c. With inherited, the options are those of a new chunk. */
 cumr_status virtual_settle(cumr_context *context, const cumr_virtual_memory_options *options,
                            const virtual_settings *inherited, virtual_settings *settings);
