@@ -27,12 +27,13 @@ cumr_status cumr_ipc_check_export(CUresult result, const char *call, size_t chun
     return cumr_driver_check(result, call);
 }
 
-/* The driver has no one error for a file that is not what it should be. */
+/* The driver has no one error for a file that is not what it should be, nor for the limit. */
 cumr_status cumr_ipc_check_import(CUresult result, const char *call, size_t chunk,
                                   const char *what) {
     cumr_status status = cumr_driver_check(result, call);
-    if (status != CUMR_ERROR_DRIVER || cumr_driver_is_down) return status;
-    if (result == CUDA_ERROR_OPERATING_SYSTEM && is_out_of_fds()) return cumr_ipc_out_of_fds(chunk);
+    if (status == CUMR_OK || cumr_driver_is_down) return status;
+    if (is_out_of_fds()) return cumr_ipc_out_of_fds(chunk);
+    if (status != CUMR_ERROR_DRIVER) return status;
     return CUMR_IPC_REFUSE("chunk %zu is no %s (%s)", chunk, what, cumr_last_error());
 }
 

@@ -1,5 +1,5 @@
-/* Descriptors over a Unix socket. Each chunk's record is sent with its file descriptor, since one
- * message can carry only so many; a receiver takes them in order, however they are grouped. */
+/* Descriptors over a Unix socket. One call can carry only so many file descriptors, so a long
+ * message goes in parts; a receiver takes them in order, however they are grouped. */
 #include "resources/ipc/socket.h"
 
 #include "resources/ipc/descriptor.h"
@@ -12,8 +12,12 @@
 #include <time.h>
 #include <unistd.h>
 
-/* A peer that died may have left its socket open in another process, so no end of file comes. */
-enum { PATIENCE_MILLISECONDS = 5000, MOST_FDS_AT_ONCE = 253 };
+enum { MOST_FDS_AT_ONCE = 253 };
+
+/* How long a receiver waits for the rest of a message, in milliseconds. One that polls must not
+ * break off a message that is on its way. And a peer that died may have left its socket open in
+ * another process, so that no end of file comes. */
+enum { LEAST_PATIENCE = 250, MOST_PATIENCE = 5000 };
 
 typedef struct {
     int socket;
@@ -47,11 +51,13 @@ int cumr_socket_wait(int socket, short events, int64_t deadline) {
 }
 
 cumr_status cumr_socket_failure(const char *action, int cause) {
-    char text[128];
+    char room[128];
     if (cause == ECONNRESET) cause = EPIPE;
-    cumr_set_error(CUMR_ERROR_IO, "cannot %s: %s", action,
-                   cause == EPIPE ? "the peer has closed the socket"
-                                  : strerror_r(cause, text, sizeof text));
+    const char *text = strerror_r(cause, room, sizeof room);
+    if (cause == EPIPE) text = "the peer has closed the socket";
+    if (cause == ETOOMANYREFS)
+        text = "too many file descriptors are in flight; raise RLIMIT_NOFILE";
+    cumr_set_error(CUMR_ERROR_IO, "cannot %s: %s", action, text);
     errno = cause;
     return CUMR_ERROR_IO;
 }
@@ -59,9 +65,7 @@ cumr_status cumr_socket_failure(const char *action, int cause) {
 /* Returns 0 if the call that has just failed is worth making again, else the cause. */
 static int wait_to_go_on(const transfer *self, short events) {
     if (errno != EAGAIN && errno != EINTR) return errno;
-    int64_t patience = self->bytes ? cumr_deadline_after(PATIENCE_MILLISECONDS) : CUMR_NO_DEADLINE;
-    return cumr_socket_wait(self->socket, events,
-                            patience < self->deadline ? patience : self->deadline);
+    return cumr_socket_wait(self->socket, events, self->deadline);
 }
 
 /* Half a message would make nonsense of all later ones. */
@@ -84,20 +88,25 @@ static cumr_status check_socket(int socket) {
                      socket);
 }
 
-static int send_part(transfer *self, const unsigned char *bytes, size_t size, const int *fd) {
-    for (size_t done = 0; done < size;) {
-        control_space control = {{CMSG_LEN(sizeof *fd), SOL_SOCKET, SCM_RIGHTS}};
-        struct iovec part = {(void *)(bytes + done), size - done};
+/* Sends the message up to end. The file descriptors go with the first bytes of that. */
+static int send_part(transfer *self, const unsigned char *bytes, size_t end, const int *fds,
+                     size_t count) {
+    size_t start = self->bytes, fds_size = count * sizeof *fds;
+    control_space control;
+    memset(&control, 0, sizeof control);
+    control.header = (struct cmsghdr){CMSG_LEN(fds_size), SOL_SOCKET, SCM_RIGHTS};
+    memcpy(control.bytes + CMSG_LEN(0), fds, fds_size);
+    while (self->bytes < end) {
+        struct iovec part = {(void *)(bytes + self->bytes), end - self->bytes};
         struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1};
-        if (fd && !done) {
-            memcpy(CMSG_DATA(&control.header), fd, sizeof *fd);
+        if (self->bytes == start) {
             message.msg_control = &control;
-            message.msg_controllen = CMSG_SPACE(sizeof *fd);
+            message.msg_controllen = CMSG_SPACE(fds_size);
         }
         ssize_t sent = sendmsg(self->socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
         int cause = sent < 0 ? wait_to_go_on(self, POLLOUT) : 0;
         if (cause) return cause;
-        if (sent > 0) done += (size_t)sent, self->bytes += (size_t)sent;
+        if (sent > 0) self->bytes += (size_t)sent;
     }
     return 0;
 }
@@ -107,11 +116,20 @@ cumr_status cumr_ipc_send(int socket, const cumr_ipc_descriptor *descriptor,
     CUMR_REQUIRE(descriptor);
     CUMR_TRY(check_socket(socket));
     transfer self = {.socket = socket, .deadline = cumr_deadline_after(timeout_milliseconds)};
-    int cause = send_part(&self, descriptor->message, CUMR_IPC_HEADER_SIZE, NULL);
-    for (size_t i = 0; i < descriptor->header.count && !cause; i++)
-        cause = send_part(&self, descriptor->message + self.bytes, CUMR_IPC_CHUNK_RECORD_SIZE,
-                          &descriptor->fds[i]);
+    int cause = 0;
+    for (size_t first = 0; first < descriptor->header.count && !cause; first += MOST_FDS_AT_ONCE) {
+        size_t count = descriptor->header.count - first;
+        if (count > MOST_FDS_AT_ONCE) count = MOST_FDS_AT_ONCE;
+        size_t end = CUMR_IPC_HEADER_SIZE + (first + count) * CUMR_IPC_CHUNK_RECORD_SIZE;
+        cause = send_part(&self, descriptor->message, end, descriptor->fds + first, count);
+    }
     return cause ? give_up(&self, cumr_socket_failure("send an IPC descriptor", cause)) : CUMR_OK;
+}
+
+static void begin_message(transfer *self) {
+    int64_t now = cumr_deadline_after(0);
+    if (self->deadline < now + LEAST_PATIENCE) self->deadline = now + LEAST_PATIENCE;
+    if (self->deadline > now + MOST_PATIENCE) self->deadline = now + MOST_PATIENCE;
 }
 
 static void take_fds(transfer *self, struct msghdr *message) {
@@ -144,6 +162,7 @@ static cumr_status receive_part(transfer *self, unsigned char *bytes, size_t siz
                                            : "receive an IPC descriptor",
                                        cause ? cause : EPIPE);
         if (got < 0) continue;
+        if (!self->bytes) begin_message(self);
         take_fds(self, &message);
         done += (size_t)got, self->bytes += (size_t)got;
     }
