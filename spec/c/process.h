@@ -5,6 +5,7 @@
 #include "c/check.h"
 
 #include <string.h>
+#include <sys/types.h>
 
 /* Outside a test cmocka's assertions end the process without a word. These say why, on any thread.
  */
@@ -22,5 +23,22 @@ void run_in_forked_child(void (*act)(void));
 
 /* The same several times, while another thread calls take_locks over and over. */
 void fork_beside_a_busy_thread(void (*take_locks)(void), void (*act)(void));
+
+/* A peer is this program run again with a role and a number as its arguments, so it has a driver of
+ * its own. One at a time. The start returns a socket to it, whose other end is its PEER_SOCKET. The
+ * end closes that socket, and returns the peer's exit code, or 128 plus its signal. */
+enum { PEER_SOCKET = 0 };
+int peer_start(const char *role, int number);
+int peer_end(void);
+
+/* Each side says when it has done its step. The wait is false if the other side has gone. */
+void peer_signal(int socket);
+bool peer_await(int socket);
+
+size_t open_fd_count(void);
+
+/* Lowers RLIMIT_NOFILE until only that many more files can be opened. */
+void limit_fds(int spare);
+void lift_fd_limit(void);
 
 #endif

@@ -59,25 +59,52 @@ local function environment(changes)
   return words
 end
 
+---Starts a program, and returns a function that waits for its result.
 ---@param command { [integer]: string, stdin: string?, env: table<string, string|false>? }
----@return { code: integer|string, stdout: string, stderr: string }
-function process.run(command)
-  local input <close> = process.file(command.stdin or "")
-  local errors <close> = process.file("")
+---@return fun(): { code: integer|string, stdout: string, stderr: string }
+function process.start(command)
+  local input, errors = process.file(command.stdin or ""), process.file("")
   local words = environment(command.env)
   for _, word in ipairs(command) do
     table.insert(words, quote(word))
   end
   local line = ("exec %s <%s 2>%s"):format(table.concat(words, " "), input.path, errors.path)
   local pipe = assert(io.popen(line))
-  local stdout = pipe:read("a")
-  local _, how, code = pipe:close()
-  local stderr <close> = assert(io.open(errors.path, "rb"))
-  return {
-    code = how == "exit" and code or how .. " " .. code,
-    stdout = stdout,
-    stderr = stderr:read("a"),
-  }
+  return function()
+    local _ <close> = input
+    local _ <close> = errors
+    local stdout = pipe:read("a")
+    local _, how, code = pipe:close()
+    return {
+      code = how == "exit" and code or how .. " " .. code,
+      stdout = stdout,
+      stderr = process.read(errors.path),
+    }
+  end
+end
+
+---The same, and waits.
+---@param command table
+function process.run(command)
+  return process.start(command)()
+end
+
+---How many files this process has open.
+---@return integer
+function process.open_fds()
+  local count = 0
+  for _ in require("lfs").dir("/proc/self/fd") do
+    count = count + 1
+  end
+  return count
+end
+
+---A name that no file has. What gets it is removed as for process.file.
+---@return { path: string }
+function process.unused_path()
+  local file = process.file("", ".socket")
+  os.remove(file.path)
+  return file
 end
 
 ---Runs code, in which `cumr` is the module, with warnings on.
