@@ -104,6 +104,14 @@ function benchmarks.scale()
   end
 end
 
+function benchmarks.grow()
+  local found = program("grow")
+  local copy = math.min(found.virtual_copy, found.pool_copy)
+  local label = ("growing %d MiB by %d, %%s / new and copy, us"):format(found.size, found.added)
+  row(label:format("in place"), found.in_place, copy, 1 / 3)
+  row(label:format("remapped"), found.moved, copy, 1 / 3)
+end
+
 -- The specs that spend their time in one process, not in others or in long loops.
 local QUICK_SPECS = { "adaptor", "bad_input", "buffer", "caller_stream", "class", "device",
   "exhaustion", "ledger", "override", "pool", "pure_lua", "release", "size" }
@@ -229,7 +237,7 @@ end
 
 print(cumr.device(0).name .. (on_gpu and "" or ": the targets hold only for a GPU"))
 print(("%-58s %9s %9s %6s %7s"):format("", "cumr", "peer", "ratio", "at most"))
-local all = { "pair", "lua", "scale", "cache", "specs" }
+local all = { "pair", "lua", "scale", "grow", "cache", "specs" }
 for _, name in ipairs(#arg > 1 and { table.unpack(arg, 2) } or all) do
   assert(benchmarks[name], "no benchmark is named " .. name)()
 end
