@@ -2,15 +2,8 @@ local cumr = require "cumr"
 local process = require "spec.support.process"
 
 describe("the Lua code in", function()
-  local paths = {
-    "README.md",
-    "docs/lua.md",
-    "docs/cache.md",
-    "docs/memory.md",
-    "docs/graphs.md",
-    "docs/simulator.md",
-  }
-  for _, path in ipairs(paths) do
+  local listing = "grep -l '^```lua' README.md docs/*.md | grep -v -e testing.md -e python.md"
+  for path in process.run({ "sh", "-c", listing }).stdout:gmatch("[^\n]+") do
     it(path .. " runs", function()
       local count = 0
       for code in process.read(path):gmatch("```lua\n(.-)```") do

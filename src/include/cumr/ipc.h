@@ -28,9 +28,9 @@ CUMR_API cumr_status cumr_buffer_from_ipc_descriptor(cumr_resource *mr,
                                                      cumr_cuda_stream stream, cumr_buffer **buffer);
 
 /* Pass a descriptor over a connected Unix socket, one thread at a time. A negative timeout waits
- * for ever, but never more than five seconds for the rest of a message. Both fail with IO and set
- * errno: to ETIMEDOUT, or to EPIPE when the peer has gone. A malformed message is an
- * INVALID_ARGUMENT. After a failure in the middle of a message the socket is shut down. */
+ * for ever. Once a message has begun, a receiver waits 0.25 to 5 seconds for the rest. Both fail
+ * with IO and set errno: to ETIMEDOUT, or to EPIPE when the peer has gone. A malformed message is
+ * an INVALID_ARGUMENT. After a failure in the middle of a message the socket is shut down. */
 CUMR_API cumr_status cumr_ipc_send(int socket, const cumr_ipc_descriptor *descriptor,
                                    int timeout_milliseconds);
 CUMR_API cumr_status cumr_ipc_receive(int socket, int timeout_milliseconds,

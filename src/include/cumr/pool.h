@@ -80,8 +80,9 @@ CUMR_API cumr_status cumr_pool_set_attribute(cumr_resource *mr, cumr_pool_attrib
 CUMR_API cumr_status cumr_pool_handle(cumr_resource *mr, cumr_cuda_pool *pool);
 
 /* Lets these devices and no other peers read and write the pool's memory, old and new. The
- * resource's own device always can. Fails with NOT_SUPPORTED for one that has no link to it, and
- * for managed memory, which every device can reach; a failure changes nothing. */
+ * resource's own device always can. Fails with NOT_SUPPORTED for one that has no link to it, for
+ * managed memory, which every device can reach, and for shutting one out of the borrowed pinned
+ * pool; a failure changes nothing. */
 CUMR_API cumr_status cumr_pool_set_peers(cumr_resource *mr, const int *devices, size_t count);
 CUMR_API cumr_status cumr_pool_is_accessible_by(cumr_resource *mr, int device, bool *is_accessible);
 
