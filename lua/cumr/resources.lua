@@ -137,30 +137,53 @@ function for_c.describe(instance)
   return true, memory_of(instance)
 end
 
+local peers = {
+  peer_accessible_by = native.peer_accessible_by,
+  set_peer_accessible_by = native.set_peer_accessible_by,
+}
+
+-- Each class's init, and the methods that only it has.
 local built_in = {
-  DeviceMemoryResource = native.init_device_memory,
-  PinnedMemoryResource = native.init_pinned_memory,
-  ManagedMemoryResource = native.init_managed_memory,
-  SynchronousMemoryResource = native.init_synchronous_memory,
-  LegacyPinnedMemoryResource = native.init_legacy_pinned_memory,
-  GraphMemoryResource = native.init_graph_memory,
-  VirtualMemoryResource = native.init_virtual_memory,
-  CachingMemoryResource = native.init_caching_memory,
-  Adaptor = native.init_adaptor,
+  DeviceMemoryResource = { native.init_device_memory, peers },
+  PinnedMemoryResource = { native.init_pinned_memory, peers },
+  ManagedMemoryResource = { native.init_managed_memory },
+  SynchronousMemoryResource = { native.init_synchronous_memory },
+  LegacyPinnedMemoryResource = { native.init_legacy_pinned_memory },
+  GraphMemoryResource = { native.init_graph_memory },
+  VirtualMemoryResource = {
+    native.init_virtual_memory,
+    { modify_allocation = native.modify_allocation },
+  },
+  CachingMemoryResource = { native.init_caching_memory, { usage = native.cache_usage } },
+  Adaptor = { native.init_adaptor },
+  Quota = { native.init_quota, { set_limit = native.quota_set_limit, usage = native.quota_usage } },
+  Stats = {
+    native.init_stats,
+    {
+      snapshot = native.stats_snapshot,
+      reset_peaks = native.stats_reset_peaks,
+      live_allocations = native.stats_live_allocations,
+    },
+  },
+  Faults = {
+    native.init_faults,
+    { configure = native.faults_configure, counts = native.faults_counts },
+  },
+  Trace = {
+    native.init_trace,
+    { flush = native.trace_flush, dump = native.trace_dump, events = native.trace_events },
+  },
 }
 
 ---@type table<string, table>
 local classes = {}
-for name, init in next, built_in do
-  classes[name] = for_c.define(name, init)
+for name, parts in next, built_in do
+  classes[name] = for_c.define(name, parts[1])
+  for method, body in next, parts[2] or {} do
+    classes[name][method] = body
+  end
   cumr[name] = classes[name]
 end
-for _, pool in next, { classes.DeviceMemoryResource, classes.PinnedMemoryResource } do
-  pool.peer_accessible_by = native.peer_accessible_by
-  pool.set_peer_accessible_by = native.set_peer_accessible_by
-end
-classes.VirtualMemoryResource.modify_allocation = native.modify_allocation
-classes.CachingMemoryResource.usage = native.cache_usage
 cumr.MemoryResource = MemoryResource
 
 ---The table for a resource that was made in C.

@@ -1,61 +1,96 @@
-/* Adaptor: adopts what its upstream allocates. */
 #include "adaptors/adaptor.h"
 
-#include "core/buffer.h"
-#include "core/front.h"
+#include "core/release.h"
+#include "core/reserve.h"
 
-typedef struct {
-    cumr_resource base;
-    cumr_resource *upstream;
-    bool has_handle; /* else a reference */
-} adaptor;
-
-static cumr_status adaptor_allocate(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
-    const adaptor *self = (adaptor *)mr;
+cumr_status cumr_adaptor_allocate(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
     cumr_buffer *inner;
-    CUMR_TRY(self->has_handle
-                 ? cumr_allocate_held_buffer(self->upstream, block->size, order, &inner)
-                 : cumr_allocate_buffer(self->upstream, block->size, order, false, &inner));
+    CUMR_TRY(((cumr_adaptor *)mr)->has_handle
+                 ? cumr_allocate_held_buffer(mr->upstream, block->size, order, &inner)
+                 : cumr_allocate_buffer(mr->upstream, block->size, order, false, &inner));
+    block->metered = block->size;
     cumr_block_back_with(block, inner);
     return CUMR_OK;
 }
 
-static cumr_status adaptor_trim(cumr_resource *mr, size_t keep_bytes) {
-    const adaptor *self = (adaptor *)mr;
-    return self->has_handle ? cumr_resource_trim(self->upstream, keep_bytes)
-                            : cumr_resource_trim_itself(self->upstream, keep_bytes);
+cumr_status cumr_adaptor_release(cumr_resource *mr, cumr_block *block) {
+    (void)mr;
+    return cumr_buffer_drop(block->backing, &block->order, true);
 }
 
-static void adaptor_end(cumr_resource *mr) {
-    const adaptor *self = (adaptor *)mr;
-    if (self->has_handle) cumr_resource_release(self->upstream);
-    else cumr_resource_unref(self->upstream);
+/* Several adaptors can stand on one upstream, and only the hold says which of them a pointer
+ * passed. */
+static bool has_passed(const cumr_holds *held, const cumr_resource *mr) {
+    const cumr_resource *at = held->resource;
+    while (at && at != mr) at = at->upstream;
+    return at != NULL;
 }
 
-static const cumr_resource_ops ops = {
-    .name = "Adaptor", .allocate = adaptor_allocate, .trim = adaptor_trim, .end = adaptor_end};
-
-static cumr_status create(const cumr_resource *model, cumr_resource *upstream, bool has_handle,
-                          cumr_resource **mr) {
-    CUMR_TRY(cumr_resource_new(sizeof(adaptor), &ops, model->context, model->access, mr));
-    adaptor *self = (adaptor *)*mr;
-    self->base.is_ipc_enabled = model->is_ipc_enabled;
-    self->upstream = upstream;
-    self->has_handle = has_handle;
-    if (has_handle) cumr_resource_retain(upstream);
-    else cumr_resource_ref(upstream);
+cumr_status cumr_adaptor_surrender_raw(cumr_resource *mr, uintptr_t ptr, cumr_block *block) {
+    cumr_resource *upstream = mr->upstream;
+    if (!upstream->ops->surrender_raw) return CUMR_OK;
+    cumr_buffer *buffer = cumr_or_reserve(malloc(sizeof *buffer), sizeof *buffer);
+    if (!buffer) return CUMR_NO_HOST_MEMORY();
+    cumr_status status = cumr_enter_raw(upstream, ptr);
+    cumr_shard *shard = cumr_ledger_lock(&upstream->ledger, ptr);
+    cumr_block *inner = cumr_shard_find_raw(shard, ptr);
+    if (inner && has_passed(inner->held, mr)) {
+        block->held = inner->held;
+        inner->held = NULL;
+    }
+    cumr_shard_unlock(shard);
+    if (!inner || !block->held) {
+        free(buffer);
+        return status;
+    }
+    *buffer = (cumr_buffer){.references = 1};
+    cumr_buffer_own(buffer, upstream, inner, false);
+    cumr_block_back_with(block, buffer);
+    block->metered = inner->size;
+    block->tag = inner->tag;
+    block->order = cumr_order_copy(&inner->order);
     return CUMR_OK;
 }
 
-cumr_status cumr_adaptor_create_linked(cumr_resource *upstream, cumr_resource **mr) {
-    return create(upstream, upstream, false, mr);
+cumr_status cumr_adaptor_trim(cumr_resource *mr, size_t keep_bytes) {
+    return ((cumr_adaptor *)mr)->has_handle ? cumr_resource_trim(mr->upstream, keep_bytes)
+                                            : cumr_resource_trim_itself(mr->upstream, keep_bytes);
+}
+
+void cumr_adaptor_end(cumr_resource *mr) {
+    if (((cumr_adaptor *)mr)->has_handle) cumr_resource_release(mr->upstream);
+    else cumr_resource_unref(mr->upstream);
+}
+
+cumr_status cumr_adaptor_new(size_t size, const cumr_resource_ops *ops, cumr_resource *upstream,
+                             cumr_resource **mr) {
+    cumr_entry entry;
+    CUMR_TRY(cumr_resource_enter(upstream, &entry));
+    cumr_status status = cumr_resource_new(size, ops, entry.mr->context, entry.mr->access, mr);
+    if (status == CUMR_OK) {
+        (*mr)->is_ipc_enabled = entry.mr->is_ipc_enabled;
+        (*mr)->upstream = cumr_resource_retain(upstream);
+        ((cumr_adaptor *)*mr)->has_handle = true;
+    }
+    return cumr_resource_leave(&entry, status);
+}
+
+void cumr_adaptor_link(cumr_resource *mr) {
+    ((cumr_adaptor *)mr)->has_handle = false;
+    cumr_resource_ref(mr->upstream);
+    cumr_resource_release(mr->upstream);
 }
 
 cumr_status cumr_adaptor_create(cumr_resource *upstream, cumr_resource **mr) {
+    static const cumr_resource_ops ops = {.name = "Adaptor",
+                                          .allocate = cumr_adaptor_allocate,
+                                          .trim = cumr_adaptor_trim,
+                                          .end = cumr_adaptor_end,
+                                          .allocate_raw = cumr_adaptor_allocate_raw,
+                                          .release_raw = cumr_adaptor_release_raw,
+                                          .surrender_raw = cumr_adaptor_surrender_raw};
     CUMR_REQUIRE(mr);
     *mr = NULL;
     CUMR_REQUIRE(upstream);
-    cumr_entry entry;
-    CUMR_TRY(cumr_resource_enter(upstream, &entry));
-    return cumr_resource_leave(&entry, create(entry.mr, upstream, true, mr));
+    return cumr_adaptor_new(sizeof(cumr_adaptor), &ops, upstream, mr);
 }

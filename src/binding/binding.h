@@ -59,6 +59,11 @@ void cumr_lua_set_functions(lua_State *L, int sentinel, const luaL_Reg *function
 
 void cumr_lua_copy_table(lua_State *L); /* replaces the table on top by a shallow copy */
 
+/* These work on the table on top; the last pops a value into the list beneath it. */
+void cumr_lua_set_integer(lua_State *L, const char *name, uint64_t value);
+void cumr_lua_set_text(lua_State *L, const char *name, const char *text);
+void cumr_lua_append(lua_State *L);
+
 /* A property gets its object at index 1, and runs as that object's __index. */
 typedef struct {
     const char *name;
@@ -130,19 +135,21 @@ static inline cumr_bridge *cumr_lua_bridge(lua_State *L) {
  * finalizing is the Lua thread if this is its __gc, else NULL. */
 typedef struct {
     const void *script;
-    lua_State *finalizing;
+    lua_State *finalizing, *allocating;
 } cumr_lua_call;
 
 static inline cumr_lua_call cumr_lua_begin(cumr_bridge *bridge, lua_State *finalizing) {
-    cumr_lua_call outer = {cumr_thread_state.script, bridge->finalizing};
+    cumr_lua_call outer = {cumr_thread_state.script, bridge->finalizing, bridge->allocating};
     cumr_thread_state.script = bridge;
     bridge->finalizing = finalizing;
+    bridge->allocating = NULL;
     return outer;
 }
 
 static inline void cumr_lua_end(cumr_bridge *bridge, cumr_lua_call outer) {
     cumr_thread_state.script = outer.script;
     bridge->finalizing = outer.finalizing;
+    bridge->allocating = outer.allocating;
 }
 
 /* device.c */
@@ -282,6 +289,14 @@ extern const luaL_Reg cumr_lua_source_functions[], cumr_lua_pool_functions[],
     cumr_lua_virtual_functions[];
 void cumr_lua_add_own_fields(cumr_bridge *bridge, lua_State *L, int index, const cumr_resource *mr);
 
+/* adaptors.c, and a file for each of the others. */
+extern const luaL_Reg cumr_lua_adaptor_functions[], cumr_lua_quota_functions[],
+    cumr_lua_stats_functions[], cumr_lua_faults_functions[], cumr_lua_trace_functions[];
+
+/* tags.c */
+extern const luaL_Reg cumr_lua_tag_functions[];
+const char *cumr_lua_optional_tag(lua_State *L, int index);
+
 /* attributes.c */
 void cumr_lua_open_attributes(cumr_bridge *bridge, lua_State *L, int sentinel);
 void cumr_lua_add_attributes(cumr_bridge *bridge, lua_State *L, int index);
@@ -316,8 +331,9 @@ void cumr_lua_introduce(cumr_bridge *bridge, lua_State *L, int index);
  * caller's would get it. It allocates nothing. */
 void cumr_lua_follow_caller(cumr_bridge *bridge, lua_State *L, cumr_buffer *buffer);
 
-/* origins.c. Neither function raises, or allocates in Lua. */
+/* origins.c. No function raises, or allocates in Lua. */
 extern const luaL_Reg cumr_lua_origin_functions[];
+void cumr_lua_describe_stack(lua_State *L, char *text, size_t size);
 uint32_t cumr_origin_here(cumr_origins *origins, lua_State *L);
 void cumr_origin_mark(const cumr_buffer *buffer, uint32_t origin); /* unless its block has one */
 

@@ -108,6 +108,7 @@ struct cumr_bridge {
     bool wants_collection; /* an owned state has lost a resource, and may make no more garbage */
     const struct cumr_prepared *prepared; /* by the close that is calling the core */
     lua_State *finalizing;                /* the Lua thread whose __gc has called the core */
+    lua_State *allocating;                /* the one whose base allocate has */
     int refs[CUMR_REF_COUNT];
     struct { /* saves a look in CUMR_REF_CORES; a table outlives its core's finalizer */
         const void *table;

@@ -268,6 +268,10 @@ static void push_is_managed(cumr_bridge *bridge, lua_State *L) {
     lua_pushboolean(L, cumr_lua_self_buffer(bridge, L)->access & CUMR_MANAGED);
 }
 
+static void push_tag(cumr_bridge *bridge, lua_State *L) {
+    lua_pushstring(L, cumr_buffer_tag(cumr_lua_self_buffer(bridge, L)));
+}
+
 static void define_closed_type(const cumr_bridge *bridge, lua_State *L) {
     cumr_bridge_push(bridge, L, CUMR_REF_BUFFER_TYPE);
     cumr_lua_copy_table(L);
@@ -299,6 +303,7 @@ void cumr_lua_open_buffer(cumr_bridge *bridge, lua_State *L, int sentinel) {
                                                {"is_device_accessible", push_is_device_accessible},
                                                {"is_host_accessible", push_is_host_accessible},
                                                {"is_managed", push_is_managed},
+                                               {"tag", push_tag},
                                                {NULL, NULL}};
     static const cumr_lua_type type = {"cumr.Buffer", CUMR_REF_BUFFER_TYPE, metamethods, methods,
                                        properties};

@@ -28,6 +28,7 @@ CUMR_WARM_PATH int cumr_lua_base_allocate(lua_State *L) {
         binding->owes_reference = true;
     }
     binding->uses++;
+    bridge->allocating = L;
     cumr_status status = cumr_allocate_buffer(binding->mr, size, &order, true, &buffer);
     if (status == CUMR_OK) cumr_lua_fill_buffer(bridge, result, buffer);
     cumr_lua_end_stream_use(bridge, stream);

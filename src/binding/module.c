@@ -120,12 +120,20 @@ static void open_classes(cumr_bridge *bridge, lua_State *L, int sentinel, int mo
                                        {"note_instance", native_note_instance},
                                        {"method_changed", native_method_changed},
                                        {NULL, NULL}};
+    static const luaL_Reg *const parts[] = {helpers,
+                                            cumr_lua_resource_methods,
+                                            cumr_lua_source_functions,
+                                            cumr_lua_pool_functions,
+                                            cumr_lua_virtual_functions,
+                                            cumr_lua_adaptor_functions,
+                                            cumr_lua_quota_functions,
+                                            cumr_lua_stats_functions,
+                                            cumr_lua_faults_functions,
+                                            cumr_lua_trace_functions,
+                                            NULL};
     lua_newtable(L);
-    cumr_lua_set_functions(L, sentinel, helpers);
-    cumr_lua_set_functions(L, sentinel, cumr_lua_resource_methods);
-    cumr_lua_set_functions(L, sentinel, cumr_lua_source_functions);
-    cumr_lua_set_functions(L, sentinel, cumr_lua_pool_functions);
-    cumr_lua_set_functions(L, sentinel, cumr_lua_virtual_functions);
+    for (const luaL_Reg *const *part = parts; *part; part++)
+        cumr_lua_set_functions(L, sentinel, *part);
     lua_pushvalue(L, -1);
     run_source(L, "class", 1);
     lua_pushvalue(L, module);
@@ -196,6 +204,7 @@ int luaopen_cumr(lua_State *L) {
     int sentinel = lua_gettop(L), module = sentinel + 1;
     lua_newtable(L);
     cumr_lua_set_functions(L, sentinel, functions);
+    cumr_lua_set_functions(L, sentinel, cumr_lua_tag_functions);
     lua_pushstring(L, cumr_version());
     lua_setfield(L, module, "version");
 

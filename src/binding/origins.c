@@ -24,11 +24,11 @@ struct cumr_origins {
     place places[MOST_PLACES];
 };
 
-static void describe_stack(lua_State *L, char *text, size_t size) {
+void cumr_lua_describe_stack(lua_State *L, char *text, size_t size) {
     lua_Debug frame;
     size_t length = 0;
-    for (int level = 0, shown = 0;
-         level < FRAMES_TO_SEARCH && shown < FRAMES_SHOWN && lua_getstack(L, level, &frame);
+    for (int level = 0, shown = 0; level < FRAMES_TO_SEARCH && shown < FRAMES_SHOWN &&
+                                   length < size && lua_getstack(L, level, &frame);
          level++) {
         lua_getinfo(L, "Sl", &frame);
         if (frame.currentline < 0 || cumr_lua_is_own_frame(&frame)) continue;
@@ -40,7 +40,7 @@ static void describe_stack(lua_State *L, char *text, size_t size) {
 
 CUMR_SLOW_PATH uint32_t cumr_origin_here(cumr_origins *origins, lua_State *L) {
     place here = {0};
-    describe_stack(L, here.where, sizeof here.where);
+    cumr_lua_describe_stack(L, here.where, sizeof here.where);
     for (uint32_t i = origins->count; i-- > 0;)
         if (strcmp(origins->places[i].where, here.where) == 0) return origins->first + i;
     if (origins->count == MOST_PLACES) return origins->first;
@@ -115,15 +115,11 @@ static void append_thing(lua_State *L, const place *at, thing_kind kind) {
         [OUT] = "out",     [KEPT] = "kept",     [PART] = "part",   [POOL] = "pool",
         [CACHE] = "cache", [STREAM] = "stream", [GRAPH] = "graph", [DESCRIPTOR] = "descriptor"};
     lua_createtable(L, 0, 4);
-    lua_pushstring(L, names[kind]);
-    lua_setfield(L, -2, "kind");
-    lua_pushstring(L, at->where);
-    lua_setfield(L, -2, "where");
-    lua_pushinteger(L, (lua_Integer)at->live[kind].count);
-    lua_setfield(L, -2, "count");
-    lua_pushinteger(L, (lua_Integer)at->live[kind].bytes);
-    lua_setfield(L, -2, "bytes");
-    lua_rawseti(L, -2, (lua_Integer)lua_rawlen(L, -2) + 1);
+    cumr_lua_set_text(L, "kind", names[kind]);
+    cumr_lua_set_text(L, "where", at->where);
+    cumr_lua_set_integer(L, "count", at->live[kind].count);
+    cumr_lua_set_integer(L, "bytes", at->live[kind].bytes);
+    cumr_lua_append(L);
 }
 
 /* Returns a list of what is new and still live, and whether any cache is. */

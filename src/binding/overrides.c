@@ -306,6 +306,12 @@ static cumr_status on_exhausted(cumr_hooks *hooks, size_t size, const cumr_order
     return status;
 }
 
+static bool describe_caller(cumr_hooks *hooks, char *text, size_t size) {
+    const cumr_bridge *bridge = ((cumr_binding *)hooks)->bridge;
+    if (bridge->allocating) cumr_lua_describe_stack(bridge->allocating, text, size);
+    return bridge->allocating && !bridge->nesting;
+}
+
 static void unheld(cumr_hooks *hooks) {
     cumr_binding *binding = (cumr_binding *)hooks;
     cumr_bridge *bridge = binding->bridge;
@@ -329,5 +335,6 @@ const cumr_hook_functions cumr_lua_hook_functions = {.allocate = allocate,
                                                      .deallocate = deallocate,
                                                      .reclaim = reclaim,
                                                      .on_exhausted = on_exhausted,
+                                                     .describe_caller = describe_caller,
                                                      .unheld = unheld,
                                                      .dispose = dispose};

@@ -1,4 +1,4 @@
-/* What the init functions of the built-in classes share. */
+/* What the functions of the built-in classes share. */
 #ifndef CUMR_BINDING_SOURCES_H
 #define CUMR_BINDING_SOURCES_H
 
@@ -12,5 +12,9 @@ enum { SELF = 1, SOURCE, OPTIONS };
 cumr_bridge *cumr_lua_begin_init(lua_State *L);
 int cumr_lua_finish_init(cumr_bridge *bridge, lua_State *L, cumr_status status,
                          cumr_resource *const *mr);
+
+/* A handle on self for a method. Nothing may raise until the second, which returns status. */
+cumr_resource *cumr_lua_hold_self(cumr_bridge *bridge, lua_State *L);
+cumr_status cumr_lua_let_go(cumr_bridge *bridge, cumr_resource *mr, cumr_status status);
 
 #endif

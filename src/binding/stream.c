@@ -1,5 +1,6 @@
 /* cumr.Stream. While a script has an open object for a stream, it is given that one again. */
 #include "binding/owned.h"
+#include "core/tag.h"
 
 typedef struct cumr_lua_stream {
     cumr_lua_tag tag;
@@ -115,6 +116,13 @@ static int stream_wait(lua_State *L) {
     return 0;
 }
 
+static int stream_set_tag(lua_State *L) {
+    cumr_bridge *bridge = cumr_lua_bridge(L);
+    cumr_order order = cumr_order_of_stream(cumr_lua_stream_at(bridge, L, 1, NULL));
+    cumr_lua_check(bridge, L, cumr_order_set_tag(&order, cumr_lua_optional_tag(L, 2)));
+    return 0;
+}
+
 static void release(cumr_bridge *bridge, lua_stream *self) {
     cumr_stream *stream = cumr_held_object(bridge, self->slot);
     cumr_held_free_slot(bridge, &self->slot);
@@ -197,6 +205,11 @@ static void push_is_capturing(cumr_bridge *bridge, lua_State *L) {
     lua_pushboolean(L, is_capturing);
 }
 
+static void push_tag(cumr_bridge *bridge, lua_State *L) {
+    cumr_order order = cumr_order_of_stream(cumr_lua_stream_at(bridge, L, 1, NULL));
+    lua_pushstring(L, cumr_tag_name(cumr_order_tag(&order)));
+}
+
 void cumr_lua_open_stream(cumr_bridge *bridge, lua_State *L, int sentinel) {
     static const luaL_Reg metamethods[] = {{"__gc", stream_gc},
                                            {"__close", stream_close},
@@ -206,6 +219,7 @@ void cumr_lua_open_stream(cumr_bridge *bridge, lua_State *L, int sentinel) {
     static const luaL_Reg methods[] = {{"sync", stream_sync},
                                        {"wait", stream_wait},
                                        {"close", stream_close},
+                                       {"set_tag", stream_set_tag},
                                        {"begin_capture", cumr_lua_begin_capture},
                                        {NULL, NULL}};
     static const cumr_property properties[] = {{"handle", push_handle},
@@ -213,6 +227,7 @@ void cumr_lua_open_stream(cumr_bridge *bridge, lua_State *L, int sentinel) {
                                                {"device", push_device},
                                                {"is_closed", push_is_closed},
                                                {"is_capturing", push_is_capturing},
+                                               {"tag", push_tag},
                                                {NULL, NULL}};
     static const cumr_lua_type type = {"cumr.Stream", CUMR_REF_STREAM_TYPE, metamethods, methods,
                                        properties};

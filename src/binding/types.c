@@ -1,4 +1,4 @@
-/* The metatables of the module's userdata types. */
+/* The metatables of the module's userdata types, and small helpers for tables. */
 #include "binding/binding.h"
 
 void cumr_lua_set_functions(lua_State *L, int sentinel, const luaL_Reg *functions) {
@@ -61,4 +61,18 @@ void cumr_lua_define_type(cumr_bridge *bridge, lua_State *L, int sentinel,
     cumr_lua_set_functions(L, sentinel, type->metamethods);
 
     cumr_bridge_store(bridge, L, type->ref);
+}
+
+void cumr_lua_set_integer(lua_State *L, const char *name, uint64_t value) {
+    lua_pushinteger(L, value < LUA_MAXINTEGER ? (lua_Integer)value : LUA_MAXINTEGER);
+    lua_setfield(L, -2, name);
+}
+
+void cumr_lua_set_text(lua_State *L, const char *name, const char *text) {
+    lua_pushstring(L, text);
+    lua_setfield(L, -2, name);
+}
+
+void cumr_lua_append(lua_State *L) {
+    lua_rawseti(L, -2, (lua_Integer)lua_rawlen(L, -2) + 1);
 }

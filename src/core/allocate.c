@@ -4,6 +4,7 @@
 #include "core/deferred.h"
 #include "core/front.h"
 #include "core/release.h"
+#include "core/tag.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -34,21 +35,39 @@ CUMR_NOT_INLINE static cumr_status check_scripted(const cumr_resource *mr, const
     return status == CUMR_OK ? CUMR_OK : cumr_buffer_drop_after(buffer, status);
 }
 
-/* Before a lack of memory counts, releases that were put off are finished, the script's garbage is
- * collected and on_exhausted is asked. */
-CUMR_SLOW_PATH static cumr_status retry(cumr_resource *mr, cumr_block *block,
-                                        const cumr_order *order, cumr_buffer **substitute) {
-    cumr_hooks *hooks = mr->hooks;
+static bool is_shortage(cumr_status status) {
+    return status == CUMR_ERROR_OUT_OF_MEMORY || status == CUMR_OVER_QUOTA;
+}
+
+/* The last try of a request. */
+typedef struct {
     cumr_saved_error error;
-    cumr_error_save(&error, CUMR_ERROR_OUT_OF_MEMORY);
-    if (cumr_deferred_handles && !cumr_order_is_capturing(order)) {
+    bool is_injected;
+} outcome;
+
+static void try_again(cumr_resource *mr, cumr_block *block, const cumr_order *order,
+                      outcome *last) {
+    uint16_t injected_faults = cumr_thread_state.injected_faults;
+    cumr_error_save(&last->error, mr->ops->allocate(mr, block, order));
+    last->is_injected = injected_faults != cumr_thread_state.injected_faults;
+}
+
+/* Before a shortage counts, releases that were put off are finished, the script's garbage is
+ * collected and on_exhausted is asked. An injected fault gets only the last. */
+CUMR_SLOW_PATH static cumr_status retry(cumr_resource *mr, cumr_block *block,
+                                        const cumr_order *order, cumr_status shortage,
+                                        bool is_injected, cumr_buffer **substitute) {
+    cumr_hooks *hooks = mr->hooks;
+    outcome last = {.is_injected = is_injected};
+    cumr_error_save(&last.error, shortage);
+    if (!is_injected && cumr_deferred_handles && !cumr_order_is_capturing(order)) {
         cumr_poll();
-        cumr_error_save(&error, mr->ops->allocate(mr, block, order));
+        try_again(mr, block, order, &last);
     }
-    for (int attempt = 1; hooks && error.status == CUMR_ERROR_OUT_OF_MEMORY; attempt++) {
-        if (hooks->functions->reclaim(hooks)) {
-            cumr_error_save(&error, mr->ops->allocate(mr, block, order));
-            if (error.status != CUMR_ERROR_OUT_OF_MEMORY) break;
+    for (int attempt = 1; hooks && is_shortage(last.error.status); attempt++) {
+        if (!last.is_injected && hooks->functions->reclaim(hooks)) {
+            try_again(mr, block, order, &last);
+            if (!is_shortage(last.error.status)) break;
         }
         if (attempt > MOST_ATTEMPTS || !cumr_resource_hooks_for(mr, CUMR_OVERRIDES_ON_EXHAUSTED))
             break;
@@ -57,18 +76,22 @@ CUMR_SLOW_PATH static cumr_status retry(cumr_resource *mr, cumr_block *block,
             hooks->functions->on_exhausted(hooks, block->size, order, attempt, &again, substitute));
         if (*substitute) return check_scripted(mr, "on_exhausted", *substitute, block->size);
         if (!again) break;
-        cumr_error_save(&error, mr->ops->allocate(mr, block, order));
+        try_again(mr, block, order, &last);
     }
-    return cumr_error_restore(&error);
+    if (last.error.status == CUMR_OVER_QUOTA) last.error.status = CUMR_ERROR_REFUSED;
+    return cumr_error_restore(&last.error);
 }
 
 CUMR_NOT_INLINE static cumr_status enter_adopted(cumr_resource *mr, cumr_block *block) {
     cumr_status status = cumr_block_enter_unique(mr, block);
     if (status == CUMR_OK) return CUMR_OK;
-    cumr_buffer *backing = block->backing;
+    cumr_saved_error error;
+    cumr_error_save(&error, status);
+    cumr_report_release(cumr_block_drop_backing(mr, block));
     cumr_order_drop(&block->order);
     free(block);
-    return cumr_buffer_drop_after(backing, status);
+    cumr_error_restore(&error);
+    return status;
 }
 
 /* The block is made first, so that nothing can fail after the driver has been called. */
@@ -76,10 +99,16 @@ static inline cumr_status produce_base(cumr_resource *mr, size_t size, const cum
                                        cumr_holds *raw_owner, product *made) {
     cumr_block *block = cumr_block_new();
     if (CUMR_UNLIKELY(!block)) return CUMR_NO_HOST_MEMORY();
-    *block = (cumr_block){.held = raw_owner, .is_counted = true, .size = size, .capacity = size};
+    *block = (cumr_block){.held = raw_owner,
+                          .is_counted = true,
+                          .tag = cumr_tag_for(order),
+                          .size = size,
+                          .capacity = size};
+    uint16_t injected_faults = cumr_thread_state.injected_faults;
     cumr_status status = mr->ops->allocate(mr, block, order);
-    if (CUMR_UNLIKELY(status == CUMR_ERROR_OUT_OF_MEMORY))
-        status = retry(mr, block, order, &made->buffer);
+    if (CUMR_UNLIKELY(status != CUMR_OK) && is_shortage(status))
+        status = retry(mr, block, order, status,
+                       injected_faults != cumr_thread_state.injected_faults, &made->buffer);
     if (CUMR_UNLIKELY(status != CUMR_OK || made->buffer)) {
         free(block);
         return status;
@@ -226,13 +255,14 @@ static inline cumr_status allocate_raw(const cumr_entry *entry, size_t size, CUs
                                        void **ptr) {
     cumr_resource *mr = entry->mr;
     cumr_order order = cumr_order_of_handle(stream, mr->context);
-    uintptr_t address;
-    if (!mr->ops->allocate_raw || cumr_deferred_concerns(order.handle) ||
-        cumr_resource_hooks_for(mr, CUMR_OVERRIDES_ALLOCATE | CUMR_OVERRIDES_DEALLOCATE) ||
-        !mr->ops->allocate_raw(mr, size, &order, entry->holds, &address))
+    if (!cumr_resource_takes_raw(mr) || cumr_deferred_concerns(order.handle) ||
+        size > CUMR_MAX_SIZE)
+        return allocate_in_ledger(entry, size, &order, ptr);
+    cumr_raw raw = {.size = size, .held = entry->holds, .tag = cumr_tag_for(&order)};
+    if (!mr->ops->allocate_raw(mr, &raw, &order))
         return allocate_in_ledger(entry, size, &order, ptr);
     cumr_live_add(CUMR_LIVE_ALLOCATIONS, 1);
-    *ptr = (void *)address;
+    *ptr = (void *)raw.ptr;
     return CUMR_OK;
 }
 

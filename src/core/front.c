@@ -16,7 +16,7 @@ static void set_vacant(cumr_generation *generation, bool is_vacant) {
 
 static void vacate(cumr_holds *holds) {
     cumr_generation *generation = CUMR_CONTAINER_OF(holds, cumr_generation, holds);
-    cumr_resource *front = &generation->front->base, *target = generation->target;
+    cumr_resource *front = &generation->front->base, *target = generation->holds.resource;
     set_vacant(generation, true);
     cumr_resource_release(target);
     cumr_resource_unwatch(front);
@@ -67,9 +67,27 @@ void cumr_front_switch(cumr_resource *mr, cumr_resource *target) {
     cumr_front *front = (cumr_front *)mr;
     cumr_generation *generation = front->reserved;
     front->reserved = NULL;
-    generation->target = cumr_resource_retain(target);
+    generation->holds.resource = cumr_resource_retain(target);
     set_vacant(generation, false);
     cumr_resource_watch(mr);
     cumr_holds_open(&generation->holds);
     replace_current(front, generation);
+}
+
+cumr_status cumr_resource_enter_kind(cumr_resource *mr, const cumr_resource_ops *kind,
+                                     cumr_entry *entry) {
+    CUMR_TRY(cumr_resource_enter(mr, entry));
+    const char *name = entry->mr->ops->name;
+    while (entry->mr->ops != kind) {
+        cumr_entry outer = *entry;
+        entry->mr = outer.mr->upstream;
+        if (!entry->mr)
+            return cumr_resource_leave(
+                &outer, CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                                  "the resource (%s) is no %s, and does not stand on one", name,
+                                  kind->name));
+        if (entry->mr->ops == &cumr_front_ops)
+            CUMR_TRY(cumr_resource_leave(&outer, cumr_resource_enter(entry->mr, entry)));
+    }
+    return CUMR_OK;
 }

@@ -7,8 +7,7 @@
 
 /* Generations are reused and never unlinked, so a reader needs no lock. */
 typedef struct cumr_generation {
-    cumr_holds holds;
-    cumr_resource *target;
+    cumr_holds holds; /* their resource is its target */
     struct cumr_front *front;
     struct cumr_generation *next;
     atomic_bool is_vacant;
@@ -51,11 +50,15 @@ static inline cumr_status cumr_resource_enter(cumr_resource *mr, cumr_entry *ent
         if (CUMR_UNLIKELY(!generation))
             return CUMR_FAIL(CUMR_ERROR_STATE_CLOSED, "the policy is closed");
         if (cumr_holds_enter(&generation->holds)) {
-            *entry = (cumr_entry){generation->target, &generation->holds};
+            *entry = (cumr_entry){generation->holds.resource, &generation->holds};
             return CUMR_OK;
         }
     }
 }
+
+/* The same for the nearest resource of a kind, that one or upstream of it. The hold keeps both. */
+cumr_status cumr_resource_enter_kind(cumr_resource *mr, const cumr_resource_ops *kind,
+                                     cumr_entry *entry);
 
 static inline cumr_status cumr_resource_leave(const cumr_entry *entry, cumr_status status) {
     cumr_holds_leave(entry->holds, 1);

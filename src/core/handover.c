@@ -2,6 +2,7 @@
 #include "core/buffer.h"
 #include "core/front.h"
 #include "core/release.h"
+#include "core/tag.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -84,6 +85,8 @@ static cumr_status wrap_owning(cumr_buffer *buffer, cumr_resource *mr, cumr_buff
     } else if (cumr_order_is_bare(&block->order)) {
         cumr_order_outlive(&block->order);
     }
+    if (!block->metered)
+        block->tag = cumr_tag_for(&block->order); /* else that is what it is charged to */
     cumr_buffer_own(buffer, mr, block, false);
     return CUMR_OK;
 }
@@ -184,6 +187,7 @@ cumr_status cumr_buffer_adopt(cumr_resource *mr, cumr_buffer *inner, cumr_buffer
     }
     block->order = cumr_buffer_copy_order(inner);
     if (!block->order.context) block->order.context = mr->context;
+    block->tag = cumr_tag_for(&block->order);
     cumr_buffer_own(buffer, mr, block, false);
     buffer->is_order_set = inner->is_order_set;
     *made = buffer;

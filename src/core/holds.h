@@ -13,6 +13,7 @@ enum { CUMR_HOLD_SHARDS = 64, CUMR_SHARD_CLOSED = 1, CUMR_ONE_HOLD = 2 };
 typedef struct cumr_holds {
     atomic_long shared;
     void (*drained)(struct cumr_holds *holds);
+    cumr_resource *resource; /* that they keep */
     struct {
         alignas(CUMR_APART) atomic_long word;
     } shards[CUMR_HOLD_SHARDS];

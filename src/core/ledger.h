@@ -24,8 +24,9 @@ typedef struct cumr_block {
     uintptr_t ptr;
     cumr_holds *held;      /* set while a C caller owns it as a raw pointer */
     _Atomic uint8_t state; /* whoever has claimed a block may change it without the lock */
-    uint8_t kind;
-    bool is_counted;
+    unsigned kind : 2;
+    bool is_counted : 1;
+    cumr_tag_id tag;
     uint32_t origin; /* where a script made it, if that script keeps track */
     size_t size;     /* as it was last handed out */
     cumr_order order;
@@ -39,6 +40,10 @@ typedef struct cumr_block {
         struct cumr_block *next_claimed;
     };
     struct cumr_user *users; /* the streams from record_stream */
+    union {                  /* 0 unless an adaptor's own allocate made it */
+        size_t metered;      /* the size that was requested */
+        struct cumr_tracked *tracked;
+    };
 } cumr_block;
 
 static inline cumr_block *cumr_block_new(void) {

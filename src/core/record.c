@@ -44,11 +44,10 @@ cumr_status cumr_buffer_record_stream(cumr_buffer *buffer, cumr_cuda_stream stre
 }
 
 /* Returns false unless the pointer was handed out under holds. */
-static bool record_raw(cumr_resource *mr, cumr_holds *holds, uintptr_t ptr, CUstream stream,
-                       cumr_status *status) {
+static bool record_raw(cumr_holds *holds, uintptr_t ptr, CUstream stream, cumr_status *status) {
     cumr_shard *shard;
     if (!cumr_holds_enter(holds)) return false;
-    if (!mr) mr = CUMR_CONTAINER_OF(holds, cumr_generation, holds)->target;
+    cumr_resource *mr = holds->resource;
     cumr_block *block = cumr_lock_raw(mr, holds, ptr, &shard, status);
     if (block) {
         cumr_shard_unlock(shard);
@@ -64,10 +63,10 @@ cumr_status cumr_record_stream(cumr_resource *mr, void *ptr, cumr_cuda_stream st
     CUMR_REFUSE_IF_FORKED();
     cumr_status status = CUMR_OK;
     bool is_front = mr->ops == &cumr_front_ops;
-    bool found = !ptr || (!is_front && record_raw(mr, &mr->holds, (uintptr_t)ptr, stream, &status));
+    bool found = !ptr || (!is_front && record_raw(&mr->holds, (uintptr_t)ptr, stream, &status));
     for (cumr_generation *at = is_front ? ((cumr_front *)mr)->generations : NULL; at && !found;
          at = at->next)
-        found = record_raw(NULL, &at->holds, (uintptr_t)ptr, stream, &status);
+        found = record_raw(&at->holds, (uintptr_t)ptr, stream, &status);
     return found || status != CUMR_OK ? status : cumr_refuse_raw((uintptr_t)ptr);
 }
 

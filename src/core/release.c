@@ -113,10 +113,15 @@ static cumr_status check_foreign(const cumr_resource *mr, const cumr_block *bloc
                      block->ptr, block->size, mr->ops->name, cause);
 }
 
+cumr_status cumr_block_drop_backing(cumr_resource *mr, cumr_block *block) {
+    if (block->metered && mr->ops->release_metered) return mr->ops->release_metered(mr, block);
+    return cumr_buffer_drop(block->backing, &block->order, true);
+}
+
 CUMR_NOT_INLINE static cumr_status free_other(cumr_resource *mr, cumr_block *block) {
     cumr_status status;
     if (block->backing) {
-        status = cumr_buffer_drop(block->backing, &block->order, true);
+        status = cumr_block_drop_backing(mr, block);
     } else {
         status = check_foreign(mr, block);
         if (status == CUMR_OK) return free_memory(mr, block);
@@ -248,13 +253,12 @@ CUMR_NOT_INLINE cumr_status cumr_enter_raw(cumr_resource *mr, uintptr_t ptr) {
     if (!mr->ops->surrender_raw) return CUMR_OK;
     cumr_block *block = cumr_or_reserve(cumr_block_new(), sizeof *block);
     if (!block) return CUMR_NO_HOST_MEMORY();
-    if (!mr->ops->surrender_raw(mr, ptr, block)) {
+    *block = (cumr_block){0};
+    cumr_status status = mr->ops->surrender_raw(mr, ptr, block);
+    if (!block->held) {
         cumr_block_delete(block);
-        return CUMR_OK;
+        return status;
     }
-    block->ptr = ptr;
-    block->capacity = block->size;
-    block->is_counted = true;
     cumr_shard *shard = cumr_ledger_lock(&mr->ledger, ptr);
     cumr_shard_link(shard, block);
     cumr_shard_unlock(shard);
@@ -286,11 +290,11 @@ release_from_ledger(cumr_resource *mr, const cumr_holds *holds, uintptr_t ptr,
 }
 
 /* Returns false, having done nothing, unless the pointer was handed out under holds. */
-static inline bool release_raw(cumr_resource *mr, const cumr_holds *holds, uintptr_t ptr,
+static inline bool release_raw(cumr_resource *mr, cumr_holds *holds, uintptr_t ptr,
                                const CUstream *stream, cumr_status *status) {
-    if (!mr->ops->release_raw || cumr_resource_hooks_for(mr, CUMR_OVERRIDES_DEALLOCATE) ||
-        cumr_deferred_concerns(stream ? *stream : NULL) ||
-        !mr->ops->release_raw(mr, ptr, stream, holds))
+    cumr_raw raw = {.ptr = ptr, .held = holds};
+    if (cumr_deferred_concerns(stream ? *stream : NULL) ||
+        !cumr_resource_release_raw(mr, &raw, stream))
         return release_from_ledger(mr, holds, ptr, stream, status);
     cumr_live_add(CUMR_LIVE_ALLOCATIONS, -1);
     return true;
@@ -301,7 +305,7 @@ CUMR_NOT_INLINE static bool release_in_any(const cumr_front *front, uintptr_t pt
     bool found = false;
     for (cumr_generation *at = front->generations; at && !found; at = at->next) {
         if (!cumr_holds_enter(&at->holds)) continue;
-        found = release_raw(at->target, &at->holds, ptr, stream, status);
+        found = release_raw(at->holds.resource, &at->holds, ptr, stream, status);
         cumr_holds_leave(&at->holds, found ? 2 : 1);
     }
     return found;
@@ -313,7 +317,7 @@ static inline cumr_status deallocate(cumr_resource *mr, uintptr_t ptr, const CUs
     cumr_entry entry = {mr, &mr->holds};
     if (mr->ops == &cumr_front_ops) {
         cumr_generation *only = ((cumr_front *)mr)->only;
-        entry = only ? (cumr_entry){only->target, &only->holds} : (cumr_entry){0};
+        entry = only ? (cumr_entry){only->holds.resource, &only->holds} : (cumr_entry){0};
     }
     if (!entry.mr) {
         if (release_in_any((cumr_front *)mr, ptr, stream, &status)) return status;

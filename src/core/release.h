@@ -49,6 +49,9 @@ static inline void cumr_report_release(cumr_status status) {
     if (status != CUMR_OK) cumr_report(status, "a release failed: %s", cumr_last_error());
 }
 
+/* Lets go of what an adopted, foreign or routed block stands for, on its stream. */
+cumr_status cumr_block_drop_backing(cumr_resource *mr, cumr_block *block);
+
 /* For a block that is in no ledger, with nobody to return a failure to. */
 void cumr_block_free_or_report(cumr_resource *mr, cumr_block *block);
 

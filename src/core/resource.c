@@ -31,6 +31,7 @@ cumr_status cumr_resource_new(size_t size, const cumr_resource_ops *ops, cumr_co
     mr->watchers = 1;
     mr->handles = 1;
     cumr_holds_init(&mr->holds, on_drained);
+    mr->holds.resource = mr;
     cumr_holds_open(&mr->holds);
     cumr_ledger_init(&mr->ledger);
 

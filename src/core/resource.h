@@ -12,6 +12,17 @@
 /* From a free that has to wait for a capture to end. It never reaches a caller of cumr. */
 #define CUMR_PUT_OFF ((cumr_status)-1)
 
+/* From a quota's allocate. It is retried as a lack of memory is, and then becomes REFUSED. */
+#define CUMR_OVER_QUOTA ((cumr_status)-2)
+
+/* A C caller's pointer that is in no ledger. */
+typedef struct {
+    uintptr_t ptr;
+    size_t size;
+    cumr_holds *held;
+    cumr_tag_id tag;
+} cumr_raw;
+
 typedef struct {
     const char *name;
     /* Sets ptr, and data or kind and backing, in a block that has its size. */
@@ -21,6 +32,8 @@ typedef struct {
     cumr_status (*trim)(cumr_resource *mr, size_t keep_bytes); /* optional, as are the rest */
     void (*end)(cumr_resource *mr);
     void (*dispose)(cumr_resource *mr); /* just before the struct is freed */
+    /* In place of dropping the backing, for a block that is metered. */
+    cumr_status (*release_metered)(cumr_resource *mr, cumr_block *block);
     bool frees_foreign;
     bool has_aliases;     /* several of its blocks can have one address */
     bool is_graph_memory; /* a block's data is a cumr_graph_allocation */
@@ -39,13 +52,12 @@ typedef struct {
     cumr_status (*record_stream)(cumr_resource *mr, cumr_block *block, const cumr_order *order);
 
     /* For one whose own headers can stand in for the ledger entries of raw pointers, where no
-     * override is involved. False means that nothing happened. A surrender ends that for a pointer,
-     * and sets the block's held, size and order. */
-    bool (*allocate_raw)(cumr_resource *mr, size_t size, const cumr_order *order, cumr_holds *held,
-                         uintptr_t *ptr);
-    bool (*release_raw)(cumr_resource *mr, uintptr_t ptr, const CUstream *stream,
-                        const cumr_holds *held);
-    bool (*surrender_raw)(cumr_resource *mr, uintptr_t ptr, cumr_block *block);
+     * override is involved. False means that nothing happened. The first sets ptr, and the second
+     * size and tag. A surrender ends that for a pointer, and fills in a zeroed block; it leaves
+     * held NULL if there is no such pointer. */
+    bool (*allocate_raw)(cumr_resource *mr, cumr_raw *raw, const cumr_order *order);
+    bool (*release_raw)(cumr_resource *mr, cumr_raw *raw, const CUstream *stream);
+    cumr_status (*surrender_raw)(cumr_resource *mr, uintptr_t ptr, cumr_block *block);
 } cumr_resource_ops;
 
 enum {
@@ -68,6 +80,8 @@ typedef struct {
     bool (*reclaim)(cumr_hooks *hooks);
     cumr_status (*on_exhausted)(cumr_hooks *hooks, size_t size, const cumr_order *order,
                                 int attempt, bool *retry, cumr_buffer **buffer);
+    /* For a call that the script made: writes where. False if it did so on behalf of C. */
+    bool (*describe_caller)(cumr_hooks *hooks, char *text, size_t size);
     void (*unheld)(cumr_hooks *hooks);
     void (*dispose)(cumr_hooks *hooks);
 } cumr_hook_functions;
@@ -82,6 +96,7 @@ struct cumr_resource {
     const cumr_resource_ops *ops;
     cumr_context *context; /* NULL for no device */
     _Atomic(cumr_hooks *) hooks;
+    cumr_resource *upstream; /* of an adaptor */
     unsigned access;
     bool is_ipc_enabled;
     bool is_ending;
@@ -131,6 +146,22 @@ static inline cumr_hooks *cumr_resource_hooks_for(cumr_resource *mr, unsigned me
                   hooks->script == cumr_thread_state.script))
         return hooks;
     return NULL;
+}
+
+static inline bool cumr_resource_takes_raw(cumr_resource *mr) {
+    return mr->ops->allocate_raw &&
+           !cumr_resource_hooks_for(mr, CUMR_OVERRIDES_ALLOCATE | CUMR_OVERRIDES_DEALLOCATE);
+}
+
+static inline bool cumr_resource_allocate_raw(cumr_resource *mr, cumr_raw *raw,
+                                              const cumr_order *order) {
+    return cumr_resource_takes_raw(mr) && mr->ops->allocate_raw(mr, raw, order);
+}
+
+static inline bool cumr_resource_release_raw(cumr_resource *mr, cumr_raw *raw,
+                                             const CUstream *stream) {
+    return mr->ops->release_raw && !cumr_resource_hooks_for(mr, CUMR_OVERRIDES_DEALLOCATE) &&
+           mr->ops->release_raw(mr, raw, stream);
 }
 
 #endif

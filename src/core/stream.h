@@ -19,7 +19,8 @@ struct cumr_stream {
     CUstream handle; /* a per-thread token is bound to its thread: see cumr_bind_token */
     uint64_t id;
     cumr_context *context;
-    cumr_stream *next; /* in the registry */
+    cumr_stream *next;       /* in the registry */
+    _Atomic cumr_tag_id tag; /* of an owned one */
 
     pthread_mutex_t lock; /* for the rest, which only a borrowed stream uses */
     CUstream stand_in;

@@ -12,12 +12,16 @@ enum {
     CUMR_SHARED_SLOT = 0
 };
 
+typedef uint16_t cumr_tag_id;
+
 typedef struct {
-    uint64_t serial;         /* never reused; 0 until the thread's first call */
-    unsigned slot;           /* its own while it lives, or CUMR_SHARED_SLOT */
-    struct cumr_loan *loans; /* the host's streams that calls on its stack were given */
-    const void *script;      /* the Lua state whose code made the call in progress */
-    size_t parked_nesting;   /* callbacks on its stack that wait for an unlocked host function */
+    uint64_t serial; /* never reused; 0 until the thread's first call */
+    unsigned slot;   /* its own while it lives, or CUMR_SHARED_SLOT */
+    cumr_tag_id tag;
+    uint16_t injected_faults; /* it wraps: only a change matters */
+    struct cumr_loan *loans;  /* the host's streams that calls on its stack were given */
+    const void *script;       /* the Lua state whose code made the call in progress */
+    size_t parked_nesting;    /* callbacks on its stack that wait for an unlocked host function */
 } cumr_thread;
 
 /* Initial-exec makes it quick to reach. It also puts every thread-local of the library into the

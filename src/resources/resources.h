@@ -43,7 +43,6 @@ typedef struct {
 
 /* The rest are for a caller that has a reference and no handle. */
 CUMR_INTERNAL bool cumr_resource_is_cache(const cumr_resource *mr);
-CUMR_INTERNAL cumr_status cumr_cache_read_usage(cumr_resource *mr, cumr_cache_usage *usage);
 
 CUMR_INTERNAL const cumr_pool_facts *cumr_pool_facts_of(const cumr_resource *mr); /* or NULL */
 CUMR_INTERNAL cumr_status cumr_pool_read(cumr_resource *mr, cumr_pool_attribute attribute,

@@ -24,6 +24,20 @@
 ---@field modify_allocation function
 ---@field init_caching_memory function
 ---@field init_adaptor function
+---@field init_quota function
+---@field quota_set_limit function
+---@field quota_usage function
+---@field init_stats function
+---@field stats_snapshot function
+---@field stats_reset_peaks function
+---@field stats_live_allocations function
+---@field init_faults function
+---@field faults_configure function
+---@field faults_counts function
+---@field init_trace function
+---@field trace_flush function
+---@field trace_dump function
+---@field trace_events function
 ---@field watch fun() from now on, whatever is made counts as new
 ---@field new_things fun(): cumr.native.thing[], boolean those still live, and whether any cache is
 

@@ -12,14 +12,19 @@
 #include <cumr/buffer.h>
 #include <cumr/device.h>
 #include <cumr/dlpack.h>
+#include <cumr/faults.h>
 #include <cumr/graph.h>
 #include <cumr/ipc.h>
 #include <cumr/managed.h>
 #include <cumr/memory.h>
 #include <cumr/pool.h>
+#include <cumr/quota.h>
 #include <cumr/resource.h>
 #include <cumr/sim.h>
+#include <cumr/stats.h>
 #include <cumr/status.h>
+#include <cumr/tag.h>
+#include <cumr/trace.h>
 #include <cumr/virtual.h>
 
 #endif

@@ -29,7 +29,7 @@ typedef struct cumr_cache_usage {
     size_t largest_free_block; /* among the memory that is reserved */
 } cumr_cache_usage;
 
-/* Fails with INVALID_ARGUMENT unless mr is a cache. */
+/* Fails with INVALID_ARGUMENT unless mr is a cache, or a policy or adaptor that stands on one. */
 CUMR_API cumr_status cumr_cache_get_usage(cumr_resource *mr, cumr_cache_usage *usage);
 
 #endif

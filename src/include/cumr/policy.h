@@ -51,8 +51,6 @@ typedef struct cumr_host_function {
     unsigned flags;
 } cumr_host_function;
 
-#define CUMR_NO_LIMIT SIZE_MAX
-
 /* All of it is copied, except what the user pointers point to. */
 typedef struct cumr_policy_options {
     size_t struct_size;

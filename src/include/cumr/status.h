@@ -8,6 +8,8 @@
 
 #define CUMR_VERSION "0.1.0"
 
+#define CUMR_NO_LIMIT SIZE_MAX
+
 #ifdef __cplusplus
 #define CUMR_API extern "C" __attribute__((visibility("default")))
 #else

@@ -23,9 +23,10 @@ typedef enum { CACHE_INSIDE, CACHE_FREE, CACHE_TAKEN } cache_unit_state;
 typedef struct {
     uint16_t units;
     uint16_t units_before; /* of the block before it; 0 at the start of a chunk */
-    uint16_t slack;        /* bytes beyond the request */
-    uint8_t state;
-    bool owns_stream; /* a reference to the stream in its owner's order */
+    cumr_tag_id tag;       /* of a raw pointer */
+    unsigned slack : 9;    /* bytes beyond the request */
+    unsigned state : 2;
+    bool owns_stream : 1; /* a reference to the stream in its owner's order */
     union {
         cumr_holds *held; /* for a taken block whose header is its ledger entry */
         struct {
@@ -158,7 +159,7 @@ static inline cache_unit *cache_arena_take(cache_arena *self, size_t size, uint3
         if (CUMR_UNLIKELY(*number == CACHE_NO_UNIT)) return NULL;
         block = cache_arena_split(self, *number, units);
     }
-    block->slack = (uint16_t)((size_t)units * CACHE_UNIT - size);
+    block->slack = -size % CACHE_UNIT;
     return block;
 }
 

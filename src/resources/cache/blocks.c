@@ -98,6 +98,7 @@ static inline void hand_out(cache *self, cache_span *span, size_t size, const ca
     *ptr = span->start;
     if (!raw) return;
     span->held = raw->held;
+    span->tag = raw->tag;
     span->order = cumr_order_copy(raw->order);
     atomic_store_explicit(&slot->raw, span->start, memory_order_release);
 }
@@ -159,6 +160,7 @@ static inline bool take_small(cache *self, cache_stream *stream, size_t size, co
     if (raw) {
         stream->order = cumr_order_copy(raw->order);
         stream->is_order_own = true;
+        block->tag = raw->tag;
         block->owns_stream = raw->order->stream != NULL;
     }
     stream->live_bytes += size;

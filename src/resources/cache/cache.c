@@ -117,14 +117,9 @@ static cumr_status take_block(cumr_resource *mr, cumr_block *block, const cumr_o
 }
 
 static cumr_status allocate_block(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
+    cumr_error_clear(); /* a full cache sets no text, and an earlier call's would mislead */
     cumr_status status = take_block(mr, block, order);
-    if (!CUMR_UNLIKELY(status != CUMR_OK)) return CUMR_OK;
-    if (blames_host(status)) {
-        /* A full cache sets no text, so this one may be an earlier call's. */
-        cumr_error_clear();
-        status = take_block(mr, block, order);
-    }
-    return explain((cache *)mr, block->size, status);
+    return CUMR_UNLIKELY(status != CUMR_OK) ? explain((cache *)mr, block->size, status) : CUMR_OK;
 }
 
 /* What was queued before the capture began has to be waited for too, and a capturing stream cannot
@@ -307,22 +302,13 @@ bool cumr_resource_is_cache(const cumr_resource *mr) {
     return mr->ops == &ops;
 }
 
-cumr_status cumr_cache_read_usage(cumr_resource *mr, cumr_cache_usage *usage) {
-    CUMR_REFUSE_IF_FORKED();
-    if (!cumr_resource_is_cache(mr))
-        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "the resource is a %s, not a cache",
-                         mr->ops->name);
-    cumr_poll();
-    cache_read_usage((cache *)mr, usage);
-    return CUMR_OK;
-}
-
 cumr_status cumr_cache_get_usage(cumr_resource *mr, cumr_cache_usage *usage) {
     CUMR_REQUIRE(mr);
     CUMR_REQUIRE(usage);
     cumr_cache_usage own = {.struct_size = sizeof own};
     cumr_entry entry;
-    CUMR_TRY(cumr_resource_enter(mr, &entry));
-    CUMR_TRY(cumr_resource_leave(&entry, cumr_cache_read_usage(entry.mr, &own)));
-    return cumr_write_struct("usage", &own, sizeof own, usage);
+    CUMR_TRY(cumr_resource_enter_kind(mr, &ops, &entry));
+    cumr_poll();
+    cache_read_usage((cache *)entry.mr, &own);
+    return cumr_resource_leave(&entry, cumr_write_struct("usage", &own, sizeof own, usage));
 }

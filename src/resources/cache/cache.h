@@ -262,6 +262,7 @@ cumr_status cache_take(cache *self, cache_range *range, size_t size, const cache
 typedef struct {
     cumr_holds *held;
     const cumr_order *order;
+    cumr_tag_id tag;
 } cache_raw;
 
 cumr_status cache_allocate(cache *self, size_t size, const cache_caller *caller,
@@ -301,11 +302,9 @@ void cache_graph_keep(cache *self, cache_stream *graph, cache_span *span);
 
 /* raw.c: the ops for pointers whose headers are their ledger entries. They need no lock. */
 bool cache_identify_quickly(const cumr_order *order, cache_caller *caller);
-bool cache_allocate_raw(cumr_resource *mr, size_t size, const cumr_order *order, cumr_holds *held,
-                        uintptr_t *ptr);
-bool cache_release_raw(cumr_resource *mr, uintptr_t ptr, const CUstream *stream,
-                       const cumr_holds *held);
-bool cache_surrender_raw(cumr_resource *mr, uintptr_t ptr, cumr_block *block);
+bool cache_allocate_raw(cumr_resource *mr, cumr_raw *raw, const cumr_order *order);
+bool cache_release_raw(cumr_resource *mr, cumr_raw *raw, const CUstream *stream);
+cumr_status cache_surrender_raw(cumr_resource *mr, uintptr_t ptr, cumr_block *block);
 
 /* upkeep.c. They need no lock. */
 void cache_read_usage(cache *self, cumr_cache_usage *usage);

@@ -33,8 +33,9 @@ typedef struct cache_span {
             struct cache_span *left, *right;
             cache_piece *last_piece;
         };
-        struct {              /* while it is a block */
-            cumr_holds *held; /* this and order only if the header is its ledger entry */
+        struct { /* while it is a block */
+            cumr_tag_id tag;
+            cumr_holds *held; /* this, tag and order only if the header is its ledger entry */
             cumr_order order;
             size_t requested;
         };

@@ -40,11 +40,11 @@ bool cache_identify_quickly(const cumr_order *order, cache_caller *caller) {
     return true;
 }
 
-CUMR_WARM_PATH bool cache_allocate_raw(cumr_resource *mr, size_t size, const cumr_order *order,
-                                       cumr_holds *held, uintptr_t *ptr) {
+CUMR_WARM_PATH bool cache_allocate_raw(cumr_resource *mr, cumr_raw *raw, const cumr_order *order) {
     cache_caller caller;
     return cache_identify_quickly(order, &caller) &&
-           cache_allocate((cache *)mr, size, &caller, &(cache_raw){held, order}, ptr) == CUMR_OK;
+           cache_allocate((cache *)mr, raw->size, &caller, &(cache_raw){raw->held, order, raw->tag},
+                          &raw->ptr) == CUMR_OK;
 }
 
 /* Returns the header of a raw pointer, with its owner locked; or NULL. */
@@ -85,60 +85,71 @@ static inline bool is_same_stream(const cumr_order *own, const CUstream *given) 
     return is_known_not_to_capture(own->handle);
 }
 
-static inline bool release_small(cache *self, uintptr_t ptr, const CUstream *stream,
-                                 const cumr_holds *held) {
+static inline bool release_small(cache *self, cumr_raw *raw, const CUstream *stream) {
+    uintptr_t ptr = raw->ptr;
     cache_stream *owner;
     const cache_unit *block = lock_small(self, ptr, &owner);
     if (!block) return false;
     cumr_order order = order_of_small(owner, block);
-    bool is_plain = block->held == held && owner->is_order_own && !owner->timeline.is_wanted &&
+    bool is_plain = block->held == raw->held && owner->is_order_own && !owner->timeline.is_wanted &&
                     !atomic_load_explicit(&owner->is_dead, memory_order_relaxed) &&
                     (!stream || order.context == self->base.context) &&
                     is_same_stream(&order, stream);
+    raw->size = cache_unit_requested(block);
+    raw->tag = block->tag;
     if (is_plain) cache_free_small(self, owner, ptr);
     cumr_lock_release(&owner->lock);
     if (is_plain) cumr_order_drop(&order);
     return is_plain;
 }
 
-CUMR_WARM_PATH CUMR_NOT_INLINE static bool
-release_large(cache *self, uintptr_t ptr, const CUstream *stream, const cumr_holds *held) {
+CUMR_WARM_PATH CUMR_NOT_INLINE static bool release_large(cache *self, cumr_raw *raw,
+                                                         const CUstream *stream) {
+    uintptr_t ptr = raw->ptr;
     const cache_span *span = claim_large(self, ptr);
     if (!span) return false;
     cumr_order own = span->order;
+    raw->size = span->requested;
+    raw->tag = span->tag;
     cumr_order order = stream ? cumr_order_of_handle(*stream, self->base.context) : own;
     cache_caller caller;
-    bool is_freed = span->held == held && cache_identify_quickly(&order, &caller) &&
+    bool is_freed = span->held == raw->held && cache_identify_quickly(&order, &caller) &&
                     cache_free_large(self, ptr, &caller) == CUMR_OK;
     if (is_freed) cumr_order_drop(&own);
     else cache_block_slot(self, ptr)->raw = ptr;
     return is_freed;
 }
 
-CUMR_WARM_PATH bool cache_release_raw(cumr_resource *mr, uintptr_t ptr, const CUstream *stream,
-                                      const cumr_holds *held) {
+CUMR_WARM_PATH bool cache_release_raw(cumr_resource *mr, cumr_raw *raw, const CUstream *stream) {
+    uintptr_t ptr = raw->ptr;
     cache *self = (cache *)mr;
     if (CUMR_UNLIKELY(atomic_load_explicit(&cumr_driver_is_down, memory_order_relaxed)))
         return false;
-    if (cache_range_has(&self->small, ptr)) return release_small(self, ptr, stream, held);
-    return cache_range_has(&self->large, ptr) && release_large(self, ptr, stream, held);
+    if (cache_range_has(&self->small, ptr)) return release_small(self, raw, stream);
+    return cache_range_has(&self->large, ptr) && release_large(self, raw, stream);
 }
 
-bool cache_surrender_raw(cumr_resource *mr, uintptr_t ptr, cumr_block *block) {
+static void fill_in(cumr_block *block, cumr_raw raw, cumr_order order) {
+    *block = (cumr_block){.ptr = raw.ptr,
+                          .held = raw.held,
+                          .is_counted = true,
+                          .tag = raw.tag,
+                          .size = raw.size,
+                          .order = order,
+                          .capacity = raw.size};
+}
+
+cumr_status cache_surrender_raw(cumr_resource *mr, uintptr_t ptr, cumr_block *block) {
     cache *self = (cache *)mr;
     cache_stream *owner;
     cache_unit *unit = cache_range_has(&self->small, ptr) ? lock_small(self, ptr, &owner) : NULL;
     if (unit) {
-        *block = (cumr_block){.held = unit->held,
-                              .size = cache_unit_requested(unit),
-                              .order = order_of_small(owner, unit)};
+        fill_in(block, (cumr_raw){ptr, cache_unit_requested(unit), unit->held, unit->tag},
+                order_of_small(owner, unit));
         unit->held = NULL;
         cumr_lock_release(&owner->lock);
-        return true;
     }
     cache_span *span = cache_range_has(&self->large, ptr) ? claim_large(self, ptr) : NULL;
-    if (!span) return false;
-    *block = (cumr_block){.held = span->held, .size = span->requested, .order = span->order};
-
-    return true;
+    if (span) fill_in(block, (cumr_raw){ptr, span->requested, span->held, span->tag}, span->order);
+    return CUMR_OK;
 }

@@ -1,0 +1,133 @@
+/* Faults. Whether a candidate fails depends only on its number, so a run can be repeated. */
+#include "adaptors/adaptor.h"
+#include "core/tag.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+typedef struct {
+    cumr_faults_options options;
+    cumr_tag_id tag;
+    cumr_faults_counts counts;
+} plan;
+
+typedef struct {
+    cumr_adaptor adaptor;
+    cumr_lock lock;
+    plan plan;
+} faults;
+
+/* From 0 up to 1; SplitMix64. */
+static double draw(uint64_t seed, uint64_t number) {
+    uint64_t bits = seed + number * 0x9E3779B97F4A7C15ULL;
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9ULL;
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EBULL;
+    return (double)((bits ^ bits >> 31) >> 11) * 0x1p-53;
+}
+
+static bool is_candidate(const plan *self, const cumr_block *block) {
+    const cumr_faults_options *options = &self->options;
+    return block->size >= options->min_size &&
+           (!options->max_size || block->size <= options->max_size) &&
+           cumr_tag_is_within(block->tag, self->tag);
+}
+
+static bool is_due(const plan *self) {
+    const cumr_faults_options *options = &self->options;
+    uint64_t number = self->counts.candidates;
+    if (options->persist && self->counts.injected) return true;
+    if (options->nth) return number == options->nth;
+    if (options->chance > 0) return draw(options->seed, number) < options->chance;
+    return options->min_size || options->max_size || self->tag;
+}
+
+static void append_size(const char *name, size_t size) {
+    if (size) cumr_set_error(CUMR_OK, "%s, %s = %zu", cumr_last_error(), name, size);
+}
+
+/* The options are written as Lua takes them. */
+static cumr_status inject(const plan *self, size_t size) {
+    const cumr_faults_options *options = &self->options;
+    char chosen[80] = "";
+    if (options->chance > 0)
+        snprintf(chosen, sizeof chosen, " (chance %g, seed %" PRIu64 ")", options->chance,
+                 options->seed);
+    cumr_set_error(CUMR_OK,
+                   "out of memory: injected fault for %zu bytes%s; repeat it with { nth = %" PRIu64,
+                   size, chosen, self->counts.candidates);
+    append_size("min_size", options->min_size);
+    append_size("max_size", options->max_size);
+    if (self->tag)
+        cumr_set_error(CUMR_OK, "%s, tag = \"%s\"", cumr_last_error(), cumr_tag_name(self->tag));
+    cumr_thread_state.injected_faults++;
+    return CUMR_FAIL(CUMR_ERROR_OUT_OF_MEMORY, "%s }", cumr_last_error());
+}
+
+static cumr_status faults_allocate(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
+    faults *self = (faults *)mr;
+    cumr_lock_acquire(&self->lock);
+    bool fails = is_candidate(&self->plan, block);
+    self->plan.counts.candidates += fails;
+    fails = fails && is_due(&self->plan);
+    self->plan.counts.injected += fails;
+    plan seen = self->plan;
+    cumr_lock_release(&self->lock);
+    return fails ? inject(&seen, block->size) : cumr_adaptor_allocate(mr, block, order);
+}
+
+static const cumr_resource_ops ops = {.name = "Faults",
+                                      .allocate = faults_allocate,
+                                      .trim = cumr_adaptor_trim,
+                                      .end = cumr_adaptor_end};
+
+static cumr_status make_plan(const cumr_faults_options *given, plan *self) {
+    const cumr_faults_options *options = &self->options;
+    const char *cause = NULL;
+    *self = (plan){0};
+    CUMR_TRY(cumr_read_struct("options", given, &self->options, sizeof self->options));
+    if (!(options->chance >= 0 && options->chance <= 1)) cause = "chance must be from 0 to 1";
+    else if (options->nth && options->chance > 0) cause = "give nth or chance, not both";
+    else if (options->max_size && options->min_size > options->max_size)
+        cause = "min_size is more than max_size";
+    if (cause) return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "%s", cause);
+    return cumr_tag_intern(options->tag, &self->tag);
+}
+
+cumr_status cumr_faults_create(cumr_resource *upstream, const cumr_faults_options *options,
+                               cumr_resource **mr) {
+    CUMR_REQUIRE(mr);
+    *mr = NULL;
+    CUMR_REQUIRE(upstream);
+    plan first;
+    CUMR_TRY(make_plan(options, &first));
+    CUMR_TRY(cumr_adaptor_new(sizeof(faults), &ops, upstream, mr));
+    ((faults *)*mr)->plan = first;
+    return CUMR_OK;
+}
+
+cumr_status cumr_faults_configure(cumr_resource *mr, const cumr_faults_options *options) {
+    CUMR_REQUIRE(mr);
+    plan next;
+    cumr_entry entry;
+    CUMR_TRY(make_plan(options, &next));
+    CUMR_TRY(cumr_resource_enter_kind(mr, &ops, &entry));
+    faults *self = (faults *)entry.mr;
+    cumr_lock_acquire(&self->lock);
+    self->plan = next;
+    cumr_lock_release(&self->lock);
+    return cumr_resource_leave(&entry, CUMR_OK);
+}
+
+cumr_status cumr_faults_get_counts(cumr_resource *mr, cumr_faults_counts *counts) {
+    CUMR_REQUIRE(counts);
+    cumr_faults_counts own = {0};
+    cumr_entry entry;
+    CUMR_TRY(cumr_write_struct("counts", &own, sizeof own, counts));
+    CUMR_REQUIRE(mr);
+    CUMR_TRY(cumr_resource_enter_kind(mr, &ops, &entry));
+    faults *self = (faults *)entry.mr;
+    cumr_lock_acquire(&self->lock);
+    own = self->plan.counts;
+    cumr_lock_release(&self->lock);
+    return cumr_resource_leave(&entry, cumr_write_struct("counts", &own, sizeof own, counts));
+}

@@ -1,0 +1,109 @@
+/* Exact sums of bytes that threads do not contend for.
+ *
+ * An account has a ceiling: a quota's limit, or the peak so far. Each thread has a cell in it with
+ * credit, which is already charged to the account and to all above it, so a call only moves credit
+ * in its own cell. When a request does not fit under a ceiling, all credit is called in, and the
+ * cells stay closed meanwhile. What is charged then is the use at one moment, and that decides. */
+#ifndef CUMR_ADAPTORS_METER_H
+#define CUMR_ADAPTORS_METER_H
+
+#include "core/holds.h"
+#include "core/tag.h"
+
+enum { CUMR_METER_PAGE = 256, CUMR_CELL_OPEN = 1, CUMR_ONE_BYTE = 2 };
+
+#define CUMR_NO_CEILING CUMR_MAX_SIZE
+
+typedef struct cumr_cell {
+    alignas(CUMR_APART) atomic_size_t word; /* the credit, and whether it is open */
+    _Atomic uint64_t total_bytes, total_count, released_count;
+    struct cumr_account *account;
+    struct cumr_cell *next_open;
+} cumr_cell;
+
+typedef struct cumr_account {
+    cumr_cell shared; /* for threads with no shard, or no memory for a cell */
+    _Atomic(cumr_cell *) cells[CUMR_HOLD_SHARDS];
+    alignas(CUMR_APART) size_t charged; /* this and the rest are under the meter's lock */
+    size_t ceiling;
+    cumr_tag_id key;
+    size_t number; /* it comes after its parent */
+    struct cumr_account *parent, *previous;
+} cumr_account;
+
+/* Zeroed, it is empty. The keys are tags, unless it is flat: then no account has a parent. */
+typedef struct {
+    _Atomic(_Atomic(cumr_account *) *) pages[CUMR_METER_PAGE];
+    bool is_flat, follows_peak;
+    alignas(CUMR_APART) cumr_lock lock;
+    cumr_cell *open_cells;
+    cumr_account *last;
+    size_t count;
+} cumr_meter;
+
+void cumr_meter_free(cumr_meter *meter);
+
+static inline cumr_account *cumr_meter_find(cumr_meter *meter, cumr_tag_id key) {
+    _Atomic(cumr_account *) *page =
+        atomic_load_explicit(&meter->pages[key / CUMR_METER_PAGE], memory_order_acquire);
+    return page ? atomic_load_explicit(&page[key % CUMR_METER_PAGE], memory_order_acquire) : NULL;
+}
+
+/* Finds or adds an account. NULL, with the error set, without host memory. */
+cumr_account *cumr_meter_add(cumr_meter *meter, cumr_tag_id key);
+
+static inline cumr_account *cumr_meter_account(cumr_meter *meter, cumr_tag_id key) {
+    cumr_account *account = cumr_meter_find(meter, key);
+    return CUMR_UNLIKELY(!account) ? cumr_meter_add(meter, key) : account;
+}
+
+cumr_cell *cumr_account_add_cell(cumr_account *account);
+
+/* This thread's. */
+static inline cumr_cell *cumr_account_cell(cumr_account *account) {
+    cumr_cell *cell =
+        atomic_load_explicit(&account->cells[cumr_holds_shard()], memory_order_acquire);
+    return CUMR_UNLIKELY(!cell) ? cumr_account_add_cell(account) : cell;
+}
+
+/* Why a request was refused. */
+typedef struct {
+    cumr_tag_id key;
+    size_t used, ceiling;
+} cumr_excess;
+
+bool cumr_meter_take_slowly(cumr_meter *meter, cumr_cell *cell, size_t size, cumr_excess *excess);
+void cumr_meter_give_slowly(cumr_meter *meter, cumr_cell *cell, size_t size);
+
+/* A meter that follows the peak never refuses. */
+static inline bool cumr_meter_take(cumr_meter *meter, cumr_cell *cell, size_t size,
+                                   cumr_excess *excess) {
+    size_t word = atomic_load_explicit(&cell->word, memory_order_relaxed);
+    while (word / CUMR_ONE_BYTE >= size)
+        if (atomic_compare_exchange_weak(&cell->word, &word, word - size * CUMR_ONE_BYTE))
+            return true;
+    return cumr_meter_take_slowly(meter, cell, size, excess);
+}
+
+static inline void cumr_meter_give(cumr_meter *meter, cumr_cell *cell, size_t size) {
+    size_t word = atomic_load_explicit(&cell->word, memory_order_relaxed);
+    while (word & CUMR_CELL_OPEN)
+        if (atomic_compare_exchange_weak(&cell->word, &word, word + size * CUMR_ONE_BYTE)) return;
+    cumr_meter_give_slowly(meter, cell, size);
+}
+
+/* Between the two, what an account is charged is its use, and its ceiling may be changed. */
+void cumr_meter_freeze(cumr_meter *meter);
+
+static inline void cumr_meter_thaw(cumr_meter *meter) {
+    cumr_lock_release(&meter->lock);
+}
+
+/* Under the lock: the account, this one or above it, that has the least room; and that room. */
+const cumr_account *cumr_account_tightest(const cumr_account *account);
+
+static inline size_t cumr_account_room(const cumr_account *account) {
+    return account->charged < account->ceiling ? account->ceiling - account->charged : 0;
+}
+
+#endif

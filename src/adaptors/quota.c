@@ -1,0 +1,151 @@
+/* Quota. A request is charged before it goes upstream, and refunded once it has gone back there. */
+#include "adaptors/adaptor.h"
+#include "adaptors/meter.h"
+
+typedef struct {
+    cumr_adaptor adaptor;
+    cumr_meter meter;
+} quota;
+
+static cumr_meter *meter_of(cumr_resource *mr) {
+    return &((quota *)mr)->meter;
+}
+
+static inline void refund(cumr_resource *mr, cumr_tag_id tag, size_t size) {
+    cumr_meter *meter = meter_of(mr);
+    cumr_meter_give(meter, cumr_account_cell(cumr_meter_find(meter, tag)), size);
+}
+
+static cumr_status refuse(const cumr_block *block, const cumr_excess *excess) {
+    const char *tag = cumr_tag_name(block->tag), *limited = cumr_tag_name(excess->key);
+    cumr_set_error(CUMR_OK, tag ? "quota exceeded: tag '%s'" : "quota exceeded: %s",
+                   tag ? tag : "a request with no tag");
+    if (!limited)
+        return CUMR_FAIL(CUMR_OVER_QUOTA,
+                         "%s asks for %zu bytes, and %zu are in use of the total limit of %zu",
+                         cumr_last_error(), block->size, excess->used, excess->ceiling);
+    return CUMR_FAIL(CUMR_OVER_QUOTA,
+                     "%s asks for %zu bytes, and '%s' uses %zu of its limit of %zu",
+                     cumr_last_error(), block->size, limited, excess->used, excess->ceiling);
+}
+
+static cumr_status quota_allocate(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
+    cumr_excess excess;
+    cumr_account *account = cumr_meter_account(meter_of(mr), block->tag);
+    if (!account) return CUMR_ERROR_OUT_OF_MEMORY;
+    if (!cumr_meter_take(meter_of(mr), cumr_account_cell(account), block->size, &excess))
+        return refuse(block, &excess);
+    cumr_status status = cumr_adaptor_allocate(mr, block, order);
+    if (status != CUMR_OK) refund(mr, block->tag, block->size);
+    return status;
+}
+
+static cumr_status quota_release(cumr_resource *mr, cumr_block *block) {
+    cumr_status status = cumr_adaptor_release(mr, block);
+    refund(mr, block->tag, block->metered);
+    return status;
+}
+
+CUMR_WARM_PATH static bool quota_allocate_raw(cumr_resource *mr, cumr_raw *raw,
+                                              const cumr_order *order) {
+    cumr_excess excess;
+    cumr_account *account = cumr_meter_find(meter_of(mr), raw->tag);
+    if (!account || !cumr_resource_takes_raw(mr->upstream) ||
+        !cumr_meter_take(meter_of(mr), cumr_account_cell(account), raw->size, &excess))
+        return false;
+    if (mr->upstream->ops->allocate_raw(mr->upstream, raw, order)) return true;
+    refund(mr, raw->tag, raw->size);
+    return false;
+}
+
+CUMR_WARM_PATH static bool quota_release_raw(cumr_resource *mr, cumr_raw *raw,
+                                             const CUstream *stream) {
+    if (!cumr_adaptor_release_raw(mr, raw, stream)) return false;
+    refund(mr, raw->tag, raw->size);
+    return true;
+}
+
+static void quota_end(cumr_resource *mr) {
+    cumr_meter_free(meter_of(mr));
+    cumr_adaptor_end(mr);
+}
+
+static const cumr_resource_ops ops = {.name = "Quota",
+                                      .allocate = quota_allocate,
+                                      .release_metered = quota_release,
+                                      .trim = cumr_adaptor_trim,
+                                      .end = quota_end,
+                                      .allocate_raw = quota_allocate_raw,
+                                      .release_raw = quota_release_raw,
+                                      .surrender_raw = cumr_adaptor_surrender_raw};
+
+cumr_status cumr_quota_create(cumr_resource *upstream, cumr_resource **mr) {
+    CUMR_REQUIRE(mr);
+    *mr = NULL;
+    CUMR_REQUIRE(upstream);
+    return cumr_adaptor_new(sizeof(quota), &ops, upstream, mr);
+}
+
+/* After a success the meter is frozen, and the entry must be left. */
+static cumr_status freeze_account(cumr_resource *mr, const char *name, cumr_entry *entry,
+                                  cumr_account **account) {
+    cumr_tag_id tag;
+    CUMR_TRY(cumr_tag_intern(name, &tag));
+    CUMR_TRY(cumr_resource_enter_kind(mr, &ops, entry));
+    *account = cumr_meter_account(meter_of(entry->mr), tag);
+    if (!*account) return cumr_resource_leave(entry, CUMR_ERROR_OUT_OF_MEMORY);
+    cumr_meter_freeze(meter_of(entry->mr));
+    return CUMR_OK;
+}
+
+cumr_status cumr_quota_set_limit(cumr_resource *mr, const char *tag, size_t bytes) {
+    CUMR_REQUIRE(mr);
+    cumr_entry entry;
+    cumr_account *account;
+    if (bytes > CUMR_MAX_SIZE && bytes != CUMR_NO_LIMIT)
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                         "the limit %zu is too large; was it a negative number?", bytes);
+    CUMR_TRY(freeze_account(mr, tag, &entry, &account));
+    account->ceiling = bytes == CUMR_NO_LIMIT ? CUMR_NO_CEILING : bytes;
+    cumr_meter_thaw(meter_of(entry.mr));
+    return cumr_resource_leave(&entry, CUMR_OK);
+}
+
+cumr_status cumr_quota_set_share(cumr_resource *mr, const char *tag, double share) {
+    CUMR_REQUIRE(mr);
+    CUMR_REFUSE_IF_FORKED();
+    size_t free_bytes, total_bytes;
+    int device = cumr_resource_device(mr);
+    if (!(share >= 0 && share <= 1))
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                         "a share of the device is from 0 to 100%%, not %g%%", share * 100);
+    if (device == CUMR_NO_DEVICE)
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                         "the resource has no device to take a share of; give the limit in bytes");
+    CUMR_TRY(cumr_device_memory_info(device, &free_bytes, &total_bytes));
+    /* A hair more, since a share such as 0.29 is stored as a little less. */
+    return cumr_quota_set_limit(mr, tag, (size_t)(share * (double)total_bytes + 0.001));
+}
+
+static size_t available_to(const cumr_account *account) {
+    size_t bytes = CUMR_NO_LIMIT;
+    for (; account; account = account->parent)
+        if (account->ceiling != CUMR_NO_CEILING && cumr_account_room(account) < bytes)
+            bytes = cumr_account_room(account);
+    return bytes;
+}
+
+cumr_status cumr_quota_get_usage(cumr_resource *mr, const char *tag, cumr_quota_usage *usage) {
+    CUMR_REQUIRE(usage);
+    cumr_quota_usage own = {0};
+    CUMR_TRY(cumr_write_struct("usage", &own, sizeof own, usage));
+    CUMR_REQUIRE(mr);
+    cumr_entry entry;
+    cumr_account *account;
+    CUMR_TRY(freeze_account(mr, tag, &entry, &account));
+    own.used_bytes = account->charged;
+    own.limit = account->ceiling == CUMR_NO_CEILING ? CUMR_NO_LIMIT : account->ceiling;
+    own.available_bytes = available_to(account);
+    cumr_meter_thaw(meter_of(entry.mr));
+    return cumr_resource_leave(&entry, cumr_write_struct("usage", &own, sizeof own, usage));
+}

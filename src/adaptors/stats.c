@@ -1,0 +1,232 @@
+/* Stats. One meter goes by tag and one by size class, and each account's ceiling is its peak. */
+#include "adaptors/adaptor.h"
+#include "adaptors/meter.h"
+#include "adaptors/tracker.h"
+
+typedef struct {
+    cumr_adaptor adaptor;
+    bool tracks_live;
+    cumr_meter by_tag, by_size;
+    cumr_tracker tracker;
+} stats;
+
+static inline cumr_tag_id class_of(size_t size) {
+    return size > 1 ? (cumr_tag_id)(64 - __builtin_clzll(size - 1)) : 0;
+}
+
+/* Only the shared cell has more than one writer. */
+static inline void count(const cumr_cell *cell, _Atomic uint64_t *counter, uint64_t change) {
+    if (CUMR_UNLIKELY(cell == &cell->account->shared)) *counter += change;
+    else
+        atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + change,
+                              memory_order_relaxed);
+}
+
+static inline void add(cumr_meter *meter, cumr_account *account, size_t size) {
+    cumr_cell *cell = cumr_account_cell(account);
+    cumr_excess never;
+    cumr_meter_take(meter, cell, size, &never);
+    count(cell, &cell->total_bytes, size);
+    count(cell, &cell->total_count, 1);
+}
+
+static inline void subtract(cumr_meter *meter, cumr_tag_id key, size_t size) {
+    cumr_cell *cell = cumr_account_cell(cumr_meter_find(meter, key));
+    cumr_meter_give(meter, cell, size);
+    count(cell, &cell->released_count, 1);
+}
+
+static inline void note_release(stats *self, cumr_tag_id tag, size_t size) {
+    subtract(&self->by_tag, tag, size);
+    subtract(&self->by_size, class_of(size), size);
+}
+
+static cumr_status stats_allocate(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
+    stats *self = (stats *)mr;
+    size_t size = block->size;
+    cumr_tracked *tracked = NULL;
+    cumr_account *of_tag = cumr_meter_account(&self->by_tag, block->tag);
+    cumr_account *of_size = cumr_meter_account(&self->by_size, class_of(size));
+    if (!of_tag || !of_size) return CUMR_ERROR_OUT_OF_MEMORY;
+    if (self->tracks_live) CUMR_TRY(cumr_tracked_create(mr, block, &tracked));
+    cumr_status status = cumr_adaptor_allocate(mr, block, order);
+    if (status != CUMR_OK) {
+        free(tracked);
+        return status;
+    }
+    add(&self->by_tag, of_tag, size);
+    add(&self->by_size, of_size, size);
+    if (tracked) cumr_tracker_add(&self->tracker, tracked, block);
+    return CUMR_OK;
+}
+
+static cumr_status stats_release(cumr_resource *mr, cumr_block *block) {
+    stats *self = (stats *)mr;
+    note_release(self, block->tag,
+                 self->tracks_live ? cumr_tracker_remove(&self->tracker, block) : block->metered);
+    return cumr_adaptor_release(mr, block);
+}
+
+CUMR_WARM_PATH static bool stats_allocate_raw(cumr_resource *mr, cumr_raw *raw,
+                                              const cumr_order *order) {
+    stats *self = (stats *)mr;
+    cumr_account *of_tag = cumr_meter_find(&self->by_tag, raw->tag);
+    cumr_account *of_size = cumr_meter_find(&self->by_size, class_of(raw->size));
+    if (!of_tag || !of_size || self->tracks_live || !cumr_adaptor_allocate_raw(mr, raw, order))
+        return false;
+    add(&self->by_tag, of_tag, raw->size);
+    add(&self->by_size, of_size, raw->size);
+    return true;
+}
+
+CUMR_WARM_PATH static bool stats_release_raw(cumr_resource *mr, cumr_raw *raw,
+                                             const CUstream *stream) {
+    if (!cumr_adaptor_release_raw(mr, raw, stream)) return false;
+    note_release((stats *)mr, raw->tag, raw->size);
+    return true;
+}
+
+static void stats_end(cumr_resource *mr) {
+    cumr_meter_free(&((stats *)mr)->by_tag);
+    cumr_meter_free(&((stats *)mr)->by_size);
+    cumr_adaptor_end(mr);
+}
+
+static const cumr_resource_ops ops = {.name = "Stats",
+                                      .allocate = stats_allocate,
+                                      .release_metered = stats_release,
+                                      .trim = cumr_adaptor_trim,
+                                      .end = stats_end,
+                                      .allocate_raw = stats_allocate_raw,
+                                      .release_raw = stats_release_raw,
+                                      .surrender_raw = cumr_adaptor_surrender_raw};
+
+cumr_status cumr_stats_create(cumr_resource *upstream, const cumr_stats_options *options,
+                              cumr_resource **mr) {
+    CUMR_REQUIRE(mr);
+    *mr = NULL;
+    CUMR_REQUIRE(upstream);
+    cumr_stats_options own;
+    CUMR_TRY(cumr_read_struct("options", options, &own, sizeof own));
+    CUMR_TRY(cumr_adaptor_new(sizeof(stats), &ops, upstream, mr));
+    stats *self = (stats *)*mr;
+    self->tracks_live = own.track_live;
+    self->by_tag.follows_peak = self->by_size.follows_peak = self->by_size.is_flat = true;
+    return CUMR_OK;
+}
+
+static void read_account(const cumr_account *account, cumr_stats_figures *figures) {
+    figures->struct_size = sizeof *figures;
+    figures->current_bytes = account->charged;
+    figures->peak_bytes = account->ceiling;
+    for (int shard = 0; shard < CUMR_HOLD_SHARDS; shard++) {
+        const cumr_cell *cell = account->cells[shard];
+        if (!cell) continue;
+        uint64_t total_count = cell->total_count;
+        figures->total_bytes += cell->total_bytes;
+        figures->total_count += total_count;
+        figures->current_count += total_count - cell->released_count;
+    }
+}
+
+/* An account's counts leave out those beneath it, which come later in the list. */
+static void read_meter(const cumr_meter *meter, cumr_stats_figures *rows) {
+    for (const cumr_account *account = meter->last; account; account = account->previous) {
+        cumr_stats_figures *row = &rows[account->number];
+        read_account(account, row);
+        if (meter->is_flat) row->max_size = (size_t)1 << account->key;
+        else row->tag = cumr_tag_name(account->key);
+        if (account->parent) {
+            rows[account->parent->number].total_bytes += row->total_bytes;
+            rows[account->parent->number].total_count += row->total_count;
+            rows[account->parent->number].current_count += row->current_count;
+        }
+        if (row->current_count > CUMR_MAX_SIZE) row->current_count = 0; /* read during a release */
+    }
+}
+
+static int by_max_size(const void *left, const void *right) {
+    const cumr_stats_figures *a = left, *b = right;
+    return (a->max_size > b->max_size) - (a->max_size < b->max_size);
+}
+
+/* The first row is that of all allocations. The caller frees them. */
+static cumr_status copy_figures(stats *self, cumr_stats_figures **rows, size_t *row_count) {
+    if (!cumr_meter_account(&self->by_tag, CUMR_NO_TAG)) return CUMR_ERROR_OUT_OF_MEMORY;
+    cumr_meter_freeze(&self->by_tag);
+    cumr_meter_freeze(&self->by_size);
+    size_t tags = self->by_tag.count, classes = self->by_size.count;
+    *row_count = tags + classes;
+    *rows = calloc(*row_count, sizeof **rows);
+    if (*rows) {
+        read_meter(&self->by_tag, *rows);
+        read_meter(&self->by_size, *rows + tags);
+    }
+    cumr_meter_thaw(&self->by_size);
+    cumr_meter_thaw(&self->by_tag);
+    if (!*rows) return CUMR_NO_HOST_MEMORY();
+    qsort(*rows + tags, classes, sizeof **rows, by_max_size);
+    return CUMR_OK;
+}
+
+cumr_status cumr_stats_visit(cumr_resource *mr, cumr_stats_visitor visit, void *user) {
+    CUMR_REQUIRE(mr);
+    CUMR_REQUIRE(visit);
+    cumr_entry entry;
+    cumr_stats_figures *rows;
+    size_t row_count;
+    CUMR_TRY(cumr_resource_enter_kind(mr, &ops, &entry));
+    CUMR_TRY(cumr_resource_leave(&entry, copy_figures((stats *)entry.mr, &rows, &row_count)));
+    for (size_t i = 0; i < row_count; i++)
+        if (!i || rows[i].total_count) visit(user, &rows[i]);
+    free(rows);
+    return CUMR_OK;
+}
+
+/* Names are interned, so they compare by address. */
+static void keep_if_wanted(void *user, const cumr_stats_figures *figures) {
+    cumr_stats_figures *wanted = user;
+    if (figures->tag == wanted->tag && !figures->max_size) *wanted = *figures;
+}
+
+cumr_status cumr_stats_get(cumr_resource *mr, const char *tag, cumr_stats_figures *figures) {
+    CUMR_REQUIRE(figures);
+    cumr_stats_figures own = {0};
+    cumr_tag_id id;
+    CUMR_TRY(cumr_write_struct("figures", &own, sizeof own, figures));
+    CUMR_REQUIRE(mr);
+    CUMR_TRY(cumr_tag_intern(tag, &id));
+    own.tag = cumr_tag_name(id);
+    CUMR_TRY(cumr_stats_visit(mr, keep_if_wanted, &own));
+    return cumr_write_struct("figures", &own, sizeof own, figures);
+}
+
+static void reset_peaks(cumr_meter *meter) {
+    cumr_meter_freeze(meter);
+    for (cumr_account *account = meter->last; account; account = account->previous)
+        account->ceiling = account->charged;
+    cumr_meter_thaw(meter);
+}
+
+cumr_status cumr_stats_reset_peaks(cumr_resource *mr) {
+    CUMR_REQUIRE(mr);
+    cumr_entry entry;
+    CUMR_TRY(cumr_resource_enter_kind(mr, &ops, &entry));
+    reset_peaks(&((stats *)entry.mr)->by_tag);
+    reset_peaks(&((stats *)entry.mr)->by_size);
+    return cumr_resource_leave(&entry, CUMR_OK);
+}
+
+cumr_status cumr_stats_visit_live(cumr_resource *mr, cumr_live_visitor visit, void *user) {
+    CUMR_REQUIRE(mr);
+    CUMR_REQUIRE(visit);
+    cumr_entry entry;
+    CUMR_TRY(cumr_resource_enter_kind(mr, &ops, &entry));
+    stats *self = (stats *)entry.mr;
+    return cumr_resource_leave(
+        &entry,
+        self->tracks_live
+            ? cumr_tracker_visit(&self->tracker, visit, user)
+            : CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
+                        "only a Stats that was made with track_live knows its live allocations"));
+}

@@ -1,0 +1,62 @@
+/* cumr.Faults */
+#include "binding/adaptors.h"
+
+/* In C a zero means that an option is not there, and without nth or chance all candidates fail. */
+static cumr_faults_options read_options(lua_State *L, int index) {
+    enum { MIN_SIZE = 1, MAX_SIZE, TAG, NTH, PERSIST, CHANCE, SEED };
+    static const char *const known[] = {"min_size", "max_size", "tag",  "nth",
+                                        "persist",  "chance",   "seed", NULL};
+    cumr_faults_options options = {.struct_size = sizeof options};
+    cumr_lua_push_options(L, index, known);
+    if (lua_isnil(L, index)) return options;
+    if (cumr_lua_size_option(L, index, "min_size", &options.min_size) && !options.min_size)
+        options.min_size = 1;
+    if (cumr_lua_size_option(L, index, "max_size", &options.max_size) && !options.max_size)
+        cumr_lua_error(L, "max_size must be more than 0");
+    options.tag = cumr_lua_optional_tag(L, index + TAG);
+    options.persist = cumr_lua_flag_option(L, index, "persist");
+    if (!lua_isnil(L, index + SEED)) options.seed = cumr_lua_check_count(L, index + SEED, "seed");
+    if (!lua_isnil(L, index + NTH)) {
+        options.nth = cumr_lua_check_count(L, index + NTH, "nth");
+        if (!options.nth) cumr_lua_error(L, "nth counts from 1");
+    }
+    if (!lua_isnil(L, index + CHANCE)) {
+        if (lua_type(L, index + CHANCE) != LUA_TNUMBER)
+            cumr_lua_type_error(L, index + CHANCE, "chance", "a number from 0 to 1");
+        options.chance = lua_tonumber(L, index + CHANCE);
+        if (options.chance == 0 && !options.nth) options.nth = UINT64_MAX; /* which never comes */
+    }
+    return options;
+}
+
+static int init_faults(lua_State *L) {
+    cumr_bridge *bridge = cumr_lua_begin_adaptor(L);
+    cumr_faults_options options = read_options(L, OPTIONS);
+    cumr_resource *upstream = cumr_lua_prepare_adaptor(bridge, L), *mr;
+    return cumr_lua_finish_adaptor(bridge, L, upstream, cumr_faults_create(upstream, &options, &mr),
+                                   &mr);
+}
+
+static int faults_configure(lua_State *L) {
+    cumr_bridge *bridge = cumr_lua_bridge(L);
+    cumr_faults_options options = read_options(L, 2);
+    cumr_resource *mr = cumr_lua_hold_self(bridge, L);
+    cumr_lua_check(bridge, L, cumr_lua_let_go(bridge, mr, cumr_faults_configure(mr, &options)));
+    return 0;
+}
+
+static int faults_counts(lua_State *L) {
+    cumr_bridge *bridge = cumr_lua_bridge(L);
+    cumr_faults_counts counts = {.struct_size = sizeof counts};
+    cumr_resource *mr = cumr_lua_hold_self(bridge, L);
+    cumr_lua_check(bridge, L, cumr_lua_let_go(bridge, mr, cumr_faults_get_counts(mr, &counts)));
+    lua_createtable(L, 0, 2);
+    cumr_lua_set_integer(L, "candidates", counts.candidates);
+    cumr_lua_set_integer(L, "injected", counts.injected);
+    return 1;
+}
+
+const luaL_Reg cumr_lua_faults_functions[] = {{"init_faults", init_faults},
+                                              {"faults_configure", faults_configure},
+                                              {"faults_counts", faults_counts},
+                                              {NULL, NULL}};

@@ -1,0 +1,76 @@
+/* cumr.Quota */
+#include "binding/adaptors.h"
+
+/* Text such as "12.5%". Lua reads the number, so the locale does not matter. */
+static bool read_share(lua_State *L, int index, const char *name, double *share) {
+    size_t length = 0;
+    const char *text = lua_type(L, index) == LUA_TSTRING ? lua_tolstring(L, index, &length) : "";
+    if (!length || text[length - 1] != '%') return false;
+    if (lua_stringtonumber(L, lua_pushlstring(L, text, length - 1)) != length)
+        cumr_lua_error(L, "%s: \"%s\" is not a share such as \"25%%\"", name, text);
+    *share = lua_tonumber(L, -1) / 100;
+    lua_pop(L, 2);
+    return true;
+}
+
+static void set_limit(cumr_bridge *bridge, lua_State *L, int index, const char *tag) {
+    const char *name =
+        tag ? lua_pushfstring(L, "the limit of '%s'", tag) : lua_pushliteral(L, "limit");
+    double share = lua_type(L, index) == LUA_TNUMBER ? lua_tonumber(L, index) : 0;
+    if (share > 0 && share < 1)
+        cumr_lua_error(L, "%s is in bytes; write a share of the device as text, such as \"25%%\"",
+                       name);
+    bool is_share = read_share(L, index, name, &share);
+    size_t bytes =
+        is_share || !lua_toboolean(L, index) ? CUMR_NO_LIMIT : cumr_lua_check_size(L, index, name);
+    cumr_resource *mr = cumr_lua_hold_self(bridge, L);
+    cumr_status status =
+        is_share ? cumr_quota_set_share(mr, tag, share) : cumr_quota_set_limit(mr, tag, bytes);
+    cumr_lua_check(bridge, L, cumr_lua_let_go(bridge, mr, status));
+    lua_pop(L, 1);
+}
+
+static int init_quota(lua_State *L) {
+    enum { LIMIT = OPTIONS + 1, TAGS, TAG, TAG_LIMIT };
+    static const char *const known[] = {"limit", "tags", NULL};
+    cumr_bridge *bridge = cumr_lua_begin_adaptor(L);
+    cumr_lua_push_options(L, OPTIONS, known);
+    if (!lua_isnil(L, TAGS) && !lua_istable(L, TAGS))
+        cumr_lua_type_error(L, TAGS, "tags", "a table of limits by tag");
+    cumr_resource *upstream = cumr_lua_prepare_adaptor(bridge, L), *mr;
+    cumr_lua_finish_adaptor(bridge, L, upstream, cumr_quota_create(upstream, &mr), &mr);
+    set_limit(bridge, L, LIMIT, NULL);
+    for (lua_pushnil(L); !lua_isnil(L, TAGS) && lua_next(L, TAGS); lua_pop(L, 1)) {
+        const char *tag = cumr_lua_check_text(L, TAG, "each key of tags");
+        if (!*tag) cumr_lua_error(L, "a key of tags is empty; the total is the option limit");
+        set_limit(bridge, L, TAG_LIMIT, tag);
+    }
+    return 0;
+}
+
+static int quota_set_limit(lua_State *L) {
+    cumr_bridge *bridge = cumr_lua_bridge(L);
+    cumr_lua_open_binding_at(bridge, L, SELF, NULL);
+    if (lua_isnone(L, 2)) cumr_lua_error(L, "set_limit needs a limit, or nil for none");
+    set_limit(bridge, L, 2, cumr_lua_optional_tag(L, 3));
+    return 0;
+}
+
+static int quota_usage(lua_State *L) {
+    cumr_bridge *bridge = cumr_lua_bridge(L);
+    const char *tag = cumr_lua_optional_tag(L, 2);
+    cumr_quota_usage usage = {.struct_size = sizeof usage};
+    cumr_resource *mr = cumr_lua_hold_self(bridge, L);
+    cumr_lua_check(bridge, L, cumr_lua_let_go(bridge, mr, cumr_quota_get_usage(mr, tag, &usage)));
+    lua_createtable(L, 0, 3);
+    cumr_lua_set_integer(L, "used_bytes", usage.used_bytes);
+    if (usage.limit != CUMR_NO_LIMIT) cumr_lua_set_integer(L, "limit", usage.limit);
+    if (usage.available_bytes != CUMR_NO_LIMIT)
+        cumr_lua_set_integer(L, "available_bytes", usage.available_bytes);
+    return 1;
+}
+
+const luaL_Reg cumr_lua_quota_functions[] = {{"init_quota", init_quota},
+                                             {"quota_set_limit", quota_set_limit},
+                                             {"quota_usage", quota_usage},
+                                             {NULL, NULL}};

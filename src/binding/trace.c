@@ -1,0 +1,80 @@
+/* cumr.Trace */
+#include "binding/adaptors.h"
+
+static const char *optional_path(lua_State *L, int index, const char *name) {
+    return lua_isnoneornil(L, index) ? NULL : cumr_lua_check_text(L, index, name);
+}
+
+static int init_trace(lua_State *L) {
+    enum { PATH = OPTIONS + 1, RING, DUMP_PATH };
+    static const char *const known[] = {"path", "ring", "dump_path", NULL};
+    cumr_bridge *bridge = cumr_lua_begin_adaptor(L);
+    cumr_lua_push_options(L, OPTIONS, known);
+    cumr_trace_options options = {.struct_size = sizeof options,
+                                  .path = optional_path(L, PATH, "path"),
+                                  .dump_path = optional_path(L, DUMP_PATH, "dump_path")};
+    if (!lua_isnil(L, RING)) {
+        options.ring = cumr_lua_check_count(L, RING, "ring");
+        if (!options.ring) cumr_lua_error(L, "ring must be at least 1");
+    }
+    cumr_resource *upstream = cumr_lua_prepare_adaptor(bridge, L), *mr;
+    return cumr_lua_finish_adaptor(bridge, L, upstream, cumr_trace_create(upstream, &options, &mr),
+                                   &mr);
+}
+
+static int push_outcome(cumr_bridge *bridge, lua_State *L, cumr_status status) {
+    if (status != CUMR_OK) return cumr_lua_fail(bridge, L, status);
+    lua_pushboolean(L, true);
+    return 1;
+}
+
+static int trace_flush(lua_State *L) {
+    cumr_bridge *bridge = cumr_lua_bridge(L);
+    cumr_resource *mr = cumr_lua_hold_self(bridge, L);
+    return push_outcome(bridge, L, cumr_lua_let_go(bridge, mr, cumr_trace_flush(mr)));
+}
+
+static int trace_dump(lua_State *L) {
+    cumr_bridge *bridge = cumr_lua_bridge(L);
+    const char *path = optional_path(L, 2, "path");
+    cumr_resource *mr = cumr_lua_hold_self(bridge, L);
+    return push_outcome(bridge, L, cumr_lua_let_go(bridge, mr, cumr_trace_dump(mr, path)));
+}
+
+static int add_event(lua_State *L) {
+    static const char *const actions[] = {[CUMR_TRACE_ALLOCATE] = "allocate",
+                                          [CUMR_TRACE_FREE] = "free",
+                                          [CUMR_TRACE_ALLOCATE_FAILURE] = "allocate failure"};
+    const cumr_trace_event *event = lua_touserdata(L, 2);
+    lua_settop(L, 1);
+    lua_createtable(L, 0, 7);
+    cumr_lua_set_text(L, "action", actions[event->action]);
+    cumr_lua_set_integer(L, "thread", event->thread);
+    cumr_lua_set_integer(L, "microseconds", event->microseconds);
+    cumr_lua_set_integer(L, "ptr", (uintptr_t)event->ptr);
+    cumr_lua_set_integer(L, "size", event->size);
+    cumr_lua_set_integer(L, "stream", (uintptr_t)event->stream);
+    cumr_lua_set_text(L, "tag", event->tag);
+    cumr_lua_append(L);
+    return 0;
+}
+
+static void visit_event(void *rows, const cumr_trace_event *event) {
+    cumr_lua_add_row(rows, event);
+}
+
+static int trace_events(lua_State *L) {
+    cumr_bridge *bridge = cumr_lua_bridge(L);
+    cumr_lua_rows rows = {L, add_event, false};
+    lua_settop(L, SELF);
+    lua_newtable(L);
+    cumr_resource *mr = cumr_lua_hold_self(bridge, L);
+    return cumr_lua_end_rows(bridge, &rows,
+                             cumr_lua_let_go(bridge, mr, cumr_trace_visit(mr, visit_event, &rows)));
+}
+
+const luaL_Reg cumr_lua_trace_functions[] = {{"init_trace", init_trace},
+                                             {"trace_flush", trace_flush},
+                                             {"trace_dump", trace_dump},
+                                             {"trace_events", trace_events},
+                                             {NULL, NULL}};
