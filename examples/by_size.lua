@@ -1,0 +1,26 @@
+-- Routes by size. What is as large as the setting threshold gets pages of its own, which go back to
+-- the device at its release, and so cannot leave a hole in the cache that all else comes from.
+local cumr = require "cumr"
+---@type cumr.Environment
+local env = assert(..., "this is a policy: a host loads it, as examples/policy_host.c does")
+
+local threshold = cumr.size(env.settings.threshold or "1GiB")
+local Router = cumr.CachingMemoryResource:extend("Router")
+
+---@param device cumr.Device
+function Router:init(device)
+  cumr.CachingMemoryResource.init(self, device)
+  self.large = cumr.VirtualMemoryResource:new(device)
+end
+
+-- A Buffer goes back to the resource that made it, so there is no deallocate to write.
+---@param size integer
+---@param stream cumr.Stream?
+function Router:allocate(size, stream)
+  if size >= threshold then
+    return self.large:allocate(size, stream)
+  end
+  return cumr.CachingMemoryResource.allocate(self, size, stream)
+end
+
+return Router:new(env.device)

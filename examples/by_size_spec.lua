@@ -1,0 +1,17 @@
+require "cumr.busted"
+local cumr = require "cumr"
+
+describe("routing by size", function()
+  it("keeps what is large out of the cache, and returns it to the device at once", function()
+    local env = { device = cumr.device(0), settings = { threshold = "4MiB" } }
+    local mr = assert(loadfile("examples/by_size.lua"))(env)
+    local small <close> = assert(mr:allocate((4 << 20) - 1))
+    local pages = cumr.live().physical_allocations
+    local large = assert(mr:allocate(4 << 20))
+    assert.equal(mr.large, large.memory_resource)
+    assert.equal(small.size, mr:usage().live_bytes)
+    assert.equal(pages + 1, cumr.live().physical_allocations)
+    large:close()
+    assert.equal(pages, cumr.live().physical_allocations)
+  end)
+end)

@@ -1,0 +1,28 @@
+-- Survives a full device: it trims, then asks the host to evict, and then spills to managed memory,
+-- which is slow but runs. Lua is entered only when the cache has run out. The setting limit bounds
+-- the cache, and the host's function evict(size) returns whether it let go of anything.
+local cumr = require "cumr"
+---@type cumr.Environment
+local env = assert(..., "this is a policy: a host loads it, as examples/policy_host.c does")
+
+local mr = cumr.CachingMemoryResource:new(env.device, { limit = env.settings.limit })
+local shared_pool = cumr.DeviceMemoryResource:new(env.device) -- what cudaMallocAsync uses
+local spill = cumr.ManagedMemoryResource:new(env.device, { preferred_location = "host" })
+
+local MOST_EVICTIONS = 16
+
+---@param size integer
+---@param stream cumr.Stream?
+---@param attempt integer
+function mr.on_exhausted(_, size, stream, attempt)
+  if attempt == 1 then
+    shared_pool:trim()
+    return true
+  end
+  if attempt <= 1 + MOST_EVICTIONS and env.host.evict and env.host.evict(size) then
+    return true
+  end
+  return (spill:allocate(size, stream))
+end
+
+return mr
