@@ -152,7 +152,7 @@ local built_in = {
   GraphMemoryResource = { native.init_graph_memory },
   VirtualMemoryResource = {
     native.init_virtual_memory,
-    { modify_allocation = native.modify_allocation },
+    { modify_allocation = native.modify_allocation, sleep = native.sleep, wake = native.wake },
   },
   CachingMemoryResource = { native.init_caching_memory, { usage = native.cache_usage } },
   Adaptor = { native.init_adaptor },

@@ -1,4 +1,5 @@
--- The cache, with the setting limit=SIZE, or with override=yes a deallocate written in Lua.
+-- The cache, with the setting limit=SIZE, with override=yes a deallocate written in Lua, and with
+-- metered=yes under a Quota and Stats.
 local cumr = require "cumr"
 local env = ...
 
@@ -10,5 +11,9 @@ if env.settings.override then
     released = released + size
     return Base.deallocate(self, ptr, size, stream)
   end
+end
+if env.settings.metered then
+  env.device.default_stream:set_tag("other") -- so that each call looks for its stream's tag
+  return cumr.Stats:new(cumr.Quota:new(mr, { limit = "50%", tags = { other = "1GiB" } }))
 end
 return mr

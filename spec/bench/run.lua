@@ -112,6 +112,16 @@ function benchmarks.grow()
   row(label:format("remapped"), found.moved, copy, 1 / 3)
 end
 
+function benchmarks.sleep()
+  local found = program("sleep")
+  local label = ("%d MiB, %%s / a pinned copy, ms"):format(found.size)
+  row(label:format("sleep"), found.sleep, found.copy_out, 1 / 0.8)
+  row(label:format("wake"), found.wake, found.copy_in, 1 / 0.8)
+  row(label:format("first sleep"), found.first_sleep, found.copy_out, math.huge)
+  row(("%d MiB, first sleep / pinning and a copy, ms"):format(found.size), found.first_sleep,
+    found.pin + found.copy_out, 1 / 0.8)
+end
+
 -- The specs that spend their time in one process, not in others or in long loops.
 local QUICK_SPECS = { "adaptor", "bad_input", "buffer", "caller_stream", "class", "device",
   "exhaustion", "ledger", "override", "pool", "pure_lua", "release", "size" }
@@ -191,12 +201,13 @@ local function compare_log(path, pytorch)
   row(name .. ", MiB under a limit / requested", footprint / mib, ours.peak / mib, 1.051)
 end
 
-local function compare_pairs(pytorch)
-  local function our_pair(job, settings)
-    return function()
-      return assert(measure_cache(job, settings)).pair
-    end
+local function our_pair(job, settings)
+  return function()
+    return assert(measure_cache(job, settings)).pair
   end
+end
+
+local function compare_pairs(pytorch)
   local function their_pair(job)
     local plain, expandable = measure_pytorch(pytorch, job)
     return math.min(plain.pair, expandable.pair)
@@ -235,9 +246,22 @@ function benchmarks.cache()
   end
 end
 
+function benchmarks.adaptors()
+  for _, size in ipairs { "1KiB", "4MiB" } do
+    local one, eight = "pairs 1 " .. size, "pairs 8 " .. size
+    local plain, alone, together = best_of_turns(
+      our_pair(one, "plain=yes"),
+      our_pair(one, "metered=yes"),
+      our_pair(eight, "metered=yes")
+    )
+    row(size .. " pair, under Quota and Stats / the cache alone, ns", alone, plain, 2)
+    row(size .. " pair under Quota and Stats, 8 threads / 1, ns", together, alone, 3)
+  end
+end
+
 print(cumr.device(0).name .. (on_gpu and "" or ": the targets hold only for a GPU"))
 print(("%-58s %9s %9s %6s %7s"):format("", "cumr", "peer", "ratio", "at most"))
-local all = { "pair", "lua", "scale", "grow", "cache", "specs" }
+local all = { "pair", "lua", "scale", "grow", "sleep", "cache", "adaptors", "specs" }
 for _, name in ipairs(#arg > 1 and { table.unpack(arg, 2) } or all) do
   assert(benchmarks[name], "no benchmark is named " .. name)()
 end

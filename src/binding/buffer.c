@@ -272,6 +272,10 @@ static void push_tag(cumr_bridge *bridge, lua_State *L) {
     lua_pushstring(L, cumr_buffer_tag(cumr_lua_self_buffer(bridge, L)));
 }
 
+static void push_is_asleep(cumr_bridge *bridge, lua_State *L) {
+    lua_pushboolean(L, cumr_buffer_is_asleep(cumr_lua_self_buffer(bridge, L)));
+}
+
 static void define_closed_type(const cumr_bridge *bridge, lua_State *L) {
     cumr_bridge_push(bridge, L, CUMR_REF_BUFFER_TYPE);
     cumr_lua_copy_table(L);
@@ -304,6 +308,7 @@ void cumr_lua_open_buffer(cumr_bridge *bridge, lua_State *L, int sentinel) {
                                                {"is_host_accessible", push_is_host_accessible},
                                                {"is_managed", push_is_managed},
                                                {"tag", push_tag},
+                                               {"is_asleep", push_is_asleep},
                                                {NULL, NULL}};
     static const cumr_lua_type type = {"cumr.Buffer", CUMR_REF_BUFFER_TYPE, metamethods, methods,
                                        properties};

@@ -1,4 +1,4 @@
-/* VirtualMemoryResource: its options, and growing a Buffer. */
+/* VirtualMemoryResource: its options, growing a Buffer, and sleep. */
 #include "binding/sources.h"
 
 /* Each list of names is in the order of its enumeration, which begins at 1. */
@@ -78,6 +78,37 @@ static int modify_allocation(lua_State *L) {
     return 1;
 }
 
-const luaL_Reg cumr_lua_virtual_functions[] = {{"init_virtual_memory", init_virtual_memory},
+static int shift(lua_State *L, const char *const *known, bool is_waking) {
+    enum { OPTIONS_OF_SHIFT = 2, TAG };
+    cumr_bridge *bridge = cumr_lua_bridge(L);
+    cumr_lua_push_options(L, OPTIONS_OF_SHIFT, known);
+    cumr_sleep_options options = {.struct_size = sizeof options,
+                                  .tag = cumr_lua_optional_tag(L, TAG)};
+    options.discard =
+        lua_istable(L, OPTIONS_OF_SHIFT) && cumr_lua_flag_option(L, OPTIONS_OF_SHIFT, "discard");
+    size_t bytes;
+    cumr_resource *mr = cumr_lua_hold_self(bridge, L);
+    cumr_lua_call call = cumr_lua_begin(bridge, NULL);
+    cumr_status status = is_waking ? cumr_virtual_wake(mr, options.tag, &bytes)
+                                   : cumr_virtual_sleep(mr, &options, &bytes);
+    cumr_lua_end(bridge, call);
+    if (cumr_lua_let_go(bridge, mr, status) != CUMR_OK) return cumr_lua_fail(bridge, L, status);
+    lua_pushinteger(L, (lua_Integer)bytes);
+    return 1;
+}
+
+static int virtual_sleep(lua_State *L) {
+    static const char *const known[] = {"tag", "discard", NULL};
+    return shift(L, known, false);
+}
+
+static int virtual_wake(lua_State *L) {
+    static const char *const known[] = {"tag", NULL};
+    return shift(L, known, true);
+}
+
+const luaL_Reg cumr_lua_virtual_functions[] = {{"sleep", virtual_sleep},
+                                               {"wake", virtual_wake},
+                                               {"init_virtual_memory", init_virtual_memory},
                                                {"modify_allocation", modify_allocation},
                                                {NULL, NULL}};

@@ -221,3 +221,9 @@ bool cumr_buffer_is_host_accessible(const cumr_buffer *buffer) {
 bool cumr_buffer_is_managed(const cumr_buffer *buffer) {
     return buffer && buffer->access & CUMR_MANAGED;
 }
+
+bool cumr_buffer_is_asleep(const cumr_buffer *buffer) {
+    const cumr_buffer *source = buffer && !cumr_is_forked ? cumr_buffer_source(buffer) : NULL;
+    const cumr_resource *mr = source ? source->resource : NULL;
+    return mr && mr->ops->is_asleep && mr->ops->is_asleep(mr, source->block);
+}

@@ -127,6 +127,8 @@ cumr_status cumr_dlpack_export(cumr_buffer *buffer, const cumr_dlpack_options *o
     DLDataType type;
     CUMR_TRY(cumr_read_struct("options", options, &own, sizeof own));
     CUMR_TRY(find_type(own.dtype ? own.dtype : "uint8", &type));
+    if (cumr_buffer_is_asleep(buffer))
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, CUMR_ASLEEP_TEXT);
     if (own.ndim) CUMR_REQUIRE(own.shape);
     if (own.ndim > CUMR_DLPACK_MOST_DIMENSIONS)
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,

@@ -1,6 +1,7 @@
 /* Buffers whose blocks come from elsewhere than a resource's allocate: imports and aliases. */
 #include "core/buffer.h"
 #include "core/deferred.h"
+#include "core/tag.h"
 
 CUMR_SLOW_PATH static cumr_status retry(cumr_resource *mr, cumr_block *block, cumr_block_maker make,
                                         const void *argument) {
@@ -15,6 +16,7 @@ cumr_status cumr_buffer_make(cumr_resource *mr, cumr_holds *held, const cumr_ord
     cumr_deferred_poll(order);
     cumr_buffer *self = cumr_buffer_new();
     cumr_block *block = calloc(1, sizeof *block);
+    if (block) block->tag = cumr_tag_for(order);
     cumr_status status = self && block ? make(mr, block, argument) : CUMR_NO_HOST_MEMORY();
     if (status == CUMR_ERROR_OUT_OF_MEMORY && self && block)
         status = retry(mr, block, make, argument);

@@ -15,6 +15,8 @@
 /* From a quota's allocate. It is retried as a lack of memory is, and then becomes REFUSED. */
 #define CUMR_OVER_QUOTA ((cumr_status)-2)
 
+#define CUMR_ASLEEP_TEXT "the buffer is asleep; wake it first"
+
 /* A C caller's pointer that is in no ledger. */
 typedef struct {
     uintptr_t ptr;
@@ -41,6 +43,8 @@ typedef struct {
     /* For memory that not every device may read and write. */
     cumr_status (*check_access)(const cumr_resource *mr, const cumr_block *block, uintptr_t ptr,
                                 size_t size, int device, bool writes);
+
+    bool (*is_asleep)(const cumr_resource *mr, const cumr_block *block);
 
     /* Between processes; both run inside a scope. The second sets ptr and data. */
     cumr_status (*export_range)(cumr_resource *mr, const cumr_block *block, uintptr_t ptr,

@@ -51,4 +51,25 @@ CUMR_API cumr_status cumr_virtual_modify_allocation(cumr_resource *mr, cumr_buff
                                                     const cumr_virtual_memory_options *options,
                                                     cumr_buffer **result);
 
+typedef struct cumr_sleep_options {
+    size_t struct_size;
+    const char *tag; /* only the allocations with this one, or one beneath it */
+    bool discard;    /* makes no copy on the host, so they wake with any contents */
+} cumr_sleep_options;
+
+/* Waits for the device, and gives it back the memory of mr's allocations. They keep their
+ * addresses, and until they wake can only be released. What is asleep already, or was ever shared
+ * between processes, stays as it is. mr may also be a policy or adaptor that stands on virtual
+ * memory.
+ *
+ * options may be NULL, as may bytes, which gets how many went to sleep. Fails with INVALID_ARGUMENT
+ * during a capture, and with OUT_OF_MEMORY if the host has no room for the copy; then none sleeps.
+ * The host keeps that room for the next sleep, until a trim or the allocation's end. */
+CUMR_API cumr_status cumr_virtual_sleep(cumr_resource *mr, const cumr_sleep_options *options,
+                                        size_t *bytes);
+
+/* Wakes all that sleep under a tag, or with NULL all; after a failure, none of them. */
+CUMR_API cumr_status cumr_virtual_wake(cumr_resource *mr, const char *tag, size_t *bytes);
+CUMR_API bool cumr_buffer_is_asleep(const cumr_buffer *buffer);
+
 #endif

@@ -9,13 +9,27 @@
 
 cumr_status virtual_chunk_wrap(cumr_physical handle, size_t size, const virtual_settings *settings,
                                virtual_chunk **chunk) {
-    cumr_live_add(CUMR_LIVE_PHYSICAL_ALLOCATIONS, 1);
     *chunk = malloc(sizeof **chunk);
     if (!*chunk) {
         cumr_driver_destroyed(cumr_physical_release(&handle), "physical memory");
         return CUMR_NO_HOST_MEMORY();
     }
-    **chunk = (virtual_chunk){1, handle, size, settings->access, false};
+    **chunk = (virtual_chunk){.references = 1,
+                              .handle = handle,
+                              .size = size,
+                              .access = settings->access,
+                              .properties = settings->properties,
+                              .tag = settings->tag};
+    return CUMR_OK;
+}
+
+cumr_status virtual_physical_create(size_t size, const CUmemAllocationProp *properties,
+                                    cumr_physical *handle) {
+    cumr_physical created;
+    CUMR_TRY(cumr_check_located(cumr_driver.physical_create(&created, size, properties, 0),
+                                cumr_driver_name_physical_create, &properties->location));
+    *handle = created;
+    cumr_live_add(CUMR_LIVE_PHYSICAL_ALLOCATIONS, 1);
     return CUMR_OK;
 }
 
@@ -23,17 +37,22 @@ cumr_status virtual_chunk_create(size_t size, const virtual_settings *settings,
                                  virtual_chunk **chunk) {
     cumr_physical handle;
     size = (size + settings->granularity - 1) / settings->granularity * settings->granularity;
-    CUMR_TRY(
-        cumr_check_located(cumr_driver.physical_create(&handle, size, &settings->properties, 0),
-                           cumr_driver_name_physical_create, &settings->properties.location));
+    CUMR_TRY(virtual_physical_create(size, &settings->properties, &handle));
     return virtual_chunk_wrap(handle, size, settings, chunk);
+}
+
+cumr_status virtual_free_copy(virtual_chunk *chunk) {
+    if (chunk->copy && !cumr_driver_is_down) CUMR_TRY(CUMR_DRIVER(host_free, chunk->copy));
+    chunk->copy = NULL;
+    return CUMR_OK;
 }
 
 /* After a failure the caller still has its reference, unless it gives up. */
 static cumr_status release_chunk(virtual_chunk **chunk, bool gives_up) {
     cumr_status status = CUMR_OK;
-    if (*chunk && atomic_fetch_sub(&(*chunk)->references, 1) == 1) {
+    if (*chunk && --(*chunk)->references == 0) {
         status = cumr_physical_release(&(*chunk)->handle);
+        if (status == CUMR_OK) status = virtual_free_copy(*chunk);
         (*chunk)->references = 1;
         if (status != CUMR_OK && !gives_up) return status;
         free(*chunk);
@@ -53,13 +72,20 @@ static cumr_status tear_down(virtual_mapping *self) {
     if (self->is_mapped && !cumr_driver_is_down)
         CUMR_TRY(CUMR_DRIVER(unmap, self->start, self->chunk->size));
     self->is_mapped = false;
+    self->is_torn = true;
     CUMR_TRY(release_chunk(&self->chunk, false));
     return cumr_address_free(&self->reserved, self->reserved_end - self->reserved);
 }
 
+static void forget(virtual_mapping *self) {
+    *(self->newer ? &self->newer->older : &self->owner->mappings) = self->older;
+    if (self->older) self->older->newer = self->newer;
+    free(self);
+}
+
 cumr_status virtual_chain_release(virtual_mapping **last, bool gives_up) {
     cumr_saved_error error = {CUMR_OK, ""};
-    while (*last && atomic_fetch_sub(&(*last)->references, 1) == 1) {
+    while (*last && --(*last)->references == 0) {
         virtual_mapping *self = *last;
         cumr_status status = tear_down(self);
         self->references = 1;
@@ -68,7 +94,7 @@ cumr_status virtual_chain_release(virtual_mapping **last, bool gives_up) {
         release_chunk(&self->chunk, true);
         *last = self->previous;
         if (*last && status == CUMR_OK) (*last)->is_continued = false;
-        free(self);
+        forget(self);
     }
     *last = NULL;
     return cumr_error_restore(&error);
@@ -82,30 +108,47 @@ static cumr_status undo(virtual_mapping **last, cumr_status failure) {
     return failure;
 }
 
-static cumr_status grant(const virtual_mapping *self, CUmemLocation location, cumr_access access) {
-    CUmemAccessDesc wanted = {location, access == CUMR_ACCESS_READ
-                                            ? CU_MEM_ACCESS_FLAGS_PROT_READ
-                                            : CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    if (access == CUMR_ACCESS_NONE) return CUMR_OK;
+static cumr_status set_access(const virtual_mapping *self, CUmemLocation location,
+                              cumr_access access) {
+    static const CUmemAccess_flags flags[] = {[CUMR_ACCESS_READ_WRITE] =
+                                                  CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
+                                              [CUMR_ACCESS_READ] = CU_MEM_ACCESS_FLAGS_PROT_READ,
+                                              [CUMR_ACCESS_NONE] = CU_MEM_ACCESS_FLAGS_PROT_NONE};
+    CUmemAccessDesc wanted = {location, flags[access]};
     return CUMR_DRIVER(set_access, self->start, self->chunk->size, &wanted, 1);
 }
 
-static cumr_status grant_all(const virtual_mapping *self, const virtual_settings *settings) {
+cumr_status virtual_set_own_access(const virtual_mapping *self, cumr_access access) {
+    return set_access(
+        self, (CUmemLocation){CU_MEM_LOCATION_TYPE_DEVICE, self->owner->base.context->ordinal},
+        access);
+}
+
+static cumr_status grant_all(const virtual_mapping *self) {
     const virtual_access *access = &self->chunk->access;
-    CUmemLocation device = {CU_MEM_LOCATION_TYPE_DEVICE, settings->context->ordinal};
-    if (settings->properties.location.type != CU_MEM_LOCATION_TYPE_DEVICE)
-        CUMR_TRY(grant(self, settings->properties.location, CUMR_ACCESS_READ_WRITE));
-    CUMR_TRY(grant(self, device, access->self));
-    for (device.id = 0; device.id < CUMR_MAX_DEVICES; device.id++)
-        if (access->peers >> device.id & 1) CUMR_TRY(grant(self, device, access->peer));
+    CUmemLocation home = self->chunk->properties.location;
+    if (home.type != CU_MEM_LOCATION_TYPE_DEVICE)
+        CUMR_TRY(set_access(self, home, CUMR_ACCESS_READ_WRITE));
+    if (access->self != CUMR_ACCESS_NONE) CUMR_TRY(virtual_set_own_access(self, access->self));
+    for (uint64_t peers = access->peers; peers && access->peer != CUMR_ACCESS_NONE;
+         peers &= peers - 1)
+        CUMR_TRY(set_access(self,
+                            (CUmemLocation){CU_MEM_LOCATION_TYPE_DEVICE, __builtin_ctzll(peers)},
+                            access->peer));
     return CUMR_OK;
 }
 
 /* The new mapping has nowhere to be yet. It takes over the reference in *last. */
-static cumr_status append(virtual_mapping **last, virtual_chunk *chunk) {
+static cumr_status append(virtual_resource *owner, virtual_mapping **last, virtual_chunk *chunk) {
     virtual_mapping *self = malloc(sizeof *self), *previous = *last;
     if (!self) return CUMR_NO_HOST_MEMORY();
-    *self = (virtual_mapping){.references = 1, .previous = previous, .chunk = chunk};
+    *self = (virtual_mapping){.references = 1,
+                              .owner = owner,
+                              .older = owner->mappings,
+                              .previous = previous,
+                              .chunk = chunk};
+    if (self->older) self->older->newer = self;
+    owner->mappings = self;
     chunk->references++;
     if (previous) {
         self->first = previous->first;
@@ -128,12 +171,19 @@ static cumr_status reserve(virtual_mapping *self, size_t size, size_t alignment,
     return status;
 }
 
-static cumr_status map(virtual_mapping *self, const virtual_settings *settings, bool *is_refused) {
-    CUresult result = cumr_driver.map(self->start, self->chunk->size, 0, self->chunk->handle, 0);
+static cumr_status map(virtual_mapping *self, bool *is_refused) {
+    CUresult result = self->is_mapped ? CUDA_SUCCESS
+                                      : cumr_driver.map(self->start, self->chunk->size, 0,
+                                                        self->chunk->handle, 0);
     *is_refused = result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_NOT_SUPPORTED;
     CUMR_TRY(cumr_driver_check(result, cumr_driver_name_map));
     self->is_mapped = true;
-    return grant_all(self, settings);
+    return grant_all(self);
+}
+
+cumr_status virtual_map(virtual_mapping *self) {
+    bool is_refused;
+    return map(self, &is_refused);
 }
 
 static cumr_status build(virtual_chunk *const *chunks, size_t count,
@@ -143,12 +193,12 @@ static cumr_status build(virtual_chunk *const *chunks, size_t count,
     for (size_t i = 0; i < count; i++) total += chunks[i]->size;
     for (size_t i = 0; i < count; i++) {
         bool is_refused;
-        CUMR_TRY(append(last, chunks[i]));
+        CUMR_TRY(append(settings->owner, last, chunks[i]));
         if (!i) {
             CUMR_TRY(reserve(*last, total, settings->alignment, settings->hint));
             (*last)->first = (*last)->start = (*last)->reserved;
         }
-        cumr_status status = map(*last, settings, &is_refused);
+        cumr_status status = map(*last, &is_refused);
         if (is_refused && refused) *refused = i;
         CUMR_TRY(status);
     }
@@ -165,7 +215,6 @@ cumr_status virtual_chain_create(virtual_chunk *const *chunks, size_t count,
 
 /* A mapping cannot straddle two ranges, so it needs room in this one or all of the next. */
 static cumr_status place(virtual_mapping *self, const virtual_settings *settings, bool *fits) {
-    bool is_refused;
     *fits = self->chunk->size <= self->reserved_end - self->start;
     if (!*fits && self->start == self->reserved_end) {
         cumr_status status =
@@ -173,7 +222,7 @@ static cumr_status place(virtual_mapping *self, const virtual_settings *settings
         if (status != CUMR_ERROR_OUT_OF_MEMORY) CUMR_TRY(status);
         *fits = self->reserved == self->start;
     }
-    return *fits ? map(self, settings, &is_refused) : CUMR_OK;
+    return *fits ? virtual_map(self) : CUMR_OK;
 }
 
 /* Leaves *last NULL if the addresses are not free. */
@@ -181,12 +230,11 @@ static cumr_status extend_in_place(virtual_mapping *chain, virtual_chunk *chunk,
                                    const virtual_settings *settings, virtual_mapping **last) {
     bool fits = false;
     *last = NULL;
-    if (atomic_exchange(&chain->is_continued, true)) return CUMR_OK;
+    if (chain->is_continued) return CUMR_OK;
     chain->references++;
     *last = chain;
-    cumr_status status = append(last, chunk);
+    cumr_status status = append(settings->owner, last, chunk);
     if (status == CUMR_OK) status = place(*last, settings, &fits);
-    else chain->is_continued = false;
     return status == CUMR_OK && fits ? CUMR_OK : undo(last, status);
 }
 
@@ -207,10 +255,10 @@ cumr_status virtual_chain_extend(virtual_mapping *chain, virtual_chunk *chunk,
 }
 
 void virtual_chain_abandon(virtual_mapping *last) {
-    while (last && atomic_fetch_sub(&last->references, 1) == 1) {
+    while (last && --last->references == 0) {
         virtual_mapping *self = last;
         last = self->previous;
-        if (self->chunk && atomic_fetch_sub(&self->chunk->references, 1) == 1) free(self->chunk);
-        free(self);
+        if (self->chunk && --self->chunk->references == 0) free(self->chunk);
+        forget(self);
     }
 }

@@ -2,8 +2,8 @@
 #include "resources/ipc/descriptor.h"
 #include "resources/virtual/virtual.h"
 
-cumr_status virtual_export(cumr_resource *mr, const cumr_block *block, uintptr_t ptr, size_t size,
-                           cumr_ipc_descriptor **descriptor) {
+static cumr_status export_locked(cumr_resource *mr, const cumr_block *block, uintptr_t ptr,
+                                 size_t size, cumr_ipc_descriptor **descriptor) {
     cumr_ipc_header header = {CUMR_IPC_VIRTUAL, .size = size};
     const virtual_mapping *last = NULL; /* of those that the range touches */
     CUMR_TRY(virtual_check_whole(block));
@@ -19,11 +19,18 @@ cumr_status virtual_export(cumr_resource *mr, const cumr_block *block, uintptr_t
     cumr_status status = CUMR_OK;
     for (size_t i = header.count; last && i-- > 0 && status == CUMR_OK; last = last->previous) {
         made->sizes[i] = last->chunk->size;
+        last->chunk->is_exported = true;
         CUresult result = cumr_driver.physical_export(&made->fds[i], last->chunk->handle,
                                                       CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
         status = cumr_ipc_check_export(result, cumr_driver_name_physical_export, i, &made->fds[i]);
     }
     return cumr_ipc_finish(made, status, descriptor);
+}
+
+cumr_status virtual_export(cumr_resource *mr, const cumr_block *block, uintptr_t ptr, size_t size,
+                           cumr_ipc_descriptor **descriptor) {
+    virtual_lock(mr);
+    return virtual_unlock(mr, export_locked(mr, block, ptr, size, descriptor));
 }
 
 static cumr_status check_sizes(const virtual_settings *settings,
@@ -53,6 +60,7 @@ static cumr_status import_chunk(const virtual_settings *settings,
                                                   CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
     CUMR_TRY(cumr_ipc_check_import(result, cumr_driver_name_physical_import, index,
                                    "allocation that can be imported"));
+    cumr_live_add(CUMR_LIVE_PHYSICAL_ALLOCATIONS, 1);
     CUMR_TRY(virtual_chunk_wrap(handle, descriptor->sizes[index], settings, chunk));
     (*chunk)->is_imported = true;
     CUMR_TRY(CUMR_DRIVER(physical_get_properties, &actual, handle));
@@ -76,6 +84,7 @@ cumr_status virtual_import(cumr_resource *mr, cumr_block *block,
     if (!chunks) return CUMR_NO_HOST_MEMORY();
     virtual_mapping *last = NULL;
     cumr_status status = CUMR_OK;
+    virtual_lock(mr);
     for (size_t i = 0; i < count && status == CUMR_OK; i++)
         status = import_chunk(settings, descriptor, i, &chunks[i]);
     if (status == CUMR_OK) status = virtual_chain_create(chunks, count, settings, &last, &refused);
@@ -84,7 +93,7 @@ cumr_status virtual_import(cumr_resource *mr, cumr_block *block,
                                  refused, descriptor->sizes[refused]);
     for (size_t i = 0; i < count; i++) virtual_chunk_release(chunks[i]);
     free(chunks);
-    if (status != CUMR_OK) return status;
+    CUMR_TRY(virtual_unlock(mr, status));
     block->ptr = last->first + descriptor->header.offset;
     block->data = last;
     return CUMR_OK;

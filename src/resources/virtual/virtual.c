@@ -34,7 +34,10 @@ static cumr_status add_chunk(cumr_resource *mr, virtual_mapping *chain, size_t s
 static cumr_status virtual_allocate(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
     (void)order; /* the memory is ready at once, for every stream */
     virtual_mapping *last;
-    CUMR_TRY(add_chunk(mr, NULL, block->size, &((virtual_resource *)mr)->settings, &last));
+    virtual_settings settings = ((virtual_resource *)mr)->settings;
+    settings.tag = block->tag;
+    virtual_lock(mr);
+    CUMR_TRY(virtual_unlock(mr, add_chunk(mr, NULL, block->size, &settings, &last)));
     block->ptr = last->first;
     block->data = last;
     return CUMR_OK;
@@ -44,26 +47,41 @@ static cumr_status virtual_allocate(cumr_resource *mr, cumr_block *block, const 
 static cumr_status virtual_free(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
     virtual_mapping *last = block->data;
     cumr_scope scope;
+    if (virtual_has_copies(mr) && cumr_stream_any_capturing(mr->context)) return CUMR_PUT_OFF;
     cumr_status status = cumr_source_wait_for_release(order);
+    virtual_lock(mr);
     if (status == CUMR_OK) status = cumr_scope_enter(&scope, mr->context);
     if (status == CUMR_OK)
         status = cumr_scope_leave(&scope, virtual_chain_release(&last, mr->is_ending));
     else if (cumr_driver_is_down) status = virtual_chain_release(&last, true);
     else if (cumr_source_is_done_with_block(mr, status)) virtual_chain_abandon(last);
     block->data = last;
-    return status;
+    return virtual_unlock(mr, status);
+}
+
+static bool is_asleep(const cumr_block *block) {
+    for (const virtual_mapping *at = block->data; at; at = at->previous)
+        if (at->chunk && at->chunk->is_asleep) return true;
+    return false;
+}
+
+static bool virtual_is_asleep(const cumr_resource *mr, const cumr_block *block) {
+    virtual_lock(mr);
+    bool answer = is_asleep(block);
+    virtual_unlock(mr, CUMR_OK);
+    return answer;
 }
 
 cumr_status virtual_check_whole(const cumr_block *block) {
     const virtual_mapping *last = block->data;
-    if (last && last->is_mapped && virtual_end(last) >= block->ptr + block->capacity)
-        return CUMR_OK;
-    return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
-                     "the buffer's memory is no longer all mapped, since its release failed");
+    if (!last || last->is_torn || virtual_end(last) < block->ptr + block->capacity)
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                         "the buffer's memory is no longer all mapped, since its release failed");
+    return is_asleep(block) ? CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, CUMR_ASLEEP_TEXT) : CUMR_OK;
 }
 
-static cumr_status virtual_check_access(const cumr_resource *mr, const cumr_block *block,
-                                        uintptr_t ptr, size_t size, int device, bool writes) {
+static cumr_status check_access(const cumr_resource *mr, const cumr_block *block, uintptr_t ptr,
+                                size_t size, int device, bool writes) {
     CUMR_TRY(virtual_check_whole(block));
     for (const virtual_mapping *at = block->data; at; at = at->previous) {
         if (at->start >= ptr + size || virtual_end(at) <= ptr) continue;
@@ -80,13 +98,21 @@ static cumr_status virtual_check_access(const cumr_resource *mr, const cumr_bloc
     return CUMR_OK;
 }
 
-static const cumr_resource_ops ops = {.name = "VirtualMemoryResource",
-                                      .allocate = virtual_allocate,
-                                      .free = virtual_free,
-                                      .check_access = virtual_check_access,
-                                      .export_range = virtual_export,
-                                      .import = virtual_import,
-                                      .has_aliases = true};
+static cumr_status virtual_check_access(const cumr_resource *mr, const cumr_block *block,
+                                        uintptr_t ptr, size_t size, int device, bool writes) {
+    virtual_lock(mr);
+    return virtual_unlock(mr, check_access(mr, block, ptr, size, device, writes));
+}
+
+const cumr_resource_ops virtual_ops = {.name = "VirtualMemoryResource",
+                                       .allocate = virtual_allocate,
+                                       .free = virtual_free,
+                                       .trim = virtual_trim,
+                                       .is_asleep = virtual_is_asleep,
+                                       .check_access = virtual_check_access,
+                                       .export_range = virtual_export,
+                                       .import = virtual_import,
+                                       .has_aliases = true};
 
 cumr_status cumr_virtual_memory_resource_create(int device,
                                                 const cumr_virtual_memory_options *options,
@@ -98,10 +124,12 @@ cumr_status cumr_virtual_memory_resource_create(int device,
     CUMR_TRY(cumr_context_get(device, &context));
     CUMR_TRY(virtual_settle(context, options, NULL, &settings));
     bool is_on_host = settings.properties.location.type != CU_MEM_LOCATION_TYPE_DEVICE;
-    CUMR_TRY(cumr_resource_new(sizeof(virtual_resource), &ops, context,
+    CUMR_TRY(cumr_resource_new(sizeof(virtual_resource), &virtual_ops, context,
                                CUMR_DEVICE_ACCESSIBLE | (is_on_host ? CUMR_HOST_ACCESSIBLE : 0U),
                                mr));
-    ((virtual_resource *)*mr)->settings = settings;
+    settings.owner = (virtual_resource *)*mr;
+    settings.owner->settings = settings;
+    settings.owner->mutex = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
     (*mr)->is_ipc_enabled = settings.properties.requestedHandleTypes != 0;
     return CUMR_OK;
 }
@@ -112,8 +140,8 @@ typedef struct {
     virtual_settings settings;
 } modification;
 
-static cumr_status make_modified(cumr_resource *mr, cumr_block *block, const void *argument) {
-    const modification *wanted = argument;
+static cumr_status modify_locked(cumr_resource *mr, cumr_block *block, const modification *wanted) {
+    CUMR_TRY(virtual_check_whole(wanted->original));
     virtual_mapping *chain = wanted->original->data, *last = chain;
     size_t offset = wanted->original->ptr - chain->first; /* an import can have one */
     size_t mapped = virtual_end(chain) - wanted->original->ptr;
@@ -121,15 +149,21 @@ static cumr_status make_modified(cumr_resource *mr, cumr_block *block, const voi
     else CUMR_TRY(add_chunk(mr, chain, wanted->size - mapped, &wanted->settings, &last));
     block->ptr = last->first + offset;
     block->size = wanted->size;
+    block->tag = wanted->settings.tag;
     block->data = last;
     return CUMR_OK;
+}
+
+static cumr_status make_modified(cumr_resource *mr, cumr_block *block, const void *wanted) {
+    virtual_lock(mr);
+    return virtual_unlock(mr, modify_locked(mr, block, wanted));
 }
 
 cumr_status cumr_virtual_modify(cumr_resource *mr, cumr_holds *held, cumr_buffer *buffer,
                                 size_t size, const cumr_virtual_memory_options *options,
                                 cumr_buffer **result) {
     const cumr_buffer *root = cumr_buffer_root(buffer);
-    if (mr->ops != &ops)
+    if (mr->ops != &virtual_ops)
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
                          "the resource is a %s, not a VirtualMemoryResource", mr->ops->name);
     if (size > CUMR_MAX_SIZE)
@@ -141,11 +175,11 @@ cumr_status cumr_virtual_modify(cumr_resource *mr, cumr_holds *held, cumr_buffer
                                       : "is empty; allocate a new one");
     if (root->ptr != buffer->ptr || root->size != buffer->size)
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "the buffer is a slice; modify the whole");
-    CUMR_TRY(virtual_check_whole(root->block));
     modification wanted = {.original = root->block,
                            .size = size > buffer->size ? size : buffer->size};
     CUMR_TRY(virtual_settle(mr->context, options, &((virtual_resource *)mr)->settings,
                             &wanted.settings));
+    wanted.settings.tag = root->block->tag;
     cumr_order order = cumr_buffer_copy_order(buffer);
     cumr_status status = cumr_buffer_make(mr, held, &order, make_modified, &wanted, result);
     cumr_order_drop(&order);

@@ -14,54 +14,96 @@ typedef struct {
 
 /* Options that have been checked, with nothing left to a default. */
 typedef struct {
+    struct virtual_resource *owner;
     cumr_context *context;
     CUmemAllocationProp properties;
     virtual_access access;
     size_t granularity, least_granularity;
     uintptr_t hint;
     size_t alignment;
+    cumr_tag_id tag;
 } virtual_settings;
 
-typedef struct {
+typedef struct virtual_resource {
     cumr_resource base;
     virtual_settings settings;
+    atomic_bool has_copies; /* or once had; freeing one may wait for the device */
+    /* For all its chunks and mappings. It is recursive, since a report may come back. */
+    pthread_mutex_t mutex;
+    struct virtual_mapping *mappings;
 } virtual_resource;
 
 typedef struct {
-    atomic_size_t references;
-    cumr_physical handle;
+    size_t references;
+    cumr_physical handle; /* 0 while it sleeps */
     size_t size;
     virtual_access access;
-    bool is_imported;
+    CUmemAllocationProp properties;
+    cumr_tag_id tag;
+    bool is_imported, is_exported;
+    bool is_asleep, is_saved; /* the second, if that copy has its contents */
+    void *copy; /* pinned, and kept for the next sleep, since pinning takes longer than copying */
+    struct virtual_mapping *chosen_by; /* during a sleep or a waking */
 } virtual_chunk;
 
 typedef struct virtual_mapping {
-    atomic_size_t references;
-    struct virtual_mapping *previous;   /* a reference */
-    virtual_chunk *chunk;               /* likewise */
-    CUdeviceptr first, start;           /* of the chain, and of this */
+    size_t references;
+    virtual_resource *owner;
+    struct virtual_mapping *older, *newer; /* in its list */
+    struct virtual_mapping *previous;      /* a reference */
+    virtual_chunk *chunk;                  /* likewise */
+    CUdeviceptr first, start;              /* of the chain, and of this */
     CUdeviceptr reserved, reserved_end; /* the range that it is in; reserved only if it owns that */
-    atomic_bool is_continued;           /* the addresses after it are another's to map */
+    bool is_continued;                  /* the addresses after it are another's to map */
     bool is_mapped;
+    bool is_torn; /* its release has got past the unmap */
 } virtual_mapping;
 
 static inline CUdeviceptr virtual_end(const virtual_mapping *mapping) {
     return mapping->start + mapping->chunk->size;
 }
 
-/* virtual.c. A release that failed halfway leaves a kept block, which from_handle can hand out. */
+static inline void virtual_lock(const cumr_resource *mr) {
+    pthread_mutex_lock(&((virtual_resource *)mr)->mutex);
+}
+
+static inline cumr_status virtual_unlock(const cumr_resource *mr, cumr_status status) {
+    pthread_mutex_unlock(&((virtual_resource *)mr)->mutex);
+    return status;
+}
+
+static inline bool virtual_has_copies(const cumr_resource *mr) {
+    return ((const virtual_resource *)mr)->has_copies;
+}
+
+/* virtual.c */
+extern const cumr_resource_ops virtual_ops;
+
+/* Under the lock: that a block is not asleep, nor left over from a release that failed halfway. */
 cumr_status virtual_check_whole(const cumr_block *block);
+
+/* sleep.c */
+cumr_status virtual_trim(cumr_resource *mr, size_t keep_bytes);
 
 /* options.c. With inherited, the options are those of a new chunk. */
 cumr_status virtual_settle(cumr_context *context, const cumr_virtual_memory_options *options,
                            const virtual_settings *inherited, virtual_settings *settings);
 
-/* chain.c. All run inside a scope. The first takes over the handle, also when it fails. */
+/* chain.c. All run inside a scope and under the lock. The first takes over the handle, also when it
+ * fails. */
 cumr_status virtual_chunk_wrap(cumr_physical handle, size_t size, const virtual_settings *settings,
                                virtual_chunk **chunk);
 cumr_status virtual_chunk_create(size_t size, const virtual_settings *settings,
                                  virtual_chunk **chunk);
 void virtual_chunk_release(virtual_chunk *chunk);
+cumr_status virtual_physical_create(size_t size, const CUmemAllocationProp *properties,
+                                    cumr_physical *handle);
+cumr_status virtual_free_copy(virtual_chunk *chunk);
+
+/* Maps one that is not, and grants the chunk's access. The second changes that of the own device.
+ */
+cumr_status virtual_map(virtual_mapping *mapping);
+cumr_status virtual_set_own_access(const virtual_mapping *mapping, cumr_access access);
 
 /* Maps chunks in a new range. If the driver refuses one, *refused is its index. */
 cumr_status virtual_chain_create(virtual_chunk *const *chunks, size_t count,

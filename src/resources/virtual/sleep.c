@@ -1,0 +1,203 @@
+/* Sleep and wake. A chunk sleeps as a whole, in every mapping of it, and the ranges stay reserved.
+ *
+ * A chunk counts as asleep from before its first unmap until the end of its waking. Each step skips
+ * what is done already, so after a failure either call can finish what the other left. */
+#include "core/front.h"
+#include "core/tag.h"
+#include "resources/virtual/virtual.h"
+
+typedef struct {
+    virtual_resource *mr;
+    CUstream stream; /* for the copies */
+    bool is_waking, discards;
+    size_t bytes;
+} shift;
+
+typedef cumr_status (*step)(shift *self, virtual_mapping *mapping);
+
+static cumr_status for_each_chosen(shift *self, step act) {
+    for (virtual_mapping *at = self->mr->mappings; at; at = at->older)
+        if (!at->is_torn && at->chunk->chosen_by) CUMR_TRY(act(self, at));
+    return CUMR_OK;
+}
+
+/* Memory that another process may have would stay taken, and no longer be the same. */
+static bool is_due(const shift *self, const virtual_chunk *chunk, cumr_tag_id tag) {
+    return !chunk->is_imported && !chunk->is_exported && cumr_tag_is_within(chunk->tag, tag) &&
+           (self->is_waking ? chunk->is_asleep : chunk->handle != 0);
+}
+
+/* Returns a bit for each device that can use the chosen. A chunk's copy goes by one of its
+ * mappings. */
+static uint64_t choose(shift *self, cumr_tag_id tag) {
+    uint64_t devices = 0;
+    for (virtual_mapping *at = self->mr->mappings; at; at = at->older)
+        if (!at->is_torn) at->chunk->chosen_by = NULL;
+    for (virtual_mapping *at = self->mr->mappings; at; at = at->older) {
+        if (at->is_torn || at->chunk->chosen_by || !is_due(self, at->chunk, tag)) continue;
+        at->chunk->chosen_by = at;
+        self->bytes += at->chunk->size;
+        devices |= at->chunk->access.peers | (uint64_t)1 << self->mr->base.context->ordinal;
+    }
+    return devices;
+}
+
+static cumr_status allocate_copy(shift *self, virtual_mapping *mapping) {
+    virtual_chunk *chunk = mapping->chunk;
+    void *copy;
+    if (chunk->copy || chunk->is_asleep) return CUMR_OK;
+    cumr_status status = CUMR_DRIVER(host_allocate, &copy, chunk->size, 0);
+    if (status == CUMR_ERROR_OUT_OF_MEMORY)
+        return CUMR_FAIL(status, "out of memory: cannot pin host memory for a copy of %zu bytes",
+                         self->bytes);
+    if (status == CUMR_OK) chunk->copy = copy, self->mr->has_copies = true;
+    return status;
+}
+
+static cumr_status save(shift *self, virtual_mapping *mapping) {
+    const virtual_chunk *chunk = mapping->chunk;
+    if (chunk->chosen_by != mapping || chunk->is_asleep) return CUMR_OK;
+    if (chunk->access.self == CUMR_ACCESS_NONE)
+        CUMR_TRY(virtual_set_own_access(mapping, CUMR_ACCESS_READ));
+    return CUMR_DRIVER(copy, (uintptr_t)chunk->copy, mapping->start, chunk->size, self->stream);
+}
+
+static cumr_status unmap(shift *self, virtual_mapping *mapping) {
+    virtual_chunk *chunk = mapping->chunk;
+    if (!chunk->is_asleep) chunk->is_saved = !self->discards;
+    chunk->is_asleep = true;
+    if (mapping->is_mapped) CUMR_TRY(CUMR_DRIVER(unmap, mapping->start, chunk->size));
+    mapping->is_mapped = false;
+    return CUMR_OK;
+}
+
+static cumr_status give_back(shift *self, virtual_mapping *mapping) {
+    (void)self;
+    return cumr_physical_release(&mapping->chunk->handle);
+}
+
+static cumr_status put_away(shift *self) {
+    CUMR_TRY(for_each_chosen(self, unmap));
+    return for_each_chosen(self, give_back);
+}
+
+/* The copies that were queued must be over before anything is unmapped, also after a failure. */
+static cumr_status copy_each(shift *self, step act) {
+    cumr_saved_error error;
+    cumr_error_save(&error, for_each_chosen(self, act));
+    CUMR_TRY(CUMR_DRIVER(stream_synchronize, self->stream));
+    return cumr_error_restore(&error);
+}
+
+static cumr_status fall_asleep(shift *self) {
+    if (self->discards) return put_away(self);
+    CUMR_TRY(for_each_chosen(self, allocate_copy));
+    CUMR_TRY(copy_each(self, save));
+    return put_away(self);
+}
+
+/* One chunk's copy runs while the next gets its memory. */
+static cumr_status restore(shift *self, virtual_mapping *mapping) {
+    virtual_chunk *chunk = mapping->chunk;
+    if (!chunk->handle)
+        CUMR_TRY(virtual_physical_create(chunk->size, &chunk->properties, &chunk->handle));
+    CUMR_TRY(virtual_map(mapping));
+    if (chunk->chosen_by != mapping || !chunk->is_saved) return CUMR_OK;
+    if (chunk->access.self != CUMR_ACCESS_READ_WRITE)
+        CUMR_TRY(virtual_set_own_access(mapping, CUMR_ACCESS_READ_WRITE));
+    return CUMR_DRIVER(copy, mapping->start, (uintptr_t)chunk->copy, chunk->size, self->stream);
+}
+
+static cumr_status restrict_again(shift *self, virtual_mapping *mapping) {
+    (void)self;
+    cumr_access access = mapping->chunk->access.self;
+    return access == CUMR_ACCESS_READ_WRITE ? CUMR_OK : virtual_set_own_access(mapping, access);
+}
+
+static cumr_status mark_awake(shift *self, virtual_mapping *mapping) {
+    (void)self;
+    mapping->chunk->is_asleep = false;
+    return CUMR_OK;
+}
+
+static cumr_status wake_up(shift *self) {
+    cumr_status status = copy_each(self, restore);
+    if (status == CUMR_OK) status = for_each_chosen(self, restrict_again);
+    if (status == CUMR_OK) return for_each_chosen(self, mark_awake);
+    cumr_saved_error error;
+    cumr_error_save(&error, status);
+    cumr_driver_destroyed(put_away(self), "the memory of a failed waking, until the next sleep");
+    if (status != CUMR_ERROR_OUT_OF_MEMORY) return cumr_error_restore(&error);
+    cumr_source_out_of_memory(&self->mr->base, self->bytes);
+    return CUMR_FAIL(status, "%s, so all of it sleeps on", cumr_last_error());
+}
+
+static cumr_status shift_in_scope(shift *self) {
+    CUMR_TRY(CUMR_DRIVER(stream_create, &self->stream, CU_STREAM_NON_BLOCKING));
+    cumr_saved_error error;
+    cumr_error_save(&error, self->is_waking ? wake_up(self) : fall_asleep(self));
+    cumr_driver_destroyed(CUMR_DRIVER(stream_destroy, self->stream), "a stream");
+    return cumr_error_restore(&error);
+}
+
+/* Any stream may be using the memory, so a sleep waits for the whole of each device. */
+static cumr_status shift_locked(shift *self, cumr_tag_id tag) {
+    cumr_scope scope;
+    self->bytes = 0;
+    for (uint64_t devices = choose(self, tag); devices && !self->is_waking; devices &= devices - 1)
+        CUMR_TRY(cumr_device_sync(__builtin_ctzll(devices)));
+    if (!self->bytes) return CUMR_OK;
+    CUMR_TRY(cumr_scope_enter(&scope, self->mr->base.context));
+    return cumr_scope_leave(&scope, shift_in_scope(self));
+}
+
+static cumr_status shift_once(shift *self, cumr_tag_id tag) {
+    cumr_poll();
+    virtual_lock(&self->mr->base);
+    return virtual_unlock(&self->mr->base, shift_locked(self, tag));
+}
+
+static cumr_status run(shift self, cumr_resource *mr, const char *name, size_t *bytes) {
+    cumr_entry entry;
+    cumr_tag_id tag;
+    CUMR_TRY(cumr_tag_intern(name, &tag));
+    CUMR_TRY(cumr_resource_enter_kind(mr, &virtual_ops, &entry));
+    self.mr = (virtual_resource *)entry.mr;
+    cumr_hooks *hooks = entry.mr->hooks;
+    cumr_status status = shift_once(&self, tag);
+    if (status == CUMR_ERROR_OUT_OF_MEMORY && hooks && hooks->functions->reclaim(hooks))
+        status = shift_once(&self, tag);
+    if (status == CUMR_OK && bytes) *bytes = self.bytes;
+    return cumr_resource_leave(&entry, status);
+}
+
+cumr_status cumr_virtual_sleep(cumr_resource *mr, const cumr_sleep_options *options,
+                               size_t *bytes) {
+    if (bytes) *bytes = 0;
+    CUMR_REQUIRE(mr);
+    cumr_sleep_options own;
+    CUMR_TRY(cumr_read_struct("options", options, &own, sizeof own));
+    return run((shift){.discards = own.discard}, mr, own.tag, bytes);
+}
+
+cumr_status cumr_virtual_wake(cumr_resource *mr, const char *tag, size_t *bytes) {
+    if (bytes) *bytes = 0;
+    CUMR_REQUIRE(mr);
+    return run((shift){.is_waking = true}, mr, tag, bytes);
+}
+
+static cumr_status free_idle_copies(const virtual_resource *self) {
+    for (const virtual_mapping *at = self->mappings; at; at = at->older)
+        if (at->chunk && !(at->chunk->is_asleep && at->chunk->is_saved))
+            CUMR_TRY(virtual_free_copy(at->chunk));
+    return CUMR_OK;
+}
+
+cumr_status virtual_trim(cumr_resource *mr, size_t keep_bytes) {
+    (void)keep_bytes; /* which is of device memory */
+    cumr_scope scope;
+    if (!virtual_has_copies(mr) || cumr_stream_any_capturing(mr->context)) return CUMR_OK;
+    CUMR_TRY(cumr_scope_enter(&scope, mr->context));
+    virtual_lock(mr);
+    return cumr_scope_leave(&scope, virtual_unlock(mr, free_idle_copies((virtual_resource *)mr)));
+}
