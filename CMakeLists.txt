@@ -5,6 +5,7 @@ string(REGEX MATCH "[0-9.]+" version "${version_line}")
 project(cumr VERSION ${version} LANGUAGES C
         DESCRIPTION "GPU memory management whose policy is a Lua script")
 
+option(CUMR_CLI "Build cumr-lua, which needs zlib and liblzma" ON)
 option(CUMR_TESTS "Build the tests, examples and benchmarks" OFF)
 option(CUMR_WERROR "Treat compiler warnings as errors" OFF)
 set(CUMR_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
@@ -54,10 +55,15 @@ add_library(cumr_plugin SHARED src/hosts/plugin.c src/hosts/variables.c)
 cumr_product(cumr_plugin)
 target_link_libraries(cumr_plugin PUBLIC cumr PRIVATE cumr_lua)
 
-file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
-add_executable(cumr-lua ${cli_sources})
-cumr_product(cumr-lua)
-target_link_libraries(cumr-lua PRIVATE cumr_lua cumr_lua_headers ${CUMR_LUA_LIBRARY})
+if(CUMR_CLI)
+  file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.c)
+  add_executable(cumr-lua ${cli_sources})
+  cumr_product(cumr-lua)
+  target_link_libraries(cumr-lua PRIVATE cumr_lua cumr_lua_headers ${CUMR_LUA_LIBRARY}
+                                         ZLIB::ZLIB LibLZMA::LibLZMA)
+elseif(CUMR_TESTS)
+  message(FATAL_ERROR "The tests run cumr-lua, so CUMR_TESTS needs CUMR_CLI.")
+endif()
 
 set_target_properties(cumr cumr_lua PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 add_library(cumr::cumr ALIAS cumr)

@@ -1,4 +1,4 @@
-# Finds Lua 5.4 and the CUDA headers. Nothing of CUDA is linked.
+# Finds Lua 5.4, the CUDA headers, and what cumr-lua unpacks logs with. Nothing of CUDA is linked.
 
 find_path(CUMR_LUA_INCLUDE_DIR lua.h PATH_SUFFIXES lua5.4 lua-5.4 lua54 DOC "Lua 5.4's headers")
 find_library(CUMR_LUA_LIBRARY NAMES lua5.4 lua-5.4 lua54 lua DOC "Lua 5.4's shared library")
@@ -8,6 +8,15 @@ if(NOT CUMR_LUA_INCLUDE_DIR OR NOT CUMR_LUA_LIBRARY)
 endif()
 add_library(cumr_lua_headers INTERFACE)
 target_include_directories(cumr_lua_headers SYSTEM INTERFACE ${CUMR_LUA_INCLUDE_DIR})
+
+if(CUMR_CLI)
+  find_package(ZLIB)
+  find_package(LibLZMA)
+  if(NOT ZLIB_FOUND OR NOT LIBLZMA_FOUND)
+    message(FATAL_ERROR "cumr-lua needs zlib and liblzma. Install them (Debian: zlib1g-dev and "
+                        "liblzma-dev), or build only the libraries with -DCUMR_CLI=OFF.")
+  endif()
+endif()
 
 function(cumr_has_cuda_headers directory result)
   set(version 0)

@@ -1,5 +1,6 @@
 /* cumr-lua: runs a script as lua does, with cumr built in. */
 #include "binding/bridge.h"
+#include "cli/replay/command.h"
 #include "core/backend.h"
 
 #include <lualib.h>
@@ -12,7 +13,9 @@
 
 static const char usage[] =
     "usage: " PROGRAM " [options] [script [args]]\n"
-    "Runs a Lua 5.4 script in which require \"cumr\" works.\n"
+    "       " PROGRAM " replay LOG [options]\n"
+    "Runs a Lua 5.4 script in which require \"cumr\" works, or replays an allocation log under\n"
+    "policies: see " PROGRAM " replay --help.\n"
     "\n"
     "  -e CODE           run CODE before the script; may be repeated\n"
     "  -W                turn Lua's warnings on\n"
@@ -26,9 +29,10 @@ typedef struct {
     int count;
     char **words;
     int script; /* its index, or count if there is none */
+    const char *backend;
     const char **snippets;
     int snippet_count;
-    bool warns, wants_help, wants_version;
+    bool replays, warns, wants_help, wants_version;
 } command;
 
 static lua_State *running;
@@ -44,26 +48,33 @@ static cumr_status read_value(command *self, const char *joined, const char **va
     return *value ? CUMR_OK : CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "'%s' needs a value", option);
 }
 
+static cumr_status read_backend(command *self, const char *joined) {
+    CUMR_TRY(read_value(self, joined, &self->backend));
+    return cumr_backend_select(self->backend);
+}
+
 static cumr_status read_option(command *self) {
     static const char backend_joined[] = "--backend=";
-    const char *word = self->words[self->script], *value;
+    const char *word = self->words[self->script];
     if (is(word, "-h") || is(word, "--help")) self->wants_help = true;
     else if (is(word, "-v") || is(word, "--version")) self->wants_version = true;
     else if (is(word, "-W")) self->warns = true;
     else if (word[1] == 'e')
         return read_value(self, word[2] ? word + 2 : NULL, &self->snippets[self->snippet_count++]);
     else if (strncmp(word, backend_joined, sizeof backend_joined - 1) == 0)
-        return cumr_backend_select(word + sizeof backend_joined - 1);
-    else if (is(word, "--backend")) {
-        CUMR_TRY(read_value(self, NULL, &value));
-        return cumr_backend_select(value);
-    } else return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "unrecognized option '%s'", word);
+        return read_backend(self, word + sizeof backend_joined - 1);
+    else if (is(word, "--backend")) return read_backend(self, NULL);
+    else return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "unrecognized option '%s'", word);
     return CUMR_OK;
 }
 
 static cumr_status parse(command *self) {
     for (self->script = 1; self->script < self->count; self->script++) {
         const char *word = self->words[self->script];
+        self->replays = is(word, "replay");
+        if (self->replays && (self->snippet_count || self->warns || self->wants_version))
+            return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                             "only --backend may come before replay; for a script, write ./replay");
         if (word[0] != '-' || !word[1]) break;
         if (is(word, "--")) {
             self->script++;
@@ -176,6 +187,8 @@ static int execute(command *self) {
     if (self->wants_version) printf(PROGRAM " %s (" LUA_RELEASE ")\n", cumr_version());
     if (self->wants_help) fputs(usage, stdout);
     if (self->wants_help || (self->wants_version && !has_code)) return EXIT_SUCCESS;
+    if (self->replays)
+        return replay_main(self->words + self->script + 1, self->backend, announce_simulator);
     if (!has_code && isatty(STDIN_FILENO)) {
         fputs(usage, stderr);
         return EXIT_FAILURE;

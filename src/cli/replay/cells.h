@@ -1,0 +1,18 @@
+/* The cells of a CSV line, and the values in them. */
+#ifndef CUMR_CLI_REPLAY_CELLS_H
+#define CUMR_CLI_REPLAY_CELLS_H
+
+#include "core/base.h"
+
+/* Cuts the next cell off *rest in place, without its quotes and the blanks around it. After the
+ * last one *rest is NULL. Returns NULL if a quote is not closed, or has text after it. */
+char *cell_take(char **rest, char separator);
+
+/* These two return NULL, or what is wrong with the cell as the end of a sentence. */
+const char *cell_read_handle(const char *cell, uint64_t *handle);
+const char *cell_read_size(const char *cell, uint64_t *size);
+
+/* A time of day, which may follow a date, or a number of seconds. */
+bool cell_read_time(const char *cell, uint64_t *microseconds);
+
+#endif

@@ -1,0 +1,31 @@
+/* Memory along an axis of unknown length, in a fixed number of spans that keep their extremes. */
+#ifndef CUMR_CLI_REPLAY_CURVE_H
+#define CUMR_CLI_REPLAY_CURVE_H
+
+#include "core/base.h"
+
+enum { CURVE_SPANS = 1024 };
+
+typedef struct {
+    uint64_t least_requested, most_requested, most_reserved;
+} curve_span;
+
+/* It starts as zeros. Span i covers the positions from i << shift. */
+typedef struct {
+    unsigned shift;
+    size_t count;
+    curve_span latest, spans[CURVE_SPANS];
+} memory_curve;
+
+/* Positions must not fall. */
+void curve_add(memory_curve *self, uint64_t position, uint64_t requested, uint64_t reserved);
+
+/* Turns a log's times of day into microseconds since its first row. It starts as zeros. */
+typedef struct {
+    uint64_t elapsed, latest;
+    bool has_started, is_unreadable;
+} log_clock;
+
+void clock_advance(log_clock *self, const char *time);
+
+#endif

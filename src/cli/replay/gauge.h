@@ -1,0 +1,29 @@
+/* Reserved bytes, as the fall in the device's free memory. No policy has to report its own. */
+#ifndef CUMR_CLI_REPLAY_GAUGE_H
+#define CUMR_CLI_REPLAY_GAUGE_H
+
+#include "core/base.h"
+
+enum { REPLAY_DEVICE = 0 };
+
+typedef struct {
+    size_t reserved, total;
+    size_t baseline; /* what would be free without the policy */
+    bool is_costly;
+    unsigned unread_calls;
+    uint64_t call_start;
+} memory_gauge;
+
+uint64_t monotonic_ns(void);
+
+cumr_status gauge_start(memory_gauge *self, bool on_gpu);
+cumr_status gauge_read(memory_gauge *self);
+
+/* Around each call to the policy. */
+void gauge_before_call(memory_gauge *self);
+cumr_status gauge_after_call(memory_gauge *self);
+
+/* Leaves out what has changed since the last reading, as the replay's own doing. */
+cumr_status gauge_discount(memory_gauge *self);
+
+#endif

@@ -1,0 +1,33 @@
+/* The lines of an input, in bounded memory. They end with LF, CRLF or CR. */
+#ifndef CUMR_CLI_REPLAY_LINES_H
+#define CUMR_CLI_REPLAY_LINES_H
+
+#include "cli/replay/input.h"
+
+#include <iconv.h>
+
+enum { LONGEST_LINE = 1 << 16 };
+
+typedef struct {
+    char *text; /* NULL at the end; the caller may change it, and has it until the next line */
+    size_t length;
+    bool lacks_newline;
+} log_line;
+
+typedef struct {
+    log_input input;
+    uint64_t number; /* of the line that was last given, or that failed */
+    bool is_utf16, follows_return, is_over;
+    iconv_t converter;
+    size_t start, end, wide_count;
+    char text[2 * LONGEST_LINE];
+    char wide[LONGEST_LINE / 4]; /* UTF-16 that is yet to be converted */
+} log_lines;
+
+/* Close it also after a failure. */
+cumr_status lines_open(log_lines *self, log_source source);
+void lines_close(log_lines *self);
+
+cumr_status lines_next(log_lines *self, log_line *line);
+
+#endif

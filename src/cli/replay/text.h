@@ -1,0 +1,26 @@
+/* Figures for people, and foreign text made harmless. */
+#ifndef CUMR_CLI_REPLAY_TEXT_H
+#define CUMR_CLI_REPLAY_TEXT_H
+
+#include <stdint.h>
+#include <stdio.h>
+
+/* By value, so that several can be the arguments of one printf. */
+typedef struct {
+    char text[32];
+} short_text;
+
+short_text format_count(uint64_t count); /* 1,234,567 */
+short_text format_bytes(uint64_t bytes); /* 1.18 MiB */
+short_text format_ratio(uint64_t part, uint64_t whole);
+
+static inline const char *plural(uint64_t count) {
+    return count == 1 ? "" : "s";
+}
+
+typedef enum { FOR_TERMINAL, FOR_JSON, FOR_HTML } text_target;
+
+/* Writes valid UTF-8 in which nothing is markup or a control sequence. It adds no quotes. */
+void write_escaped(FILE *file, text_target target, const char *text);
+
+#endif
