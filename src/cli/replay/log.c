@@ -178,8 +178,9 @@ static cumr_status read_line(log_reader *self, const log_line *line, log_row *ro
     if (status == CUMR_OK)
         status = parse_row(&parser, memcpy(self->copy, line->text, line->length + 1), row);
     if (status == CUMR_OK) {
-        row->size_may_be_cut =
-            line->lacks_newline && self->layout.places[COLUMN_SIZE] == self->layout.width;
+        size_t open_place = line->lacks_newline ? self->layout.width : 0;
+        row->size_may_be_cut = self->layout.places[COLUMN_SIZE] == open_place;
+        row->stream_may_be_cut = self->layout.places[COLUMN_STREAM] == open_place;
         return CUMR_OK;
     }
     row->action = LOG_END;

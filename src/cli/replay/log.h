@@ -11,8 +11,8 @@ typedef enum { LOG_END, LOG_ALLOCATE, LOG_FREE, LOG_ALLOCATE_FAILURE } log_actio
 typedef struct {
     log_action action;
     uint64_t line, pointer, size, stream;
-    const char *thread, *time; /* as written, or empty; good until the next row */
-    bool size_may_be_cut;      /* it is the last thing in the file */
+    const char *thread, *time;               /* as written, or empty; good until the next row */
+    bool size_may_be_cut, stream_may_be_cut; /* if it is the last thing in the file */
 } log_row;
 
 enum { COLUMN_THREAD, COLUMN_TIME, COLUMN_ACTION, COLUMN_POINTER, COLUMN_SIZE, COLUMN_STREAM };

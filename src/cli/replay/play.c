@@ -78,17 +78,24 @@ static cumr_status deallocate(player *self, const log_row *row, const live_block
     return gauge_after_call(&self->gauge);
 }
 
+static bool has_other_size(const live_block *block, const log_row *row) {
+    return block && row->size && row->size != block->size;
+}
+
+/* A last row with no newline may be whole. Only the rows before it can show that it is not. */
+static bool is_cut_in_last_cell(const player *self, const log_row *row) {
+    if (row->stream_may_be_cut) return streams_know_longer(&self->streams, row->stream);
+    return row->size_may_be_cut && row->action == LOG_FREE &&
+           has_other_size(table_find(&self->blocks, row->pointer), row);
+}
+
 static cumr_status play_free(player *self, const log_row *row) {
     live_block *block = table_find(&self->blocks, row->pointer);
-    if (block && row->size && row->size != block->size) {
-        if (!row->size_may_be_cut)
-            return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
-                             "0x%" PRIx64 " is freed with %" PRIu64 " bytes, but line %" PRIu64
-                             " allocated %" PRIu64,
-                             row->pointer, row->size, block->line, block->size);
-        self->reader.cut_line = row->line;
-        return CUMR_OK;
-    }
+    if (has_other_size(block, row))
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                         "0x%" PRIx64 " is freed with %" PRIu64 " bytes, but line %" PRIu64
+                         " allocated %" PRIu64,
+                         row->pointer, row->size, block->line, block->size);
     self->outcome->log.frees++;
     if (!block) {
         self->outcome->log.unmatched_frees += row->pointer != 0;
@@ -127,7 +134,9 @@ static cumr_status play_rows(player *self, log_source source, progress_meter *pr
     for (;;) {
         log_row row;
         CUMR_TRY(log_next(&self->reader, &row));
-        if (row.action == LOG_END) return CUMR_OK;
+        self->outcome->log.cut_line =
+            is_cut_in_last_cell(self, &row) ? row.line : self->reader.cut_line;
+        if (row.action == LOG_END || self->outcome->log.cut_line) return CUMR_OK;
         CUMR_TRY(log_blame_line(&self->reader, play_row(self, &row, draws)));
         uint64_t rows = self->outcome->log.rows;
         if (rows % ROWS_BETWEEN_UPDATES == 0)
@@ -139,7 +148,6 @@ static void conclude(player *self) {
     replay_outcome *outcome = self->outcome;
     outcome->log.never_freed = self->blocks.count;
     outcome->log.streams = self->streams.opened;
-    outcome->log.cut_line = self->reader.cut_line;
     outcome->has_times = !self->clock.is_unreadable && self->clock.elapsed;
     for (live_block *block = NULL; (block = table_next(&self->blocks, block));)
         if (block->ptr)

@@ -15,7 +15,7 @@ static const char head[] =
     "  --least: #3473c4; --bad: #c01c28 }\n"
     "@media (prefers-color-scheme: dark) { :root { --page: #14181f; --ink: #e4e8ef;\n"
     "  --faint: #9aa5b5; --rule: #303846; --reserved: #f0a445; --slack: #45341c;\n"
-    "  --most: #35608f; --least: #62a0ea; --bad: #ff8a80 } }\n"
+    "  --most: #4a7cb8; --least: #86b9f5; --bad: #ff8a80 } }\n"
     "body { max-width: 960px; margin: 24px auto; padding: 0 20px; background: var(--page);\n"
     "  color: var(--ink); font: 14px/1.45 system-ui, sans-serif; overflow-wrap: anywhere }\n"
     "h1 { font-size: 21px; margin: 0 } h2 { font-size: 16px; margin: 22px 0 2px }\n"

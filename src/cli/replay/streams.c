@@ -71,6 +71,14 @@ void streams_end(stream_set *self) {
     table_free(&self->by_key);
 }
 
+bool streams_know_longer(const stream_set *self, uint64_t handle) {
+    if (handle <= PER_THREAD_HANDLE || table_find(&self->by_key, handle)) return false;
+    for (stream_entry *entry = NULL; (entry = table_next(&self->by_key, entry));)
+        for (uint64_t digits = entry->key; digits; digits >>= 4)
+            if (digits == handle) return true;
+    return false;
+}
+
 cumr_status streams_take(stream_set *self, const log_row *row, replay_stream **stream) {
     const stream_entry *entry = table_find(&self->by_key, key_of(row));
     if (!entry) return open_stream(self, row, stream);

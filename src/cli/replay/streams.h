@@ -30,6 +30,9 @@ typedef struct {
 void streams_start(stream_set *self, memory_gauge *gauge);
 void streams_end(stream_set *self);
 
+/* Whether the handle is unknown, and its digits are the first of a known one's. */
+bool streams_know_longer(const stream_set *self, uint64_t handle);
+
 /* The row's stream, which stays open until it is let go. */
 cumr_status streams_take(stream_set *self, const log_row *row, replay_stream **stream);
 void streams_let_go(stream_set *self, replay_stream *stream);
