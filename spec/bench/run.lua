@@ -259,9 +259,16 @@ function benchmarks.adaptors()
   end
 end
 
+function benchmarks.replay()
+  dofile(here .. "/replay.lua") {
+    build = build, here = here, quote = quote, row = row, on_gpu = on_gpu,
+  }
+end
+
+io.stdout:setvbuf("line")
 print(cumr.device(0).name .. (on_gpu and "" or ": the targets hold only for a GPU"))
 print(("%-58s %9s %9s %6s %7s"):format("", "cumr", "peer", "ratio", "at most"))
-local all = { "pair", "lua", "scale", "grow", "sleep", "cache", "adaptors", "specs" }
+local all = { "pair", "lua", "scale", "grow", "sleep", "cache", "adaptors", "replay", "specs" }
 for _, name in ipairs(#arg > 1 and { table.unpack(arg, 2) } or all) do
   assert(benchmarks[name], "no benchmark is named " .. name)()
 end
