@@ -87,23 +87,29 @@ describe("a synchronous resource", function()
 end)
 
 describe("managed memory", function()
-  local it = features.it_with_cuda_13
-
   local function allocate(options)
     local buffer = Managed:new(0, options or {}):allocate(2 * MiB)
     buffer.device:sync()
     return buffer
   end
 
-  it("comes from a pool that has the preferred location it was given", function()
-    assert.is_nil(Managed:new(0, {}).preferred_location)
+  it("has the preferred location that its resource was given", function()
+    assert.is_nil(Managed:new(0).preferred_location)
     for _, location in ipairs { cumr.device(0), "host", { numa_id = 0 } } do
-      local mr <close> = Managed:new(0, { preferred_location = location, release_threshold = 0 })
-      assert.same(location, mr.preferred_location)
-      assert.equal(0, mr.attributes.release_threshold)
+      assert.same(location, Managed:new(0, { preferred_location = location }).preferred_location)
     end
     local buffer <close> = allocate { preferred_location = 0 }
     assert.equal(cumr.device(0), buffer:advice().preferred_location)
+  end)
+
+  features.it_with_cuda_13("from a pool has attributes, and says why it takes no advice", function()
+    local buffer <close> = allocate { pooled = true, preferred_location = 0 }
+    assert.equal(2 * MiB, buffer.memory_resource.attributes.used_mem_current)
+    assert.equal(cumr.device(0), buffer:advice().preferred_location)
+    buffer:prefetch("host")
+    raises(function()
+      buffer:advise { read_mostly = true }
+    end, "no advice", "not pooled")
   end)
 
   it("refuses a location that is none, and a pool's other options", function()

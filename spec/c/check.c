@@ -307,7 +307,7 @@ void late_read_prepare(void *ptr, size_t size, CUstream stream) {
     late.mapped_size = (size + LATE_GRANULE - 1) / LATE_GRANULE * LATE_GRANULE;
     context_push();
     late.copy = raw_map(late.mapped_size);
-    assert_driver(cumr_driver.copy_on_device(late.copy, late.source, size, stream));
+    assert_driver(cumr_driver.copy(late.copy, late.source, size, stream));
     assert_driver(cumr_driver.fill_8(late.copy, 0, size, stream));
     assert_driver(cumr_driver.fill_8(late.source, LATE_BYTE, size, stream));
     assert_driver(then_pop(cumr_driver.stream_synchronize(stream)));
@@ -317,7 +317,7 @@ void late_read_queue(CUstream stream) {
     hold(late.gate_stream);
     host_stream_wait(stream, late.gate_stream);
     context_push();
-    assert_driver(then_pop(cumr_driver.copy_on_device(late.copy, late.source, late.size, stream)));
+    assert_driver(then_pop(cumr_driver.copy(late.copy, late.source, late.size, stream)));
 }
 
 void late_read_begin(void *ptr, size_t size, CUstream stream) {

@@ -19,8 +19,8 @@ MAKER(borrowed_pool, device, 0, NULL)
 MAKER(owned_pool, device, 0, OPTIONS(device, .max_size = 0))
 MAKER(borrowed_pinned, pinned, 0, NULL)
 MAKER(owned_pinned, pinned, 0, OPTIONS(pinned, .max_size = 0))
-MAKER(borrowed_managed, managed, 0, NULL)
-MAKER(owned_managed, managed, 0, OPTIONS(managed, .release_threshold = 0))
+MAKER(plain_managed, managed, 0, NULL)
+MAKER(managed_pool, managed, 0, OPTIONS(managed, .pooled = true))
 MAKER(legacy_pinned, legacy_pinned, 0)
 MAKER(synchronous, synchronous, 0)
 MAKER(graph_memory, graph, 0)
@@ -51,8 +51,9 @@ static const resource_kind kinds[] = {
     {"owned pool", owned_pool, "DeviceMemoryResource", "0, {}", 0},
     {"borrowed pinned", borrowed_pinned, "PinnedMemoryResource", "0", HOST | CUDA_13},
     {"owned pinned", owned_pinned, "PinnedMemoryResource", "0, {}", HOST},
-    {"borrowed managed", borrowed_managed, "ManagedMemoryResource", "0", HOST | MANAGED | CUDA_13},
-    {"owned managed", owned_managed, "ManagedMemoryResource", "0, {}", HOST | MANAGED | CUDA_13},
+    {"managed", plain_managed, "ManagedMemoryResource", "0", HOST | MANAGED},
+    {"managed pool", managed_pool, "ManagedMemoryResource", "0, { pooled = true }",
+     HOST | MANAGED | CUDA_13},
     {"legacy pinned", legacy_pinned, "LegacyPinnedMemoryResource", "0", HOST},
     {"synchronous", synchronous, "SynchronousMemoryResource", "0", 0},
     {"graph", graph_memory, "GraphMemoryResource", "0", IN_CAPTURE},

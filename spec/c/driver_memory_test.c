@@ -156,7 +156,7 @@ static CUdeviceptr replace_pool(CUmemAllocationType type, CUmemLocationType loca
     return ptr;
 }
 
-TEST(a_pinned_pool_is_closed_to_the_device_until_it_is_let_in) {
+TEST(a_pinned_pool_has_to_let_the_device_in_and_refuses_directed_copies) {
     CUdeviceptr ptr = replace_pool(CU_MEM_ALLOCATION_TYPE_PINNED, CU_MEM_LOCATION_TYPE_HOST_NUMA);
     CUmemLocation device = raw_access.location;
     CUmemAccess_flags flags;
@@ -166,6 +166,10 @@ TEST(a_pinned_pool_is_closed_to_the_device_until_it_is_let_in) {
     assert_driver(cumr_driver.fill_8(ptr, 'p', SIZE, raw.stream));
     host_stream_sync(raw.stream);
     assert_int_equal(*(char *)ptr, 'p');
+    assert_driver_gives(cumr_driver.copy_to_host(&flags, ptr, 1, raw.stream),
+                        CUDA_ERROR_INVALID_VALUE);
+    assert_driver_gives(cumr_driver.copy_on_device(raw.block, ptr, 1, raw.stream),
+                        CUDA_ERROR_INVALID_VALUE);
     assert_driver(cumr_driver.pool_free(ptr, raw.stream));
 }
 
@@ -183,10 +187,20 @@ static int range_attribute(CUmem_range_attribute attribute, CUdeviceptr ptr) {
     return value;
 }
 
-TEST(a_managed_pools_memory_takes_advice_and_device_memory_does_not) {
+TEST(a_managed_pools_memory_takes_a_prefetch_but_no_advice) {
     skip_unless_cuda_13();
-    const CUmemLocation host = {CU_MEM_LOCATION_TYPE_HOST, 0};
     CUdeviceptr ptr = replace_pool(CUMR_ALLOCATION_TYPE_MANAGED, CU_MEM_LOCATION_TYPE_INVALID);
+    assert_driver(cumr_driver.prefetch(ptr, 2 * MIB, raw_access.location, 0, raw.stream));
+    assert_driver_gives(
+        cumr_driver.advise(ptr, 2 * MIB, CU_MEM_ADVISE_SET_READ_MOSTLY, raw_access.location),
+        CUDA_ERROR_NOT_SUPPORTED);
+    assert_driver(cumr_driver.pool_free(ptr, raw.stream));
+}
+
+TEST(other_managed_memory_takes_advice_and_device_memory_does_not) {
+    const CUmemLocation host = {CU_MEM_LOCATION_TYPE_HOST, 0};
+    CUdeviceptr ptr;
+    assert_driver(cumr_driver.managed_allocate(&ptr, 2 * MIB, CU_MEM_ATTACH_GLOBAL));
     assert_int_equal(range_attribute(CU_MEM_RANGE_ATTRIBUTE_ACCESSED_BY, ptr), CU_DEVICE_INVALID);
     assert_driver(cumr_driver.advise(ptr, 2 * MIB, CU_MEM_ADVISE_SET_ACCESSED_BY, host));
     assert_int_equal(range_attribute(CU_MEM_RANGE_ATTRIBUTE_ACCESSED_BY, ptr), CU_DEVICE_CPU);
@@ -194,7 +208,7 @@ TEST(a_managed_pools_memory_takes_advice_and_device_memory_does_not) {
     host_stream_sync(raw.stream);
     assert_int_equal(range_attribute(CU_MEM_RANGE_ATTRIBUTE_LAST_PREFETCH_LOCATION_TYPE, ptr),
                      CU_MEM_LOCATION_TYPE_DEVICE);
-    assert_driver(cumr_driver.pool_free(ptr, raw.stream));
+    assert_driver(cumr_driver.memory_free(ptr));
     assert_driver_gives(cumr_driver.advise(raw.block, SIZE, CU_MEM_ADVISE_SET_READ_MOSTLY, host),
                         CUDA_ERROR_INVALID_VALUE);
 }
@@ -209,9 +223,10 @@ int main(void) {
         RAW(a_launch_waits_for_the_one_before_it_on_any_stream),
         RAW(in_relaxed_mode_synchronous_memory_comes_and_goes_beside_a_capture),
         RAW(the_device_fills_page_locked_memory_at_the_hosts_address),
-        RAW(a_pinned_pool_is_closed_to_the_device_until_it_is_let_in),
+        RAW(a_pinned_pool_has_to_let_the_device_in_and_refuses_directed_copies),
         RAW(a_numa_node_that_does_not_exist_is_invalid),
-        RAW(a_managed_pools_memory_takes_advice_and_device_memory_does_not),
+        RAW(a_managed_pools_memory_takes_a_prefetch_but_no_advice),
+        RAW(other_managed_memory_takes_advice_and_device_memory_does_not),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -183,14 +183,16 @@ static int import_pool(bool is_on_host) {
     EXPECT(twin == pool);
     if (is_on_host) EXPECT_DRIVER(cumr_driver.pool_set_access(pool, &raw_access, 1));
     EXPECT_DRIVER(cumr_driver.pool_import_pointer(&ptr, pool, &data));
-    EXPECT_DRIVER(cumr_driver.pool_import_pointer(&again, pool, &data));
-    EXPECT(again == ptr);
-    EXPECT_DRIVER(cumr_driver.pool_destroy(twin));
+    CUresult second = cumr_driver.pool_import_pointer(&again, pool, &data);
+    EXPECT(is_on_host ? second == CUDA_ERROR_ALREADY_MAPPED
+                      : second == CUDA_SUCCESS && again == ptr);
+    EXPECT(is_on_host || cumr_driver.pool_destroy(twin) == CUDA_ERROR_INVALID_VALUE);
     expect_the_block_at(ptr);
     EXPECT_DRIVER(cumr_driver.memory_free(ptr));
     EXPECT_DRIVER(cumr_driver.pool_import_pointer(&ptr, pool, &data));
     expect_the_block_at(ptr);
     EXPECT_DRIVER(cumr_driver.memory_free(ptr));
+    EXPECT_DRIVER(cumr_driver.pool_destroy(twin));
     EXPECT_DRIVER(cumr_driver.pool_destroy(pool));
     return 0;
 }
@@ -198,7 +200,7 @@ static int import_pool(bool is_on_host) {
 TEST(imports_of_a_pool_are_counted_and_those_of_a_pointer_are_not_and_it_tells_its_extent) {
     bool is_on_host = *state;
     CUmemPoolProps properties = raw_pool_properties;
-    CUmemPoolPtrExportData data;
+    CUmemPoolPtrExportData data = {0}, again = {0};
     CUmemoryPool pool;
     CUdeviceptr ptr;
     int fd;
@@ -211,6 +213,8 @@ TEST(imports_of_a_pool_are_counted_and_those_of_a_pointer_are_not_and_it_tells_i
     host_stream_sync(raw.stream);
     assert_driver(cumr_driver.pool_export(&fd, pool, BY_FD, 0));
     assert_driver(cumr_driver.pool_export_pointer(&data, ptr));
+    assert_driver(cumr_driver.pool_export_pointer(&again, ptr));
+    assert_memory_equal(&data, &again, sizeof data);
     assert_true(send_with_fds(peer_start("import", is_on_host), &data, sizeof data, &fd, 1));
     close(fd);
     assert_int_equal(peer_end(), 0);

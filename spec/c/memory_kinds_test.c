@@ -5,6 +5,8 @@ static const cumr_location nowhere, host = {CUMR_LOCATION_HOST, 0}, gpu = {CUMR_
 static const cumr_device_memory_options new_pool = {.struct_size = sizeof new_pool};
 static const cumr_pinned_memory_options new_pinned = {.struct_size = sizeof new_pinned};
 
+static const cumr_managed_memory_options pooled = {.struct_size = sizeof pooled, .pooled = true};
+
 static cumr_driver_table real;
 static cumr_resource *mr;
 static cumr_buffer *buffer;
@@ -62,13 +64,13 @@ TEST(what_else_a_device_lacks_is_named) {
     take_away(CU_DEVICE_ATTRIBUTE_MEMPOOL_SUPPORTED_HANDLE_TYPES);
     assert_lacks(cumr_device_memory_resource_create(0, &shared, &mr), "sharing pools");
     cumr_driver.location_get_pool = NULL;
-    assert_lacks(cumr_managed_memory_resource_create(0, NULL, &mr), "cuMemGetMemPool");
+    assert_lacks(cumr_pinned_memory_resource_create(0, NULL, &mr), "cuMemGetMemPool");
 }
 
 TEST(a_driver_for_cuda_12_has_only_new_pinned_pools) {
     cumr_driver.version = 12080;
     take_away(CUMR_ATTRIBUTE_HOST_NUMA_POOLS);
-    assert_lacks(cumr_managed_memory_resource_create(0, NULL, &mr),
+    assert_lacks(cumr_managed_memory_resource_create(0, &pooled, &mr),
                  "CUDA 12.8, and it takes 13.0 for pools of managed memory");
     assert_lacks(cumr_pinned_memory_resource_create(0, NULL, &mr), "give options");
     assert_ok(cumr_pinned_memory_resource_create(0, &new_pinned, &mr));
@@ -79,10 +81,11 @@ TEST(a_location_that_does_not_exist_is_refused) {
     cumr_pinned_memory_options pinned = {sizeof pinned, .numa_id = -1};
     cumr_managed_memory_options managed = {sizeof managed, .preferred_location = {7, 0}};
     assert_invalid(cumr_pinned_memory_resource_create(0, &pinned, &mr), "NUMA node -1");
-    skip_unless_cuda_13();
     assert_invalid(cumr_managed_memory_resource_create(0, &managed, &mr), "unknown type 7");
     managed.preferred_location = (cumr_location){CUMR_LOCATION_DEVICE, 63};
     assert_invalid(cumr_managed_memory_resource_create(0, &managed, &mr), "device 63");
+    managed.preferred_location = (cumr_location){CUMR_LOCATION_HOST_NUMA, 999};
+    assert_invalid(cumr_managed_memory_resource_create(0, &managed, &mr), "NUMA node 999");
 }
 
 static void allocate_managed(CUstream stream) {
@@ -100,7 +103,6 @@ static cumr_managed_state state_now(void) {
 }
 
 TEST(advice_and_a_prefetch_can_be_read_back) {
-    skip_unless_cuda_13();
     allocate_managed(NULL);
     assert_ok(cumr_buffer_prefetch(buffer, gpu, NULL));
     assert_ok(cumr_buffer_advise(buffer, CUMR_ADVICE_SET_READ_MOSTLY, nowhere));
@@ -118,7 +120,6 @@ TEST(advice_and_a_prefetch_can_be_read_back) {
 }
 
 TEST(bad_advice_is_refused) {
-    skip_unless_cuda_13();
     const cumr_location node = {CUMR_LOCATION_HOST_NUMA, 0};
     allocate_managed(NULL);
     assert_invalid(cumr_buffer_advise(buffer, 0, host), "0 is no advice");
@@ -132,7 +133,6 @@ TEST(bad_advice_is_refused) {
 }
 
 TEST(a_capture_refuses_a_prefetch_and_survives_that_and_advice) {
-    skip_unless_cuda_13();
     allocate_managed(NULL);
     CUstream stream = host_stream_create();
     capture_begin(stream);
@@ -197,7 +197,7 @@ TEST(managed_memory_is_every_devices_and_other_resources_have_no_peers) {
     skip_unless_simulated();
     bool can;
     configure_simulator(0, 6);
-    assert_ok(cumr_managed_memory_resource_create(0, NULL, &mr));
+    assert_ok(cumr_managed_memory_resource_create(0, &pooled, &mr));
     assert_int_equal(who_can_reach(), 0x3f);
     assert_lacks(cumr_pool_set_peers(mr, NULL, 0), "every device can reach it");
     cumr_resource_release(mr);

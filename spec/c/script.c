@@ -435,8 +435,9 @@ bool is_filled(void *ptr, size_t size, unsigned char byte, CUstream stream) {
     unsigned char *copy = calloc(size, 1);
     if (!copy) return false;
     context_push();
-    bool matches = cumr_driver.copy_to_host(copy, (CUdeviceptr)ptr, size, stream) == CUDA_SUCCESS &&
-                   cumr_driver.stream_synchronize(stream) == CUDA_SUCCESS;
+    bool matches =
+        cumr_driver.copy((CUdeviceptr)copy, (CUdeviceptr)ptr, size, stream) == CUDA_SUCCESS &&
+        cumr_driver.stream_synchronize(stream) == CUDA_SUCCESS;
     context_pop();
     for (size_t i = 0; matches && i < size; i++) matches = copy[i] == byte;
     free(copy);

@@ -45,8 +45,8 @@ static void creating_a_pinned_pool_is_all_or_nothing(void) {
 }
 
 static void creating_a_managed_pool_is_all_or_nothing(void) {
-    const cumr_managed_memory_options options = {.struct_size = sizeof options,
-                                                 .preferred_location = on_peer};
+    const cumr_managed_memory_options options = {
+        .struct_size = sizeof options, .pooled = true, .preferred_location = on_peer};
     if (!FAULTED(cumr_managed_memory_resource_create(0, &options, &mr))) assert_null(mr);
 }
 

@@ -5,6 +5,7 @@ enum {
     HOSTS = 1 << 16,
     HOST_MEMORY,
     PINNED_POOL,
+    MANAGED,
     MANAGED_POOL,
     SHARED_POOL,
     SYNCHRONOUS,
@@ -18,6 +19,7 @@ enum {
     {"cache", SOURCE_CACHE, NULL},                                                                 \
     {"pinned pool", PINNED_POOL, NULL},                                                            \
     {"managed pool", MANAGED_POOL, NULL},                                                          \
+    {"managed", MANAGED, NULL},                                                                    \
     {"shared pool", SHARED_POOL, NULL},                                                            \
     {"synchronous", SYNCHRONOUS, NULL},                                                            \
     {"legacy pinned", LEGACY_PINNED, NULL},                                                        \
@@ -32,10 +34,12 @@ const sweep_variant all_sources[] = {DEVICE_SOURCES, {"host memory", HOST_MEMORY
 
 static cumr_status create(size_t source, cumr_resource **mr) {
     const cumr_pinned_memory_options pinned = {.struct_size = sizeof pinned};
-    const cumr_managed_memory_options managed = {.struct_size = sizeof managed};
+    const cumr_managed_memory_options managed = {.struct_size = sizeof managed,
+                                                 .pooled = source == MANAGED_POOL};
     const cumr_device_memory_options shared = {.struct_size = sizeof shared, .ipc_enabled = true};
     switch (source) {
     case PINNED_POOL: return cumr_pinned_memory_resource_create(0, &pinned, mr);
+    case MANAGED:
     case MANAGED_POOL: return cumr_managed_memory_resource_create(0, &managed, mr);
     case SHARED_POOL: return cumr_device_memory_resource_create(0, &shared, mr);
     case SYNCHRONOUS: return cumr_synchronous_memory_resource_create(0, mr);

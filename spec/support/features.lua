@@ -5,7 +5,7 @@ local helper = require "spec.support.helper"
 local features = {}
 
 local _, outcome = pcall(function()
-  cumr.ManagedMemoryResource:new(0):close()
+  cumr.ManagedMemoryResource:new(0, { pooled = true }):close()
 end)
 
 features.it_with_cuda_13 = helper.it_if(not tostring(outcome):find("takes 13.0"), "CUDA 13")

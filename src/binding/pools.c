@@ -1,4 +1,4 @@
-/* The classes of pools: their options, fields and peers. */
+/* The classes that are or can be pools: their options, fields and peers. */
 #include "binding/owned.h"
 #include "binding/sources.h"
 
@@ -64,20 +64,19 @@ static int init_pinned_memory(lua_State *L) {
 }
 
 static int init_managed_memory(lua_State *L) {
-    static const char *const known[] = {"preferred_location", "release_threshold", NULL};
+    static const char *const known[] = {"preferred_location", "pooled", NULL};
     cumr_bridge *bridge = cumr_lua_begin_init(L);
     int device = cumr_lua_check_device(bridge, L, SOURCE)->ordinal;
     cumr_managed_memory_options options = {.struct_size = sizeof options};
-    bool is_new = cumr_lua_check_options(L, OPTIONS, known);
-    options.has_release_threshold =
-        is_new && cumr_lua_size_option(L, OPTIONS, "release_threshold", &options.release_threshold);
-    if (is_new && lua_getfield(L, OPTIONS, "preferred_location") != LUA_TNIL)
+    bool has_options = cumr_lua_check_options(L, OPTIONS, known);
+    options.pooled = has_options && cumr_lua_flag_option(L, OPTIONS, "pooled");
+    if (has_options && lua_getfield(L, OPTIONS, "preferred_location") != LUA_TNIL)
         options.preferred_location =
             cumr_lua_check_location(bridge, L, lua_gettop(L), "preferred_location");
     cumr_resource *mr;
     cumr_lua_prepare_binding(bridge, L, SELF);
-    return cumr_lua_finish_init(
-        bridge, L, cumr_managed_memory_resource_create(device, is_new ? &options : NULL, &mr), &mr);
+    return cumr_lua_finish_init(bridge, L,
+                                cumr_managed_memory_resource_create(device, &options, &mr), &mr);
 }
 
 static int pool_peer_accessible_by(lua_State *L) {
@@ -102,6 +101,13 @@ void cumr_lua_add_own_fields(cumr_bridge *bridge, lua_State *L, int index,
                              const cumr_resource *mr) {
     const cumr_pool_facts *facts = cumr_pool_facts_of(mr);
     if (facts || mr->ops->is_graph_memory) cumr_lua_add_attributes(bridge, L, index);
+    if (mr->access & CUMR_MANAGED) {
+        cumr_lua_push_location(bridge, L, mr->location);
+        cumr_lua_set_raw_field(L, index, "preferred_location");
+    } else if (mr->location.type == CUMR_LOCATION_HOST_NUMA) {
+        lua_pushinteger(L, mr->location.id);
+        cumr_lua_set_raw_field(L, index, "numa_id");
+    }
     if (!facts) return;
     lua_pushinteger(L, (lua_Integer)(uintptr_t)facts->handle);
     cumr_lua_set_raw_field(L, index, "handle");
@@ -109,13 +115,6 @@ void cumr_lua_add_own_fields(cumr_bridge *bridge, lua_State *L, int index,
     cumr_lua_set_raw_field(L, index, "is_handle_owned");
     lua_pushboolean(L, facts->is_mapped);
     cumr_lua_set_raw_field(L, index, "is_mapped");
-    if (mr->access & CUMR_MANAGED) {
-        cumr_lua_push_location(bridge, L, facts->location);
-        cumr_lua_set_raw_field(L, index, "preferred_location");
-    } else if (facts->location.type == CUMR_LOCATION_HOST_NUMA) {
-        lua_pushinteger(L, facts->location.id);
-        cumr_lua_set_raw_field(L, index, "numa_id");
-    }
 }
 
 const luaL_Reg cumr_lua_pool_functions[] = {{"init_device_memory", init_device_memory},

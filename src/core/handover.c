@@ -91,7 +91,6 @@ static cumr_status wrap_owning(cumr_buffer *buffer, cumr_resource *mr, cumr_buff
     return CUMR_OK;
 }
 
-/* A managed pool's pointers do not say that they are managed, so they pass for device memory. */
 static cumr_status ask_access(cumr_buffer *buffer) {
     unsigned type = 0, is_managed = 0;
     CUMR_TRY(

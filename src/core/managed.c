@@ -73,6 +73,10 @@ cumr_status cumr_buffer_advise(cumr_buffer *buffer, cumr_advice advice, cumr_loc
     cumr_scope scope;
     CUMR_TRY(cumr_scope_enter(&scope, buffer->context));
     CUresult result = cumr_driver.advise(buffer->ptr, buffer->size, (CUmem_advise)advice, target);
+    if (result == CUDA_ERROR_NOT_SUPPORTED)
+        return cumr_scope_leave(&scope, CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
+                                                  "the driver takes no advice on this memory; use "
+                                                  "a ManagedMemoryResource that is not pooled"));
     return cumr_scope_leave(&scope, cumr_check_located(result, cumr_driver_name_advise, &target));
 }
 

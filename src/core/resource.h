@@ -102,6 +102,7 @@ struct cumr_resource {
     _Atomic(cumr_hooks *) hooks;
     cumr_resource *upstream; /* of an adaptor */
     unsigned access;
+    cumr_location location; /* of a pool, or the one that managed memory prefers */
     bool is_ipc_enabled;
     bool is_ending;
 

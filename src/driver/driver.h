@@ -39,6 +39,7 @@ enum { CUMR_OLDEST_CUDA = 12050, CUMR_CUDA_13 = 13000 };
     X(memory_get_info, cuMemGetInfo, 3020)                                                         \
     X(memory_allocate, cuMemAlloc, 3020)                                                           \
     X(memory_free, cuMemFree, 3020)                                                                \
+    X(managed_allocate, cuMemAllocManaged, 6000)                                                   \
     X(host_allocate, cuMemHostAlloc, 2020)                                                         \
     X(host_free, cuMemFreeHost, 2000)                                                              \
     X(prefetch, cuMemPrefetchAsync, 12020)                                                         \

@@ -27,6 +27,10 @@ cumr_status cumr_source_require_newer(const cumr_context *context, CUdevice_attr
 cumr_status cumr_source_peers(const cumr_context *context, const int *devices, size_t count,
                               bool needs_link, uint64_t *peers);
 
+/* pool/create.c */
+cumr_status cumr_managed_pool_create(cumr_context *context, CUmemLocation preferred,
+                                     cumr_resource **mr);
+
 /* graph_memory.c */
 cumr_status cumr_graph_memory_attribute(const cumr_resource *mr, cumr_pool_attribute attribute,
                                         bool is_write, uint64_t *value);
@@ -38,7 +42,6 @@ CUMR_INTERNAL cumr_status cumr_abstract_resource_create(cumr_context *context, u
 typedef struct {
     cumr_cuda_pool handle;
     bool is_owned, is_mapped;
-    cumr_location location;
 } cumr_pool_facts;
 
 /* The rest are for a caller that has a reference and no handle. */

@@ -1,9 +1,24 @@
-/* SynchronousMemoryResource and LegacyPinnedMemoryResource: a driver call for each allocation. */
+/* The resources that make a driver call for each allocation: of device, pinned and managed memory.
+ */
+#include "core/managed.h"
 #include "resources/resources.h"
+
+static cumr_status allocate_managed(const cumr_resource *mr, cumr_block *block) {
+    CUmemLocation preferred = {(CUmemLocationType)mr->location.type, mr->location.id};
+    CUdeviceptr ptr;
+    CUMR_TRY(CUMR_DRIVER(managed_allocate, &ptr, block->size, CU_MEM_ATTACH_GLOBAL));
+    block->ptr = ptr;
+    if (!preferred.type) return CUMR_OK;
+    CUresult result =
+        cumr_driver.advise(ptr, block->size, CU_MEM_ADVISE_SET_PREFERRED_LOCATION, preferred);
+    if (result != CUDA_SUCCESS) cumr_driver.memory_free(ptr);
+    return cumr_check_located(result, cumr_driver_name_advise, &preferred);
+}
 
 static cumr_status allocate_in_scope(const cumr_resource *mr, cumr_block *block) {
     CUdeviceptr on_device = 0;
     void *on_host = NULL;
+    if (mr->access & CUMR_MANAGED) return allocate_managed(mr, block);
     if (mr->access & CUMR_HOST_ACCESSIBLE)
         CUMR_TRY(CUMR_DRIVER(host_allocate, &on_host, block->size,
                              CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP));
@@ -30,9 +45,9 @@ static cumr_status synchronous_free(cumr_resource *mr, cumr_block *block, const 
     if (cumr_stream_any_capturing(mr->context)) return CUMR_PUT_OFF;
     CUMR_TRY(cumr_source_wait_for_release(order));
     CUMR_TRY(cumr_scope_enter(&scope, mr->context));
-    return cumr_scope_leave(&scope, mr->access & CUMR_HOST_ACCESSIBLE
-                                        ? CUMR_DRIVER(host_free, (void *)block->ptr)
-                                        : CUMR_DRIVER(memory_free, block->ptr));
+    bool is_pinned = mr->access & CUMR_HOST_ACCESSIBLE && !(mr->access & CUMR_MANAGED);
+    return cumr_scope_leave(&scope, is_pinned ? CUMR_DRIVER(host_free, (void *)block->ptr)
+                                              : CUMR_DRIVER(memory_free, block->ptr));
 }
 
 static cumr_status create(const cumr_resource_ops *ops, int device, unsigned access,
@@ -57,4 +72,38 @@ cumr_status cumr_legacy_pinned_memory_resource_create(int device, cumr_resource 
                                           .free = synchronous_free};
     CUMR_REQUIRE(mr);
     return create(&ops, device, CUMR_DEVICE_ACCESSIBLE | CUMR_HOST_ACCESSIBLE, mr);
+}
+
+/* Only the driver knows which NUMA nodes there are, and says so only of an allocation. */
+static cumr_status try_node(cumr_resource **mr) {
+    void *ptr;
+    cumr_status status = cumr_allocate(*mr, 1, NULL, &ptr);
+    if (status == CUMR_OK) status = cumr_deallocate(*mr, ptr);
+    if (status == CUMR_OK) return CUMR_OK;
+    cumr_resource_release(*mr);
+    *mr = NULL;
+    return status;
+}
+
+cumr_status cumr_managed_memory_resource_create(int device,
+                                                const cumr_managed_memory_options *options,
+                                                cumr_resource **mr) {
+    static const cumr_resource_ops ops = {.name = "ManagedMemoryResource",
+                                          .allocate = synchronous_allocate,
+                                          .free = synchronous_free};
+    CUMR_REQUIRE(mr);
+    *mr = NULL;
+    cumr_managed_memory_options own;
+    cumr_context *context;
+    CUmemLocation preferred;
+    CUMR_TRY(cumr_read_struct("options", options, &own, sizeof own));
+    CUMR_TRY(cumr_context_get(device, &context));
+    CUMR_TRY(cumr_context_require(context, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS,
+                                  "concurrent access to managed memory"));
+    CUMR_TRY(cumr_location_convert(own.preferred_location, "preferred_location", true, &preferred));
+    if (own.pooled) return cumr_managed_pool_create(context, preferred, mr);
+    CUMR_TRY(
+        create(&ops, device, CUMR_DEVICE_ACCESSIBLE | CUMR_HOST_ACCESSIBLE | CUMR_MANAGED, mr));
+    (*mr)->location = (cumr_location){own.preferred_location.type, preferred.id};
+    return preferred.type == CU_MEM_LOCATION_TYPE_HOST_NUMA ? try_node(mr) : CUMR_OK;
 }

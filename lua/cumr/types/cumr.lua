@@ -409,7 +409,7 @@ function cumr.PinnedMemoryResource:set_peer_accessible_by(devices) end
 cumr.ManagedMemoryResource = {}
 
 ---@param device cumr.Device|integer
----@param options { preferred_location: cumr.Location?, release_threshold: cumr.Size? }? without any, it borrows the managed pool
+---@param options { preferred_location: cumr.Location?, pooled: boolean? }?
 function cumr.ManagedMemoryResource:init(device, options) end
 
 ---Device memory from cuMemAlloc.

@@ -62,6 +62,7 @@ sim_region *sim_block_take(size_t size, sim_region_kind kind, sim_device *device
     }
     block->kind = kind;
     block->device = device;
+    block->is_managed = false;
     block->managed = (sim_managed){0};
     return block;
 }

@@ -1,10 +1,10 @@
 /* Simulated prefetch and advice. Nothing moves; each is noted for a whole allocation. */
-#include "driver/sim/pool.h"
+#include "driver/sim/sim.h"
 
 static CUresult find_managed(CUdeviceptr ptr, size_t size, sim_managed **managed) {
     sim_region *block = sim_region_find(ptr, 1);
-    if (!block || !block->pool || !block->pool->is_managed || !size ||
-        ptr - block->start >= block->size || size > block->size - (ptr - block->start))
+    if (!block || !block->is_managed || !size || ptr - block->start >= block->size ||
+        size > block->size - (ptr - block->start))
         return CUDA_ERROR_INVALID_VALUE;
     *managed = &block->managed;
     return CUDA_SUCCESS;
@@ -29,6 +29,7 @@ CUresult sim_advise(CUdeviceptr ptr, size_t size, CUmem_advise advice, CUmemLoca
     SIM_TRY(find_managed(ptr, size, &managed));
     const sim_device *device = sim_locate(&location);
     if (!device) return CUDA_ERROR_INVALID_VALUE;
+    if (sim_region_find(ptr, 1)->pool) return CUDA_ERROR_NOT_SUPPORTED;
     switch (advice) {
     case CU_MEM_ADVISE_SET_READ_MOSTLY: managed->read_mostly = true; break;
     case CU_MEM_ADVISE_UNSET_READ_MOSTLY: managed->read_mostly = false; break;

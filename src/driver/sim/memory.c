@@ -174,22 +174,32 @@ static CUresult submit_copy(sim_work work, CUstream handle) {
     return result;
 }
 
+/* The copies that name a direction do not take a pinned pool's memory for the device's. */
+static CUresult submit_directed_copy(sim_work work, CUstream handle) {
+    for (int side = 0; side < 2; side++) {
+        const sim_region *region = sim_region_find(side ? work.source.start : work.target.start, 1);
+        if (region && region->pool && region->device == sim_host() && !region->is_managed)
+            return CUDA_ERROR_INVALID_VALUE;
+    }
+    return submit_copy(work, handle);
+}
+
 CUresult sim_copy_to_device(CUdeviceptr target, const void *source, size_t size, CUstream handle) {
     SIM_CALL();
-    return submit_copy((sim_work){.target.start = target, .host_source = source, .size = size},
-                       handle);
+    return submit_directed_copy(
+        (sim_work){.target.start = target, .host_source = source, .size = size}, handle);
 }
 
 CUresult sim_copy_to_host(void *target, CUdeviceptr source, size_t size, CUstream handle) {
     SIM_CALL();
-    return submit_copy((sim_work){.host_target = target, .source.start = source, .size = size},
-                       handle);
+    return submit_directed_copy(
+        (sim_work){.host_target = target, .source.start = source, .size = size}, handle);
 }
 
 CUresult sim_copy_on_device(CUdeviceptr target, CUdeviceptr source, size_t size, CUstream handle) {
     SIM_CALL();
-    return submit_copy((sim_work){.target.start = target, .source.start = source, .size = size},
-                       handle);
+    return submit_directed_copy(
+        (sim_work){.target.start = target, .source.start = source, .size = size}, handle);
 }
 
 CUresult sim_copy(CUdeviceptr target, CUdeviceptr source, size_t size, CUstream handle) {
@@ -207,7 +217,7 @@ CUresult sim_pointer_get_attribute(void *value, CUpointer_attribute attribute, C
     SIM_CALL();
     const sim_region *region = sim_region_find(ptr, 1);
     if (!region) return CUDA_ERROR_INVALID_VALUE;
-    bool is_on_host = region->device == sim_host() && !(region->pool && region->pool->is_managed);
+    bool is_on_host = region->device == sim_host() && !region->is_managed;
     switch (attribute) {
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
         *(int *)value = sim_device_ordinal(region->device);
@@ -215,7 +225,7 @@ CUresult sim_pointer_get_attribute(void *value, CUpointer_attribute attribute, C
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
         *(unsigned *)value = is_on_host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
         break;
-    case CU_POINTER_ATTRIBUTE_IS_MANAGED: *(unsigned *)value = 0; break; /* not even a pool's */
+    case CU_POINTER_ATTRIBUTE_IS_MANAGED: *(unsigned *)value = region->is_managed; break;
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE: *(size_t *)value = region->size; break;
     default: return CUDA_ERROR_INVALID_VALUE;
     }

@@ -11,7 +11,7 @@ enum {
 
 #define GRANULE (32 * SIM_MIB)
 
-static sim_pool *pools, *default_pinned_pool, *default_managed_pool;
+static sim_pool *pools, *default_pinned_pool;
 static size_t default_size_pools;
 static uint32_t peers_left_behind; /* a new pool gets the handle of the last, and its peers */
 
@@ -132,8 +132,7 @@ CUresult sim_device_get_pool(CUmemoryPool *handle, CUdevice ordinal) {
 CUresult sim_location_get_pool(CUmemoryPool *handle, CUmemLocation *location,
                                CUmemAllocationType type) {
     SIM_CALL();
-    if (type == CUMR_ALLOCATION_TYPE_MANAGED)
-        return get_default(&default_managed_pool, *location, type, handle);
+    if (type != CU_MEM_ALLOCATION_TYPE_PINNED) return CUDA_ERROR_NOT_SUPPORTED;
     if (sim_locate(location) != sim_host()) return get_device_pool(sim_locate(location), handle);
     return get_default(&default_pinned_pool, *location, type, handle);
 }
@@ -152,7 +151,7 @@ CUresult sim_pool_destroy(CUmemoryPool handle) {
     sim_pool *pool;
     SIM_TRY(sim_pool_find(handle, &pool));
     SIM_TRY(sim_capture_check_unsafe_call());
-    if (pool->is_default) return CUDA_ERROR_INVALID_VALUE;
+    if (pool->is_default || pool->imported_blocks) return CUDA_ERROR_INVALID_VALUE;
     if (pool->imports && --pool->imports) return CUDA_SUCCESS;
     if (pool->file_offset && pool->pending)
         sim_violation("a shared pool was destroyed with frees pending, which can hang the driver");
@@ -252,6 +251,7 @@ static CUresult allocate(CUdeviceptr *ptr, size_t size, sim_pool *pool, sim_stre
     }
     block->size = size;
     block->generation++;
+    block->is_managed = pool->is_managed;
     if (pool->is_managed) block->managed = (sim_managed){.preferred = pool->location};
     pool->used += size;
     if (pool->used > pool->used_high) pool->used_high = pool->used;

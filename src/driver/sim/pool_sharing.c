@@ -124,7 +124,7 @@ static sim_region *map_import(sim_pool *pool, off_t offset, size_t size) {
     return NULL;
 }
 
-/* A pointer that is imported twice has one address, which its first free unmaps. */
+/* Device memory that is imported twice has one address, which its first free unmaps. */
 CUresult sim_pool_import_pointer(CUdeviceptr *ptr, CUmemoryPool handle,
                                  CUmemPoolPtrExportData *data) {
     SIM_CALL();
@@ -139,6 +139,7 @@ CUresult sim_pool_import_pointer(CUdeviceptr *ptr, CUmemoryPool handle,
         return CUDA_ERROR_INVALID_VALUE;
     sim_region *block = pool->imported_blocks;
     while (block && block->file_offset != record.file_offset) block = block->next;
+    if (block && pool->device == sim_host()) return CUDA_ERROR_ALREADY_MAPPED;
     if (!block) block = map_import(pool, record.file_offset, label.size);
     if (!block) return CUDA_ERROR_OUT_OF_MEMORY;
     *ptr = block->start;

@@ -77,6 +77,7 @@ struct sim_region {
     uint32_t readers, writers; /* of a mapping, by sim_device_bit */
     sim_pool *pool;
     sim_graph *graph; /* that allocates it */
+    bool is_managed;
     sim_managed managed;
     off_t file_offset;   /* of a block that can be shared */
     uint64_t generation; /* times allocated */

@@ -1,4 +1,4 @@
-/* Simulated cuMemAlloc and cuMemHostAlloc. */
+/* Simulated cuMemAlloc, cuMemHostAlloc and cuMemAllocManaged. */
 #include "driver/sim/sim.h"
 
 static CUresult allocate(sim_device *device, size_t size, CUdeviceptr *ptr) {
@@ -30,14 +30,22 @@ CUresult sim_host_allocate(void **ptr, size_t size, unsigned flags) {
     return CUDA_SUCCESS;
 }
 
+CUresult sim_managed_allocate(CUdeviceptr *ptr, size_t size, unsigned flags) {
+    SIM_CALL();
+    if (flags != CU_MEM_ATTACH_GLOBAL) return CUDA_ERROR_NOT_SUPPORTED;
+    SIM_TRY(allocate(sim_host(), size, ptr));
+    sim_region_find(*ptr, 1)->is_managed = true;
+    return CUDA_SUCCESS;
+}
+
 static CUresult free_block(CUdeviceptr ptr, bool is_on_host) {
     sim_region *block = sim_region_find(ptr, 1);
     SIM_TRY(sim_capture_check_unsafe_call());
     if (!block || block->start != ptr) return CUDA_ERROR_INVALID_VALUE;
     if (block->kind == SIM_IMPORTED && !is_on_host) return sim_pool_unmap_import(block);
-    if (block->kind != SIM_SYNCHRONOUS || (block->device == sim_host()) != is_on_host)
-        return CUDA_ERROR_INVALID_VALUE;
-    sim_wait_for_device(is_on_host ? sim_current_device() : block->device);
+    bool is_pinned = block->device == sim_host() && !block->is_managed;
+    if (block->kind != SIM_SYNCHRONOUS || is_pinned != is_on_host) return CUDA_ERROR_INVALID_VALUE;
+    sim_wait_for_device(block->device == sim_host() ? sim_current_device() : block->device);
     block->device->used -= block->size;
     block->size = 0;
     block->retired = block->generation;

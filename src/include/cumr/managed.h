@@ -1,5 +1,5 @@
-/* Moving managed memory, and advice on where it belongs. Each function takes a buffer or a slice,
- * and fails with INVALID_ARGUMENT unless its memory is managed. */
+/* Memory that moves to whichever processor uses it. The functions on a buffer take a slice too, and
+ * fail with INVALID_ARGUMENT unless its memory is managed. */
 #ifndef CUMR_MANAGED_H
 #define CUMR_MANAGED_H
 
@@ -17,6 +17,20 @@ typedef struct cumr_location {
     int id; /* of the device or NUMA node */
 } cumr_location;
 
+typedef struct cumr_managed_memory_options {
+    size_t struct_size;
+    cumr_location preferred_location;
+    /* From a new stream-ordered pool, which needs a driver for CUDA 13 and may refuse advice. Else
+     * it is from cuMemAllocManaged, and a release blocks as a synchronous resource's does. */
+    bool pooled;
+} cumr_managed_memory_options;
+
+/* options may be NULL. Fails as cumr_device_name does, and with NOT_SUPPORTED for what is lacking.
+ */
+CUMR_API cumr_status cumr_managed_memory_resource_create(int device,
+                                                         const cumr_managed_memory_options *options,
+                                                         cumr_resource **mr);
+
 /* Queues a move on stream, which must not be capturing. */
 CUMR_API cumr_status cumr_buffer_prefetch(cumr_buffer *buffer, cumr_location location,
                                           cumr_cuda_stream stream);
@@ -30,7 +44,7 @@ typedef enum cumr_advice {
     CUMR_ADVICE_UNSET_ACCESSED_BY = 6 /* likewise */
 } cumr_advice;
 
-/* The driver applies it to whole pages, and it may outlast the buffer. */
+/* The driver applies it to whole pages, and fails with NOT_SUPPORTED for memory that takes none. */
 CUMR_API cumr_status cumr_buffer_advise(cumr_buffer *buffer, cumr_advice advice,
                                         cumr_location location);
 

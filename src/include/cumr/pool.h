@@ -1,4 +1,4 @@
-/* The driver's stream-ordered pools: of device, pinned and managed memory. With NULL options a
+/* The driver's stream-ordered pools: of device and pinned memory. With NULL options a
  * resource borrows the current pool of its kind; any others make a new one. Creation fails as
  * cumr_device_name does, and with NOT_SUPPORTED, naming it, for what the device or driver lacks.
  * A pool refuses to allocate on a stream that is capturing. */
@@ -47,18 +47,6 @@ typedef struct cumr_pinned_memory_options {
 CUMR_API cumr_status cumr_pinned_memory_resource_create(int device,
                                                         const cumr_pinned_memory_options *options,
                                                         cumr_resource **mr);
-
-typedef struct cumr_managed_memory_options {
-    size_t struct_size;
-    size_t release_threshold;
-    bool has_release_threshold;
-    cumr_location preferred_location;
-} cumr_managed_memory_options;
-
-/* Memory that moves to whichever processor uses it. It needs a driver for CUDA 13. */
-CUMR_API cumr_status cumr_managed_memory_resource_create(int device,
-                                                         const cumr_managed_memory_options *options,
-                                                         cumr_resource **mr);
 
 typedef enum cumr_pool_attribute {
     CUMR_POOL_REUSE_FOLLOW_EVENT_DEPENDENCIES = 1,

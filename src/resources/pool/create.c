@@ -14,24 +14,21 @@ typedef struct {
     CUmemLocation location;
 } recipe;
 
-static CUmemAllocationType type_of(pool_kind kind) {
-    return kind == POOL_MANAGED ? CUMR_ALLOCATION_TYPE_MANAGED : CU_MEM_ALLOCATION_TYPE_PINNED;
-}
-
 static cumr_status borrow(pool *self, CUmemLocation location) {
     if (self->kind == POOL_DEVICE)
         return CUMR_DRIVER(device_get_pool, &self->facts.handle, self->base.context->device);
     if (!cumr_driver.location_get_pool)
         return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED, "the driver lacks cuMemGetMemPool");
-    return cumr_driver_check(
-        cumr_driver.location_get_pool(&self->facts.handle, &location, type_of(self->kind)),
-        "cuMemGetMemPool");
+    return cumr_driver_check(cumr_driver.location_get_pool(&self->facts.handle, &location,
+                                                           CU_MEM_ALLOCATION_TYPE_PINNED),
+                             "cuMemGetMemPool");
 }
 
 static cumr_status make(pool *self, const recipe *wanted) {
     const cumr_device_memory_options *options = &wanted->common;
     CUmemPoolProps properties = {
-        .allocType = type_of(self->kind),
+        .allocType = self->kind == POOL_MANAGED ? CUMR_ALLOCATION_TYPE_MANAGED
+                                                : CU_MEM_ALLOCATION_TYPE_PINNED,
         .handleTypes = options->ipc_enabled ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : 0,
         .location = wanted->location,
         .maxSize =
@@ -95,7 +92,7 @@ static cumr_status create(cumr_context *context, const recipe *wanted, cumr_reso
     pool *self = (pool *)made;
     self->kind = wanted->kind;
     self->facts.is_mapped = is_mapped;
-    self->facts.location =
+    made->location =
         (cumr_location){(cumr_location_type)wanted->location.type, wanted->location.id};
     made->is_ipc_enabled = is_mapped || wanted->common.ipc_enabled;
     cumr_status status = cumr_scope_enter(&scope, context);
@@ -164,22 +161,8 @@ cumr_status cumr_pinned_memory_resource_create(int device,
     return create(context, &wanted, mr);
 }
 
-cumr_status cumr_managed_memory_resource_create(int device,
-                                                const cumr_managed_memory_options *options,
-                                                cumr_resource **mr) {
-    CUMR_REQUIRE(mr);
-    *mr = NULL;
-    cumr_managed_memory_options own;
-    cumr_context *context;
-    CUMR_TRY(cumr_read_struct("options", options, &own, sizeof own));
-    CUMR_TRY(cumr_context_get(device, &context));
-    recipe wanted = {POOL_MANAGED, !options,
-                     .common = {.release_threshold = own.release_threshold,
-                                .has_release_threshold = own.has_release_threshold}};
+cumr_status cumr_managed_pool_create(cumr_context *context, CUmemLocation preferred,
+                                     cumr_resource **mr) {
     CUMR_TRY(cumr_source_require_cuda_13("pools of managed memory"));
-    CUMR_TRY(cumr_context_require(context, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS,
-                                  "concurrent access to managed memory"));
-    CUMR_TRY(cumr_location_convert(own.preferred_location, "preferred_location", true,
-                                   &wanted.location));
-    return create(context, &wanted, mr);
+    return create(context, &(recipe){POOL_MANAGED, .location = preferred}, mr);
 }

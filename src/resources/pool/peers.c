@@ -23,16 +23,17 @@ static cumr_status change(const pool *self, uint64_t *current, uint64_t wanted) 
 static bool inherit_if_twin(cumr_resource *mr, void *user) {
     const pool *ending = user;
     pool *other = (pool *)mr;
-    if (!cumr_pool_facts_of(mr) || !other->is_import_done ||
-        other->facts.handle != ending->facts.handle)
+    if (!cumr_pool_facts_of(mr) || !other->imports || other->facts.handle != ending->facts.handle)
         return false;
     other->peers |= ending->peers;
+    other->imports += ending->imports;
     return true;
 }
 
-/* Two resources that map one pool have the same handle, so the last of them revokes. */
-bool pool_leave_peers_to_twin(pool *self) {
-    return self->peers && self->facts.is_mapped && cumr_resource_visit(inherit_if_twin, self);
+/* Two resources that map one pool have the same handle, and the driver destroys none while it has
+ * pointers. So the last of them revokes and destroys for all. */
+bool pool_leave_to_twin(pool *self) {
+    return self->facts.is_mapped && cumr_resource_visit(inherit_if_twin, self);
 }
 
 /* The next pool may get this one's handle, and would inherit them. */

@@ -68,6 +68,13 @@ static cumr_status pool_trim(cumr_resource *mr, size_t keep_bytes) {
     return cumr_scope_leave(&scope, CUMR_DRIVER(pool_trim, ((pool *)mr)->facts.handle, keep_bytes));
 }
 
+static cumr_status destroy_locked(pool *self) {
+    CUMR_TRY(pool_revoke_peers(self));
+    for (; self->imports > 1; self->imports--)
+        CUMR_TRY(CUMR_DRIVER(pool_destroy, self->facts.handle));
+    return CUMR_DRIVER(pool_destroy, self->facts.handle);
+}
+
 static cumr_status destroy_in_scope(pool *self) {
     if (self->frees) {
         cumr_saved_error error;
@@ -76,8 +83,7 @@ static cumr_status destroy_in_scope(pool *self) {
         CUMR_TRY(cumr_error_restore(&error));
     }
     pthread_mutex_lock(&pool_sharing_lock);
-    cumr_status status = pool_leave_peers_to_twin(self) ? CUMR_OK : pool_revoke_peers(self);
-    if (status == CUMR_OK) status = CUMR_DRIVER(pool_destroy, self->facts.handle);
+    cumr_status status = pool_leave_to_twin(self) ? CUMR_OK : destroy_locked(self);
     pthread_mutex_unlock(&pool_sharing_lock);
     return status;
 }

@@ -15,7 +15,8 @@ typedef struct {
     unsigned char id[CUMR_IPC_ID_SIZE];
     /* These two are under the sharing lock. */
     uint64_t peers; /* that cumr let in, and has to put out again */
-    bool is_import_done;
+    size_t imports; /* by it and by twins that have ended; each takes a destroy */
+
     /* A pool that others can reach must not be destroyed with frees pending, so this waits for
      * each. */
     _Atomic(CUstream) frees;
@@ -35,7 +36,7 @@ cumr_status pool_track_frees(pool *self);
 /* peers.c. The last two need the sharing lock. */
 cumr_status pool_set_access(const pool *self, int device, bool is_granted);
 cumr_status pool_revoke_peers(pool *self);
-bool pool_leave_peers_to_twin(pool *self); /* false if it has none */
+bool pool_leave_to_twin(pool *self); /* false if it has none */
 
 /* sharing.c */
 extern const cumr_resource_ops pool_mapped_ops[POOL_MANAGED];

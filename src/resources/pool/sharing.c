@@ -4,18 +4,20 @@
 #include <search.h>
 #include <string.h>
 
-/* The driver gives a pointer one address however often it is imported, and its first free unmaps
- * that. So imports are counted for the whole process, under the sharing lock. */
+/* The driver does not count a pointer's imports: a second one is refused for pinned memory, and for
+ * device memory the first free unmaps both. So they are counted here, for the whole process and
+ * under the sharing lock. An allocation's record is the same in every export of it. */
 typedef struct {
+    CUmemoryPool pool;
+    CUmemPoolPtrExportData record;
     CUdeviceptr ptr;
     size_t count;
 } import;
 
 static void *imports;
 
-static int by_address(const void *left, const void *right) {
-    const import *a = left, *b = right;
-    return (a->ptr > b->ptr) - (a->ptr < b->ptr);
+static int by_record(const void *left, const void *right) {
+    return memcmp(left, right, offsetof(import, ptr));
 }
 
 static cumr_ipc_kind kind_of(const pool *self) {
@@ -50,7 +52,7 @@ cumr_status pool_map(pool *self, const cumr_ipc_descriptor *descriptor) {
     CUresult result =
         cumr_driver.pool_import(&self->facts.handle, (void *)(intptr_t)descriptor->fds[0],
                                 CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
-    self->is_import_done = result == CUDA_SUCCESS;
+    self->imports = result == CUDA_SUCCESS;
     pthread_mutex_unlock(&pool_sharing_lock);
     CUMR_TRY(cumr_ipc_check_import(result, cumr_driver_name_pool_import, 0,
                                    "pool that can be imported"));
@@ -83,23 +85,23 @@ static cumr_status check_extent(CUdeviceptr ptr, size_t claimed) {
                            extent);
 }
 
-/* It takes over fresh if the pointer is new to the process. */
-static cumr_status import_locked(const pool *self, const cumr_ipc_descriptor *descriptor,
-                                 import *fresh, import **found) {
-    CUmemPoolPtrExportData pointer = descriptor->header.pointer;
+static cumr_status import_anew(import *fresh, size_t size) {
+    CUmemPoolPtrExportData record = fresh->record;
     CUMR_TRY(cumr_ipc_check_import(
-        cumr_driver.pool_import_pointer(&fresh->ptr, self->facts.handle, &pointer),
+        cumr_driver.pool_import_pointer(&fresh->ptr, fresh->pool, &record),
         cumr_driver_name_pool_import_pointer, 0, "live allocation of that pool"));
-    import **node = tfind(fresh, &imports, by_address);
-    cumr_status status = check_extent(fresh->ptr, descriptor->sizes[0]);
-    if (status == CUMR_OK && !node) {
-        node = tsearch(fresh, &imports, by_address);
-        if (!node) status = CUMR_NO_HOST_MEMORY();
-    }
-    if (!node) cumr_driver.memory_free(fresh->ptr);
-    if (status != CUMR_OK) return status;
-    *found = *node;
-    (*node)->count++;
+    cumr_status status = check_extent(fresh->ptr, size);
+    if (status == CUMR_OK && !tsearch(fresh, &imports, by_record)) status = CUMR_NO_HOST_MEMORY();
+    if (status != CUMR_OK) cumr_driver.memory_free(fresh->ptr);
+    return status;
+}
+
+/* It takes over fresh if the pointer is new to the process. */
+static cumr_status import_locked(import *fresh, size_t size, import **found) {
+    import *const *known = tfind(fresh, &imports, by_record);
+    CUMR_TRY(known ? check_extent((*known)->ptr, size) : import_anew(fresh, size));
+    *found = known ? *known : fresh;
+    (*found)->count++;
     return CUMR_OK;
 }
 
@@ -111,8 +113,10 @@ static cumr_status mapped_import(cumr_resource *mr, cumr_block *block,
         return CUMR_IPC_REFUSE("chunk 0 is in another pool than the one that the resource maps");
     import *fresh = calloc(1, sizeof *fresh), *found = NULL;
     if (!fresh) return CUMR_NO_HOST_MEMORY();
+    fresh->pool = self->facts.handle;
+    fresh->record = descriptor->header.pointer;
     pthread_mutex_lock(&pool_sharing_lock);
-    cumr_status status = import_locked(self, descriptor, fresh, &found);
+    cumr_status status = import_locked(fresh, descriptor->sizes[0], &found);
     pthread_mutex_unlock(&pool_sharing_lock);
     if (found != fresh) free(fresh);
     if (status != CUMR_OK) return status;
@@ -135,7 +139,7 @@ static cumr_status mapped_free(cumr_resource *mr, cumr_block *block, const cumr_
     pthread_mutex_lock(&pool_sharing_lock);
     if (status == CUMR_OK && self->count == 1) status = unmap(mr, self);
     if (cumr_source_is_done_with_block(mr, status) && --self->count == 0) {
-        tdelete(self, &imports, by_address);
+        tdelete(self, &imports, by_record);
         free(self);
     }
     pthread_mutex_unlock(&pool_sharing_lock);
