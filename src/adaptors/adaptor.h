@@ -12,6 +12,9 @@
 typedef struct {
     cumr_resource base;
     bool has_handle; /* on its upstream; else a reference */
+    /* What its release_raw does once upstream has the pointer, if anything. A Stats above it goes
+     * past release_raw, and calls this last. */
+    void (*refund)(cumr_resource *mr, const cumr_raw *raw);
 } cumr_adaptor;
 
 /* Allocates a zeroed struct that begins with a cumr_adaptor. */

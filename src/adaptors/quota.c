@@ -18,6 +18,9 @@ static inline void refund(cumr_resource *mr, cumr_tag_id tag, size_t size) {
 
 static cumr_status refuse(const cumr_block *block, const cumr_excess *excess) {
     const char *tag = cumr_tag_name(block->tag), *limited = cumr_tag_name(excess->key);
+    if (excess->ceiling == CUMR_NO_CEILING)
+        return CUMR_FAIL(CUMR_ERROR_OUT_OF_MEMORY, "out of memory: cannot allocate %zu bytes",
+                         block->size);
     cumr_set_error(CUMR_OK, tag ? "quota exceeded: tag '%s'" : "quota exceeded: %s",
                    tag ? tag : "a request with no tag");
     if (!limited)
@@ -58,6 +61,10 @@ CUMR_WARM_PATH static bool quota_allocate_raw(cumr_resource *mr, cumr_raw *raw,
     return false;
 }
 
+CUMR_WARM_PATH static void refund_raw(cumr_resource *mr, const cumr_raw *raw) {
+    refund(mr, raw->tag, raw->size);
+}
+
 CUMR_WARM_PATH static bool quota_release_raw(cumr_resource *mr, cumr_raw *raw,
                                              const CUstream *stream) {
     if (!cumr_adaptor_release_raw(mr, raw, stream)) return false;
@@ -83,7 +90,9 @@ cumr_status cumr_quota_create(cumr_resource *upstream, cumr_resource **mr) {
     CUMR_REQUIRE(mr);
     *mr = NULL;
     CUMR_REQUIRE(upstream);
-    return cumr_adaptor_new(sizeof(quota), &ops, upstream, mr);
+    CUMR_TRY(cumr_adaptor_new(sizeof(quota), &ops, upstream, mr));
+    ((cumr_adaptor *)*mr)->refund = refund_raw;
+    return CUMR_OK;
 }
 
 /* After a success the meter is frozen, and the entry must be left. */

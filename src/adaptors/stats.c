@@ -5,9 +5,9 @@
 
 typedef struct {
     cumr_adaptor adaptor;
-    bool tracks_live;
     cumr_meter by_tag, by_size;
     cumr_tracker tracker;
+    bool tracks_live;
 } stats;
 
 static inline cumr_tag_id class_of(size_t size) {
@@ -79,10 +79,19 @@ CUMR_WARM_PATH static bool stats_allocate_raw(cumr_resource *mr, cumr_raw *raw,
     return true;
 }
 
+/* Only the source knows the size, so the pointer goes there first. A quota on the way is refunded
+ * last, or a peak could take in both the pointer and what the quota admits in its place. */
 CUMR_WARM_PATH static bool stats_release_raw(cumr_resource *mr, cumr_raw *raw,
                                              const CUstream *stream) {
-    if (!cumr_adaptor_release_raw(mr, raw, stream)) return false;
-    note_release((stats *)mr, raw->tag, raw->size);
+    cumr_resource *source = mr->upstream;
+    for (; source->upstream; source = source->upstream)
+        if (!source->ops->release_raw || cumr_resource_hooks_for(source, CUMR_OVERRIDES_DEALLOCATE))
+            return false;
+    if (!cumr_resource_release_raw(source, raw, stream)) return false;
+    for (cumr_resource *at = mr; at != source; at = at->upstream)
+        if (at->ops == mr->ops) note_release((stats *)at, raw->tag, raw->size);
+    for (cumr_resource *at = mr->upstream; at != source; at = at->upstream)
+        if (((cumr_adaptor *)at)->refund) ((cumr_adaptor *)at)->refund(at, raw);
     return true;
 }
 

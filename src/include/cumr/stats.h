@@ -17,7 +17,8 @@ typedef struct cumr_stats_options {
 CUMR_API cumr_status cumr_stats_create(cumr_resource *upstream, const cumr_stats_options *options,
                                        cumr_resource **mr);
 
-/* The current and peak bytes are always exact, and the rest while no other thread uses mr. */
+/* The current and peak bytes are always exact, and the rest while no other thread uses mr. An
+ * allocation may count until its release returns. */
 typedef struct cumr_stats_figures {
     size_t struct_size;
     const char *tag; /* of a tag's figures, which include those of the tags beneath it */
