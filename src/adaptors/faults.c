@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 typedef struct {
     cumr_faults_options options;
@@ -41,26 +42,47 @@ static bool is_due(const plan *self) {
     return options->min_size || options->max_size || self->tag;
 }
 
-static void append_size(const char *name, size_t size) {
-    if (size) cumr_set_error(CUMR_OK, "%s, %s = %zu", cumr_last_error(), name, size);
+/* These add an option to the error's text, as Lua takes it and with a comma after it. */
+static void append_number(const char *name, uint64_t number) {
+    if (number)
+        cumr_set_error(CUMR_OK, "%s %s = %" PRId64 ",", cumr_last_error(), name, (int64_t)number);
 }
 
-/* The options are written as Lua takes them. */
+static void append_chance(double chance) {
+    char text[32];
+    snprintf(text, sizeof text, "%g", chance);
+    if (strtod(text, NULL) != chance) snprintf(text, sizeof text, "%.17g", chance);
+    char *comma = strchr(text, ','); /* the host's locale may have it for a point */
+    if (comma) *comma = '.';
+    cumr_set_error(CUMR_OK, "%s chance = %s,", cumr_last_error(), text);
+}
+
+static void append_tag(const char *name) {
+    char text[2 * CUMR_LONGEST_TAG + 1], *end = text;
+    for (; *name; *end++ = *name++)
+        if (*name == '"' || *name == '\\') *end++ = '\\';
+    *end = '\0';
+    cumr_set_error(CUMR_OK, "%s tag = \"%s\",", cumr_last_error(), text);
+}
+
+/* It gives all the options, since the faults before this one may have decided the program's way. */
 static cumr_status inject(const plan *self, size_t size) {
     const cumr_faults_options *options = &self->options;
-    char chosen[80] = "";
-    if (options->chance > 0)
-        snprintf(chosen, sizeof chosen, " (chance %g, seed %" PRIu64 ")", options->chance,
-                 options->seed);
     cumr_set_error(CUMR_OK,
-                   "out of memory: injected fault for %zu bytes%s; repeat it with { nth = %" PRIu64,
-                   size, chosen, self->counts.candidates);
-    append_size("min_size", options->min_size);
-    append_size("max_size", options->max_size);
-    if (self->tag)
-        cumr_set_error(CUMR_OK, "%s, tag = \"%s\"", cumr_last_error(), cumr_tag_name(self->tag));
+                   "out of memory: injected fault for %zu bytes (candidate %" PRIu64
+                   "); repeat it with {",
+                   size, self->counts.candidates);
+    append_number("nth", options->nth);
+    if (options->chance > 0) append_chance(options->chance);
+    append_number("seed", options->seed);
+    if (options->persist) cumr_set_error(CUMR_OK, "%s persist = true,", cumr_last_error());
+    append_number("min_size", options->min_size);
+    append_number("max_size",
+                  options->max_size < CUMR_MAX_SIZE ? options->max_size : CUMR_MAX_SIZE);
+    if (self->tag) append_tag(cumr_tag_name(self->tag));
     cumr_thread_state.injected_faults++;
-    return CUMR_FAIL(CUMR_ERROR_OUT_OF_MEMORY, "%s }", cumr_last_error());
+    return CUMR_FAIL(CUMR_ERROR_OUT_OF_MEMORY, "%.*s }", (int)strlen(cumr_last_error()) - 1,
+                     cumr_last_error());
 }
 
 static cumr_status faults_allocate(cumr_resource *mr, cumr_block *block, const cumr_order *order) {

@@ -15,7 +15,10 @@ static cumr_faults_options read_options(lua_State *L, int index) {
         cumr_lua_error(L, "max_size must be more than 0");
     options.tag = cumr_lua_optional_tag(L, index + TAG);
     options.persist = cumr_lua_flag_option(L, index, "persist");
-    if (!lua_isnil(L, index + SEED)) options.seed = cumr_lua_check_count(L, index + SEED, "seed");
+    /* A seed from C can have any 64 bits, which Lua may see as a negative number. */
+    if (lua_isinteger(L, index + SEED)) options.seed = (uint64_t)lua_tointeger(L, index + SEED);
+    else if (!lua_isnil(L, index + SEED))
+        options.seed = cumr_lua_check_count(L, index + SEED, "seed");
     if (!lua_isnil(L, index + NTH)) {
         options.nth = cumr_lua_check_count(L, index + NTH, "nth");
         if (!options.nth) cumr_lua_error(L, "nth counts from 1");

@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-enum { LONGEST_NAME = 255, BUCKETS = 4096 };
+enum { BUCKETS = 4096 };
 
 typedef struct entry {
     struct entry *next;
@@ -35,7 +35,7 @@ static cumr_status check(const char *name, size_t length) {
     for (size_t i = 0; i < length; i++)
         if ((unsigned char)name[i] < ' ' || name[i] == '\x7f')
             return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "a tag cannot have control characters");
-    if (length > LONGEST_NAME) cause = "is longer than 255 bytes";
+    if (length > CUMR_LONGEST_TAG) cause = "is longer than 255 bytes";
     else if (name[0] == '/' || name[length - 1] == '/' || strstr(name, "//"))
         cause = "has an empty part; write it as \"tenant/model\"";
     return cause ? CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "the tag \"%.64s\" %s", name, cause)
@@ -56,7 +56,8 @@ static cumr_status add(const char *name, size_t length, cumr_tag_id *tag) {
     self->parent = *tag;
     *tag = self->id = ++last_id;
     memcpy(self->name, name, length);
-    *bucket = entries[self->id] = self;
+    entries[self->id] = self;
+    *bucket = self;
     return CUMR_OK;
 }
 

@@ -4,6 +4,7 @@
 
 #include "core/order.h"
 
+enum { CUMR_LONGEST_TAG = 255 };
 enum { CUMR_NO_TAG = 0 }; /* it is also what lies above every tag */
 
 CUMR_INTERNAL cumr_status cumr_tag_intern(const char *name, cumr_tag_id *tag);
