@@ -265,6 +265,17 @@ CUMR_NOT_INLINE cumr_status cumr_enter_raw(cumr_resource *mr, uintptr_t ptr) {
     return CUMR_OK;
 }
 
+/* On its way into the ledger a pointer can be found nowhere, so a second caller has to wait. */
+static cumr_status enter_raw_in_turn(cumr_resource *mr, uintptr_t ptr) {
+    enum { TURN_BITS = 6 };
+    static struct { alignas(CUMR_APART) cumr_lock lock; } turns[1 << TURN_BITS];
+    cumr_lock *turn = &turns[cumr_ledger_hash(ptr) >> (64 - TURN_BITS)].lock;
+    cumr_lock_acquire(turn);
+    cumr_status status = cumr_enter_raw(mr, ptr);
+    cumr_lock_release(turn);
+    return status;
+}
+
 cumr_block *cumr_lock_raw(cumr_resource *mr, const cumr_holds *holds, uintptr_t ptr,
                           cumr_shard **shard, cumr_status *status) {
     for (int attempt = 0; attempt < 2 && *status == CUMR_OK; attempt++) {
@@ -272,7 +283,7 @@ cumr_block *cumr_lock_raw(cumr_resource *mr, const cumr_holds *holds, uintptr_t 
         cumr_block *block = cumr_shard_find_raw(*shard, ptr);
         if (block && block->held == holds) return block;
         cumr_shard_unlock(*shard);
-        if (!attempt) *status = cumr_enter_raw(mr, ptr);
+        if (!attempt) *status = enter_raw_in_turn(mr, ptr);
     }
     return NULL;
 }
