@@ -186,7 +186,9 @@ cumr_status cumr_buffer_adopt(cumr_resource *mr, cumr_buffer *inner, cumr_buffer
     }
     block->order = cumr_buffer_copy_order(inner);
     if (!block->order.context) block->order.context = mr->context;
-    block->tag = cumr_tag_for(&block->order);
+    /* A whole buffer is still the same allocation, but a part of a slab is a new one. */
+    block->tag =
+        inner->block && inner->block->tag ? inner->block->tag : cumr_tag_for(&block->order);
     cumr_buffer_own(buffer, mr, block, false);
     buffer->is_order_set = inner->is_order_set;
     *made = buffer;

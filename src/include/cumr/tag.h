@@ -15,7 +15,8 @@ CUMR_API cumr_status cumr_tag_set(const char *tag);
 CUMR_API const char *cumr_tag_get(void); /* or NULL */
 
 /* For the threads that have none. device says whose default stream NULL is. A stream that inherits
- * the handle of a destroyed one does not inherit its tag. */
+ * the handle of a destroyed one does not inherit its tag, unless one of them was capturing when it
+ * had to be told from the other. */
 CUMR_API cumr_status cumr_stream_set_tag(int device, cumr_cuda_stream stream, const char *tag);
 CUMR_API cumr_status cumr_stream_get_tag(int device, cumr_cuda_stream stream, const char **tag);
 
