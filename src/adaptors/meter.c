@@ -5,8 +5,11 @@ enum { REQUESTS_AHEAD = 64, SHARE_OF_ROOM = 8 };
 
 static cumr_account *add_locked(cumr_meter *meter, cumr_tag_id key, cumr_account *parent) {
     _Atomic(cumr_account *) *page = meter->pages[key / CUMR_METER_PAGE];
-    if (!page) page = meter->pages[key / CUMR_METER_PAGE] = calloc(CUMR_METER_PAGE, sizeof *page);
-    if (!page) return NULL;
+    if (!page) {
+        page = calloc(CUMR_METER_PAGE, sizeof *page);
+        if (!page) return NULL;
+        meter->pages[key / CUMR_METER_PAGE] = page;
+    }
     if (page[key % CUMR_METER_PAGE]) return page[key % CUMR_METER_PAGE];
     cumr_account *account = aligned_alloc(alignof(cumr_account), sizeof *account);
     if (!account) return NULL;
@@ -17,7 +20,9 @@ static cumr_account *add_locked(cumr_meter *meter, cumr_tag_id key, cumr_account
                               .number = meter->count++,
                               .parent = parent,
                               .previous = meter->last};
-    return page[key % CUMR_METER_PAGE] = meter->last = account;
+    meter->last = account;
+    page[key % CUMR_METER_PAGE] = account;
+    return account;
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): a tag has at most 128 parts */
@@ -36,7 +41,8 @@ CUMR_SLOW_PATH cumr_cell *cumr_account_add_cell(cumr_account *account) {
     cumr_cell *cell = aligned_alloc(alignof(cumr_cell), sizeof *cell);
     if (!cell) return &account->shared;
     *cell = (cumr_cell){.account = account};
-    return account->cells[cumr_holds_shard()] = cell;
+    account->cells[cumr_holds_shard()] = cell;
+    return cell;
 }
 
 void cumr_meter_free(cumr_meter *meter) {

@@ -34,8 +34,8 @@ typedef struct cumr_account {
 /* Zeroed, it is empty. The keys are tags, unless it is flat: then no account has a parent. */
 typedef struct {
     _Atomic(_Atomic(cumr_account *) *) pages[CUMR_METER_PAGE];
-    bool is_flat, follows_peak;
     alignas(CUMR_APART) cumr_lock lock;
+    bool is_flat, follows_peak;
     cumr_cell *open_cells;
     cumr_account *last;
     size_t count;

@@ -69,10 +69,8 @@ static void write_out(cumr_trace_file *self) {
 
 static cumr_status fail(const char *action, const char *path, int cause, const char *consequence) {
     char text[128];
-    cumr_set_error(CUMR_ERROR_IO, "cannot %s the trace %s: %s%s", action, path,
-                   strerror_r(cause, text, sizeof text), consequence);
-    errno = EIO;
-    return CUMR_ERROR_IO;
+    return CUMR_FAIL(CUMR_ERROR_IO, "cannot %s the trace %s: %s%s", action, path,
+                     strerror_r(cause, text, sizeof text), consequence);
 }
 
 /* Unlocks the file. */

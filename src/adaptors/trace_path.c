@@ -46,6 +46,8 @@ cumr_status cumr_trace_path_expand(const char *pattern, int device, char **path)
     if (!length || length >= sizeof text)
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "the path is %s",
                          length ? "too long" : "empty");
-    *path = strndup(text, length);
-    return *path ? CUMR_OK : CUMR_NO_HOST_MEMORY();
+    *path = calloc(1, length + 1);
+    if (!*path) return CUMR_NO_HOST_MEMORY();
+    memcpy(*path, text, length);
+    return CUMR_OK;
 }

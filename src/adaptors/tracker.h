@@ -17,7 +17,7 @@ cumr_status cumr_tracked_create(cumr_resource *mr, const cumr_block *block, cumr
 
 /* The block has the record in place of its metered. The second returns the size that was requested.
  */
-void cumr_tracker_add(cumr_tracker *tracker, cumr_tracked *tracked, cumr_block *block);
+void cumr_tracker_add(cumr_tracker *tracker, cumr_tracked *self, cumr_block *block);
 size_t cumr_tracker_remove(cumr_tracker *tracker, const cumr_block *block);
 
 cumr_status cumr_tracker_visit(cumr_tracker *tracker, cumr_live_visitor visit, void *user);

@@ -1,6 +1,8 @@
 /* cumr.Trace */
 #include "binding/adaptors.h"
 
+#include <errno.h>
+
 static const char *optional_path(lua_State *L, int index, const char *name) {
     return lua_isnoneornil(L, index) ? NULL : cumr_lua_check_text(L, index, name);
 }
@@ -23,6 +25,7 @@ static int init_trace(lua_State *L) {
 }
 
 static int push_outcome(cumr_bridge *bridge, lua_State *L, cumr_status status) {
+    errno = EIO; /* what it was left at could pass for a socket's "closed" or "timeout" */
     if (status != CUMR_OK) return cumr_lua_fail(bridge, L, status);
     lua_pushboolean(L, true);
     return 1;
