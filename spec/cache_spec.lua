@@ -44,7 +44,7 @@ describe("CachingMemoryResource", function()
     end, "closed")
     helper.raises(function()
       Cache.usage(cumr.VirtualMemoryResource:new(0))
-    end, "not a cache")
+    end, "is no CachingMemoryResource")
   end)
 
   it("collects garbage, then asks on_exhausted, then fails with its figures", function()

@@ -27,7 +27,7 @@ TEST(bad_options_and_arguments_are_refused) {
     assert_invalid(cumr_caching_memory_resource_create(0, NULL, NULL), "mr");
     assert_invalid(cumr_cache_get_usage(NULL, &usage), "mr");
     mr = source_create(SOURCE_VMM);
-    assert_invalid(cumr_cache_get_usage(mr, &usage), "not a cache");
+    assert_invalid(cumr_cache_get_usage(mr, &usage), "is no CachingMemoryResource");
     cumr_resource_release(mr);
     mr = source_cache(0);
     assert_invalid(cumr_cache_get_usage(mr, NULL), "usage");

@@ -1,0 +1,167 @@
+-- spec/c/trace_test.c has the format, full disks, reloads and forks.
+local cumr = require "cumr"
+local helper = require "spec.support.helper"
+local process = require "spec.support.process"
+
+local function trace(options)
+  return cumr.Trace:new(cumr.Quota:new(cumr.DeviceMemoryResource:new(0), { limit = 100 }), options)
+end
+
+---The action and the size of each row, such as "allocate 8; free 8".
+local function summary(text)
+  local rows = {}
+  assert.matches("^Thread,Time,Action,Pointer,Size,Stream\n", text)
+  for action, size in text:gmatch("\n%d+,[%d:.]+,([%a ]+),[^,]+,(%d+),") do
+    table.insert(rows, action .. " " .. size)
+  end
+  return table.concat(rows, "; ")
+end
+
+local function rows_of(path)
+  return summary(process.read(path))
+end
+
+---Runs code in another process, where `mr` is a Trace with those options.
+local function run_with(options, code, env)
+  local make = "mr = cumr.Trace:new(cumr.DeviceMemoryResource:new(0), { %s }) "
+  return process.script(make:format(options) .. code, env)
+end
+
+describe("a Trace", function()
+  it("remembers the last events, oldest first", function()
+    local mr, stream <close> = trace { ring = 3 }, cumr.device(0):create_stream()
+    assert.same({}, mr:events())
+    mr:allocate(1):close()
+    local buffer = cumr.with_tag("a", mr.allocate, mr, 8, stream)
+    local ptr = buffer.ptr
+    mr:allocate(101)
+    buffer:close(mr.device.default_stream)
+    local events = mr:events()
+    for _, event in ipairs(events) do
+      assert.near(os.time(), event.microseconds / 1e6, 60)
+      assert.is_true(event.thread > 0)
+      event.microseconds, event.thread = nil, nil
+    end
+    assert.same({
+      { action = "allocate", ptr = ptr, size = 8, stream = stream.handle, tag = "a" },
+      { action = "allocate failure", ptr = 0, size = 101, stream = 0 },
+      { action = "free", ptr = ptr, size = 8, stream = 0, tag = "a" },
+    }, events)
+  end)
+
+  it("logs a kept block's free when that happens, and nothing of what it adopts", function()
+    local file <close> = process.file("")
+    local upstream = cumr.DeviceMemoryResource:new(0)
+    local mr = helper.recording(cumr.Trace, true):new(upstream, { path = file.path })
+    mr:allocate(8):close()
+    mr:adopt(upstream:allocate(5)):close()
+    assert.is_true(mr:flush())
+    assert.equal("allocate 8", rows_of(file.path))
+    mr:close()
+    assert.equal("allocate 8; free 8", rows_of(file.path))
+  end)
+
+  it("writes its rows out at a failure, and dumps the ring afresh at each", function()
+    local log <close> = process.file("")
+    local dump <close> = process.file("untouched")
+    local mr <close> = trace { path = log.path, dump_path = dump.path, ring = 2 }
+    mr:allocate(1):close()
+    assert.equal("untouched", process.read(dump.path))
+    helper.contains(select(2, mr:allocate(101)), "quota exceeded")
+    assert.equal("allocate 1; free 1; allocate failure 101", rows_of(log.path))
+    assert.equal("free 1; allocate failure 101", rows_of(dump.path))
+    mr:allocate(102)
+    assert.equal("allocate failure 101; allocate failure 102", rows_of(dump.path))
+  end)
+
+  it("dumps on request, but not over a log that is being written", function()
+    local log <close> = process.file("")
+    local dump <close> = process.file(("a longer file"):rep(100))
+    local mr <close> = trace { path = log.path }
+    mr:allocate(1):close()
+    assert.is_true(mr:dump(dump.path) and mr:flush())
+    assert.equal(process.read(log.path), process.read(dump.path))
+    local bad = { [log.path] = "is being written", [log.path .. "/x"] = "cannot open" }
+    for path, cause in pairs(bad) do
+      local ok, message, code = mr:dump(path)
+      assert.same({ nil, "io" }, { ok, code })
+      helper.contains(message, cause)
+    end
+    assert.equal("allocate 1; free 1", rows_of(log.path))
+  end)
+
+  it("dumps to stderr without a path", function()
+    local result = run_with("", "mr:allocate(8):close() assert(mr:dump())")
+    assert.same({ 0, "allocate 8; free 8" }, { result.code, summary(result.stderr) })
+  end)
+
+  it("reports once that it cannot dump, and the failure keeps its own message", function()
+    local code = "for _ = 1, 3 do assert(select(2, mr:allocate(1 << 60)):find('out of mem')) end"
+    local result = run_with("dump_path = '/dev/full'", code)
+    assert.equal(0, result.code)
+    assert.matches("^cumr: cannot write the trace /dev/full: No space[^\n]*\n$", result.stderr)
+  end)
+
+  it("returns nil, a message and io from flush once the disk is full", function()
+    local result = run_with("path = '/dev/full'", "mr:allocate(8):close() print(mr:flush())")
+    assert.matches("^nil\tcannot write the trace /dev/full: No space.*\tio\n$", result.stdout)
+    assert.matches("^cumr: [^\n]*\n$", result.stderr)
+  end)
+
+  it("puts the process id and the device in a name", function()
+    local pid = process.read("/proc/self/stat"):match("%d+")
+    local file <close> = process.file("", "-" .. pid .. "-0")
+    trace({ path = file.path:gsub("%-%d+%-0$", "-{pid}-{device}") }):close()
+    assert.equal("", rows_of(file.path))
+  end)
+
+  local variables = { "RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID", "NO_RANK" }
+  for _, variable in ipairs(variables) do
+    local rank = variable == "NO_RANK" and "0" or "12"
+    it("puts the rank " .. rank .. " in a name when " .. variable .. " is 12", function()
+      local env = { RANK = "../x", OMPI_COMM_WORLD_RANK = false, PMI_RANK = "", SLURM_PROCID = "" }
+      env[variable] = "12"
+      local file <close> = process.file("", "-" .. rank)
+      local options = ("path = %q"):format(file.path:gsub("%d+$", "{rank}"))
+      process.prints("", run_with(options, "mr:allocate(8):close()", env))
+      assert.equal("allocate 8; free 8", rows_of(file.path))
+    end)
+  end
+
+  it("writes its rows when the process exits with it alive", function()
+    local file <close> = process.file("")
+    local code = "mr:allocate(1):close() held = mr:allocate(2) os.exit(0)"
+    process.prints("", run_with(("path = %q"):format(file.path), code, process.same_backend))
+    assert.equal("allocate 1; free 1; allocate 2", rows_of(file.path))
+  end)
+
+  it("refuses a file that another process is writing, and leaves it whole", function()
+    local file <close> = process.file("")
+    local mr, options = trace { path = file.path }, ("path = %q"):format(file.path)
+    mr:allocate(1):close()
+    helper.contains(run_with(options, "").stderr, "another process is writing", "{pid} or {rank}")
+    mr:close()
+    assert.equal("allocate 1; free 1", rows_of(file.path))
+    process.prints("", run_with(options, ""))
+    assert.equal("", rows_of(file.path))
+  end)
+
+  it("says what is wrong with an option, and leaves an older file as it was", function()
+    local file <close> = process.file("older")
+    local bad = {
+      ["the fields are {pid}, {rank} and {device}"] = { path = file.path, dump_path = "{host}" },
+      ["ring must be at least 1"] = { path = file.path, ring = 0 },
+      ["a ring has at most"] = { path = file.path, ring = 1 << 40 },
+      ["the path is empty"] = { path = "" },
+      ["the path is too long"] = { path = ("{pid}"):rep(5000) },
+      ["cannot open the trace"] = { path = file.path .. "/x" },
+      ["path must be a string"] = { path = true },
+    }
+    for cause, options in pairs(bad) do
+      helper.raises(function()
+        trace(options)
+      end, cause)
+    end
+    assert.equal("older", process.read(file.path))
+  end)
+end)
