@@ -6,8 +6,10 @@ local helper = require "spec.support.helper"
 
 local SIZE = 4096
 
-local function pinned_pool()
-  return cumr.PinnedMemoryResource:new(0, {})
+local function over(Class, options)
+  return function()
+    return Class:new(0, options)
+  end
 end
 
 -- A name, the class and its options. `source` makes new's first argument, if that is no device.
@@ -37,7 +39,11 @@ local kinds = {
   },
   { "NUMA VMM", cumr.VirtualMemoryResource, { location_type = "host_numa" }, host = true },
   { "the cache", cumr.CachingMemoryResource },
-  { "an adaptor", cumr.Adaptor, source = pinned_pool, host = true },
+  { "an adaptor", cumr.Adaptor, source = over(cumr.PinnedMemoryResource, {}), host = true },
+  { "a Quota", cumr.Quota, source = over(cumr.CachingMemoryResource) },
+  { "a Stats", cumr.Stats, { track_live = true }, source = over(cumr.DeviceMemoryResource, {}) },
+  { "a Faults", cumr.Faults, source = over(cumr.VirtualMemoryResource) },
+  { "a Trace", cumr.Trace, source = over(cumr.GraphMemoryResource), in_capture = true },
 }
 
 local stream

@@ -1,6 +1,6 @@
 /* What every resource does for a C caller, as it comes and under a script's subclass. A new
  * resource joins with a row in `kinds`. */
-#include "c/script.h"
+#include "c/adaptors.h"
 
 #include <dlpack/dlpack.h>
 #include <stdio.h>
@@ -29,13 +29,18 @@ MAKER(host_vmm, virtual, 0, OPTIONS(virtual, .location_type = CUMR_LOCATION_HOST
 MAKER(numa_vmm, virtual, 0, OPTIONS(virtual, .location_type = CUMR_LOCATION_HOST_NUMA))
 MAKER(cache, caching, 0, NULL)
 
-static cumr_status adaptor(cumr_resource **made) {
-    cumr_resource *upstream;
-    CUMR_TRY(owned_pinned(&upstream));
-    cumr_status status = cumr_adaptor_create(upstream, made);
-    cumr_resource_release(upstream);
-    return status;
-}
+#define STACK(name, layers, source)                                                                \
+    static cumr_status name(cumr_resource **made) {                                                \
+        CUMR_TRY(source(made));                                                                    \
+        *made = stack_on(layers, *made);                                                           \
+        return CUMR_OK;                                                                            \
+    }
+
+STACK(adaptor, "A", owned_pinned)
+STACK(quota, "Q", cache)
+STACK(stats, "S", cache)
+STACK(faults, "F", device_vmm)
+STACK(trace, "T", graph_memory)
 
 enum { HOST = 1, MANAGED = 2, CUDA_13 = 4, IN_CAPTURE = 8 };
 
@@ -62,7 +67,11 @@ static const resource_kind kinds[] = {
      HOST | CUDA_13},
     {"NUMA VMM", numa_vmm, "VirtualMemoryResource", "0, { location_type = 'host_numa' }", HOST},
     {"cache", cache, "CachingMemoryResource", "0", 0},
-    {"adaptor", adaptor, "Adaptor", "cumr.PinnedMemoryResource:new(0, {})", HOST}};
+    {"adaptor", adaptor, "Adaptor", "cumr.PinnedMemoryResource:new(0, {})", HOST},
+    {"quota", quota, "Quota", "cumr.CachingMemoryResource:new(0)", 0},
+    {"stats", stats, "Stats", "cumr.CachingMemoryResource:new(0), { track_live = true }", 0},
+    {"faults", faults, "Faults", "cumr.VirtualMemoryResource:new(0)", 0},
+    {"trace", trace, "Trace", "cumr.GraphMemoryResource:new(0)", IN_CAPTURE}};
 
 enum { SIZE = 4096 };
 

@@ -1,6 +1,8 @@
 #include "c/sweep_sources.h"
 
-/* A lower number is a source_flags. */
+#include "c/adaptors.h"
+
+/* A lower number is a source_flags, and its text names the adaptors that stand on it. */
 enum {
     HOSTS = 1 << 16,
     HOST_MEMORY,
@@ -26,7 +28,9 @@ enum {
     {"a host's", HOSTS, NULL},                                                                     \
     {"adapted pool", SOURCE_ADAPTED | SOURCE_POOL, NULL},                                          \
     {"adapted VMM", SOURCE_ADAPTED | SOURCE_VMM, NULL},                                            \
-    {"adapted cache", SOURCE_ADAPTED | SOURCE_CACHE, NULL}
+    {"adapted cache", SOURCE_ADAPTED | SOURCE_CACHE, NULL},                                        \
+    {"counted cache", SOURCE_CACHE, "SQ"},                                                         \
+    {"pool under four adaptors", SOURCE_POOL, "TLQF"}
 /* clang-format on */
 
 const sweep_variant device_sources[] = {DEVICE_SOURCES, {0}};
@@ -50,7 +54,9 @@ static cumr_status create(size_t source, cumr_resource **mr) {
 
 cumr_resource *variant_source_create(void) {
     cumr_resource *mr;
-    if (playing.variant.number < HOSTS) return source_create((source_flags)playing.variant.number);
+    const char *layers = playing.variant.text ? playing.variant.text : "";
+    if (playing.variant.number < HOSTS)
+        return stack_on(layers, source_create((source_flags)playing.variant.number));
     assert_ok(create(playing.variant.number, &mr));
     return mr;
 }
