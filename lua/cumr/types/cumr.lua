@@ -50,6 +50,23 @@ function cumr.poll() end
 ---Collects garbage until that releases no more, then polls.
 function cumr.collect() end
 
+---The tag that an allocation would get now: the thread's, or else that of the stream given.
+---@param stream cumr.Stream?
+---@return string?
+function cumr.tag(stream) end
+
+---Sets the thread's tag.
+---@param tag string? a path such as "tenant/model"; nil for none
+---@return string? previous
+function cumr.set_tag(tag) end
+
+---Calls action with that as the thread's tag, and puts the old one back. action cannot yield.
+---@param tag string?
+---@param action function
+---@param ... any passed to action
+---@return any ... what action returns
+function cumr.with_tag(tag, action, ...) end
+
 ---@class cumr.Device
 ---@field device_id integer
 ---@field name string
@@ -71,7 +88,12 @@ function cumr.Device:memory_info() end
 ---@field device cumr.Device
 ---@field is_closed boolean
 ---@field is_capturing boolean
+---@field tag string?
 cumr.Stream = {}
+
+---For the allocations on it of threads that have no tag.
+---@param tag string?
+function cumr.Stream:set_tag(tag) end
 
 function cumr.Stream:sync() end
 
@@ -117,6 +139,7 @@ function cumr.Graph:close() end
 ---@field is_device_accessible boolean
 ---@field is_host_accessible boolean
 ---@field is_managed boolean
+---@field tag string?
 cumr.Buffer = {}
 
 ---@param ptr integer
@@ -496,6 +519,137 @@ cumr.Adaptor = {}
 ---@param upstream cumr.MemoryResource
 ---@param options {}?
 function cumr.Adaptor:init(upstream, options) end
+
+---A size, or a share of the device such as "25%".
+---@alias cumr.Limit integer|string
+
+---@class cumr.QuotaUsage
+---@field used_bytes integer
+---@field limit integer? its own
+---@field available_bytes integer? the largest request that all limits admit
+
+---Limits the bytes requested through it, in total and by tag.
+---@class cumr.Quota: cumr.MemoryResource
+---@field upstream cumr.MemoryResource
+cumr.Quota = {}
+
+---@param upstream cumr.MemoryResource
+---@param options { limit: cumr.Limit?, tags: table<string, cumr.Limit>? }?
+function cumr.Quota:init(upstream, options) end
+
+---@param limit cumr.Limit? nil lifts it
+---@param tag string? the total by default
+function cumr.Quota:set_limit(limit, tag) end
+
+---@param tag string? the total by default
+---@return cumr.QuotaUsage
+function cumr.Quota:usage(tag) end
+
+---@class cumr.Figures
+---@field current_bytes integer
+---@field peak_bytes integer
+---@field total_bytes integer
+---@field current_count integer
+---@field total_count integer
+
+---@class cumr.SizeClass: cumr.Figures
+---@field max_size integer a power of two, which its sizes are more than half of
+
+---@class cumr.Snapshot: cumr.Figures
+---@field by_tag table<string, cumr.Figures> each includes the tags beneath it
+---@field by_size cumr.SizeClass[] smallest first
+
+---@class cumr.LiveAllocation
+---@field ptr integer
+---@field size integer
+---@field tag string?
+---@field where string
+
+---Counts the bytes requested through it.
+---@class cumr.Stats: cumr.MemoryResource
+---@field upstream cumr.MemoryResource
+cumr.Stats = {}
+
+---@param upstream cumr.MemoryResource
+---@param options { track_live: boolean? }?
+function cumr.Stats:init(upstream, options) end
+
+---@return cumr.Snapshot
+function cumr.Stats:snapshot() end
+
+---Lowers every peak to the current figure.
+function cumr.Stats:reset_peaks() end
+
+---Oldest first. It needs track_live.
+---@return cumr.LiveAllocation[]
+function cumr.Stats:live_allocations() end
+
+---The first three choose the candidates. Without nth or chance, all of those fail.
+---@class cumr.FaultsOptions
+---@field min_size cumr.Size?
+---@field max_size cumr.Size?
+---@field tag string?
+---@field nth integer? counted from 1
+---@field chance number? from 0 to 1
+---@field seed integer?
+---@field persist boolean? all candidates after the first failure fail too
+
+---Fails chosen allocations with "out_of_memory".
+---@class cumr.Faults: cumr.MemoryResource
+---@field upstream cumr.MemoryResource
+cumr.Faults = {}
+
+---@param upstream cumr.MemoryResource
+---@param options cumr.FaultsOptions? without any, it only counts
+function cumr.Faults:init(upstream, options) end
+
+---Replaces all the options, and counts from the start again.
+---@param options cumr.FaultsOptions?
+function cumr.Faults:configure(options) end
+
+---@return { candidates: integer, injected: integer }
+function cumr.Faults:counts() end
+
+---In a path, {pid}, {rank} and {device} stand for those numbers.
+---@class cumr.TraceOptions
+---@field path string? of the log
+---@field ring integer? how many events it remembers; 1024 by default
+---@field dump_path string? gets those at each failed allocation
+
+---@class cumr.TraceEvent
+---@field action "allocate"|"free"|"allocate failure"
+---@field thread integer
+---@field microseconds integer since the epoch
+---@field ptr integer
+---@field size integer
+---@field stream integer its handle; 0 for the default stream
+---@field tag string?
+
+---Logs what passes through it, in RMM's CSV format.
+---@class cumr.Trace: cumr.MemoryResource
+---@field upstream cumr.MemoryResource
+cumr.Trace = {}
+
+---@param upstream cumr.MemoryResource
+---@param options cumr.TraceOptions?
+function cumr.Trace:init(upstream, options) end
+
+---Writes out the rows that are buffered. It fails if any row has ever been lost.
+---@return true?
+---@return string? message
+---@return cumr.IOFailure? code
+function cumr.Trace:flush() end
+
+---Writes the ring to a file.
+---@param path string? stderr by default
+---@return true?
+---@return string? message
+---@return cumr.IOFailure? code
+function cumr.Trace:dump(path) end
+
+---The ring, oldest first.
+---@return cumr.TraceEvent[]
+function cumr.Trace:events() end
 
 cumr.sim = {}
 
