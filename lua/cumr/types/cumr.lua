@@ -140,6 +140,7 @@ function cumr.Graph:close() end
 ---@field is_host_accessible boolean
 ---@field is_managed boolean
 ---@field tag string?
+---@field is_asleep boolean
 cumr.Buffer = {}
 
 ---@param ptr integer
@@ -427,6 +428,7 @@ function cumr.PinnedMemoryResource:peer_accessible_by() end
 ---@param devices (cumr.Device|integer)[]
 function cumr.PinnedMemoryResource:set_peer_accessible_by(devices) end
 
+---Only one that is pooled has a handle and attributes.
 ---@class cumr.ManagedMemoryResource: cumr.Pool
 ---@field preferred_location cumr.Location?
 cumr.ManagedMemoryResource = {}
@@ -495,6 +497,20 @@ function cumr.VirtualMemoryResource:init(device, options) end
 ---@return string? message
 ---@return cumr.Failure? code
 function cumr.VirtualMemoryResource:modify_allocation(buffer, size, options) end
+
+---Gives the device the buffers' memory back, and keeps their addresses.
+---@param options { tag: string?, discard: boolean? }? with discard, no copy is kept on the host
+---@return integer? bytes
+---@return string? message
+---@return "out_of_memory"? code
+function cumr.VirtualMemoryResource:sleep(options) end
+
+---Wakes all of them or none.
+---@param options { tag: string? }?
+---@return integer? bytes
+---@return string? message
+---@return "out_of_memory"? code
+function cumr.VirtualMemoryResource:wake(options) end
 
 ---@class cumr.CacheUsage
 ---@field live_bytes integer

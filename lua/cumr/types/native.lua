@@ -22,6 +22,8 @@
 ---@field peer_accessible_by function
 ---@field set_peer_accessible_by function
 ---@field modify_allocation function
+---@field sleep function
+---@field wake function
 ---@field init_caching_memory function
 ---@field init_adaptor function
 ---@field init_quota function
