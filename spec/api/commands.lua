@@ -1,0 +1,32 @@
+-- The flags of the installed cumr-lua, and the environment variables that cumr reads.
+local shell = require "spec.api.shell"
+
+local commands = {}
+
+-- A flag counts if the help names it and the program takes it.
+local function add_flags(lines, folder, command)
+  local start = ("PATH=%s:$PATH; %s "):format(shell.quote(folder), command)
+  for names in shell.output(start .. "--help"):gmatch("\n  (%-.-)  ") do
+    for flag in (" " .. names):gmatch(" (%-[%w-]*)") do
+      local answer = shell.output(start .. flag .. " </dev/null 2>&1 || true")
+      if not answer:find("unrecognized option") then
+        table.insert(lines, command .. " " .. flag)
+      end
+    end
+  end
+end
+
+---@param prefix string where cumr is installed
+---@return string[] lines
+function commands.read(prefix)
+  local lines = {}
+  add_flags(lines, prefix .. "/bin", "cumr-lua")
+  add_flags(lines, prefix .. "/bin", "cumr-lua replay")
+  local sources = shell.output("find src -name '*.c' -exec cat {} +")
+  for name in sources:gmatch('%("(CUMR_[%u_]+)"[,)]') do
+    table.insert(lines, "variable " .. name)
+  end
+  return lines
+end
+
+return commands
