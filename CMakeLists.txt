@@ -5,26 +5,29 @@ string(REGEX MATCH "[0-9.]+" version "${version_line}")
 project(cumr VERSION ${version} LANGUAGES C
         DESCRIPTION "GPU memory management whose policy is a Lua script")
 
-option(CUMR_CLI "Build cumr-lua, which needs zlib and liblzma" ON)
+string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" is_top_level)
+option(CUMR_CLI "Build cumr-lua, which needs zlib and liblzma" ${is_top_level})
+option(CUMR_INSTALL "Add cumr's files to what is installed" ${is_top_level})
+option(CUMR_ROCK "Build only the Lua module and libcumr, and install them as LuaRocks wants" OFF)
 option(CUMR_TESTS "Build the tests, examples and benchmarks" OFF)
 option(CUMR_WERROR "Treat compiler warnings as errors" OFF)
 set(CUMR_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
-if(NOT CMAKE_BUILD_TYPE AND CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
+if(NOT CMAKE_BUILD_TYPE AND is_top_level)
   set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
 endif()
 
-include(GNUInstallDirs)
 find_package(Threads REQUIRED)
 include(cmake/FindDependencies.cmake)
 include(cmake/Settings.cmake)
+include(cmake/Exports.cmake)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
      src/driver/*.c src/core/*.c src/resources/*.c src/adaptors/*.c)
 add_library(cumr SHARED ${core_sources})
 cumr_product(cumr)
-target_include_directories(cumr PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src/include>
-                                       $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+cumr_exports(cumr)
+target_include_directories(cumr PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src/include>)
 target_link_libraries(cumr PRIVATE ${CMAKE_DL_LIBS})
 
 file(GLOB lua_sources CONFIGURE_DEPENDS lua/cumr/*.lua)
@@ -40,19 +43,27 @@ add_library(cumr_binding OBJECT ${binding_sources} lua_sources.c)
 cumr_product(cumr_binding)
 target_link_libraries(cumr_binding PRIVATE cumr cumr_lua_headers)
 
-file(GLOB policy_sources CONFIGURE_DEPENDS src/policy/*.c)
-add_library(cumr_lua SHARED ${policy_sources} $<TARGET_OBJECTS:cumr_binding>)
-cumr_product(cumr_lua)
-target_link_libraries(cumr_lua PUBLIC cumr PRIVATE $<BUILD_INTERFACE:cumr_lua_headers> ${CUMR_LUA_LIBRARY})
-
 # The module takes Lua's symbols from whichever interpreter loads it.
 add_library(cumr_module MODULE $<TARGET_OBJECTS:cumr_binding>)
 cumr_product(cumr_module)
+cumr_exports(cumr_module)
 target_link_libraries(cumr_module PRIVATE cumr)
 set_target_properties(cumr_module PROPERTIES OUTPUT_NAME cumr PREFIX "")
 
+if(CUMR_ROCK)
+  include(cmake/InstallRock.cmake)
+  return()
+endif()
+
+file(GLOB policy_sources CONFIGURE_DEPENDS src/policy/*.c)
+add_library(cumr_lua SHARED ${policy_sources} $<TARGET_OBJECTS:cumr_binding>)
+cumr_product(cumr_lua)
+cumr_exports(cumr_lua)
+target_link_libraries(cumr_lua PUBLIC cumr PRIVATE $<BUILD_INTERFACE:cumr_lua_headers> ${CUMR_LUA_LIBRARY})
+
 add_library(cumr_plugin SHARED src/hosts/plugin.c src/hosts/variables.c)
 cumr_product(cumr_plugin)
+cumr_exports(cumr_plugin)
 target_link_libraries(cumr_plugin PUBLIC cumr PRIVATE cumr_lua)
 
 if(CUMR_CLI)
@@ -65,11 +76,16 @@ elseif(CUMR_TESTS)
   message(FATAL_ERROR "The tests run cumr-lua, so CUMR_TESTS needs CUMR_CLI.")
 endif()
 
-set_target_properties(cumr cumr_lua PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 add_library(cumr::cumr ALIAS cumr)
 add_library(cumr::lua ALIAS cumr_lua)
+add_library(cumr::plugin ALIAS cumr_plugin)
 
-include(cmake/Install.cmake)
+if(CUMR_INSTALL)
+  include(cmake/Install.cmake)
+  if(is_top_level)
+    include(cmake/Archive.cmake)
+  endif()
+endif()
 
 if(CUMR_TESTS)
   add_subdirectory(examples)

@@ -2,14 +2,14 @@
 
 find_path(CUMR_LUA_INCLUDE_DIR lua.h PATH_SUFFIXES lua5.4 lua-5.4 lua54 DOC "Lua 5.4's headers")
 find_library(CUMR_LUA_LIBRARY NAMES lua5.4 lua-5.4 lua54 lua DOC "Lua 5.4's shared library")
-if(NOT CUMR_LUA_INCLUDE_DIR OR NOT CUMR_LUA_LIBRARY)
+if(NOT CUMR_LUA_INCLUDE_DIR OR NOT (CUMR_LUA_LIBRARY OR CUMR_ROCK))
   message(FATAL_ERROR "Lua 5.4 was not found. Install it (Debian: liblua5.4-dev), or set "
                       "CUMR_LUA_INCLUDE_DIR and CUMR_LUA_LIBRARY.")
 endif()
 add_library(cumr_lua_headers INTERFACE)
 target_include_directories(cumr_lua_headers SYSTEM INTERFACE ${CUMR_LUA_INCLUDE_DIR})
 
-if(CUMR_CLI)
+if(CUMR_CLI AND NOT CUMR_ROCK)
   find_package(ZLIB)
   find_package(LibLZMA)
   if(NOT ZLIB_FOUND OR NOT LIBLZMA_FOUND)

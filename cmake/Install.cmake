@@ -2,6 +2,7 @@
 # tree can be moved.
 
 include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
 
 set(CUMR_INSTALL_LUA_CMODDIR lib/lua/5.4 CACHE STRING "Where cumr.so goes, under the prefix")
 
@@ -12,6 +13,7 @@ function(cumr_install target directory)
   install(TARGETS ${target} ${ARGN} DESTINATION ${directory})
 endfunction()
 
+target_include_directories(cumr INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 set_target_properties(cumr_lua PROPERTIES EXPORT_NAME lua)
 set_target_properties(cumr_plugin PROPERTIES EXPORT_NAME plugin)
 foreach(library cumr cumr_lua cumr_plugin)
@@ -26,11 +28,11 @@ install(FILES lua/cumr/types/cumr.lua DESTINATION ${CMAKE_INSTALL_DATADIR}/cumr/
 
 set(package_directory ${CMAKE_INSTALL_LIBDIR}/cmake/cumr)
 install(EXPORT cumr NAMESPACE cumr:: FILE cumr-config.cmake DESTINATION ${package_directory})
-write_basic_package_version_file(cumr-config-version.cmake COMPATIBILITY AnyNewerVersion)
+write_basic_package_version_file(cumr-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/cumr-config-version.cmake DESTINATION ${package_directory})
 
 file(RELATIVE_PATH to_headers ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-foreach(package cumr cumr-lua)
+foreach(package cumr cumr-lua cumr-plugin)
   configure_file(cmake/${package}.pc.in ${package}.pc @ONLY)
   install(FILES ${PROJECT_BINARY_DIR}/${package}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 endforeach()
