@@ -1,6 +1,7 @@
 /* libcumr_plugin.so. It has one policy for the process, so each test gets its own process. Opening
  * a GPU is slow, and those that have no use for one choose the simulator. */
 #include "c/script.h"
+#include "hosts/instance.h"
 
 #include <cumr/plugin.h>
 
@@ -207,6 +208,34 @@ TEST(a_close_before_the_first_allocation_is_for_good) {
     assert_refused(KIB, 0, CUMR_ERROR_STATE_CLOSED, "closed");
 }
 
+static size_t counted_bytes(cumr_resource *mr) {
+    cumr_stats_figures figures = {.struct_size = sizeof figures};
+    assert_ok(cumr_stats_get(mr, NULL, &figures));
+    return figures.current_bytes;
+}
+
+TEST(an_instance_counts_across_a_reload_and_its_pointers_outlive_it) {
+    use_simulator();
+    use_policy("error('an instance read CUMR_POLICY')");
+    cumr_instance *instance;
+    cumr_resource *mr;
+    void *before, *after;
+    assert_ok(cumr_instance_open(script(counting), NULL, 0, 0, true, &instance));
+    assert_ok(cumr_instance_resource(instance, 0, &mr));
+    assert_ok(cumr_allocate(mr, KIB, NULL, &before));
+    assert_ok(cumr_instance_reload(instance, script(counting)));
+    assert_ok(cumr_allocate(mr, 2 * KIB, NULL, &after));
+    assert_int_equal(counted_bytes(mr), 3 * KIB);
+    assert_ok(cumr_deallocate(mr, before));
+    assert_int_equal(counted_bytes(mr), 2 * KIB);
+
+    cumr_instance_close(instance);
+    assert_int_equal(cumr_allocate(mr, KIB, NULL, &before), CUMR_ERROR_STATE_CLOSED);
+    assert_int_equal(cumr_instance_reload(instance, script(counting)), CUMR_ERROR_STATE_CLOSED);
+    assert_true(is_usable(after, 2 * KIB));
+    assert_ok(cumr_deallocate(mr, after));
+}
+
 static void *freed_late;
 
 /* As the static destructors of a framework do, after the plug-in and the driver have ended. */
@@ -245,6 +274,7 @@ int main(int argc, char **argv) {
         ISOLATED(bad_requests_are_reported_and_empty_ones_are_quiet),
         ISOLATED(each_device_gets_its_own_run_when_it_is_first_used),
         ISOLATED(a_close_before_the_first_allocation_is_for_good),
+        ISOLATED(an_instance_counts_across_a_reload_and_its_pointers_outlive_it),
         cmocka_unit_test(an_exit_with_live_pointers_closes_the_policy_and_is_quiet),
     };
     const char *name = argc > 1 ? argv[1] : NULL;

@@ -1,5 +1,7 @@
-/* Sweeps of the functions in plugin.h. The plug-in opens once in a process, and closes for good. */
+/* Sweeps of the functions in plugin.h and instance.h. The plug-in opens once in a process, and
+ * closes for good. */
 #include "c/sweep.h"
+#include "hosts/instance.h"
 
 #include <cumr/plugin.h>
 
@@ -54,10 +56,43 @@ static void a_pointers_failures_are_reported_and_the_close_leaves_nothing(void) 
     host_stream_destroy(stream);
 }
 
+static void an_instance_opens_whole_or_not_at_all(void) {
+    const cumr_setting setting = {"size", "32MiB"};
+    const char *path = playing.variant.text ? script(playing.variant.text) : NULL;
+    cumr_instance *instance;
+    fault_spare_realloc();
+    if (!FAULTED(cumr_instance_open(path, &setting, 1, 0, true, &instance))) return;
+    assert_serves(instance->resources[0]);
+    cumr_instance_close(instance);
+}
+
+static void an_instance_serves_on_after_a_failed_call(void) {
+    const char *path = playing.variant.text ? script(playing.variant.text) : NULL;
+    cumr_instance *instance;
+    cumr_resource *mr;
+    void *ptr;
+    add_peer_device();
+    fault_spare_realloc();
+    assert_ok(cumr_instance_open(path, NULL, 0, 0, true, &instance));
+    FAULTED(cumr_instance_resource(instance, PEER, &mr));
+    assert_ok(cumr_instance_resource(instance, PEER, &mr));
+    assert_ok(cumr_allocate(mr, KIB, NULL, &ptr));
+    if (path) FAULTED(cumr_instance_reload(instance, path));
+    assert_ok(cumr_deallocate(mr, ptr));
+    FAULTED(cumr_instance_trim(instance, 0));
+    assert_serves(instance->resources[0]);
+    FAULTED_VOID(cumr_instance_close(instance));
+    cumr_poll();
+}
+
 static const sweep rows[] = {
     SWEEP(a_first_allocation_that_fails_can_be_tried_again, DRIVER | HOST, .over = policies),
     SWEEP(a_pointers_failures_are_reported_and_the_close_leaves_nothing, DRIVER | HOST,
           .over = policies, .flags = MAY_LEAK),
+    SWEEP(an_instance_opens_whole_or_not_at_all, DRIVER | HOST, .over = policies,
+          .flags = VIA_SCRIPT),
+    SWEEP(an_instance_serves_on_after_a_failed_call, DRIVER | HOST, .over = policies,
+          .flags = MAY_LEAK | VIA_SCRIPT),
 };
 
 int main(int argc, char **argv) {

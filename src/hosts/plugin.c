@@ -1,21 +1,18 @@
-/* libcumr_plugin.so: one policy for the process, behind plain functions. */
+/* libcumr_plugin.so: policies behind plain functions. */
 #include "core/front.h"
+#include "hosts/instance.h"
 #include "hosts/variables.h"
 
 #include <cumr/plugin.h>
 
 #include <stdlib.h>
 
-static pthread_mutex_t lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
-static cumr_policy *policy;
-static atomic_bool is_closed, is_exiting;
+static cumr_instance from_variables = {.lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP};
+static _Atomic(cumr_instance *) instances = &from_variables;
+static atomic_bool closes_at_exit, is_exiting;
 
-/* These are fronts, watched for good, so that no call can race with their end. */
-static _Atomic(cumr_resource *) resources[CUMR_MAX_DEVICES];
-
-static cumr_status create_default(int device, cumr_resource **front) {
-    cumr_resource *mr;
-    CUMR_TRY(cumr_caching_memory_resource_create(device, NULL, &mr));
+/* It consumes mr. */
+static cumr_status put_behind_front(cumr_resource *mr, cumr_resource **front) {
     cumr_status status = cumr_front_create(front);
     if (status == CUMR_OK) status = cumr_front_reserve(*front);
     if (status == CUMR_OK) cumr_front_switch(*front, mr);
@@ -24,40 +21,128 @@ static cumr_status create_default(int device, cumr_resource **front) {
     return status;
 }
 
-static void close_at_exit(void) {
-    is_exiting = true;
-    cumr_plugin_close();
+static cumr_status create_front(const cumr_instance *self, int device, cumr_resource **front) {
+    cumr_resource *source, *stats;
+    if (self->policy && !self->has_stats) return cumr_policy_resource(self->policy, device, front);
+    CUMR_TRY(self->policy ? cumr_policy_resource(self->policy, device, &source)
+                          : cumr_caching_memory_resource_create(device, NULL, &source));
+    if (!self->has_stats) return put_behind_front(source, front);
+    cumr_status status = cumr_stats_create(source, NULL, &stats);
+    cumr_resource_release(source);
+    return status == CUMR_OK ? put_behind_front(stats, front) : status;
 }
 
-static cumr_status open_locked(int device) {
-    static bool closes_at_exit;
-    if (resources[device] || is_closed) return CUMR_OK;
-    const char *path = getenv("CUMR_POLICY");
+static void close_at_exit(void) {
+    is_exiting = true;
+    for (cumr_instance *at = instances; at; at = at->next) cumr_instance_close(at);
+}
+
+static cumr_status open_locked(cumr_instance *self, int device) {
+    if (self->resources[device] || self->is_closed) return CUMR_OK;
+    const char *path = self == &from_variables ? getenv("CUMR_POLICY") : NULL;
     cumr_resource *mr = NULL;
-    if (!policy && path && *path) CUMR_TRY(cumr_policy_load_from_variables(path, device, &policy));
-    CUMR_TRY(policy ? cumr_policy_resource(policy, device, &mr) : create_default(device, &mr));
+    if (!self->policy && path && *path)
+        CUMR_TRY(cumr_policy_load_from_variables(path, NULL, 0, device, &self->policy));
+    CUMR_TRY(create_front(self, device, &mr));
     /* The driver is loaded by now, so this runs before it shuts down. */
     if (!closes_at_exit) closes_at_exit = atexit(close_at_exit) == 0;
     cumr_resource_watch(mr);
-    resources[device] = mr;
+    self->resources[device] = mr;
     return CUMR_OK;
 }
 
-CUMR_SLOW_PATH static cumr_status open_device(int device) {
+static cumr_status lock(cumr_instance *self) {
     CUMR_REFUSE_IF_FORKED();
-    if (pthread_mutex_lock(&lock) != 0)
-        return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED, "the policy allocates while it is loading");
-    cumr_status status = open_locked(device);
-    pthread_mutex_unlock(&lock);
+    if (pthread_mutex_lock(&self->lock) == 0) return CUMR_OK;
+    return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED, "the policy allocates while it is loading");
+}
+
+static cumr_status unlock(cumr_instance *self, cumr_status status) {
+    pthread_mutex_unlock(&self->lock);
     return status;
 }
 
-static cumr_status allocate(size_t size, int device, cumr_cuda_stream stream, void **ptr) {
+static cumr_status check_open(const cumr_instance *self) {
+    if (CUMR_UNLIKELY(self->is_closed))
+        return CUMR_FAIL(CUMR_ERROR_STATE_CLOSED, "the policy is closed");
+    return CUMR_OK;
+}
+
+CUMR_SLOW_PATH static cumr_status open_device(cumr_instance *self, int device) {
+    CUMR_TRY(lock(self));
+    return unlock(self, open_locked(self, device));
+}
+
+cumr_status cumr_instance_open(const char *path, const cumr_setting *settings, size_t setting_count,
+                               int device, bool has_stats, cumr_instance **instance) {
+    *instance = NULL;
     CUMR_TRY(cumr_check_device_number(device));
-    if (CUMR_UNLIKELY(!resources[device])) CUMR_TRY(open_device(device));
-    if (CUMR_UNLIKELY(is_closed))
-        return CUMR_FAIL(CUMR_ERROR_STATE_CLOSED, "the plug-in is closed");
-    return cumr_allocate(resources[device], size, stream, ptr);
+    cumr_instance *self = malloc(sizeof *self);
+    if (!self) return CUMR_NO_HOST_MEMORY();
+    *self =
+        (cumr_instance){.lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP, .has_stats = has_stats};
+    cumr_status status =
+        path ? cumr_policy_load_from_variables(path, settings, setting_count, device, &self->policy)
+             : CUMR_OK;
+    if (status == CUMR_OK) status = open_device(self, device);
+    if (status != CUMR_OK) {
+        cumr_saved_error error;
+        cumr_error_save(&error, status);
+        cumr_policy_close(self->policy);
+        free(self);
+        return cumr_error_restore(&error);
+    }
+    self->next = instances;
+    while (!atomic_compare_exchange_weak(&instances, &self->next, self)) continue;
+    *instance = self;
+    return CUMR_OK;
+}
+
+static inline cumr_status find_resource(cumr_instance *self, int device, cumr_resource **mr) {
+    CUMR_TRY(cumr_check_device_number(device));
+    if (CUMR_UNLIKELY(!self->resources[device])) CUMR_TRY(open_device(self, device));
+    *mr = self->resources[device];
+    return check_open(self);
+}
+
+cumr_status cumr_instance_resource(cumr_instance *self, int device, cumr_resource **mr) {
+    return find_resource(self, device, mr);
+}
+
+cumr_status cumr_instance_trim(cumr_instance *self, size_t keep_bytes) {
+    CUMR_TRY(check_open(self));
+    for (int device = 0; device < CUMR_MAX_DEVICES; device++)
+        if (self->resources[device])
+            CUMR_TRY(cumr_resource_trim(self->resources[device], keep_bytes));
+    return CUMR_OK;
+}
+
+static cumr_status reload_locked(cumr_instance *self, const char *path) {
+    CUMR_TRY(check_open(self));
+    if (self->policy) return cumr_policy_reload(self->policy, path);
+    return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED, "a policy that began with no script cannot reload");
+}
+
+cumr_status cumr_instance_reload(cumr_instance *self, const char *path) {
+    CUMR_TRY(lock(self));
+    return unlock(self, reload_locked(self, path));
+}
+
+void cumr_instance_close(cumr_instance *self) {
+    if (cumr_is_forked || pthread_mutex_lock(&self->lock) != 0) return;
+    bool was_closed = atomic_exchange(&self->is_closed, true);
+    pthread_mutex_unlock(&self->lock);
+    if (was_closed) return;
+    for (int device = 0; device < CUMR_MAX_DEVICES; device++)
+        cumr_resource_release(self->resources[device]);
+    cumr_policy_close(self->policy);
+    self->policy = NULL;
+}
+
+static cumr_status allocate(size_t size, int device, cumr_cuda_stream stream, void **ptr) {
+    cumr_resource *mr;
+    CUMR_TRY(find_resource(&from_variables, device, &mr));
+    return cumr_allocate(mr, size, stream, ptr);
 }
 
 void *cumr_plugin_alloc(size_t size, int device, cumr_cuda_stream stream) {
@@ -71,11 +156,12 @@ void *cumr_plugin_alloc(size_t size, int device, cumr_cuda_stream stream) {
 /* Applies cumr_deallocate_on or cumr_record_stream. */
 static inline void pass_on(cumr_status (*function)(cumr_resource *, void *, cumr_cuda_stream),
                            void *ptr, int device, cumr_cuda_stream stream) {
+    const cumr_instance *self = &from_variables;
     if (!ptr) return;
     cumr_status status = cumr_check_device_number(device);
     if (status == CUMR_OK)
-        status = resources[device]
-                     ? function(resources[device], ptr, stream)
+        status = self->resources[device]
+                     ? function(self->resources[device], ptr, stream)
                      : CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
                                  "ptr %p was not allocated on device %d", ptr, device);
     if (CUMR_UNLIKELY(status != CUMR_OK)) cumr_report(status, "%s", cumr_last_error());
@@ -91,12 +177,5 @@ void cumr_plugin_record_stream(void *ptr, int device, cumr_cuda_stream stream) {
 }
 
 void cumr_plugin_close(void) {
-    if (cumr_is_forked || pthread_mutex_lock(&lock) != 0) return;
-    bool was_closed = atomic_exchange(&is_closed, true);
-    pthread_mutex_unlock(&lock);
-    if (was_closed) return;
-    for (int device = 0; device < CUMR_MAX_DEVICES; device++)
-        cumr_resource_release(resources[device]);
-    cumr_policy_close(policy);
-    policy = NULL;
+    cumr_instance_close(&from_variables);
 }

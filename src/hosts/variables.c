@@ -20,11 +20,11 @@ static char *trim(char *text) {
     return text;
 }
 
-/* The caller frees the list, also after a failure. */
-static cumr_status read_pairs(const char *variable, pair_list *list) {
+/* The caller frees the list, also after a failure. It has room for spare pairs more. */
+static cumr_status read_pairs(const char *variable, size_t spare, pair_list *list) {
     const char *value = getenv(variable);
     char *rest = list->text = strdup(value ? value : "");
-    list->pairs = rest ? calloc(strlen(rest) + 1, sizeof *list->pairs) : NULL;
+    list->pairs = rest ? calloc(strlen(rest) + 1 + spare, sizeof *list->pairs) : NULL;
     if (!list->pairs) return CUMR_NO_HOST_MEMORY();
     for (char *item = strsep(&rest, ","); item; item = strsep(&rest, ",")) {
         item = trim(item);
@@ -68,10 +68,13 @@ static cumr_status set_limit(cumr_policy_options *options, const cumr_setting *p
                      pair->value);
 }
 
-cumr_status cumr_policy_load_from_variables(const char *path, int device, cumr_policy **policy) {
+cumr_status cumr_policy_load_from_variables(const char *path, const cumr_setting *given,
+                                            size_t given_count, int device, cumr_policy **policy) {
     pair_list settings = {0}, limits = {0};
-    cumr_status status = read_pairs("CUMR_SETTINGS", &settings);
-    if (status == CUMR_OK) status = read_pairs("CUMR_LIMITS", &limits);
+    cumr_status status = read_pairs("CUMR_SETTINGS", given_count, &settings);
+    for (size_t i = 0; i < given_count && status == CUMR_OK; i++)
+        settings.pairs[settings.count++] = given[i];
+    if (status == CUMR_OK) status = read_pairs("CUMR_LIMITS", 0, &limits);
     cumr_policy_options options = {.struct_size = sizeof options,
                                    .devices = &device,
                                    .device_count = 1,

@@ -1,0 +1,40 @@
+/* An instance of the plug-in: a policy whose resources are found without a lock, and which closes
+ * when the process exits. cumr/plugin.h serves one; the Python package opens as many as it likes.
+ * The struct is never freed, since a framework's last frees come after any close. */
+#ifndef CUMR_HOSTS_INSTANCE_H
+#define CUMR_HOSTS_INSTANCE_H
+
+#include "core/context.h"
+
+#include <cumr/policy.h>
+
+#include <pthread.h>
+
+typedef struct cumr_instance {
+    struct cumr_instance *next;
+    pthread_mutex_t lock;
+    cumr_policy *policy; /* NULL for a plain cache */
+    bool has_stats;
+    atomic_bool is_closed;
+
+    /* These are fronts, watched for good, so that no call can race with their end. */
+    _Atomic(cumr_resource *) resources[CUMR_MAX_DEVICES];
+} cumr_instance;
+
+/* Runs the script for device; with a NULL path it is a cache. settings win over CUMR_SETTINGS.
+ * With has_stats each device gets a Stats over the script's resource, which outlasts reloads. */
+CUMR_INTERNAL cumr_status cumr_instance_open(const char *path, const cumr_setting *settings,
+                                             size_t setting_count, int device, bool has_stats,
+                                             cumr_instance **instance);
+
+/* Gives no reference. The script runs for the device now if it has not yet. */
+CUMR_INTERNAL cumr_status cumr_instance_resource(cumr_instance *self, int device,
+                                                 cumr_resource **mr);
+
+/* For each device in use. */
+CUMR_INTERNAL cumr_status cumr_instance_trim(cumr_instance *self, size_t keep_bytes);
+CUMR_INTERNAL cumr_status cumr_instance_reload(cumr_instance *self, const char *path);
+
+CUMR_INTERNAL void cumr_instance_close(cumr_instance *self);
+
+#endif
