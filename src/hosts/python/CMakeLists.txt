@@ -1,0 +1,43 @@
+# The native part of the wheel; pyproject.toml at the root builds it.
+cmake_minimum_required(VERSION 3.21)
+project(cumr_python LANGUAGES C CXX)
+
+get_filename_component(root ../../.. ABSOLUTE)
+set(CUMR_CLI OFF)
+# The loader prefers LD_LIBRARY_PATH to a RUNPATH, and would mix in another cumr or Lua from there.
+add_link_options(LINKER:--disable-new-dtags)
+add_subdirectory(${root} cumr EXCLUDE_FROM_ALL)
+
+add_library(cumr_python MODULE native/capsule.c native/captures.c native/requests.c native/torch.cpp)
+set_target_properties(cumr_python PROPERTIES
+  C_STANDARD 11 CXX_STANDARD 17 C_VISIBILITY_PRESET hidden CXX_VISIBILITY_PRESET hidden)
+target_compile_definitions(cumr_python PRIVATE _GNU_SOURCE)
+target_compile_options(cumr_python PRIVATE
+  -Wall -Wextra -Wpedantic -Wshadow -Wconversion $<$<BOOL:${CUMR_WERROR}>:-Werror>)
+target_include_directories(cumr_python PRIVATE ${root}/src)
+get_directory_property(cuda_headers DIRECTORY ${root} DEFINITION CUMR_CUDA_HEADERS)
+target_include_directories(cumr_python SYSTEM PRIVATE ${cuda_headers} ${root}/third_party)
+target_link_libraries(cumr_python PRIVATE cumr_plugin)
+target_link_options(cumr_python PRIVATE LINKER:-z,nodelete LINKER:-z,defs)
+
+# A wheel holds no links, so each library goes in once, under its soname.
+foreach(library cumr cumr_lua cumr_plugin cumr_python)
+  set_target_properties(${library} PROPERTIES INSTALL_RPATH $ORIGIN)
+  get_target_property(soversion ${library} SOVERSION)
+  if(NOT soversion MATCHES NOTFOUND)
+    set_target_properties(${library} PROPERTIES VERSION ${soversion})
+  endif()
+  install(TARGETS ${library} LIBRARY DESTINATION cumr/lib NAMELINK_SKIP)
+endforeach()
+
+# Distributions build Lua's archive without -fPIC, so the wheel carries their shared library. An
+# archive that CUMR_LUA_LIBRARY names is linked in instead.
+if(NOT CUMR_LUA_LIBRARY MATCHES "\\.a$")
+  file(REAL_PATH ${CUMR_LUA_LIBRARY} lua)
+  execute_process(COMMAND ${CMAKE_OBJDUMP} -p ${lua} OUTPUT_VARIABLE headers
+                  COMMAND_ERROR_IS_FATAL ANY)
+  if(NOT headers MATCHES "SONAME +([^\n]+)")
+    message(FATAL_ERROR "${lua} has no soname, so the wheel could not find its copy of it")
+  endif()
+  install(FILES ${lua} DESTINATION cumr/lib RENAME ${CMAKE_MATCH_1})
+endif()

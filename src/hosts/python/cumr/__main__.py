@@ -1,0 +1,32 @@
+"""python -m cumr: converts between traces and PyTorch's memory snapshots."""
+
+import argparse
+
+from . import __version__, snapshot
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="python -m cumr", description="Convert between traces and PyTorch's memory snapshots."
+    )
+    parser.add_argument("--version", action="version", version=f"cumr {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    to_trace = commands.add_parser("to-trace", help="make a trace to replay from a snapshot")
+    to_trace.add_argument("snapshot", help="a file from torch.cuda.memory._dump_snapshot")
+    to_trace.add_argument("trace", help="the CSV file to write")
+    to_trace.add_argument("--device", type=int, help="needed if the snapshot has several")
+    to_snapshot = commands.add_parser("to-snapshot", help="make a file for PyTorch's viewer")
+    to_snapshot.add_argument("trace", help="a CSV file, which may be compressed as .xz or .gz")
+    to_snapshot.add_argument("snapshot", help="the pickle to write")
+    arguments = parser.parse_args()
+    try:
+        if arguments.command == "to-trace":
+            snapshot.to_trace(arguments.snapshot, arguments.trace, device=arguments.device)
+        else:
+            snapshot.from_trace(arguments.trace, arguments.snapshot)
+    except (OSError, ValueError) as error:
+        parser.exit(1, f"cumr: {error}\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,197 @@
+"""The C libraries: their structs, their signatures, and their failures as exceptions."""
+
+import ctypes
+import operator
+from ctypes import POINTER, c_bool, c_char_p, c_int, c_int64, c_size_t, c_uint64, c_void_p
+from pathlib import Path
+from typing import Any
+
+NO_LIMIT = c_size_t(-1).value
+PATH = str(Path(__file__).with_name("lib") / "libcumr_python.so")
+
+# A symbol is also searched for in the libraries that this one needs. Calls release the GIL.
+library = ctypes.CDLL(PATH)
+
+
+class Error(RuntimeError):
+    """A failure in cumr. `code` is the status as Lua sees it, such as "script"."""
+
+    __module__ = "cumr"
+    code: str = "invalid_argument"
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """There is no memory (the code is "out_of_memory"), or the policy said no ("refused")."""
+
+    __module__ = "cumr"
+
+
+class Sized(ctypes.Structure):
+    def __init__(self, **fields: object) -> None:
+        super().__init__(struct_size=ctypes.sizeof(self), **fields)
+
+
+class Setting(ctypes.Structure):
+    _fields_ = (("name", c_char_p), ("value", c_char_p))
+
+
+class StatsFigures(Sized):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("tag", c_char_p),
+        ("max_size", c_size_t),
+        ("current_bytes", c_size_t),
+        ("peak_bytes", c_size_t),
+        ("current_count", c_size_t),
+        ("total_bytes", c_uint64),
+        ("total_count", c_uint64),
+    )
+
+
+class CacheUsage(Sized):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("live_bytes", c_size_t),
+        ("reserved_bytes", c_size_t),
+        ("pending_bytes", c_size_t),
+        ("largest_free_block", c_size_t),
+    )
+
+
+class QuotaUsage(Sized):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("used_bytes", c_size_t),
+        ("limit", c_size_t),
+        ("available_bytes", c_size_t),
+    )
+
+
+class DLPackOptions(Sized):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("dtype", c_char_p),
+        ("shape", POINTER(c_int64)),
+        ("ndim", c_size_t),
+    )
+
+
+StatsVisitor = ctypes.CFUNCTYPE(None, c_void_p, POINTER(StatsFigures))
+
+
+def _function(name: str, result: Any, *arguments: Any) -> Any:
+    function = library["cumr_" + name]
+    function.restype, function.argtypes = result, arguments
+    return function
+
+
+_last_error = _function("last_error", c_char_p)
+_status_name = _function("status_name", c_char_p, c_int)
+
+
+def _check(status: int, _function: object, _arguments: object) -> None:
+    if status:
+        message = _last_error().decode(errors="replace")
+        code = _status_name(status).decode()
+        error = (OutOfMemoryError if code in ("out_of_memory", "refused") else Error)(message)
+        error.code = code
+        try:
+            raise error
+        finally:
+            del error  # or a cycle through this frame would keep the callers' tensors alive
+
+
+def _checked(name: str, *arguments: Any) -> Any:
+    function = _function(name, c_int, *arguments)
+    function.errcheck = _check
+    return function
+
+
+_p, _out = c_void_p, POINTER(c_void_p)
+
+_version = _function("version", c_char_p)
+_parse_size = _checked("parse_size", c_char_p, POINTER(c_size_t))
+device_count = _checked("device_count", POINTER(c_int))
+
+instance_open = _checked("instance_open", c_char_p, POINTER(Setting), c_size_t, c_int, c_bool, _out)
+instance_resource = _checked("instance_resource", _p, c_int, _out)
+instance_trim = _checked("instance_trim", _p, c_size_t)
+instance_reload = _checked("instance_reload", _p, c_char_p)
+instance_close = _function("instance_close", None, _p)
+allocate = _checked("python_allocate", _p, c_size_t, c_int, _p, _out)
+free = _function("python_free", None, _p, _p, c_int)
+
+tag_set = _checked("tag_set", c_char_p)
+stream_set_tag = _checked("stream_set_tag", c_int, _p, c_char_p)
+stats_visit = _checked("stats_visit", _p, StatsVisitor, _p)
+stats_reset_peaks = _checked("stats_reset_peaks", _p)
+cache_get_usage = _checked("cache_get_usage", _p, POINTER(CacheUsage))
+quota_get_usage = _checked("quota_get_usage", _p, c_char_p, POINTER(QuotaUsage))
+quota_set_limit = _checked("quota_set_limit", _p, c_char_p, c_size_t)
+trace_flush = _checked("trace_flush", _p)
+
+buffer_allocate = _checked("buffer_allocate", _p, c_size_t, _p, _out)
+buffer_release = _checked("buffer_release", _p)
+buffer_ptr = _function("buffer_ptr", _p, _p)
+buffer_size = _function("buffer_size", c_size_t, _p)
+buffer_device = _function("buffer_device", c_int, _p)
+buffer_is_device_accessible = _function("buffer_is_device_accessible", c_bool, _p)
+buffer_is_host_accessible = _function("buffer_is_host_accessible", c_bool, _p)
+buffer_is_managed = _function("buffer_is_managed", c_bool, _p)
+buffer_write = _checked("buffer_write", _p, c_size_t, _p, c_size_t, _p)
+buffer_read = _checked("buffer_read", _p, c_size_t, _p, c_size_t, _p)
+buffer_to_dlpack = _checked("buffer_to_dlpack", _p, POINTER(DLPackOptions), _p, _out)
+
+torch_bind = _function("torch_bind", None, _out)
+torch_install = _function("torch_install", None, _p)
+torch_find_pool_hooks = _function("torch_find_pool_hooks", _out, _p)
+
+# This one keeps the GIL.
+wrap_tensor = ctypes.PYFUNCTYPE(ctypes.py_object, _p)(("cumr_python_wrap_tensor", library))
+
+
+def address_of(name: str, within: ctypes.CDLL = library) -> int:
+    return ctypes.cast(within[name], c_void_p).value or 0
+
+
+def addresses_of(within: ctypes.CDLL, *names: str) -> "ctypes.Array[c_void_p]":
+    return (c_void_p * len(names))(*(address_of(name, within) for name in names))
+
+
+_function("python_bind_capsules", None, _out)(
+    addresses_of(ctypes.pythonapi, "PyCapsule_New", "PyCapsule_IsValid", "PyCapsule_GetPointer")
+)
+
+
+def version() -> str:
+    return str(_version().decode())
+
+
+# ctypes would cut a text at its first NUL and wrap a number around, both in silence.
+
+
+def as_text(value: str, name: str) -> bytes:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be a str, not {type(value).__name__}")
+    if "\0" in value:
+        raise ValueError(f"{name} has a NUL character")
+    return value.encode(errors="surrogateescape")
+
+
+def as_tag(value: str | None) -> bytes | None:
+    return None if value is None else as_text(value, "tag")
+
+
+def as_count(value: int, name: str, bits: int = 63) -> int:
+    number = operator.index(value)
+    if not 0 <= number < 1 << bits:
+        raise ValueError(f"{name} must be from 0 to 2**{bits} - 1, not {number}")
+    return number
+
+
+def as_size(value: int | str, name: str) -> int:
+    if not isinstance(value, str):
+        return as_count(value, name)
+    size = c_size_t()
+    _parse_size(as_text(value, name), size)
+    return size.value

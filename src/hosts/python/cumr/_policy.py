@@ -1,0 +1,182 @@
+"""A policy script, loaded."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from ctypes import c_int, c_void_p
+from typing import Any, TypeAlias
+
+from . import _native
+from ._buffer import Buffer
+from ._figures import CacheUsage, QuotaUsage, Stats
+
+StrPath: TypeAlias = str | os.PathLike[str]
+Settings: TypeAlias = Mapping[str, str | int | float | os.PathLike[str]]
+
+
+def _default_device() -> int:
+    """Keeps each rank of torchrun from making a context on device 0."""
+    rank = os.environ.get("LOCAL_RANK", "")
+    if not rank.isdecimal():
+        return 0
+    count = c_int()
+    _native.device_count(count)
+    return int(rank) % max(count.value, 1)  # ranks may share a device, or see only their own
+
+
+def _setting(name: str, value: object) -> _native.Setting:
+    key = _native.as_text(name, "a setting's name")
+    # Lua would take the text "False" for true.
+    if isinstance(value, bool) or not isinstance(value, str | int | float | os.PathLike):
+        raise TypeError(f"setting {name!r} must be text, a number or a path, not {value!r}")
+    text = os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+    return _native.Setting(key, _native.as_text(text, f"setting {name!r}"))
+
+
+def _stats(figures: _native.StatsFigures) -> Stats:
+    return Stats(
+        figures.current_bytes,
+        figures.peak_bytes,
+        figures.current_count,
+        figures.total_bytes,
+        figures.total_count,
+    )
+
+
+class Policy:
+    """A script that serves every device. It lasts until `close` or the end of the process.
+
+    With no `path` it is the script that CUMR_POLICY names, or else a plain cache. `settings`
+    become the strings of `env.settings`, over those of CUMR_SETTINGS. The script runs now for
+    `device`, by default that of LOCAL_RANK or 0, and for any other at its first use. That device
+    is also the default of the methods. With `stats=False` cumr adds no Stats of its own.
+
+    Any thread may call the methods. They raise `cumr.Error`.
+    """
+
+    def __init__(
+        self,
+        path: StrPath | None = None,
+        *,
+        settings: Settings | None = None,
+        device: int | None = None,
+        stats: bool = True,
+    ) -> None:
+        if path is None:
+            path = os.environ.get("CUMR_POLICY") or None
+        pairs = [_setting(name, value) for name, value in (settings or {}).items()]
+        self._path = None if path is None else os.path.abspath(path)
+        self._device = (
+            _default_device() if device is None else _native.as_count(device, "device", 31)
+        )
+        self._instance = c_void_p()
+        _native.instance_open(
+            None if self._path is None else _native.as_text(self._path, "path"),
+            (_native.Setting * len(pairs))(*pairs),
+            len(pairs),
+            self._device,
+            stats,
+            self._instance,
+        )
+
+    @property
+    def path(self) -> str | None:
+        """The script in use, or None for the plain cache."""
+        return self._path
+
+    @property
+    def device(self) -> int:
+        return self._device
+
+    def _resource(self, device: int | None) -> c_void_p:
+        mr = c_void_p()
+        number = self._device if device is None else _native.as_count(device, "device", 31)
+        _native.instance_resource(self._instance, number, mr)
+        return mr
+
+    def allocate(self, size: int | str, *, device: int | None = None) -> Buffer:
+        """Allocates on the default stream. A size may be text, such as "1.5 GiB"."""
+        buffer = c_void_p()
+        _native.buffer_allocate(self._resource(device), _native.as_size(size, "size"), None, buffer)
+        return Buffer._adopt(buffer)
+
+    def stats(self, *, device: int | None = None) -> Stats:
+        """What was requested since the policy was loaded, across reloads."""
+        rows: dict[str | None, Stats] = {}
+
+        def visit(_user: object, row: Any) -> None:
+            figures = row.contents
+            if not figures.max_size:
+                rows[figures.tag and figures.tag.decode(errors="replace")] = _stats(figures)
+
+        _native.stats_visit(self._resource(device), _native.StatsVisitor(visit), None)
+        by_tag = {tag: row for tag, row in rows.items() if tag is not None}
+        return dataclasses.replace(rows[None], by_tag=by_tag)
+
+    def reset_peaks(self, *, device: int | None = None) -> None:
+        _native.stats_reset_peaks(self._resource(device))
+
+    def cache_usage(self, *, device: int | None = None) -> CacheUsage:
+        """Of the CachingMemoryResource that the script's resource is, or stands on."""
+        usage = _native.CacheUsage()
+        _native.cache_get_usage(self._resource(device), usage)
+        return CacheUsage(
+            usage.live_bytes, usage.reserved_bytes, usage.pending_bytes, usage.largest_free_block
+        )
+
+    def quota_usage(self, tag: str | None = None, *, device: int | None = None) -> QuotaUsage:
+        """Of a tag, or of the total, in the script's nearest Quota."""
+        usage = _native.QuotaUsage()
+        _native.quota_get_usage(self._resource(device), _native.as_tag(tag), usage)
+        return QuotaUsage(
+            usage.used_bytes,
+            None if usage.limit == _native.NO_LIMIT else usage.limit,
+            None if usage.available_bytes == _native.NO_LIMIT else usage.available_bytes,
+        )
+
+    def set_limit(
+        self, limit: int | str | None, tag: str | None = None, *, device: int | None = None
+    ) -> None:
+        """Sets a limit in bytes in the script's nearest Quota. None lifts it."""
+        size = _native.NO_LIMIT if limit is None else _native.as_size(limit, "limit")
+        _native.quota_set_limit(self._resource(device), _native.as_tag(tag), size)
+
+    def flush_trace(self, *, device: int | None = None) -> None:
+        """Writes out the rows that the script's nearest Trace has buffered."""
+        _native.trace_flush(self._resource(device))
+
+    def trim(self, keep: int | str = 0) -> None:
+        """Gives unused memory back, down to `keep` bytes on each device."""
+        _native.instance_trim(self._instance, _native.as_size(keep, "keep"))
+
+    def reload(self, path: StrPath | None = None) -> None:
+        """Runs the script again, or another, for each device. If it fails the old one serves on."""
+        script = self._path if path is None else os.path.abspath(path)
+        _native.instance_reload(self._instance, _native.as_text(script or "", "path"))
+        self._path = script
+
+    def close(self) -> None:
+        """Ends the script. Live memory stays valid and is freed without it; allocations fail."""
+        _native.instance_close(self._instance)
+
+    def __enter__(self) -> "Policy":  # noqa: PYI034 (Self needs Python 3.11)
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a Policy belongs to its process; load the script in the other one")
+
+    def __repr__(self) -> str:
+        return f"<cumr.Policy {self._path or '(a cache)'}, device {self._device}>"
+
+
+def as_policy(
+    policy: Policy | StrPath | None, settings: Settings | None, device: int | None = None
+) -> Policy:
+    if not isinstance(policy, Policy):
+        return Policy(policy, settings=settings, device=device)
+    if settings is not None:
+        raise ValueError("this Policy is loaded already; give the settings to cumr.Policy")
+    return policy

@@ -1,0 +1,89 @@
+/* A framework's requests, as calls on a policy's resource. */
+#include "core/stream.h"
+#include "hosts/instance.h"
+#include "hosts/python/native/native.h"
+
+static cumr_status check_capture(cumr_resource *mr, int device, cumr_cuda_stream stream) {
+    if (cumr_is_token(stream)) return CUMR_OK;
+    cumr_context *context;
+    uint64_t id;
+    CUMR_TRY(cumr_context_get(device, &context));
+    CUMR_TRY(cumr_stream_identify(context, stream, &id));
+    cumr_cache_usage usage = {.struct_size = sizeof usage};
+    if (id || cumr_cache_get_usage(mr, &usage) == CUMR_OK) return CUMR_OK;
+    return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
+                     "cannot allocate while a CUDA graph is being captured: that needs a policy "
+                     "that stands on a CachingMemoryResource");
+}
+
+cumr_status cumr_python_allocate(cumr_instance *instance, size_t size, int device,
+                                 cumr_cuda_stream stream, void **ptr) {
+    cumr_resource *mr;
+    *ptr = NULL;
+    if (!size) return CUMR_OK;
+    CUMR_TRY(cumr_instance_resource(instance, device, &mr));
+    CUMR_TRY(check_capture(mr, device, stream));
+    return cumr_allocate(mr, size, stream, ptr);
+}
+
+void cumr_python_free(cumr_instance *instance, void *ptr, int device) {
+    if (!ptr) return;
+    cumr_status status = cumr_deallocate(instance->resources[device], ptr);
+    if (status != CUMR_OK) cumr_report(status, "%s", cumr_last_error());
+}
+
+/* PyTorch does not say the pointer's device, which need not be the stream's. */
+cumr_status cumr_python_record_stream(cumr_instance *instance, void *ptr, cumr_cuda_stream stream) {
+    for (int device = 0; device < CUMR_MAX_DEVICES; device++) {
+        cumr_resource *mr = instance->resources[device];
+        if (!mr) continue;
+        cumr_status status = cumr_record_stream(mr, ptr, stream);
+        if (status != CUMR_ERROR_INVALID_ARGUMENT) return status;
+    }
+    return CUMR_OK;
+}
+
+cumr_status cumr_python_empty_cache(cumr_instance *instance) {
+    return instance->is_closed ? CUMR_OK : cumr_instance_trim(instance, 0);
+}
+
+/* Segments have a stream of their own, so that waiting for one is no wait for the job's kernels,
+ * and is allowed during the job's captures. */
+static _Atomic(cumr_stream *) segment_streams[CUMR_MAX_DEVICES];
+
+static cumr_status find_segment_stream(int device, cumr_stream **stream) {
+    if (!segment_streams[device]) {
+        cumr_stream *made, *none = NULL;
+        CUMR_TRY(cumr_stream_create(device, &made));
+        if (!atomic_compare_exchange_strong(&segment_streams[device], &none, made))
+            cumr_stream_release(made);
+    }
+    *stream = segment_streams[device];
+    return CUMR_OK;
+}
+
+cumr_status cumr_python_allocate_segment(cumr_instance *instance, size_t size, int device,
+                                         void **ptr) {
+    cumr_resource *mr;
+    cumr_stream *stream;
+    *ptr = NULL;
+    CUMR_TRY(cumr_instance_resource(instance, device, &mr));
+    CUMR_TRY(find_segment_stream(device, &stream));
+    CUMR_TRY(cumr_allocate(mr, size, cumr_stream_handle(stream), ptr));
+    cumr_saved_error error;
+    cumr_error_save(&error, cumr_stream_sync(stream));
+    if (error.status != CUMR_OK) {
+        cumr_python_free(instance, *ptr, device);
+        *ptr = NULL;
+    }
+    return cumr_error_restore(&error);
+}
+
+void cumr_python_free_segment(cumr_instance *instance, void *ptr, int device) {
+    if (cumr_is_forked) return;
+    cumr_status status = cumr_device_sync(device);
+    if (status == CUMR_OK) cumr_python_free(instance, ptr, device);
+    else if (!instance->is_closed) /* as it is at exit, where the driver may be gone */
+        cumr_report(status, "leaked the segment at %p, which kernels may still use: %s", ptr,
+                    cumr_last_error());
+}
