@@ -1,0 +1,230 @@
+"""Traces to and from PyTorch's memory snapshots."""
+
+import gzip
+import lzma
+import os
+import pickle
+import pickletools
+import random
+import sys
+
+import pytest
+from support import MIB, ROOT, run
+
+import cumr
+
+HEADER = "Thread,Time,Action,Pointer,Size,Stream\n"
+
+# The opcodes that the unpickler in PyTorch's MemoryViz.js knows.
+VIEWER_OPCODES = """
+    PROTO FRAME STOP MARK MEMOIZE BINPUT LONG_BINPUT BINGET LONG_BINGET NONE NEWTRUE NEWFALSE BININT
+    BININT1 BININT2 LONG1 BINFLOAT BINUNICODE SHORT_BINUNICODE EMPTY_LIST LIST APPEND APPENDS DICT
+    EMPTY_DICT SETITEM SETITEMS EMPTY_TUPLE TUPLE TUPLE1 TUPLE2 TUPLE3
+"""
+
+
+def entry(action, addr, size, stream=0):
+    return {
+        "action": action,
+        "addr": addr,
+        "size": size,
+        "stream": stream,
+        "time_us": 3_723_000_004,
+    }
+
+
+def block(size, state):
+    return {"size": size, "requested_size": size - 1, "state": state}
+
+
+SNAPSHOT = {
+    "segments": [
+        {
+            "device": 1,
+            "address": 0x1000,
+            "stream": 7,
+            "blocks": [block(0x1000, "inactive"), *[block(0x1000, "active_allocated")] * 2],
+        }
+    ],
+    "device_traces": [
+        [],
+        [
+            entry("segment_alloc", 0x1000, 0x3000),
+            entry("free_completed", 0x9000, 9),
+            entry("free_requested", 0x2000, 5),
+            entry("free_completed", 0x2000, 5),
+            entry("alloc", 0x2000, 6, 0xAB),
+            {"action": "oom", "size": 99, "stream": 0, "device_free": 1, "time_us": 3_724_000_000},
+        ],
+    ],
+}
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def rows(text):
+    """Without the thread, which a snapshot does not have."""
+    return [line.split(",")[1:] for line in text.splitlines()[1:]]
+
+
+@pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))
+def test_a_snapshot_becomes_a_trace_that_begins_with_its_older_blocks(tmp_path, protocol):
+    (tmp_path / "in").write_bytes(pickle.dumps(SNAPSHOT, protocol))
+    cumr.snapshot.to_trace("in", "out")
+    assert (tmp_path / "out").read_text() == HEADER + (
+        "1,01:02:03.000004,allocate,0x2000,5,0x0\n"
+        "1,01:02:03.000004,allocate,0x3000,4095,0x7\n"
+        "1,01:02:03.000004,free,0x2000,5,0x0\n"
+        "1,01:02:03.000004,allocate,0x2000,6,0xab\n"
+        "1,01:02:04.000000,allocate failure,0x0,99,0x0\n"
+    )
+
+
+def test_a_snapshot_of_several_devices_needs_one_chosen(tmp_path):
+    both = SNAPSHOT | {"device_traces": [[entry("alloc", 0x10, 1)], SNAPSHOT["device_traces"][1]]}
+    for device in (None, 2, -1):
+        with pytest.raises(ValueError, match=r"choose a device .* \[0, 1\]"):
+            cumr.snapshot.to_trace(both, "out", device=device)
+    cumr.snapshot.to_trace(both, "out", device=0)
+    assert (tmp_path / "out").read_text() == HEADER + "1,01:02:03.000004,allocate,0x10,1,0x0\n"
+
+
+def assert_the_viewer_can_draw(content):
+    """It starts from the segments' blocks and undoes the events, and needs a segment for each."""
+    assert {op.name for op, _, _ in pickletools.genops(content)} <= set(VIEWER_OPCODES.split())
+    assert content.startswith(b"\x80\x04")
+    snapshot = pickle.loads(content)
+    segments, live = {}, set()
+    for segment in snapshot["segments"]:
+        at = segment["address"]
+        for item in segment["blocks"]:
+            if item["state"] == "active_allocated":
+                live.add(at)
+            at += item["size"]
+        assert at == segment["address"] + segment["total_size"]
+        segments[segment["address"]] = at
+    for event in reversed(snapshot["device_traces"][0]):
+        if event["action"] == "segment_alloc":
+            del segments[event["addr"]]
+        elif event["action"] == "free_completed":
+            live.add(event["addr"])
+        elif event["action"] == "alloc":
+            live.remove(event["addr"])
+            end = event["addr"] + event["size"]
+            assert any(start <= event["addr"] and end <= past for start, past in segments.items())
+    assert not segments and not live
+
+
+def test_a_recorded_log_goes_there_and_back_by_the_command_line(tmp_path):
+    with lzma.open(ROOT / "spec/logs/four-models-four-streams.csv.xz", "rt") as log:
+        text = "".join(next(log) for _ in range(4000))
+    (tmp_path / "in.csv.xz").write_bytes(lzma.compress(text.encode(), preset=0))
+    for arguments in (("to-snapshot", "in.csv.xz", "middle"), ("to-trace", "middle", "out")):
+        result = run(sys.executable, "-m", "cumr", *arguments)
+        assert (result.returncode, result.stderr) == (0, "")
+    assert_the_viewer_can_draw((tmp_path / "middle").read_bytes())
+    assert rows((tmp_path / "out").read_text()) == rows(text)
+
+
+def test_a_ring_that_passes_midnight_and_begins_with_a_free_converts(tmp_path):
+    text = HEADER + (
+        "7,23:59:59.999999,free,0x200000,64,(nil)\r\n"
+        "7,00:00:00.000001,allocate,0,0,0\n\n"
+        "8,00:00:00.000002,allocate failure,(nil),5,0\n"
+    )
+    (tmp_path / "in.gz").write_bytes(gzip.compress(text.encode()))
+    cumr.snapshot.from_trace("in.gz", "out")
+    content = (tmp_path / "out").read_bytes()
+    assert_the_viewer_can_draw(content)
+    first, *_, last = pickle.loads(content)["device_traces"][0]
+    assert (last["action"], last["size"], last["time_us"] - first["time_us"]) == ("oom", 5, 3)
+
+
+class MakesAFolder:
+    def __reduce__(self):
+        return os.mkdir, ("ran",)
+
+
+BAD_SNAPSHOTS = {
+    "code": (pickle.dumps({"segments": MakesAFolder()}), r"names code \(posix.mkdir\)"),
+    "old-code": (pickle.dumps(MakesAFolder(), 0), r"names code \(posix.mkdir\)"),
+    "instance": (b"(Vran\niposix\nmkdir\n.", "plain data"),
+    "nothing": (b"", "cut short"),
+    "half": (pickle.dumps(SNAPSHOT)[:100], "cut short|exhausted"),
+    "huge-index": (b"\x80\x04Nr\xff\xff\xff\xff.", "not a dictionary"),
+    "list": (pickle.dumps([]), "not a dictionary"),
+    "empty": (pickle.dumps({"segments": [], "device_traces": [[]]}), "_record_memory_history"),
+    "segments": (pickle.dumps({"segments": [1]}), '"segments" is not a list'),
+    "size": (pickle.dumps({"segments": [], "device_traces": [[entry("alloc", 1, -1)]]}), '"size"'),
+}
+
+
+@pytest.mark.parametrize(("content", "message"), BAD_SNAPSHOTS.values(), ids=BAD_SNAPSHOTS)
+def test_a_bad_snapshot_is_named_and_nothing_runs_or_is_written(tmp_path, content, message):
+    (tmp_path / "in").write_bytes(content)
+    with pytest.raises(ValueError, match=f"cannot convert in: .*({message})"):
+        cumr.snapshot.to_trace("in", "out")
+    assert os.listdir() == ["in"]
+
+
+def test_a_damaged_snapshot_converts_or_is_a_value_error(tmp_path):
+    chance, failures = random.Random(1), 0
+    for _ in range(1000):
+        content = bytearray(pickle.dumps(SNAPSHOT, chance.choice((0, 2, 4))))
+        content[chance.randrange(len(content))] = chance.randrange(256)
+        (tmp_path / "in").write_bytes(content)
+        try:
+            cumr.snapshot.to_trace("in", os.devnull)
+        except ValueError:
+            failures += 1
+    assert 0 < failures < 1000
+
+
+ROW = "1,00:00:00.000000,allocate,0x100,512,0\n"
+BAD_TRACES = {
+    "header": ("in", "Thread,Time\n", "in is no trace"),
+    "row": ("in", HEADER + ROW + "1,00:00:00.000000,alloc", "in:3: "),
+    "twice": ("in", HEADER + ROW + ROW, "0x100 is allocated twice"),
+    "overlap": ("in", HEADER + ROW + ROW.replace("0x100", "0x200"), "0x200 overlaps"),
+    "xz": ("in.xz", HEADER, "cannot be decompressed"),
+    "absent": ("other", "", "No such file"),
+}
+
+
+@pytest.mark.parametrize(("name", "text", "message"), BAD_TRACES.values(), ids=BAD_TRACES)
+def test_the_command_line_names_a_bad_trace_in_one_line(tmp_path, name, text, message):
+    if text:
+        (tmp_path / name).write_text(text)
+    result = run(sys.executable, "-m", "cumr", "to-snapshot", name, "out")
+    assert (result.returncode, result.stderr.count("\n")) == (1, 1)
+    assert message in result.stderr
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.gpu("torch")
+def test_pytorchs_own_snapshot_converts_and_its_tools_read_ours(tmp_path):
+    import torch
+    from torch.cuda import _memory_viz
+
+    older = torch.empty(1001, dtype=torch.uint8, device="cuda")
+    torch.cuda.memory._record_memory_history(stacks="python")
+    newer = torch.empty(3 * MIB + 1, dtype=torch.uint8, device="cuda")
+    torch.empty(77, dtype=torch.uint8, device="cuda")
+    torch.cuda.memory._dump_snapshot("theirs")
+    cumr.snapshot.to_trace("theirs", "trace")
+    trace = rows((tmp_path / "trace").read_text())
+    assert [(row[1], int(row[3])) for row in trace] == [
+        ("allocate", 1001),
+        ("allocate", 3 * MIB + 1),
+        ("allocate", 77),
+        ("free", 77),
+    ]
+    assert [int(row[2], 16) for row in trace[:2]] == [older.data_ptr(), newer.data_ptr()]
+
+    cumr.snapshot.from_trace("trace", "ours")
+    ours = pickle.loads((tmp_path / "ours").read_bytes())
+    assert "total_allocated: 3.0MiB" in _memory_viz.segsum(ours)
+    assert _memory_viz.trace(ours).count("free completed") == 1
