@@ -15,7 +15,7 @@ import sys
 import time
 from pathlib import Path
 
-STEPS, ROUNDS = 8, 13  # in a round; the first round is not timed
+STEPS, ROUNDS = 8, 21  # in a round; the first round is not timed
 MOST_STEP_RATIO = 1.02
 MOST_FOOTPRINT_RATIO = {"gpt2": 0.70}
 DEFAULT_POLICY = Path(__file__).parents[2] / "examples/training.lua"

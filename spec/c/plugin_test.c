@@ -208,10 +208,15 @@ TEST(a_close_before_the_first_allocation_is_for_good) {
     assert_refused(KIB, 0, CUMR_ERROR_STATE_CLOSED, "closed");
 }
 
-static size_t counted_bytes(cumr_resource *mr) {
-    cumr_stats_figures figures = {.struct_size = sizeof figures};
-    assert_ok(cumr_stats_get(mr, NULL, &figures));
-    return figures.current_bytes;
+static void add_bytes(void *sum, const cumr_stats_figures *figures) {
+    if (!figures->tag && !figures->max_size) *(size_t *)sum += figures->current_bytes;
+}
+
+static void assert_instance_has(cumr_instance *instance, size_t current, size_t earlier) {
+    size_t sums[2] = {0};
+    assert_ok(cumr_instance_visit_stats(instance, 0, add_bytes, &sums[0], &sums[1]));
+    assert_int_equal(sums[0], current);
+    assert_int_equal(sums[1], earlier);
 }
 
 TEST(an_instance_counts_across_a_reload_and_its_pointers_outlive_it) {
@@ -225,9 +230,9 @@ TEST(an_instance_counts_across_a_reload_and_its_pointers_outlive_it) {
     assert_ok(cumr_allocate(mr, KIB, NULL, &before));
     assert_ok(cumr_instance_reload(instance, script(counting)));
     assert_ok(cumr_allocate(mr, 2 * KIB, NULL, &after));
-    assert_int_equal(counted_bytes(mr), 3 * KIB);
+    assert_instance_has(instance, 2 * KIB, KIB);
     assert_ok(cumr_deallocate(mr, before));
-    assert_int_equal(counted_bytes(mr), 2 * KIB);
+    assert_instance_has(instance, 2 * KIB, 0);
 
     cumr_instance_close(instance);
     assert_int_equal(cumr_allocate(mr, KIB, NULL, &before), CUMR_ERROR_STATE_CLOSED);

@@ -66,6 +66,11 @@ static void an_instance_opens_whole_or_not_at_all(void) {
     cumr_instance_close(instance);
 }
 
+static void ignore_figures(void *user, const cumr_stats_figures *figures) {
+    (void)user;
+    (void)figures;
+}
+
 static void an_instance_serves_on_after_a_failed_call(void) {
     const char *path = playing.variant.text ? script(playing.variant.text) : NULL;
     cumr_instance *instance;
@@ -78,6 +83,7 @@ static void an_instance_serves_on_after_a_failed_call(void) {
     assert_ok(cumr_instance_resource(instance, PEER, &mr));
     assert_ok(cumr_allocate(mr, KIB, NULL, &ptr));
     if (path) FAULTED(cumr_instance_reload(instance, path));
+    FAULTED(cumr_instance_visit_stats(instance, PEER, ignore_figures, NULL, NULL));
     assert_ok(cumr_deallocate(mr, ptr));
     FAULTED(cumr_instance_trim(instance, 0));
     assert_serves(instance->resources[0]);

@@ -99,11 +99,11 @@ def test_a_refusal_leaves_no_cycle_that_would_keep_the_callers_objects():
         gc.enable()
 
 
-def test_stats_count_by_tag_and_last_across_a_reload(script):
+def test_stats_count_by_tag_and_last_while_reloads_keep_the_resource(script):
     policy = cumr.Policy(script(CACHE))
     with cumr.tag("a/b"):
         first = policy.allocate(KIB)
-    policy.reload()
+    policy.reload(script("return env.previous"))
     with cumr.tag("a"), policy.allocate(2 * KIB):
         first.close()
         stats = policy.stats()
@@ -114,6 +114,19 @@ def test_stats_count_by_tag_and_last_across_a_reload(script):
     }
     assert (stats.current_bytes, stats.peak_bytes) == (2 * KIB, 3 * KIB)
     assert policy.stats().peak_bytes == 2 * KIB
+
+
+def test_a_new_resource_starts_the_peaks_and_totals_again_but_old_blocks_count(script):
+    policy = cumr.Policy(script(CACHE))
+    with cumr.tag("old"):
+        old = policy.allocate(1)
+        policy.allocate(1000)
+    policy.reload()
+    policy.allocate(100)
+    with policy.allocate(10):
+        assert policy.stats() == cumr.Stats(11, 101, 2, 110, 2, {"old": cumr.Stats(1, 1, 1, 0, 0)})
+        old.close()
+        assert policy.stats() == cumr.Stats(10, 100, 1, 110, 2)
 
 
 def test_without_its_own_stats_it_reads_the_scripts(script):
@@ -203,7 +216,9 @@ def test_a_close_during_allocations_refuses_the_rest_and_keeps_live_memory():
 
     with ThreadPoolExecutor() as threads:
         codes = [threads.submit(allocate_until_closed) for _ in range(4)]
-        while policy.stats().total_count < 200 and not any(code.done() for code in codes):
+        for _ in range(20):
+            while policy.stats().total_count < 10 and not any(code.done() for code in codes):
+                pass
             policy.reload()
         policy.close()
     assert {code.result() for code in codes} == {"state_closed"}

@@ -4,6 +4,7 @@ import ctypes
 import re
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -92,18 +93,17 @@ def test_the_backward_pass_allocates_while_another_thread_has_the_gil(torch, scr
     log = tmp_path / "log"
     cumr.torch.install(script(LOGGING), settings={"log": log})
     result = torch.ones(1001, device="cuda", requires_grad=True)
-    result.sin().sum().backward()
-    for _ in range(5000):
-        result = result.sin()
-    started = threading.Event()
-    result.register_hook(lambda _: started.set())
+    for _ in range(30_000):
+        result = result.neg()  # it saves no tensor, to free which PyTorch itself takes the GIL
     worker = threading.Thread(target=result.sum().backward)
     libc = ctypes.PyDLL(None)  # whose calls keep the GIL
     with log.open("rb") as file:
+        under_way = log.stat().st_size + 1000
         worker.start()
-        started.wait()
+        while log.stat().st_size < under_way and worker.is_alive():
+            time.sleep(0.001)
         before = libc.lseek(file.fileno(), 0, 2)
-        libc.usleep(20_000)
+        libc.usleep(100_000)
         after = libc.lseek(file.fileno(), 0, 2)
     worker.join()
     assert after - before > 10 * len("allocate 4004\n")
@@ -181,7 +181,7 @@ def test_a_graph_trains_as_eager_code_does_and_keeps_its_memory(torch, script, t
         torch.cuda.empty_cache()
         if not policy.cache_usage().pending_bytes:
             break
-        threading.Event().wait(0.01)
+        time.sleep(0.01)
     assert policy.cache_usage().pending_bytes == 0
 
 

@@ -22,7 +22,7 @@ typedef struct cumr_instance {
 } cumr_instance;
 
 /* Runs the script for device; with a NULL path it is a cache. settings win over CUMR_SETTINGS.
- * With has_stats each device gets a Stats over the script's resource, which outlasts reloads. */
+ * With has_stats each device gets a Stats over the script's resource. */
 CUMR_INTERNAL cumr_status cumr_instance_open(const char *path, const cumr_setting *settings,
                                              size_t setting_count, int device, bool has_stats,
                                              cumr_instance **instance);
@@ -34,6 +34,12 @@ CUMR_INTERNAL cumr_status cumr_instance_resource(cumr_instance *self, int device
 /* For each device in use. */
 CUMR_INTERNAL cumr_status cumr_instance_trim(cumr_instance *self, size_t keep_bytes);
 CUMR_INTERNAL cumr_status cumr_instance_reload(cumr_instance *self, const char *path);
+
+/* As cumr_stats_visit, under no lock. With has_stats it also visits, with earlier_user, the Stats
+ * of each replaced resource that still has blocks. */
+CUMR_INTERNAL cumr_status cumr_instance_visit_stats(cumr_instance *self, int device,
+                                                    cumr_stats_visitor visit, void *current_user,
+                                                    void *earlier_user);
 
 CUMR_INTERNAL void cumr_instance_close(cumr_instance *self);
 

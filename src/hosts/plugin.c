@@ -11,25 +11,45 @@ static cumr_instance from_variables = {.lock = PTHREAD_ERRORCHECK_MUTEX_INITIALI
 static _Atomic(cumr_instance *) instances = &from_variables;
 static atomic_bool closes_at_exit, is_exiting;
 
-/* It consumes mr. */
-static cumr_status put_behind_front(cumr_resource *mr, cumr_resource **front) {
-    cumr_status status = cumr_front_create(front);
-    if (status == CUMR_OK) status = cumr_front_reserve(*front);
-    if (status == CUMR_OK) cumr_front_switch(*front, mr);
-    else cumr_resource_release(*front);
-    cumr_resource_release(mr);
+static cumr_status switch_to(cumr_resource *front, cumr_resource *mr) {
+    CUMR_TRY(cumr_front_reserve(front));
+    cumr_front_switch(front, mr);
+    return CUMR_OK;
+}
+
+/* Under the instance's lock, without which none of its fronts is switched. */
+static cumr_resource *behind(cumr_resource *mr) {
+    if (mr->ops != &cumr_front_ops) return mr;
+    const cumr_generation *current = ((cumr_front *)mr)->current;
+    return current ? current->holds.resource : NULL;
+}
+
+/* A Stats over a policy's handle would last across reloads, but would take every call off the warm
+ * path. So it stands on what is behind the handle, and is replaced when that is. */
+static cumr_status count_source(cumr_resource *front, cumr_resource *source) {
+    cumr_resource *stats = behind(front);
+    if (stats && stats->upstream == behind(source)) return CUMR_OK;
+    CUMR_TRY(cumr_stats_create(behind(source), NULL, &stats));
+    cumr_status status = switch_to(front, stats);
+    cumr_resource_release(stats);
+    return status;
+}
+
+static cumr_status connect_front(const cumr_instance *self, int device, cumr_resource *front) {
+    cumr_resource *source;
+    CUMR_TRY(self->policy ? cumr_policy_resource(self->policy, device, &source)
+                          : cumr_caching_memory_resource_create(device, NULL, &source));
+    cumr_status status = self->has_stats ? count_source(front, source) : switch_to(front, source);
+    cumr_resource_release(source);
     return status;
 }
 
 static cumr_status create_front(const cumr_instance *self, int device, cumr_resource **front) {
-    cumr_resource *source, *stats;
     if (self->policy && !self->has_stats) return cumr_policy_resource(self->policy, device, front);
-    CUMR_TRY(self->policy ? cumr_policy_resource(self->policy, device, &source)
-                          : cumr_caching_memory_resource_create(device, NULL, &source));
-    if (!self->has_stats) return put_behind_front(source, front);
-    cumr_status status = cumr_stats_create(source, NULL, &stats);
-    cumr_resource_release(source);
-    return status == CUMR_OK ? put_behind_front(stats, front) : status;
+    CUMR_TRY(cumr_front_create(front));
+    cumr_status status = connect_front(self, device, *front);
+    if (status != CUMR_OK) cumr_resource_release(*front);
+    return status;
 }
 
 static void close_at_exit(void) {
@@ -119,13 +139,38 @@ cumr_status cumr_instance_trim(cumr_instance *self, size_t keep_bytes) {
 
 static cumr_status reload_locked(cumr_instance *self, const char *path) {
     CUMR_TRY(check_open(self));
-    if (self->policy) return cumr_policy_reload(self->policy, path);
-    return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED, "a policy that began with no script cannot reload");
+    if (!self->policy)
+        return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
+                         "a policy that began with no script cannot reload");
+    CUMR_TRY(cumr_policy_reload(self->policy, path));
+    for (int device = 0; device < CUMR_MAX_DEVICES && self->has_stats; device++)
+        if (self->resources[device]) CUMR_TRY(connect_front(self, device, self->resources[device]));
+    return CUMR_OK;
 }
 
 cumr_status cumr_instance_reload(cumr_instance *self, const char *path) {
     CUMR_TRY(lock(self));
     return unlock(self, reload_locked(self, path));
+}
+
+cumr_status cumr_instance_visit_stats(cumr_instance *self, int device, cumr_stats_visitor visit,
+                                      void *current_user, void *earlier_user) {
+    cumr_resource *mr;
+    CUMR_REFUSE_IF_FORKED();
+    CUMR_TRY(find_resource(self, device, &mr));
+    if (!self->has_stats) return cumr_stats_visit(mr, visit, current_user);
+    cumr_front *front = (cumr_front *)mr;
+    const cumr_generation *current = front->current;
+    cumr_status status = CUMR_OK;
+    for (cumr_generation *at = front->generations; at && status == CUMR_OK; at = at->next) {
+        cumr_lock_acquire(&front->lock);
+        cumr_resource *stats = at->is_vacant ? NULL : cumr_resource_retain(at->holds.resource);
+        cumr_lock_release(&front->lock);
+        if (stats)
+            status = cumr_stats_visit(stats, visit, at == current ? current_user : earlier_user);
+        cumr_resource_release(stats);
+    }
+    return status;
 }
 
 void cumr_instance_close(cumr_instance *self) {

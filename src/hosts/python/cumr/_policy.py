@@ -33,13 +33,14 @@ def _setting(name: str, value: object) -> _native.Setting:
     return _native.Setting(key, _native.as_text(text, f"setting {name!r}"))
 
 
-def _stats(figures: _native.StatsFigures) -> Stats:
+def _add(sums: Stats, row: _native.StatsFigures, is_earlier: bool) -> Stats:
+    """Of a script from before a reload, only the live blocks count."""
     return Stats(
-        figures.current_bytes,
-        figures.peak_bytes,
-        figures.current_count,
-        figures.total_bytes,
-        figures.total_count,
+        sums.current_bytes + row.current_bytes,
+        sums.peak_bytes + (row.current_bytes if is_earlier else row.peak_bytes),
+        sums.current_count + row.current_count,
+        sums.total_bytes + (0 if is_earlier else row.total_bytes),
+        sums.total_count + (0 if is_earlier else row.total_count),
     )
 
 
@@ -88,10 +89,12 @@ class Policy:
     def device(self) -> int:
         return self._device
 
+    def _number(self, device: int | None) -> int:
+        return self._device if device is None else _native.as_count(device, "device", 31)
+
     def _resource(self, device: int | None) -> c_void_p:
         mr = c_void_p()
-        number = self._device if device is None else _native.as_count(device, "device", 31)
-        _native.instance_resource(self._instance, number, mr)
+        _native.instance_resource(self._instance, self._number(device), mr)
         return mr
 
     def allocate(self, size: int | str, *, device: int | None = None) -> Buffer:
@@ -101,15 +104,18 @@ class Policy:
         return Buffer._adopt(buffer)
 
     def stats(self, *, device: int | None = None) -> Stats:
-        """What was requested since the policy was loaded, across reloads."""
-        rows: dict[str | None, Stats] = {}
+        """What was requested. Peaks and totals start again when a reload replaces the resource."""
+        nothing = Stats(0, 0, 0, 0, 0)
+        rows: dict[str | None, Stats] = {None: nothing}
 
-        def visit(_user: object, row: Any) -> None:
-            figures = row.contents
-            if not figures.max_size:
-                rows[figures.tag and figures.tag.decode(errors="replace")] = _stats(figures)
+        def visit(is_earlier: int | None, pointer: Any) -> None:
+            row = pointer.contents
+            if not row.max_size and (row.current_count or not is_earlier):
+                tag = row.tag and row.tag.decode(errors="replace")
+                rows[tag] = _add(rows.get(tag, nothing), row, bool(is_earlier))
 
-        _native.stats_visit(self._resource(device), _native.StatsVisitor(visit), None)
+        visitor = _native.StatsVisitor(visit)
+        _native.instance_visit_stats(self._instance, self._number(device), visitor, 0, 1)
         by_tag = {tag: row for tag, row in rows.items() if tag is not None}
         return dataclasses.replace(rows[None], by_tag=by_tag)
 
