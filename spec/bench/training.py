@@ -4,7 +4,7 @@
 
 Each allocator has a process, and they take turns at the same steps, so that a drift in the clocks
 hits all alike. The step ratio is the median over the rounds. It needs torchvision, transformers
-and a GPU with 40 GB, and exits with 1 if a target is missed.
+and a GPU with 80 GB, and exits with 1 if a target is missed.
 """
 
 import multiprocessing
