@@ -177,25 +177,6 @@ TEST(another_stream_does_not_get_that_block_or_waits_for_it) {
     assert_true(resume());
 }
 
-TEST(destroying_a_pool_does_not_wait_for_a_pending_free) {
-    hold(raw.stream);
-    release_block();
-    destroy_pool();
-    assert_true(resume());
-}
-
-TEST(work_before_a_pending_free_survives_the_pools_destruction) {
-    CUdeviceptr result = raw_map(2 * MIB);
-    assert_driver(cumr_driver.fill_8(raw.block, 7, RAW_BLOCK_SIZE, raw.stream));
-    hold(raw.stream);
-    assert_driver(cumr_driver.copy_on_device(result, raw.block, RAW_BLOCK_SIZE, raw.stream));
-    release_block();
-    resume_soon();
-    destroy_pool();
-    assert_int_equal(raw_read(result), 7);
-    raw_unmap(result, 2 * MIB);
-}
-
 static CUresult locate(CUdeviceptr ptr, int *ordinal) {
     *ordinal = -1;
     return cumr_driver.pointer_get_attribute(ordinal, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, ptr);
@@ -293,8 +274,6 @@ int main(void) {
         RAW(a_trim_spares_a_block_whose_free_is_pending),
         RAW(a_stream_gets_back_a_block_whose_free_it_has_not_reached),
         RAW(another_stream_does_not_get_that_block_or_waits_for_it),
-        RAW(destroying_a_pool_does_not_wait_for_a_pending_free),
-        RAW(work_before_a_pending_free_survives_the_pools_destruction),
         RAW(a_pointer_into_a_block_names_its_device),
         RAW(a_block_names_its_device_before_its_stream_has_reached_it),
         RAW(memory_from_malloc_names_no_device),

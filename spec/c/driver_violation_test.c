@@ -39,6 +39,18 @@ TEST(a_write_that_overtakes_another_streams_work_is_reported) {
     assert_violation("reuse with work pending");
 }
 
+TEST(a_pool_destroyed_with_a_free_pending_is_reported) {
+    CUmemoryPool pool;
+    CUdeviceptr ptr;
+    assert_driver(cumr_driver.pool_create(&pool, &raw_pool_properties));
+    assert_driver(cumr_driver.pool_allocate(&ptr, 64, pool, raw.stream));
+    hold(raw.stream);
+    assert_driver(cumr_driver.pool_free(ptr, raw.stream));
+    assert_driver(cumr_driver.pool_destroy(pool));
+    assert_true(resume());
+    assert_violation("destroyed with frees pending");
+}
+
 TEST(an_unmap_under_pending_work_is_reported) {
     CUdeviceptr start = raw_map(2 * MIB);
     hold(raw.stream);
@@ -93,6 +105,7 @@ int main(void) {
         RAW(a_read_after_a_free_is_reported),
         RAW(a_free_that_overtakes_another_streams_work_is_reported),
         RAW(a_write_that_overtakes_another_streams_work_is_reported),
+        RAW(a_pool_destroyed_with_a_free_pending_is_reported),
         RAW(an_unmap_under_pending_work_is_reported),
         RAW(a_use_of_a_destroyed_stream_is_reported),
         RAW(the_same_work_in_the_right_order_is_no_violation),

@@ -219,8 +219,6 @@ TEST(no_block_is_shared_lost_or_released_twice_through_reloads_and_faults) {
     play();
     soak_stop();
     reload(POLICY, "audit", NULL);
-    /* A driver can hang when a pool ends with frees pending. */
-    assert_ok(cumr_device_sync(0));
     policy_close();
     cumr_resource_release(mr);
     soak_end();

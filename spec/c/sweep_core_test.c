@@ -89,8 +89,9 @@ static void a_stream_that_cannot_be_destroyed_is_reported_and_stays_counted(void
 static void a_pool_that_cannot_be_destroyed_is_reported_and_stays_counted(void) {
     FAULTED_VOID(cumr_resource_release(mr));
     mr = NULL;
-    assert_live(CUMR_LIVE_POOLS, fault_has_struck());
-    if (fault_has_struck()) assert_contains(playing.report, "leaked a pool: cuMemPoolDestroy");
+    bool has_leaked = strstr(playing.report, "leaked a pool: cu") != NULL;
+    assert_live(CUMR_LIVE_POOLS, has_leaked);
+    assert_true(fault_has_struck() || !has_leaked);
 }
 
 static void a_stream_wait_orders_or_fails(void) {

@@ -13,7 +13,6 @@ struct cumr_graph {
     cumr_graph_body *body;
     uint64_t capture_id;
     cumr_graph *next_capturing;
-    CUgraphExec instance;
     kept *buffers;
 };
 
@@ -135,7 +134,7 @@ static cumr_status end_in_scope(cumr_graph *graph, bool instantiates) {
     if (!instantiates) return CUMR_OK;
     CUMR_TRY(CUMR_DRIVER(graph_instantiate, &instance, graph->body->handle,
                          CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH));
-    graph->instance = instance;
+    graph->body->instance = instance;
     return CUMR_OK;
 }
 
@@ -169,7 +168,7 @@ cumr_status cumr_graph_end_capture(cumr_graph *graph) {
 
 static cumr_status launch(cumr_graph *graph, const cumr_order *order) {
     cumr_graph_body *body = graph->body;
-    if (!graph->instance)
+    if (!body->instance)
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
                          "the graph cannot be launched: its capture %s",
                          body->is_capturing ? "has not ended" : "failed");
@@ -179,7 +178,7 @@ static cumr_status launch(cumr_graph *graph, const cumr_order *order) {
         return cumr_use_end(&use, CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
                                             "cannot launch a graph on a stream that is capturing"));
     body->may_have_run = true;
-    cumr_status status = CUMR_DRIVER(graph_launch, graph->instance, use.handle);
+    cumr_status status = CUMR_DRIVER(graph_launch, body->instance, use.handle);
     CUMR_TRY(cumr_use_end(&use, status == CUMR_OK ? cumr_use_settle(&use) : status));
     cumr_users_note(&body->users, &body->users_lock, order);
     return CUMR_OK;
@@ -233,7 +232,7 @@ cumr_status cumr_graph_keep_operand(const cumr_use *use, cumr_buffer *buffer) {
 cumr_cuda_graph_exec cumr_graph_handle(cumr_graph *graph) {
     if (!graph || cumr_is_forked) return NULL;
     pthread_mutex_lock(&graph->body->mutex);
-    CUgraphExec instance = graph->instance;
+    CUgraphExec instance = graph->body->instance;
     graph->body->may_have_run |= instance != NULL;
     pthread_mutex_unlock(&graph->body->mutex);
     return instance;
@@ -244,17 +243,10 @@ cumr_graph *cumr_graph_retain(cumr_graph *graph) {
     return graph;
 }
 
-static cumr_status destroy_instance(const cumr_graph *graph) {
-    cumr_scope scope;
-    CUMR_TRY(cumr_scope_enter(&scope, graph->body->stream->context));
-    return cumr_scope_leave(&scope, CUMR_DRIVER(graph_exec_destroy, graph->instance));
-}
-
 static void destroy(cumr_graph *graph) {
     cumr_graph_body *body = graph->body;
     if (body->is_capturing) end_capture(graph, false);
-    if (!graph->instance || cumr_driver_destroyed(destroy_instance(graph), "a graph"))
-        cumr_live_add(CUMR_LIVE_GRAPHS, -1);
+    cumr_live_add(CUMR_LIVE_GRAPHS, -1);
     pthread_mutex_lock(&body->mutex);
     for (const kept *entry = graph->buffers; entry && !cumr_driver_is_down; entry = entry->next)
         for (const cumr_user *user = body->users; user; user = user->next)

@@ -1,5 +1,5 @@
 /* Graphs that cumr captured. A graph's body outlives it for as long as memory that it allocated is
- * out, since that has no owner in the driver once the graph is gone. */
+ * out: once the graph is gone, the driver may give that memory to the next one. */
 #ifndef CUMR_CORE_GRAPH_H
 #define CUMR_CORE_GRAPH_H
 
@@ -25,6 +25,7 @@ struct cumr_graph_body {
 
     pthread_mutex_t mutex; /* for the rest, and for the graph's own fields */
     CUgraph handle;
+    CUgraphExec instance;
     bool may_have_run, may_run_again;
     cumr_lock users_lock;
     cumr_user *users;            /* the streams of its launches, and of those releases: */

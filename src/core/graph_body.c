@@ -33,10 +33,12 @@ static bool free_what_is_left(cumr_graph_body *body) {
     return true;
 }
 
-static cumr_status destroy_handle(const cumr_graph_body *body) {
+static cumr_status destroy_handles(const cumr_graph_body *body) {
     cumr_scope scope;
     CUMR_TRY(cumr_scope_enter(&scope, body->stream->context));
-    return cumr_scope_leave(&scope, CUMR_DRIVER(graph_destroy, body->handle));
+    cumr_status status = body->instance ? CUMR_DRIVER(graph_exec_destroy, body->instance) : CUMR_OK;
+    if (status == CUMR_OK) status = CUMR_DRIVER(graph_destroy, body->handle);
+    return cumr_scope_leave(&scope, status);
 }
 
 static void retry_release(cumr_deferred *deferred) {
@@ -55,7 +57,7 @@ void cumr_graph_body_release(cumr_graph_body *body) {
         cumr_deferred_add(&body->deferred);
         return;
     }
-    if (body->handle && !cumr_driver_destroyed(destroy_handle(body), "a graph"))
+    if (body->handle && !cumr_driver_destroyed(destroy_handles(body), "a graph"))
         cumr_live_add(CUMR_LIVE_GRAPHS, 1); /* what the driver still has stays counted */
     cumr_users_forget(&body->users);
     cumr_stream_release(body->stream);

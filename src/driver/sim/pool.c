@@ -153,8 +153,8 @@ CUresult sim_pool_destroy(CUmemoryPool handle) {
     SIM_TRY(sim_capture_check_unsafe_call());
     if (pool->is_default || pool->imported_blocks) return CUDA_ERROR_INVALID_VALUE;
     if (pool->imports && --pool->imports) return CUDA_SUCCESS;
-    if (pool->file_offset && pool->pending)
-        sim_violation("a shared pool was destroyed with frees pending, which can hang the driver");
+    if (pool->pending)
+        sim_violation("a pool was destroyed with frees pending, which can crash the driver");
     if (pool->device != sim_host())
         peers_left_behind = pool->accessible_by & ~sim_device_bit(pool->device);
     sim_handle_remove(pool);

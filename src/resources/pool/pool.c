@@ -1,4 +1,4 @@
-/* Allocating from a pool, and its end. */
+/* Allocating from a pool. */
 #include "resources/pool/pool.h"
 
 pthread_mutex_t pool_sharing_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -66,38 +66,6 @@ static cumr_status pool_trim(cumr_resource *mr, size_t keep_bytes) {
     cumr_scope scope;
     CUMR_TRY(cumr_scope_enter(&scope, mr->context));
     return cumr_scope_leave(&scope, CUMR_DRIVER(pool_trim, ((pool *)mr)->facts.handle, keep_bytes));
-}
-
-static cumr_status destroy_locked(pool *self) {
-    CUMR_TRY(pool_revoke_peers(self));
-    for (; self->imports > 1; self->imports--)
-        CUMR_TRY(CUMR_DRIVER(pool_destroy, self->facts.handle));
-    return CUMR_DRIVER(pool_destroy, self->facts.handle);
-}
-
-static cumr_status destroy_in_scope(pool *self) {
-    if (self->frees) {
-        cumr_saved_error error;
-        cumr_error_save(&error, CUMR_DRIVER(stream_synchronize, self->frees));
-        cumr_driver_destroyed(CUMR_DRIVER(stream_destroy, self->frees), "a stream");
-        CUMR_TRY(cumr_error_restore(&error));
-    }
-    pthread_mutex_lock(&pool_sharing_lock);
-    cumr_status status = pool_leave_to_twin(self) ? CUMR_OK : destroy_locked(self);
-    pthread_mutex_unlock(&pool_sharing_lock);
-    return status;
-}
-
-static cumr_status destroy_handle(pool *self) {
-    cumr_scope scope;
-    CUMR_TRY(cumr_scope_enter(&scope, NULL));
-    return cumr_scope_leave(&scope, destroy_in_scope(self));
-}
-
-void pool_end(cumr_resource *mr) {
-    pool *self = (pool *)mr;
-    if (self->facts.is_owned && cumr_driver_destroyed(destroy_handle(self), "a pool"))
-        cumr_live_add(CUMR_LIVE_POOLS, -1);
 }
 
 #define POOL_OPS(class)                                                                            \

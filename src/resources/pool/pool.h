@@ -2,6 +2,7 @@
 #ifndef CUMR_RESOURCES_POOL_POOL_H
 #define CUMR_RESOURCES_POOL_POOL_H
 
+#include "core/deferred.h"
 #include "resources/ipc/descriptor.h"
 #include "resources/resources.h"
 
@@ -17,15 +18,16 @@ typedef struct {
     uint64_t peers; /* that cumr let in, and has to put out again */
     size_t imports; /* by it and by twins that have ended; each takes a destroy */
 
-    /* A pool that others can reach must not be destroyed with frees pending, so this waits for
-     * each. */
-    _Atomic(CUstream) frees;
+    _Atomic(CUstream) frees; /* of a pool that others can reach: it waits for each */
+    cumr_deferred deferred;  /* its end, while a capture is in the way */
 } pool;
 
 /* pool.c */
 extern const cumr_resource_ops pool_ops[POOL_KINDS];
-void pool_end(cumr_resource *mr);
 cumr_status pool_check(const cumr_resource *mr); /* that it is one */
+
+/* end.c */
+void pool_end(cumr_resource *mr);
 
 /* The driver can crash if pools are exported, imported and destroyed at the same time. */
 extern pthread_mutex_t pool_sharing_lock;

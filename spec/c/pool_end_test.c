@@ -1,0 +1,76 @@
+/* A pool outlives its frees, since the driver can crash otherwise. */
+#include "c/check.h"
+
+static cumr_resource *mr;
+static CUstream stream;
+static void *ptr;
+
+static int setup(void **state) {
+    int outcome = check_setup(state);
+    mr = source_create(SOURCE_POOL);
+    stream = host_stream_create();
+    return outcome || cumr_allocate(mr, KIB, stream, &ptr) != CUMR_OK;
+}
+
+static int teardown(void **state) {
+    int outcome = check_teardown(state);
+    host_stream_destroy(stream);
+    return outcome;
+}
+
+TEST(the_end_waits_for_a_pending_free) {
+    hold(stream);
+    assert_ok(cumr_deallocate(mr, ptr));
+    resume_soon();
+    cumr_resource_release(mr);
+    assert_true(has_waited_for_resume());
+    assert_live(CUMR_LIVE_POOLS, 0);
+}
+
+TEST(the_end_waits_for_a_free_whose_stream_is_gone) {
+    CUstream gone = stream;
+    stream = host_stream_create();
+    hold(stream);
+    host_stream_wait(gone, stream);
+    assert_ok(cumr_deallocate(mr, ptr));
+    host_stream_destroy(gone);
+    resume_soon();
+    cumr_resource_release(mr);
+    assert_true(has_waited_for_resume());
+}
+
+TEST(after_the_frees_were_waited_for_the_end_ruins_no_unknown_capture) {
+    assert_ok(cumr_deallocate(mr, ptr));
+    host_stream_sync(stream);
+    capture_begin(stream);
+    cumr_resource_release(mr);
+    assert_live(CUMR_LIVE_POOLS, 0);
+    assert_true(capture_end());
+}
+
+TEST(an_end_that_has_to_wait_is_put_off_by_a_capture) {
+    cumr_stream *own;
+    cumr_graph *graph;
+    assert_ok(cumr_stream_create(0, &own));
+    assert_ok(cumr_stream_begin_capture(own, &graph));
+    hold(stream);
+    assert_ok(cumr_deallocate(mr, ptr));
+    cumr_resource_release(mr);
+    cumr_poll();
+    assert_live(CUMR_LIVE_POOLS, 1);
+    assert_true(resume());
+    assert_ok(cumr_graph_end_capture(graph));
+    assert_live(CUMR_LIVE_POOLS, 0);
+    cumr_graph_release(graph);
+    cumr_stream_release(own);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        FIXTURE(the_end_waits_for_a_pending_free),
+        FIXTURE(the_end_waits_for_a_free_whose_stream_is_gone),
+        FIXTURE(after_the_frees_were_waited_for_the_end_ruins_no_unknown_capture),
+        FIXTURE(an_end_that_has_to_wait_is_put_off_by_a_capture),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

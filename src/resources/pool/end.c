@@ -1,0 +1,76 @@
+/* Destroying a pool. If that is done before the host has seen its frees finish, the driver can
+ * crash in a later wait, so they are waited for first. */
+#include "resources/pool/pool.h"
+
+static cumr_status wait_for_tracked_frees(pool *self) {
+    CUstream frees = atomic_exchange(&self->frees, NULL);
+    cumr_saved_error error;
+    if (!frees) return CUMR_OK;
+    cumr_error_save(&error, CUMR_DRIVER(stream_synchronize, frees));
+    cumr_driver_destroyed(CUMR_DRIVER(stream_destroy, frees), "a stream");
+    return cumr_error_restore(&error);
+}
+
+static cumr_status wait_for_context(const cumr_context *context) {
+    CUevent event;
+    CUMR_TRY(CUMR_DRIVER(event_create, &event, CU_EVENT_DISABLE_TIMING));
+    cumr_saved_error error;
+    cumr_status status = CUMR_DRIVER(context_record_event, context->handle, event);
+    cumr_error_save(&error, status == CUMR_OK ? CUMR_DRIVER(event_synchronize, event) : status);
+    cumr_driver_destroyed(CUMR_DRIVER(event_destroy, event), "an event");
+    return cumr_error_restore(&error);
+}
+
+/* An event at each free would slow them all, and their streams may be gone by now. But a trim tells
+ * whether any is left: it keeps their memory. */
+static bool may_have_frees(const pool *self) {
+    cuuint64_t reserved;
+    return cumr_driver.pool_trim(self->facts.handle, 0) != CUDA_SUCCESS ||
+           cumr_driver.pool_get_attribute(self->facts.handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
+                                          &reserved) != CUDA_SUCCESS ||
+           reserved;
+}
+
+/* A pool for IPC has tracked them all. */
+static cumr_status wait_for_other_frees(const pool *self) {
+    if (self->base.is_ipc_enabled || !may_have_frees(self)) return CUMR_OK;
+    if (cumr_stream_any_capturing(self->base.context)) return CUMR_PUT_OFF;
+    return wait_for_context(self->base.context);
+}
+
+static cumr_status destroy_locked(pool *self) {
+    CUMR_TRY(pool_revoke_peers(self));
+    for (; self->imports > 1; self->imports--)
+        CUMR_TRY(CUMR_DRIVER(pool_destroy, self->facts.handle));
+    return CUMR_DRIVER(pool_destroy, self->facts.handle);
+}
+
+static cumr_status destroy_in_scope(pool *self) {
+    CUMR_TRY(wait_for_tracked_frees(self));
+    CUMR_TRY(wait_for_other_frees(self));
+    pthread_mutex_lock(&pool_sharing_lock);
+    cumr_status status = pool_leave_to_twin(self) ? CUMR_OK : destroy_locked(self);
+    pthread_mutex_unlock(&pool_sharing_lock);
+    return status;
+}
+
+static void retry_end(cumr_deferred *deferred) {
+    pool *self = CUMR_CONTAINER_OF(deferred, pool, deferred);
+    pool_end(&self->base);
+    cumr_resource_unwatch(&self->base);
+}
+
+void pool_end(cumr_resource *mr) {
+    pool *self = (pool *)mr;
+    cumr_scope scope;
+    if (!self->facts.is_owned) return;
+    cumr_status status = cumr_scope_enter(&scope, mr->context);
+    if (status == CUMR_OK) status = cumr_scope_leave(&scope, destroy_in_scope(self));
+    if (status == CUMR_PUT_OFF) {
+        cumr_resource_watch(mr);
+        self->deferred.retry = retry_end;
+        cumr_deferred_add(&self->deferred);
+    } else if (cumr_driver_destroyed(status, "a pool")) {
+        cumr_live_add(CUMR_LIVE_POOLS, -1);
+    }
+}
