@@ -2,6 +2,8 @@
 #include "c/sweep_sources.h"
 #include "core/reserve.h"
 
+#include <string.h>
+
 /* mr is the variant's source, or a pool. A scene that ends either sets it to NULL. */
 static cumr_resource *mr;
 static CUstream stream, other_stream, gate_stream;

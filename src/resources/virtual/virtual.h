@@ -102,8 +102,8 @@ cumr_status virtual_free_copy(virtual_chunk *chunk);
 
 /* Maps one that is not, and grants the chunk's access. The second changes that of the own device.
  */
-cumr_status virtual_map(virtual_mapping *mapping);
-cumr_status virtual_set_own_access(const virtual_mapping *mapping, cumr_access access);
+cumr_status virtual_map(virtual_mapping *self);
+cumr_status virtual_set_own_access(const virtual_mapping *self, cumr_access access);
 
 /* Maps chunks in a new range. If the driver refuses one, *refused is its index. */
 cumr_status virtual_chain_create(virtual_chunk *const *chunks, size_t count,
