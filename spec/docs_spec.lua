@@ -27,6 +27,50 @@ describe("the spec in docs/testing.md", function()
   end)
 end)
 
+describe("docs/c.md", function()
+  local page = process.read("docs/c.md")
+
+  it("has a program that builds and runs", function()
+    local source <close> = process.file(page:match("```c\n(.-)```"), ".c")
+    local program <close> = process.unused_path()
+    local build = os.getenv("CUMR_BUILD")
+    local sanitize = process.read(build .. "/CMakeCache.txt"):match("\nCUMR_SANITIZE:STRING=(%S+)")
+    process.prints("", process.run {
+      "cc", "-std=c11", "-Wall", "-Isrc/include", source.path, "-o", program.path, "-L" .. build,
+      "-Wl,-rpath," .. build, "-lcumr", sanitize and "-fsanitize=" .. sanitize,
+    })
+    process.prints("", process.run { env = process.same_backend, program.path })
+  end)
+
+  it("names every public function", function()
+    for line in io.lines("api/functions.txt") do
+      local name = line:match("^[%w_]+")
+      assert.is_number(page:find("`" .. name .. "`", 1, true), name)
+    end
+  end)
+end)
+
+describe("the links in the manual", function()
+  local function has_heading(path, anchor)
+    for heading in process.read(path):gmatch("\n#+ ([^\n]+)") do
+      if heading:lower():gsub("[^%w _-]", ""):gsub(" ", "-") == anchor then
+        return true
+      end
+    end
+    return false
+  end
+
+  it("lead to a file and a heading", function()
+    for path in process.run({ "sh", "-c", "ls README.md docs/*.md" }).stdout:gmatch("[^\n]+") do
+      for file, anchor in process.read(path):gmatch("%]%(([%w_./-]*)#?([%w_-]*)%)") do
+        local target = file == "" and path or (path:match(".*/") or "") .. file
+        assert(io.open(target)):close()
+        assert.is_true(anchor == "" or has_heading(target, anchor), path .. ": #" .. anchor)
+      end
+    end
+  end)
+end)
+
 describe("the example", function()
   local function run(name, ...)
     local program = os.getenv("CUMR_BUILD") .. "/examples/" .. name

@@ -243,6 +243,51 @@ examples/budget.lua: first failure at line 3, allocating 10 MiB: ]]
   end)
 end)
 
+describe("a trace that cumr wrote", function()
+  local JOB = [[
+    local cache = cumr.CachingMemoryResource:new(0)
+    local stats = cumr.Stats:new(cumr.Quota:new(cache, { limit = "600MiB" }))
+    local mr = cumr.Trace:new(stats, { path = os.getenv("LOG") })
+    local device = cumr.device(0)
+    local streams = { device.default_stream, device:create_stream(), device:create_stream() }
+    local live, reserved, refused = {}, 0, 0
+    math.randomseed(SEED)
+    for _ = 1, 3000 do
+      local slot, stream = math.random(200), streams[math.random(3)]
+      if live[slot] then
+        live[slot]:close(stream)
+        live[slot] = nil
+      else
+        live[slot] = mr:allocate(math.random(1 << math.random(4, 27)), stream)
+        refused = refused + (live[slot] and 0 or 1)
+      end
+      local free, total = device:memory_info()
+      reserved = math.max(reserved, total - free)
+    end
+    for _, buffer in pairs(live) do buffer:close() end
+    local seen = stats:snapshot()
+    print(seen.total_count, seen.peak_bytes, reserved, refused > 0)]]
+
+  for seed = 1, 3 do
+    it("replays to the job's own figures, with seed " .. seed, function()
+      local log <close> = process.file("", ".csv")
+      local job = process.script(JOB:gsub("SEED", seed), { LOG = log.path, CUMR_BACKEND = "sim" })
+      local found = figures(process.read(log.path))
+      local policy = found.policies[1]
+      process.prints(("%d\t%d\t%d\t%s\n"):format(found.log.allocations, policy.peak_requested_bytes,
+        policy.peak_reserved_bytes, found.log.logged_failures > 0), job)
+      assert.same({ 3, 0, 0 }, { found.log.streams, found.log.never_freed, policy.failures })
+    end)
+  end
+
+  it("opens whole in format 1", function()
+    assert.same({
+      name = "-", rows = 4, allocations = 2, frees = 1, logged_failures = 1, unmatched_frees = 0,
+      never_freed = 1, streams = 2, peak_requested_bytes = 3 * MiB + 1024, cut_line = false,
+    }, figures(process.read("spec/fixtures/trace-v1.csv")).log)
+  end)
+end)
+
 describe("the command line of cumr-lua replay", function()
   it("is explained by --help, and named in cumr-lua's", function()
     local result = process.run { process.cumr_lua, "replay", "--help" }

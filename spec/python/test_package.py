@@ -38,7 +38,8 @@ def test_the_command_line_gives_the_version():
 
 
 def guide_examples():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    text = (ROOT / "README.md").read_text() + (ROOT / "docs/python.md").read_text()
+    blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
     assert blocks
     for number, code in enumerate(blocks, 1):
         needs = [name for name in ("torch", "cupy") if name in code.partition("\n")[0]]
