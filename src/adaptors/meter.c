@@ -2,6 +2,7 @@
 
 /* A cell gets credit for this many more requests of the size, from this part of the room. */
 enum { REQUESTS_AHEAD = 64, SHARE_OF_ROOM = 8 };
+enum { CELLS_TO_SKIM = 32 };
 
 static cumr_account *add_locked(cumr_meter *meter, cumr_tag_id key, cumr_account *parent) {
     _Atomic(cumr_account *) *page = meter->pages[key / CUMR_METER_PAGE];
@@ -86,10 +87,25 @@ static void open_cell(cumr_meter *meter, cumr_cell *cell, size_t credit) {
     meter->open_cells = cell;
 }
 
+static bool fits(const cumr_cell *cell, size_t size) {
+    return size <= cumr_account_room(cumr_account_tightest(cell->account));
+}
+
+/* A few other cells' credit is often enough. They stay open, so most threads never notice. */
+static bool skim_until_it_fits(cumr_meter *meter, const cumr_cell *cell, size_t size) {
+    cumr_cell *other = meter->open_cells;
+    for (int tried = 0; other && tried < CELLS_TO_SKIM; tried++, other = other->next_open) {
+        if (other->word == CUMR_CELL_OPEN) continue;
+        refund(other->account, atomic_exchange(&other->word, CUMR_CELL_OPEN) / CUMR_ONE_BYTE);
+        if (fits(cell, size)) return true;
+    }
+    return false;
+}
+
 CUMR_NOT_INLINE bool cumr_meter_take_slowly(cumr_meter *meter, cumr_cell *cell, size_t size,
                                             cumr_excess *excess) {
     cumr_lock_acquire(&meter->lock);
-    if (size > cumr_account_room(cumr_account_tightest(cell->account))) call_in_credit(meter);
+    if (!fits(cell, size) && !skim_until_it_fits(meter, cell, size)) call_in_credit(meter);
     const cumr_account *tightest = cumr_account_tightest(cell->account);
     size_t room = cumr_account_room(tightest);
     bool is_admitted = size <= room || meter->follows_peak;

@@ -2,8 +2,9 @@
  *
  * An account has a ceiling: a quota's limit, or the peak so far. Each thread has a cell in it with
  * credit, which is already charged to the account and to all above it, so a call only moves credit
- * in its own cell. When a request does not fit under a ceiling, all credit is called in, and the
- * cells stay closed meanwhile. What is charged then is the use at one moment, and that decides. */
+ * in its own cell. When a request does not fit under a ceiling even with other cells' credit, all
+ * credit is called in, and the cells stay closed meanwhile. What is charged then is the use at one
+ * moment, and that decides. */
 #ifndef CUMR_ADAPTORS_METER_H
 #define CUMR_ADAPTORS_METER_H
 
