@@ -57,7 +57,7 @@ describe("a synchronous resource", function()
     it("such as " .. Class.__name .. " has no options, no pool and nothing to trim", function()
       refuses(Class, { max_size = 1 }, "there are no options")
       local mr = Class:new(0, {})
-      assert.same({}, { mr.handle, mr.attributes, mr.peer_accessible_by })
+      assert.same({}, { mr.handle, mr.attributes, mr.peers })
       local buffer <close> = mr:allocate(4)
       buffer:fill("x")
       mr:trim()
@@ -99,13 +99,13 @@ describe("managed memory", function()
       assert.same(location, Managed:new(0, { preferred_location = location }).preferred_location)
     end
     local buffer <close> = allocate { preferred_location = 0 }
-    assert.equal(cumr.device(0), buffer:advice().preferred_location)
+    assert.equal(cumr.device(0), buffer:managed_state().preferred_location)
   end)
 
   features.it_with_cuda_13("from a pool has attributes, and says why it takes no advice", function()
     local buffer <close> = allocate { pooled = true, preferred_location = 0 }
     assert.equal(2 * MiB, buffer.memory_resource.attributes.used_mem_current)
-    assert.equal(cumr.device(0), buffer:advice().preferred_location)
+    assert.equal(cumr.device(0), buffer:managed_state().preferred_location)
     buffer:prefetch("host")
     raises(function()
       buffer:advise { read_mostly = true }
@@ -126,7 +126,7 @@ describe("managed memory", function()
     for _, location in ipairs { "host", buffer.device } do
       buffer:prefetch(location, buffer.device:create_stream())
       buffer.device:sync()
-      assert.equal(location, buffer:advice().last_prefetch_location)
+      assert.equal(location, buffer:managed_state().last_prefetch_location)
       assert.equal("moved", buffer:read(0, 5))
     end
   end)
@@ -134,17 +134,17 @@ describe("managed memory", function()
   it("changes only the advice that is named", function()
     local buffer <close> = allocate()
     local device = buffer.device
-    assert.same({ read_mostly = false, accessed_by = {} }, buffer:advice())
+    assert.same({ read_mostly = false, accessed_by = {} }, buffer:managed_state())
     buffer:advise { read_mostly = true, preferred_location = "host", accessed_by = { "host", 0 } }
     local all = { read_mostly = true, preferred_location = "host" }
     all.accessed_by = { device, "host" }
-    assert.same(all, buffer:advice())
+    assert.same(all, buffer:managed_state())
     buffer:advise {}
-    assert.same(all, buffer:advice())
+    assert.same(all, buffer:managed_state())
     buffer:advise { preferred_location = false, accessed_by = { device } }
-    assert.same({ read_mostly = true, accessed_by = { device } }, buffer:advice())
+    assert.same({ read_mostly = true, accessed_by = { device } }, buffer:managed_state())
     buffer:advise { read_mostly = false, accessed_by = {} }
-    assert.same({ read_mostly = false, accessed_by = {} }, buffer:advice())
+    assert.same({ read_mostly = false, accessed_by = {} }, buffer:managed_state())
   end)
 
   it("applies none of the advice if some is bad", function()
@@ -160,7 +160,7 @@ describe("managed memory", function()
         buffer:advise(advice)
       end, fragment)
     end
-    assert.is_false(buffer:advice().read_mostly)
+    assert.is_false(buffer:managed_state().read_mostly)
   end)
 
   it("is still managed as an adaptor's slice, and when it is empty", function()
@@ -170,13 +170,13 @@ describe("managed memory", function()
     for _, buffer in ipairs { slice, mr:allocate(0) } do
       buffer:prefetch(0)
       buffer:advise { read_mostly = true }
-      assert.equal(buffer.size > 0, buffer:advice().read_mostly)
+      assert.equal(buffer.size > 0, buffer:managed_state().read_mostly)
     end
   end)
 
-  it("is the only memory that takes a prefetch or advice", function()
+  it("is the only memory that takes a prefetch or managed_state", function()
     local buffer <close> = Pinned:new(0, {}):allocate(4)
-    for method, argument in pairs { prefetch = 0, advise = {}, advice = false } do
+    for method, argument in pairs { prefetch = 0, advise = {}, managed_state = false } do
       raises(function()
         buffer[method](buffer, argument)
       end, "not managed memory")
@@ -189,7 +189,7 @@ describe("a pool's peers", function()
 
   local function peers_of(mr)
     local ids = {}
-    for i, device in ipairs(mr:peer_accessible_by()) do
+    for i, device in ipairs(mr:peers()) do
       ids[i] = device.device_id
     end
     return ids
@@ -208,10 +208,10 @@ describe("a pool's peers", function()
       local mr = Class:new(0, { peers = { 1 } })
       local buffer <close> = mr:allocate(4)
       assert.same({ true, false }, { can_fill(buffer, 1), can_fill(buffer, 3) })
-      mr:set_peer_accessible_by { 3, cumr.device(2), 3, 0 }
+      mr:set_peers { 3, cumr.device(2), 3, 0 }
       assert.same({ 2, 3 }, peers_of(mr))
       assert.same({ false, true }, { can_fill(buffer, 1), can_fill(buffer, 3) })
-      mr:set_peer_accessible_by {}
+      mr:set_peers {}
       assert.same({}, peers_of(mr))
       assert.is_true(can_fill(buffer, 0))
     end)
@@ -226,7 +226,7 @@ describe("a pool's peers", function()
       ["devices must be"] = 2,
     } do
       raises(function()
-        mr:set_peer_accessible_by(devices)
+        mr:set_peers(devices)
       end, fragment)
     end
     assert.same({ 1 }, peers_of(mr))
@@ -245,7 +245,7 @@ describe("a pool's peers", function()
     cumr.sim.configure { devices = 2 }
     local first, second = Pinned:new(0), Pinned:new(1)
     raises(function()
-      first:set_peer_accessible_by {}
+      first:set_peers {}
     end, "device 1 cannot lose its access")
     assert.is_true(can_fill(second:allocate(4), 1))
   end)

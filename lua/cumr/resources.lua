@@ -138,8 +138,8 @@ function for_c.describe(instance)
 end
 
 local peers = {
-  peer_accessible_by = native.peer_accessible_by,
-  set_peer_accessible_by = native.set_peer_accessible_by,
+  peers = native.peers,
+  set_peers = native.set_peers,
 }
 
 -- Each class's init, and the methods that only it has.

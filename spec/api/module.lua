@@ -100,7 +100,7 @@ local function add_tables(lines, device, cache)
   end
   for name, result in pairs {
     ["live()"] = cumr.live(),
-    ["Buffer.advice()"] = managed:advice(),
+    ["Buffer.managed_state()"] = managed:managed_state(),
     ["CachingMemoryResource.usage()"] = cache:usage(),
     ["DeviceMemoryResource.attributes"] = cumr.DeviceMemoryResource:new(device).attributes,
     ["Faults.counts()"] = faults:counts(),

@@ -322,10 +322,8 @@ TEST(a_launched_graph_writes_to_its_own_memory_until_its_last_instance_ends) {
     assert_soon(reserved_after_trim() == 0);
 }
 
-#define WITH(test, label, value)                                                                   \
-    { #test " (" label ")", test, setup, teardown, (void *)(value) }
-#define SIZES(test) WITH(test, "small", 0), WITH(test, "large", IS_LARGE)
-#define EACH(test) SIZES(test), WITH(test, "large, cumr's stream", IS_LARGE | IS_OWN)
+#define SIZES(test) FIXTURE_WITH(test, "small", 0), FIXTURE_WITH(test, "large", IS_LARGE)
+#define EACH(test) SIZES(test), FIXTURE_WITH(test, "large, cumr's stream", IS_LARGE | IS_OWN)
 
 int main(void) {
     const struct CMUnitTest tests[] = {
@@ -338,13 +336,14 @@ int main(void) {
         SIZES(a_block_outlives_the_graph_that_it_was_allocated_in),
         EACH(a_block_freed_in_a_capture_also_waits_for_the_work_from_before_it),
         SIZES(a_capture_does_not_get_a_block_with_work_pending),
-        WITH(a_capture_gets_a_block_whose_work_is_known_to_be_done, "large", IS_LARGE),
+        FIXTURE_WITH(a_capture_gets_a_block_whose_work_is_known_to_be_done, "large", IS_LARGE),
         EACH(a_trim_does_not_ruin_a_capture),
         EACH(running_out_does_not_ruin_a_capture),
-        WITH(streams_that_come_and_go_do_not_ruin_a_capture, "small", 0),
-        WITH(the_first_call_of_a_capture_does_not_ruin_it_however_many_came_before, "small", 0),
-        WITH(a_capture_gets_the_memory_of_a_graph_that_was_destroyed_just_before_it, "large",
-             IS_LARGE),
+        FIXTURE_WITH(streams_that_come_and_go_do_not_ruin_a_capture, "small", 0),
+        FIXTURE_WITH(the_first_call_of_a_capture_does_not_ruin_it_however_many_came_before, "small",
+                     0),
+        FIXTURE_WITH(a_capture_gets_the_memory_of_a_graph_that_was_destroyed_just_before_it,
+                     "large", IS_LARGE),
         SIZES(the_end_of_a_cache_waits_for_a_capture_that_another_has_seen),
         SIZES(a_graph_keeps_its_cache_alive),
         SIZES(the_default_stream_does_not_ruin_a_blocking_streams_capture),

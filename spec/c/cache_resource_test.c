@@ -27,7 +27,9 @@ TEST(bad_options_and_arguments_are_refused) {
     assert_invalid(cumr_caching_memory_resource_create(0, NULL, NULL), "mr");
     assert_invalid(cumr_cache_get_usage(NULL, &usage), "mr");
     mr = source_create(SOURCE_VMM);
+    usage.live_bytes = 1;
     assert_invalid(cumr_cache_get_usage(mr, &usage), "is no CachingMemoryResource");
+    assert_int_equal(usage.live_bytes, 0);
     cumr_resource_release(mr);
     mr = source_cache(0);
     assert_invalid(cumr_cache_get_usage(mr, NULL), "usage");

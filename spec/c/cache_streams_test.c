@@ -323,30 +323,27 @@ TEST(the_end_of_the_cache_waits_for_a_destroyed_streams_work) {
     late_read_end();
 }
 
-#define WITH(test, label, value)                                                                   \
-    { #test " (" label ")", test, setup, teardown, (void *)(value) }
-#define ONCE(test) cmocka_unit_test_setup_teardown(test, setup, teardown)
-#define BOTH(test) WITH(test, "small", SMALL), WITH(test, "large", LARGE)
+#define BOTH(test) FIXTURE_WITH(test, "small", SMALL), FIXTURE_WITH(test, "large", LARGE)
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         BOTH(a_stream_gets_its_own_block_back_at_once),
         BOTH(a_third_stream_still_waits_for_the_first_when_there_is_no_other_memory),
-        ONCE(a_large_block_passes_through_three_streams_without_a_limit),
-        ONCE(what_a_second_stream_leaves_of_a_block_still_waits_for_the_first),
+        FIXTURE(a_large_block_passes_through_three_streams_without_a_limit),
+        FIXTURE(what_a_second_stream_leaves_of_a_block_still_waits_for_the_first),
         BOTH(a_second_stream_does_not_wait_for_a_first_whose_memory_it_does_not_get),
-        ONCE(merged_neighbours_make_a_taker_wait_only_for_the_bytes_it_gets),
-        WITH(a_block_made_of_many_streams_blocks_waits_for_each, "the first", 0),
-        WITH(a_block_made_of_many_streams_blocks_waits_for_each, "the ninth", 8),
+        FIXTURE(merged_neighbours_make_a_taker_wait_only_for_the_bytes_it_gets),
+        FIXTURE_WITH(a_block_made_of_many_streams_blocks_waits_for_each, "the first", 0),
+        FIXTURE_WITH(a_block_made_of_many_streams_blocks_waits_for_each, "the ninth", 8),
         BOTH(a_new_stream_with_a_destroyed_ones_handle_does_not_overtake_its_work),
         BOTH(a_new_stream_with_a_destroyed_ones_handle_gets_its_memory_after_its_work),
-        ONCE(a_pointer_that_outlives_its_stream_is_freed_in_the_order_of_the_handles_new_owner),
+        FIXTURE(a_pointer_that_outlives_its_stream_is_freed_in_the_order_of_the_handles_new_owner),
         BOTH(a_block_freed_on_another_stream_follows_that_streams_work),
         BOTH(running_out_takes_a_block_that_is_pending_on_another_stream),
         BOTH(a_moved_page_waits_for_the_work_on_its_old_address),
-        ONCE(a_page_that_moves_twice_still_waits_for_its_first_address),
-        ONCE(running_out_takes_the_block_that_a_busy_stream_kept_though_that_is_gone),
-        ONCE(the_end_of_the_cache_waits_for_the_block_that_a_busy_stream_kept),
+        FIXTURE(a_page_that_moves_twice_still_waits_for_its_first_address),
+        FIXTURE(running_out_takes_the_block_that_a_busy_stream_kept_though_that_is_gone),
+        FIXTURE(the_end_of_the_cache_waits_for_the_block_that_a_busy_stream_kept),
         BOTH(a_trim_leaves_the_pages_of_unfinished_work_for_the_next),
         BOTH(the_end_of_the_cache_waits_for_a_destroyed_streams_work),
     };

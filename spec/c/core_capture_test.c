@@ -20,9 +20,7 @@ static int teardown(void **state) {
     return outcome;
 }
 
-#define WITH_SOURCE(test, label, value)                                                            \
-    { #test " (" label ")", test, setup, teardown, (void *)(value) }
-#define EACH(test) EACH_SOURCE(WITH_SOURCE, test)
+#define EACH(test) EACH_SOURCE(FIXTURE_WITH, test)
 
 static void *allocate_on(CUstream on) {
     void *ptr;

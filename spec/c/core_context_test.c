@@ -1,6 +1,7 @@
 /* No call needs a current context, changes the caller's context or capture mode, or disturbs a
  * capture on a stream that it was not given. One tour of the interface is taken in each setting. */
 #include "c/check.h"
+#include "core/stream.h"
 
 static CUcontext callers_context;
 
@@ -16,6 +17,16 @@ static cumr_status check_thread(cumr_status status, const char *call) {
 }
 
 #define STEP(call) CUMR_TRY(check_thread(call, #call))
+
+/* A pool that ends with frees left on a host's stream takes the last resort. */
+static cumr_status wait_as_the_host(CUstream stream) {
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    if (cumr_is_token(stream) || cumr_stream_find_owned(stream)) return CUMR_OK;
+    cumr_driver.exchange_capture_mode(&mode);
+    CUresult result = cumr_driver.stream_synchronize(stream);
+    cumr_driver.exchange_capture_mode(&mode);
+    return result == CUDA_SUCCESS ? CUMR_OK : CUMR_FAIL(CUMR_ERROR_DRIVER, "error %d", result);
+}
 
 static cumr_status tour_memory(cumr_resource *mr, CUstream stream, CUstream other) {
     cumr_buffer *buffer, *half, *view;
@@ -39,6 +50,8 @@ static cumr_status tour_memory(cumr_resource *mr, CUstream stream, CUstream othe
     STEP(cumr_buffer_set_deallocation_stream(buffer, other));
     STEP(cumr_buffer_release_on(half, stream));
     STEP(cumr_buffer_release(buffer));
+    STEP(wait_as_the_host(stream));
+    STEP(wait_as_the_host(other));
     STEP(cumr_resource_trim(mr, 0));
     STEP((cumr_resource_release(mr), CUMR_OK));
     return byte == 'b' ? CUMR_OK : CUMR_FAIL(CUMR_ERROR_DRIVER, "read %d", byte);

@@ -33,9 +33,7 @@ static int teardown(void **state) {
     return outcome;
 }
 
-#define ORDERED(test, label, value)                                                                \
-    { #test " (" label ")", test, setup, teardown, (void *)(value) }
-#define EACH(test) EACH_SOURCE(ORDERED, test)
+#define EACH(test) EACH_SOURCE(FIXTURE_WITH, test)
 
 /* The first copy loads whatever the driver needs for one, which it may not do behind a hold. */
 static void leave_read_pending(cumr_buffer *buffer, CUstream stream) {

@@ -176,11 +176,11 @@ TEST(the_plug_in_records_and_reports_a_wrong_pointer) {
     cumr_plugin_close();
 }
 
-#define WITH(test, label, value)                                                                   \
-    { #test " (" label ")", test, setup, teardown, (void *)(value) }
-#define CACHED(test) WITH(test, "cache", SOURCE_CACHE), WITH(test, "large", SOURCE_CACHE | IS_LARGE)
+#define CACHED(test)                                                                               \
+    FIXTURE_WITH(test, "cache", SOURCE_CACHE), FIXTURE_WITH(test, "large", SOURCE_CACHE | IS_LARGE)
 #define EACH(test)                                                                                 \
-    EACH_SOURCE(WITH, test), EACH_CACHE(WITH, test), WITH(test, "large", SOURCE_CACHE | IS_LARGE)
+    EACH_SOURCE(FIXTURE_WITH, test), EACH_CACHE(FIXTURE_WITH, test),                               \
+        FIXTURE_WITH(test, "large", SOURCE_CACHE | IS_LARGE)
 
 int main(void) {
     const struct CMUnitTest tests[] = {
@@ -194,7 +194,7 @@ int main(void) {
         EACH(only_a_pointer_that_is_out_can_be_recorded),
         CACHED(a_recorded_block_is_pending_until_the_side_stream_next_calls_and_is_done),
         CACHED(one_trim_returns_a_block_whose_side_stream_never_calls_again),
-        WITH(the_plug_in_records_and_reports_a_wrong_pointer, "cache", SOURCE_CACHE),
+        FIXTURE_WITH(the_plug_in_records_and_reports_a_wrong_pointer, "cache", SOURCE_CACHE),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

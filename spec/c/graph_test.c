@@ -69,11 +69,11 @@ TEST(captured_work_runs_at_each_launch_and_not_before) {
     queue_fill(ptr, SIZE, 'a', stream);
     begin();
     assert_true(is_capturing());
-    assert_null(cumr_graph_handle(graph));
+    assert_null(cumr_graph_exec_handle(graph));
     queue_fill(ptr, SIZE, 'g', stream);
     assert_ok(on_fresh_thread(end_capture, graph));
     assert_false(is_capturing());
-    assert_non_null(cumr_graph_handle(graph));
+    assert_non_null(cumr_graph_exec_handle(graph));
     const CUstream streams[] = {stream, other, NULL};
     for (size_t i = 0; i < COUNT_OF(streams); i++) {
         assert_true(is_filled(ptr, SIZE, 'a', stream));
@@ -108,7 +108,7 @@ TEST(a_null_argument_is_named) {
     assert_invalid(cumr_graph_launch(NULL, stream), "graph is NULL");
     assert_invalid(cumr_graph_keep(NULL, NULL), "graph is NULL");
     assert_invalid(cumr_buffer_keep_in_graph(NULL, NULL), "buffer is NULL");
-    assert_null(cumr_graph_handle(cumr_graph_retain(NULL)));
+    assert_null(cumr_graph_exec_handle(cumr_graph_retain(NULL)));
 }
 
 TEST(the_last_release_abandons_a_capture) {

@@ -168,7 +168,7 @@ TEST(a_queued_release_follows_the_work_of_a_stream_that_is_destroyed_meanwhile) 
     CUstream blocker = host_stream_create(), stream = host_stream_create();
     void *ptr = allocate_on(mr, KIB, stream);
     hold(blocker);
-    queue_wait(stream, blocker);
+    host_stream_wait(stream, blocker);
     assert_ok(deallocate_elsewhere(mr, ptr));
     host_stream_destroy(stream);
     cumr_lua_poll(L);

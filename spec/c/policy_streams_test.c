@@ -30,14 +30,14 @@ TEST(overrides_get_the_stream_given_else_the_one_set_else_the_allocations) {
     assert_ptr_equal(probe.stream, first);
 
     void *ptr = allocate_on(mr, KIB, first);
-    queue_wait(second, first);
+    host_stream_wait(second, first);
     assert_ok(cumr_deallocate_on(mr, ptr, second));
     assert_notes(handles(first, second));
     assert_ptr_equal(probe.stream, second);
 
     cumr_buffer *buffer;
     assert_ok(cumr_buffer_allocate(mr, KIB, second, &buffer));
-    queue_wait(first, second);
+    host_stream_wait(first, second);
     assert_ok(cumr_buffer_set_deallocation_stream(buffer, first));
     assert_ok(cumr_buffer_release(buffer));
     assert_notes(handles(second, first));
@@ -77,7 +77,7 @@ static CUstream stall_with_a_write(void *ptr, CUstream stream) {
     queue_fill(ptr, KIB, 0, stream);
     host_stream_sync(stream);
     hold(blocker);
-    queue_wait(stream, blocker);
+    host_stream_wait(stream, blocker);
     queue_fill(ptr, KIB, 1, stream);
     return blocker;
 }

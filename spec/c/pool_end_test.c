@@ -48,6 +48,23 @@ TEST(after_the_frees_were_waited_for_the_end_ruins_no_unknown_capture) {
     assert_true(capture_end());
 }
 
+TEST(frees_on_cumrs_streams_and_the_default_one_are_waited_for_beside_an_unknown_capture) {
+    cumr_stream *own;
+    void *other;
+    assert_ok(cumr_stream_create(0, &own));
+    assert_ok(cumr_allocate(mr, KIB, NULL, &other));
+    assert_ok(cumr_deallocate(mr, other));
+    host_stream_sync(stream);
+    hold(cumr_stream_handle(own));
+    assert_ok(cumr_deallocate_on(mr, ptr, cumr_stream_handle(own)));
+    capture_begin(stream);
+    resume_soon();
+    cumr_resource_release(mr);
+    assert_true(has_waited_for_resume());
+    assert_true(capture_end());
+    cumr_stream_release(own);
+}
+
 TEST(an_end_that_has_to_wait_is_put_off_by_a_capture) {
     cumr_stream *own;
     cumr_graph *graph;
@@ -70,6 +87,8 @@ int main(void) {
         FIXTURE(the_end_waits_for_a_pending_free),
         FIXTURE(the_end_waits_for_a_free_whose_stream_is_gone),
         FIXTURE(after_the_frees_were_waited_for_the_end_ruins_no_unknown_capture),
+        FIXTURE(
+            frees_on_cumrs_streams_and_the_default_one_are_waited_for_beside_an_unknown_capture),
         FIXTURE(an_end_that_has_to_wait_is_put_off_by_a_capture),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -421,16 +421,6 @@ void queue_fill(void *ptr, size_t size, unsigned char byte, CUstream stream) {
     assert_driver(result);
 }
 
-void queue_wait(CUstream stream, CUstream other) {
-    CUevent event;
-    context_push();
-    assert_driver(cumr_driver.event_create(&event, CU_EVENT_DISABLE_TIMING));
-    assert_driver(cumr_driver.event_record(event, other));
-    assert_driver(cumr_driver.stream_wait_event(stream, event, 0));
-    assert_driver(cumr_driver.event_destroy(event));
-    context_pop();
-}
-
 bool is_filled(void *ptr, size_t size, unsigned char byte, CUstream stream) {
     unsigned char *copy = calloc(size, 1);
     if (!copy) return false;

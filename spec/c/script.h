@@ -99,7 +99,6 @@ size_t workers_stop(void);        /* frees what is left, and gives the bytes tha
 
 /* These go to the driver, not through cumr. The last two wait for the stream. */
 void queue_fill(void *ptr, size_t size, unsigned char byte, CUstream stream);
-void queue_wait(CUstream stream, CUstream other);
 bool is_filled(void *ptr, size_t size, unsigned char byte, CUstream stream);
 bool is_usable(void *ptr, size_t size);
 

@@ -60,8 +60,7 @@ typedef struct {
 holdings holdings_now(void);
 bool holdings_are(holdings baseline);
 
-/* As CHECKED, and the test must leave the holdings as they were. */
-#define BALANCED(test) cmocka_unit_test_setup_teardown(test, balanced_setup, balanced_teardown)
+/* As check_setup and check_teardown, and the test must leave the holdings as they were. */
 int balanced_setup(void **state);
 int balanced_teardown(void **state);
 

@@ -123,7 +123,7 @@ static void retaining_and_describing_a_graph_cannot_fail(void) {
     bool is_true;
     begin();
     assert_ok(cumr_graph_end_capture(graph));
-    FAULTED_VOID(is_true = cumr_graph_retain(graph) == graph && cumr_graph_handle(graph));
+    FAULTED_VOID(is_true = cumr_graph_retain(graph) == graph && cumr_graph_exec_handle(graph));
     assert_true(is_true && !fault_has_struck());
     cumr_graph_release(graph);
 }

@@ -31,12 +31,12 @@ static int count_lines(lua_State *L) {
 /* Lua shares short strings, so only a long tag takes its memory to return. */
 /* clang-format off */
 static const sweep rows[] = {
-    MEMBER("tag", STREAM TAG "stream:set_tag(tag:rep(5))", "return cumr.tag(stream)",
+    MEMBER("get_tag", STREAM TAG "stream:set_tag(tag:rep(5))", "return cumr.get_tag(stream)",
            "result == tag:rep(5)", LUA),
     MEMBER("set_tag", TAG, "return cumr.set_tag(tag)", "not result and cumr.set_tag() == tag",
            HOST),
     MEMBER("with_tag", MR TAG, "return cumr.with_tag(tag, mr.allocate, mr, 256)",
-           "result.tag == tag and not cumr.tag()", ALL),
+           "result.tag == tag and not cumr.get_tag()", ALL),
     MEMBER("Stream.set_tag", STREAM TAG, "stream:set_tag(tag)", "stream.tag == tag", HOST),
     MEMBER("Stream.tag", STREAM TAG "stream:set_tag(tag:rep(5))", "return stream.tag",
            "result == tag:rep(5)", LUA),

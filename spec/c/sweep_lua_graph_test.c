@@ -19,7 +19,7 @@ static const sweep rows[] = {
     MEMBER("Graph.end_capture", CAPTURE "buffer:close()",
            "if not stream.is_capturing then graph:close() graph = stream:begin_capture() end "
            "return graph:end_capture()",
-           "result.handle and not stream.is_capturing", DRIVER),
+           "result.exec_handle and not stream.is_capturing", DRIVER),
     MEMBER("Graph.launch", GRAPH, "graph:launch()", "buffer:read(0, 1) == 'b'", DRIVER | HOST),
     MEMBER("Graph.keep", CAPTURE "graph:end_capture()", "graph:keep(buffer)",
            "not buffer:close() and cumr.live().allocations == 1", HOST),
@@ -31,7 +31,7 @@ static const sweep rows[] = {
            "graph.is_closed and not stream.is_capturing", DRIVER, .flags = MAY_LEAK),
     MEMBER("Graph.__gc", STREAM "stream:begin_capture()", "collectgarbage()",
            "not stream.is_capturing", DRIVER, .flags = MAY_LEAK),
-    MEMBER("Graph.handle", GRAPH, "return graph.handle", "result > 0", NONE),
+    MEMBER("Graph.exec_handle", GRAPH, "return graph.exec_handle", "result > 0", NONE),
     MEMBER("Graph.is_closed", GRAPH, "return graph.is_closed", "result == false", NONE),
     MEMBER("Buffer.fill", CAPTURE OWNED, "view:fill('b')",
            "not graph:end_capture():launch() and buffer:read(0, 3) == 'bba'", ALL),

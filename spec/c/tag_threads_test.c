@@ -165,7 +165,7 @@ TEST(a_streams_tag_is_used_and_changed_without_ruining_its_capture) {
 TEST(an_override_sees_the_tag_of_the_hosts_thread_or_stream) {
     cumr_resource *front = policy_open("local mr = cumr.Stats:new(Base:new(0))\n"
                                        "function mr:allocate(size, stream)\n"
-                                       "  note(cumr.tag(), stream.tag, cumr.tag(stream))\n"
+                                       "  note(cumr.get_tag(), stream.tag, cumr.get_tag(stream))\n"
                                        "  return cumr.Stats.allocate(self, size, stream)\n"
                                        "end\n"
                                        "return mr");

@@ -1,8 +1,8 @@
 /* What every adaptor does: it adopts what its upstream allocates.
  *
  * Over the cache, and with no override on the way, a C caller's pointer needs no block at any
- * level: the cache's header has its size, its tag and its hold. The blocks are made if it turns out
- * to. */
+ * level: the cache's header has its size, its tag and its hold. They are made later if it
+ * needs them after all. */
 #ifndef CUMR_ADAPTORS_ADAPTOR_H
 #define CUMR_ADAPTORS_ADAPTOR_H
 

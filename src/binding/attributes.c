@@ -97,7 +97,7 @@ static int attributes_pairs(lua_State *L) {
 }
 
 void cumr_lua_add_attributes(cumr_bridge *bridge, lua_State *L, int index) {
-    cumr_lua_new_object(bridge, L, CUMR_REF_ATTRIBUTES_TYPE, sizeof(cumr_lua_tag), 1);
+    cumr_lua_new_object(bridge, L, CUMR_REF_ATTRIBUTES_TYPE, sizeof(cumr_lua_type_mark), 1);
     lua_pushvalue(L, index);
     lua_setiuservalue(L, -2, 1);
     cumr_lua_set_raw_field(L, index, "attributes");

@@ -23,8 +23,6 @@ _Noreturn void cumr_lua_error(lua_State *L, const char *format, ...);
 _Noreturn void cumr_lua_raise(cumr_bridge *bridge, lua_State *L, cumr_status status);
 _Noreturn void cumr_lua_type_error(lua_State *L, int index, const char *name, const char *expected);
 _Noreturn void cumr_lua_self_error(lua_State *L, const char *expected);
-_Noreturn void cumr_lua_refuse_key(lua_State *L, int key, const char *noun,
-                                   const char *const *known);
 
 static inline void cumr_lua_check(cumr_bridge *bridge, lua_State *L, cumr_status status) {
     if (CUMR_UNLIKELY(status != CUMR_OK)) cumr_lua_raise(bridge, L, status);
@@ -39,8 +37,11 @@ size_t cumr_lua_check_list(lua_State *L, int index, const char *name,
 size_t cumr_lua_check_count(lua_State *L, int index, const char *name); /* a whole number >= 0 */
 size_t cumr_lua_check_size(lua_State *L, int index, const char *name);  /* or text with a unit */
 
-/* options.c. Returns whether a table was given; it may have only the keys in the NULL-ended list.
- */
+/* options.c */
+_Noreturn void cumr_lua_refuse_key(lua_State *L, int key, const char *noun,
+                                   const char *const *known);
+
+/* Returns whether a table was given; it may have only the keys in the NULL-ended list. */
 bool cumr_lua_check_options(lua_State *L, int index, const char *const *known);
 
 /* Reads an option that is a size, if it is there. */
@@ -54,7 +55,8 @@ unsigned cumr_lua_choice_option(lua_State *L, int index, const char *name,
 /* Checks the options, which are the last argument, and pushes each known one or nil after them. */
 void cumr_lua_push_options(lua_State *L, int index, const char *const *known);
 
-/* Sets functions in the table on top, each with the sentinel at that index as its upvalue. */
+/* types.c. Sets functions in the table on top, each with the sentinel at that index as its upvalue.
+ */
 void cumr_lua_set_functions(lua_State *L, int sentinel, const luaL_Reg *functions);
 
 void cumr_lua_copy_table(lua_State *L); /* replaces the table on top by a shallow copy */
@@ -82,14 +84,14 @@ typedef struct {
 void cumr_lua_define_type(cumr_bridge *bridge, lua_State *L, int sentinel,
                           const cumr_lua_type *type);
 
-/* Each of the module's userdata begins with a tag, which is quicker to check than its metatable:
+/* Each of the module's userdata begins with a mark, which is quicker to check than its metatable:
  * the address of its type's entry in the bridge. */
-typedef const int *cumr_lua_tag;
+typedef const int *cumr_lua_type_mark;
 
 static inline void *cumr_lua_test(const cumr_bridge *bridge, lua_State *L, int index,
                                   cumr_ref type) {
     void *object = lua_touserdata(L, index);
-    cumr_lua_tag tag;
+    cumr_lua_type_mark tag;
     if (!object || lua_rawlen(L, index) < sizeof tag) return NULL;
     memcpy(&tag, object, sizeof tag);
     return tag == &bridge->refs[type] ? object : NULL;
@@ -99,7 +101,7 @@ static inline void *cumr_lua_test(const cumr_bridge *bridge, lua_State *L, int i
 static inline void *cumr_lua_new_object(const cumr_bridge *bridge, lua_State *L, cumr_ref type,
                                         size_t size, int user_values) {
     void *object = memset(lua_newuserdatauv(L, size, user_values), 0, size);
-    *(cumr_lua_tag *)object = &bridge->refs[type];
+    *(cumr_lua_type_mark *)object = &bridge->refs[type];
     cumr_bridge_push(bridge, L, type);
     lua_setmetatable(L, -2);
     return object;
@@ -177,7 +179,7 @@ bool cumr_lua_optional_order(cumr_bridge *bridge, lua_State *L, int index, cumr_
 void cumr_lua_create_stream(cumr_bridge *bridge, lua_State *L, const cumr_context *context);
 
 /* For the Stream of a release that the script kept: it stays usable if it is closed. */
-void cumr_lua_retain_stream(const cumr_bridge *bridge, lua_State *L, uint64_t id);
+void cumr_lua_keep_stream_usable(const cumr_bridge *bridge, lua_State *L, uint64_t id);
 
 /* Pushes nothing, and allocates nothing, unless the script has an open Stream for it. */
 bool cumr_lua_push_open_stream(const cumr_bridge *bridge, lua_State *L, const cumr_stream *stream);
@@ -187,7 +189,7 @@ cumr_stream *cumr_lua_push_order(cumr_bridge *bridge, lua_State *L, const cumr_o
 
 /* buffer.c */
 typedef struct {
-    cumr_lua_tag tag;
+    cumr_lua_type_mark tag;
     uint32_t slot;
     bool has_owner;
     bool is_anchored; /* as a graph needs it to be */
@@ -331,7 +333,7 @@ void cumr_lua_introduce(cumr_bridge *bridge, lua_State *L, int index);
  * caller's would get it. It allocates nothing. */
 void cumr_lua_follow_caller(cumr_bridge *bridge, lua_State *L, cumr_buffer *buffer);
 
-/* origins.c. No function raises, or allocates in Lua. */
+/* origins.c. The three functions neither raise nor allocate in Lua. */
 extern const luaL_Reg cumr_lua_origin_functions[];
 void cumr_lua_describe_stack(lua_State *L, char *text, size_t size);
 uint32_t cumr_origin_here(cumr_origins *origins, lua_State *L);

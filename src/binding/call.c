@@ -118,7 +118,7 @@ cumr_status cumr_bridge_call(cumr_bridge *bridge, const char *what, lua_CFunctio
 
 void cumr_bridge_call_finalizer(cumr_bridge *bridge, lua_State *L) {
     cumr_saved_error error; /* of the call that the collector interrupts */
-    cumr_error_save(&error, CUMR_ERROR_SCRIPT);
+    cumr_error_set_aside(&error);
     cumr_lua_call call = cumr_lua_begin(bridge, L);
     lua_State *usual = avoid_finalizer(bridge), *lane = bridge->lane;
     cumr_status status = make_room(lane, "__gc");

@@ -39,7 +39,7 @@ CUMR_SLOW_PATH bool cumr_collector_collect(cumr_bridge *bridge, lua_State *L) {
     bool had_tasks = bridge->first_task != NULL;
     size_t at_first = bridge->finalized;
     cumr_saved_error error;
-    cumr_error_save(&error, CUMR_ERROR_SCRIPT);
+    cumr_error_set_aside(&error);
     cumr_bridge_drain(bridge);
     for (int cycle = 0; cycle < MOST_CYCLES; cycle++) {
         size_t finalized = bridge->finalized;

@@ -4,7 +4,7 @@
 #include <limits.h>
 
 typedef struct {
-    cumr_lua_tag tag;
+    cumr_lua_type_mark tag;
     cumr_context *context;
 } lua_device;
 

@@ -24,7 +24,7 @@ static void unlock_owned(cumr_bridge *bridge) {
     if (CUMR_UNLIKELY(bridge->close_state) && bridge->lock_depth == 1 && !bridge->parked &&
         bridge->is_open) {
         cumr_saved_error error; /* of the call that happens to be the last inside */
-        cumr_error_save(&error, CUMR_ERROR_SCRIPT);
+        cumr_error_set_aside(&error);
         bridge->close_state(bridge->close_user);
         cumr_error_restore(&error);
         pthread_cond_broadcast(&bridge->closed);

@@ -59,7 +59,7 @@ static int graph_keep(lua_State *L) {
 }
 
 static void push_handle(cumr_bridge *bridge, lua_State *L) {
-    cumr_cuda_graph_exec handle = cumr_graph_handle(check_self(bridge, L));
+    cumr_cuda_graph_exec handle = cumr_graph_exec_handle(check_self(bridge, L));
     if (handle) lua_pushinteger(L, (lua_Integer)(uintptr_t)handle);
     else lua_pushnil(L);
 }
@@ -73,7 +73,7 @@ static const luaL_Reg methods[] = {{"end_capture", graph_end_capture},
                                    {"keep", graph_keep},
                                    {NULL, NULL}};
 static const cumr_property properties[] = {
-    {"handle", push_handle}, {"is_closed", cumr_lua_push_is_closed}, {NULL, NULL}};
+    {"exec_handle", push_handle}, {"is_closed", cumr_lua_push_is_closed}, {NULL, NULL}};
 
 const cumr_owned_type cumr_lua_graph_type = {
     "cumr.Graph", "a cumr.Graph", "the graph", CUMR_REF_GRAPH_TYPE, release, methods, properties};

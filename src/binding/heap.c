@@ -57,7 +57,7 @@ void cumr_heap_install(cumr_heap_limit *heap, lua_State *L, size_t cap) {
  * refuses. */
 CUMR_SLOW_PATH void cumr_heap_relieve(cumr_heap_limit *heap, lua_State *L) {
     cumr_saved_error error;
-    cumr_error_save(&error, CUMR_ERROR_SCRIPT);
+    cumr_error_set_aside(&error);
     if (lua_gc(L, LUA_GCCOLLECT) != -1) {
         lua_gc(L, LUA_GCCOLLECT);
         set_marks(heap, false);

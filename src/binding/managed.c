@@ -107,7 +107,7 @@ static int buffer_advise(lua_State *L) {
     return 0;
 }
 
-static int buffer_advice(lua_State *L) {
+static int buffer_managed_state(lua_State *L) {
     cumr_bridge *bridge = cumr_lua_bridge(L);
     cumr_managed_state state = {.struct_size = sizeof state};
     cumr_lua_check(bridge, L,
@@ -122,7 +122,7 @@ static int buffer_advice(lua_State *L) {
     cumr_lua_push_devices(bridge, L, state.accessed_by_devices);
     if (state.accessed_by_host) {
         lua_pushliteral(L, "host");
-        lua_rawseti(L, -2, (lua_Integer)lua_rawlen(L, -2) + 1);
+        cumr_lua_append(L);
     }
     lua_setfield(L, -2, "accessed_by");
     return 1;
@@ -130,5 +130,5 @@ static int buffer_advice(lua_State *L) {
 
 const luaL_Reg cumr_lua_managed_methods[] = {{"prefetch", buffer_prefetch},
                                              {"advise", buffer_advise},
-                                             {"advice", buffer_advice},
+                                             {"managed_state", buffer_managed_state},
                                              {NULL, NULL}};

@@ -134,7 +134,7 @@ CUMR_WARM_PATH static int call_deallocate(lua_State *L) {
     begin_release(call);
     lua_call(L, 4, 0);
     if (cumr_release_has_block(&call->release))
-        cumr_lua_retain_stream(call->binding->bridge, L, stream_id);
+        cumr_lua_keep_stream_usable(call->binding->bridge, L, stream_id);
     return 0;
 }
 
@@ -175,7 +175,7 @@ static cumr_status call_prepared(callback *call, const cumr_prepared *prepared) 
     bridge->overrides_running--;
     binding->callbacks--;
     if (status == CUMR_OK && cumr_release_has_block(&call->release))
-        cumr_lua_retain_stream(bridge, prepared->L, prepared->stream_id);
+        cumr_lua_keep_stream_usable(bridge, prepared->L, prepared->stream_id);
     return status;
 }
 

@@ -3,7 +3,7 @@
 #include "binding/owned.h"
 
 struct cumr_lua_owned {
-    cumr_lua_tag tag;
+    cumr_lua_type_mark tag;
     uint32_t slot;
     cumr_held_kind kind;
 };

@@ -79,7 +79,7 @@ static int init_managed_memory(lua_State *L) {
                                 cumr_managed_memory_resource_create(device, &options, &mr), &mr);
 }
 
-static int pool_peer_accessible_by(lua_State *L) {
+static int pool_peers(lua_State *L) {
     cumr_bridge *bridge = cumr_lua_bridge(L);
     uint64_t peers;
     cumr_resource *mr = cumr_lua_open_binding_at(bridge, L, SELF, NULL)->mr;
@@ -88,7 +88,7 @@ static int pool_peer_accessible_by(lua_State *L) {
     return 1;
 }
 
-static int pool_set_peer_accessible_by(lua_State *L) {
+static int pool_set_peers(lua_State *L) {
     cumr_bridge *bridge = cumr_lua_bridge(L);
     int peers[CUMR_MAX_DEVICES];
     cumr_resource *mr = cumr_lua_open_binding_at(bridge, L, SELF, NULL)->mr;
@@ -120,6 +120,6 @@ void cumr_lua_add_own_fields(cumr_bridge *bridge, lua_State *L, int index,
 const luaL_Reg cumr_lua_pool_functions[] = {{"init_device_memory", init_device_memory},
                                             {"init_pinned_memory", init_pinned_memory},
                                             {"init_managed_memory", init_managed_memory},
-                                            {"peer_accessible_by", pool_peer_accessible_by},
-                                            {"set_peer_accessible_by", pool_set_peer_accessible_by},
+                                            {"peers", pool_peers},
+                                            {"set_peers", pool_set_peers},
                                             {NULL, NULL}};

@@ -38,7 +38,7 @@ CUMR_SLOW_PATH void cumr_bridge_drain(cumr_bridge *bridge) {
     if (cumr_is_forked) return;
     /* The tasks are no part of the call that happens to run them, and leave its error alone. */
     cumr_saved_error error;
-    cumr_error_save(&error, CUMR_ERROR_SCRIPT);
+    cumr_error_set_aside(&error);
     cumr_lua_call call = cumr_lua_begin(bridge, NULL);
     for (size_t left = bridge->task_count + EXTRA_TASKS; left && bridge->first_task; left--) {
         pthread_mutex_lock(&bridge->queue_lock);

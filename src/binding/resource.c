@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 typedef struct {
-    cumr_lua_tag tag;
+    cumr_lua_type_mark tag;
     uint32_t slot;
 } core;
 

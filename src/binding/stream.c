@@ -3,7 +3,7 @@
 #include "core/tag.h"
 
 typedef struct cumr_lua_stream {
-    cumr_lua_tag tag;
+    cumr_lua_type_mark tag;
     uint32_t slot;
     bool is_retained; /* a policy may need it to reuse a block, so only the collector lets it go */
     bool is_closed;
@@ -76,7 +76,7 @@ cumr_stream *cumr_lua_push_order(cumr_bridge *bridge, lua_State *L, const cumr_o
     return stream;
 }
 
-void cumr_lua_retain_stream(const cumr_bridge *bridge, lua_State *L, uint64_t id) {
+void cumr_lua_keep_stream_usable(const cumr_bridge *bridge, lua_State *L, uint64_t id) {
     if (push_known(bridge, L, id)) ((lua_stream *)lua_touserdata(L, -1))->is_retained = true;
 }
 

@@ -6,7 +6,7 @@ const char *cumr_lua_optional_tag(lua_State *L, int index) {
     return lua_isnoneornil(L, index) ? NULL : cumr_lua_check_text(L, index, "tag");
 }
 
-static int module_tag(lua_State *L) {
+static int module_get_tag(lua_State *L) {
     cumr_order order = {0};
     cumr_lua_optional_order(cumr_lua_bridge(L), L, 1, &order);
     lua_pushstring(L, cumr_tag_name(cumr_tag_for(&order)));
@@ -33,5 +33,7 @@ static int module_with_tag(lua_State *L) {
     return result == LUA_OK ? lua_gettop(L) - 1 : lua_error(L);
 }
 
-const luaL_Reg cumr_lua_tag_functions[] = {
-    {"tag", module_tag}, {"set_tag", module_set_tag}, {"with_tag", module_with_tag}, {NULL, NULL}};
+const luaL_Reg cumr_lua_tag_functions[] = {{"get_tag", module_get_tag},
+                                           {"set_tag", module_set_tag},
+                                           {"with_tag", module_with_tag},
+                                           {NULL, NULL}};

@@ -86,10 +86,11 @@ static int shift(lua_State *L, const char *const *known, bool is_waking) {
                                   .tag = cumr_lua_optional_tag(L, TAG)};
     options.discard =
         lua_istable(L, OPTIONS_OF_SHIFT) && cumr_lua_flag_option(L, OPTIONS_OF_SHIFT, "discard");
+    const cumr_wake_options waking = {sizeof waking, options.tag};
     size_t bytes;
     cumr_resource *mr = cumr_lua_hold_self(bridge, L);
     cumr_lua_call call = cumr_lua_begin(bridge, NULL);
-    cumr_status status = is_waking ? cumr_virtual_wake(mr, options.tag, &bytes)
+    cumr_status status = is_waking ? cumr_virtual_wake(mr, &waking, &bytes)
                                    : cumr_virtual_sleep(mr, &options, &bytes);
     cumr_lua_end(bridge, call);
     if (cumr_lua_let_go(bridge, mr, status) != CUMR_OK) return cumr_lua_fail(bridge, L, status);

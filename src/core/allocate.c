@@ -117,9 +117,7 @@ static inline cumr_status produce_base(cumr_resource *mr, size_t size, const cum
     made->block = block;
     if (block->kind != CUMR_BLOCK_NATIVE) return enter_adopted(mr, block);
     cumr_live_add(CUMR_LIVE_ALLOCATIONS, 1);
-    cumr_shard *shard = cumr_ledger_lock(&mr->ledger, block->ptr);
-    cumr_shard_link(shard, block);
-    cumr_shard_unlock(shard);
+    cumr_ledger_add(&mr->ledger, block);
     return CUMR_OK;
 }
 

@@ -48,8 +48,7 @@ CUMR_INTERNAL cumr_status cumr_read_struct(const char *name, const void *theirs,
                                            size_t our_size);
 
 /* The other way, for a struct that cumr fills in: it leaves theirs' struct_size as it is. */
-CUMR_INTERNAL cumr_status cumr_write_struct(const char *name, const void *ours, size_t our_size,
-                                            void *theirs);
+cumr_status cumr_write_struct(const char *name, const void *ours, size_t our_size, void *theirs);
 
 /* Before a host's callback, to tell afterwards whether it explained its failure. */
 CUMR_INTERNAL void cumr_error_clear(void);
@@ -61,6 +60,11 @@ typedef struct {
 } cumr_saved_error;
 CUMR_INTERNAL void cumr_error_save(cumr_saved_error *saved, cumr_status status);
 CUMR_INTERNAL cumr_status cumr_error_restore(const cumr_saved_error *saved);
+
+/* The same for whatever text there is, around work that returns no status of its own. */
+static inline void cumr_error_set_aside(cumr_saved_error *saved) {
+    cumr_error_save(saved, CUMR_ERROR_DRIVER);
+}
 
 /* For sections that are nearly always short. No script runs under one. */
 typedef struct {

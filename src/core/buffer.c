@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 cumr_buffer *cumr_buffer_new(void) {
-    cumr_buffer *buffer = cumr_record_new(CUMR_SPARE_BUFFER, sizeof *buffer);
+    cumr_buffer *buffer = cumr_spare_take(CUMR_SPARE_BUFFER, sizeof *buffer);
     if (buffer) *buffer = (cumr_buffer){.references = 1, .access = CUMR_HOST_ACCESSIBLE};
     else (void)CUMR_NO_HOST_MEMORY();
     return buffer;
@@ -37,7 +37,7 @@ void cumr_buffer_discard(cumr_buffer *buffer) {
         attachment->release(attachment);
     }
     if (buffer->held) cumr_holds_leave(buffer->held, 1);
-    cumr_record_delete(CUMR_SPARE_BUFFER, buffer);
+    cumr_spare_give(CUMR_SPARE_BUFFER, buffer);
 }
 
 cumr_order cumr_buffer_copy_order(cumr_buffer *buffer) {
@@ -80,7 +80,7 @@ static void retry_drop(cumr_deferred *deferred) {
  * wait into or out of a capture would ruin it, or the wait failed. */
 CUMR_SLOW_PATH static bool join_users(cumr_buffer *buffer) {
     if (cumr_driver_is_down) return true;
-    if (!cumr_users_wait_for_capture(buffer->users, &buffer->order) &&
+    if (!cumr_users_involve_capture(buffer->users, &buffer->order) &&
         cumr_users_join(&buffer->users, &buffer->order) == CUMR_OK)
         return true;
     deferred_drop *later = cumr_or_reserve(malloc(sizeof *later), sizeof *later);
@@ -100,7 +100,7 @@ CUMR_SLOW_PATH static bool join_users(cumr_buffer *buffer) {
 }
 
 cumr_status cumr_buffer_wait_for_users(cumr_buffer *buffer) {
-    if (cumr_users_wait_for_capture(buffer->users, &buffer->order))
+    if (cumr_users_involve_capture(buffer->users, &buffer->order))
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
                          "the buffer's slices were used on other streams, and one is capturing");
     return cumr_users_join(&buffer->users, &buffer->order);

@@ -73,7 +73,7 @@ static inline const cumr_buffer *cumr_buffer_source(const cumr_buffer *buffer) {
 cumr_status cumr_buffer_wait_for_users(cumr_buffer *buffer);
 
 /* The caller owns the copy. */
-CUMR_INTERNAL cumr_order cumr_buffer_copy_order(cumr_buffer *buffer);
+cumr_order cumr_buffer_copy_order(cumr_buffer *buffer);
 CUMR_INTERNAL void cumr_buffer_set_order(cumr_buffer *buffer, const cumr_order *order);
 
 /* handover.c: blocks that change owners. The caller keeps mr alive. */

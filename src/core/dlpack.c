@@ -90,7 +90,7 @@ static void delete_tensor(DLManagedTensorVersioned *self) {
         cumr_stream_has_lapsed(stream))
         cumr_stream_mark_unknown(stream);
     cumr_saved_error error; /* the consumer may be between a failed call of ours and its text */
-    cumr_error_save(&error, CUMR_ERROR_DRIVER);
+    cumr_error_set_aside(&error);
     cumr_report_release(cumr_buffer_release(view));
     cumr_error_restore(&error);
     free(self);

@@ -55,7 +55,7 @@ static cumr_status read_capture_id(CUstream stream, uint64_t *id) {
 }
 
 cumr_status cumr_use_capture_id(const cumr_use *use, uint64_t *id) {
-    bool is_legacy = !use->handle || use->handle == CU_STREAM_LEGACY;
+    bool is_legacy = cumr_is_legacy(use->handle);
     *id = 0;
     return use->capturing && !use->lapsed && !is_legacy ? read_capture_id(use->handle, id)
                                                         : CUMR_OK;
@@ -229,7 +229,7 @@ cumr_status cumr_graph_keep_operand(const cumr_use *use, cumr_buffer *buffer) {
     return status;
 }
 
-cumr_cuda_graph_exec cumr_graph_handle(cumr_graph *graph) {
+cumr_cuda_graph_exec cumr_graph_exec_handle(cumr_graph *graph) {
     if (!graph || cumr_is_forked) return NULL;
     pthread_mutex_lock(&graph->body->mutex);
     CUgraphExec instance = graph->body->instance;
@@ -268,7 +268,7 @@ static void destroy(cumr_graph *graph) {
 void cumr_graph_release(cumr_graph *graph) {
     if (!graph || cumr_is_forked || atomic_fetch_sub(&graph->references, 1) != 1) return;
     cumr_saved_error error; /* of the call that lets go */
-    cumr_error_save(&error, CUMR_ERROR_DRIVER);
+    cumr_error_set_aside(&error);
     destroy(graph);
     cumr_error_restore(&error);
 }

@@ -19,7 +19,7 @@ static bool free_what_is_left(cumr_graph_body *body) {
     cumr_order order = cumr_order_of_stream(body->stream);
     bool needs_driver = body->left && body->may_have_run && !cumr_driver_is_down;
     if (needs_driver &&
-        (cumr_order_is_capturing(&order) || cumr_users_wait_for_capture(body->users, &order) ||
+        (cumr_order_is_capturing(&order) || cumr_users_involve_capture(body->users, &order) ||
          cumr_users_join(&body->users, &order) != CUMR_OK))
         return false;
     while (body->left) {

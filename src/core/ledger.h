@@ -47,11 +47,11 @@ typedef struct cumr_block {
 } cumr_block;
 
 static inline cumr_block *cumr_block_new(void) {
-    return cumr_record_new(CUMR_SPARE_BLOCK, sizeof(cumr_block));
+    return cumr_spare_take(CUMR_SPARE_BLOCK, sizeof(cumr_block));
 }
 
 static inline void cumr_block_delete(cumr_block *block) {
-    cumr_record_delete(CUMR_SPARE_BLOCK, block);
+    cumr_spare_give(CUMR_SPARE_BLOCK, block);
 }
 
 enum { CUMR_LEDGER_SHARD_BITS = 4, CUMR_LEDGER_SHARDS = 1 << CUMR_LEDGER_SHARD_BITS };
@@ -136,6 +136,12 @@ static inline void cumr_shard_link(cumr_shard *shard, cumr_block *block) {
     cumr_block **bucket = cumr_shard_bucket(shard, block->ptr);
     block->next = *bucket;
     *bucket = block;
+}
+
+static inline void cumr_ledger_add(cumr_ledger *ledger, cumr_block *block) {
+    cumr_shard *shard = cumr_ledger_lock(ledger, block->ptr);
+    cumr_shard_link(shard, block);
+    cumr_shard_unlock(shard);
 }
 
 static inline void cumr_shard_unlink(cumr_shard *shard, cumr_block *block) {

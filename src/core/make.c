@@ -29,9 +29,7 @@ cumr_status cumr_buffer_make(cumr_resource *mr, cumr_holds *held, const cumr_ord
     block->is_counted = true;
     block->order = cumr_order_copy(order);
     cumr_live_add(CUMR_LIVE_ALLOCATIONS, 1);
-    cumr_shard *shard = cumr_ledger_lock(&mr->ledger, block->ptr);
-    cumr_shard_link(shard, block);
-    cumr_shard_unlock(shard);
+    cumr_ledger_add(&mr->ledger, block);
     cumr_buffer_own(self, mr, block, held != NULL);
     self->held = held;
     *buffer = self;

@@ -76,6 +76,6 @@ CUMR_SLOW_PATH cumr_status cumr_block_join_users(cumr_block *block) {
         if (user->order.stream && cumr_stream_has_lapsed(user->order.stream) &&
             user->order.handle != block->order.handle)
             cumr_stream_mark_unknown(user->order.stream);
-    if (cumr_users_wait_for_capture(block->users, &block->order)) return CUMR_PUT_OFF;
+    if (cumr_users_involve_capture(block->users, &block->order)) return CUMR_PUT_OFF;
     return cumr_users_join(&block->users, &block->order) == CUMR_OK ? CUMR_OK : CUMR_PUT_OFF;
 }

@@ -61,9 +61,7 @@ CUMR_SLOW_PATH static cumr_status recover(cumr_resource *mr, cumr_block *block,
     if (block->kind == CUMR_BLOCK_NATIVE && !mr->is_ending) {
         cumr_block_set_state(block, CUMR_BLOCK_KEPT);
         block->release = NULL;
-        cumr_shard *shard = cumr_ledger_lock(&mr->ledger, block->ptr);
-        cumr_shard_link(shard, block);
-        cumr_shard_unlock(shard);
+        cumr_ledger_add(&mr->ledger, block);
     } else {
         if (block->kind == CUMR_BLOCK_NATIVE) block->is_counted = false; /* it stays counted */
         forget(block);
@@ -259,9 +257,7 @@ CUMR_NOT_INLINE cumr_status cumr_enter_raw(cumr_resource *mr, uintptr_t ptr) {
         cumr_block_delete(block);
         return status;
     }
-    cumr_shard *shard = cumr_ledger_lock(&mr->ledger, ptr);
-    cumr_shard_link(shard, block);
-    cumr_shard_unlock(shard);
+    cumr_ledger_add(&mr->ledger, block);
     return CUMR_OK;
 }
 

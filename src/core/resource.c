@@ -80,7 +80,7 @@ static void dismantle(cumr_resource *mr) {
 CUMR_SLOW_PATH static void end(cumr_resource *mr) {
     if (cumr_is_forked) return;
     cumr_saved_error error;
-    cumr_error_save(&error, CUMR_ERROR_DRIVER);
+    cumr_error_set_aside(&error);
     if (free_kept_blocks(mr)) dismantle(mr);
     cumr_error_restore(&error);
 }

@@ -93,7 +93,8 @@ cumr_status cumr_stream_identify(cumr_context *context, CUstream handle, uint64_
 cumr_stream *cumr_stream_retain_owned(CUstream handle, uint64_t id) {
     pthread_mutex_lock(&registry_lock);
     cumr_stream *stream = registry[cumr_stream_bucket(handle)];
-    while (stream && !(stream->id == id && stream->kind == CUMR_STREAM_OWNED && try_retain(stream)))
+    while (stream && !((id ? stream->id == id : stream->handle == handle) &&
+                       stream->kind == CUMR_STREAM_OWNED && try_retain(stream)))
         stream = stream->next;
     pthread_mutex_unlock(&registry_lock);
     return stream;

@@ -33,6 +33,10 @@ static inline bool cumr_is_token(CUstream handle) {
     return !handle || (uintptr_t)handle & 3;
 }
 
+static inline bool cumr_is_legacy(CUstream handle) {
+    return !handle || handle == CU_STREAM_LEGACY;
+}
+
 static inline bool cumr_is_per_thread(CUstream handle) {
     return (uintptr_t)handle & (uintptr_t)CU_STREAM_PER_THREAD;
 }
@@ -73,7 +77,7 @@ static inline cumr_stream *cumr_stream_find_owned(CUstream handle) {
     return entry ? entry->stream : NULL;
 }
 
-/* One of cumr's own streams, if it still exists. */
+/* One of cumr's own streams, if it still exists. With an id of 0, whichever has the handle. */
 cumr_stream *cumr_stream_retain_owned(CUstream handle, uint64_t id);
 
 /* Ids that cumr makes up begin far above the driver's: first one for each legacy stream. */

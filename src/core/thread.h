@@ -66,7 +66,7 @@ static inline void **cumr_spare(cumr_spare_kind kind) {
     return slot == CUMR_SHARED_SLOT ? NULL : &cumr_live_slots[slot].spares[kind];
 }
 
-static inline void *cumr_record_new(cumr_spare_kind kind, size_t size) {
+static inline void *cumr_spare_take(cumr_spare_kind kind, size_t size) {
     void **spare = cumr_spare(kind);
     if (!spare || !*spare) return malloc(size);
     void *record = *spare;
@@ -74,7 +74,7 @@ static inline void *cumr_record_new(cumr_spare_kind kind, size_t size) {
     return record;
 }
 
-static inline void cumr_record_delete(cumr_spare_kind kind, void *record) {
+static inline void cumr_spare_give(cumr_spare_kind kind, void *record) {
     void **spare = cumr_spare(kind);
     if (spare && !*spare) *spare = record;
     else free(record);
@@ -83,7 +83,7 @@ static inline void cumr_record_delete(cumr_spare_kind kind, void *record) {
 /* Set in a child forked after cumr was in use. Its locks may be held by threads that are gone, and
  * the driver's state is the parent's, so releases do nothing there and all else is refused. */
 CUMR_INTERNAL bool cumr_is_forked;
-CUMR_INTERNAL void cumr_watch_for_fork(void);
+void cumr_watch_for_fork(void);
 
 #define CUMR_REFUSE_IF_FORKED()                                                                    \
     do {                                                                                           \

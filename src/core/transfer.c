@@ -68,7 +68,7 @@ static cumr_status begin_work(cumr_use *use, const cumr_buffer *buffer, const cu
                               bool will_wait) {
     cumr_order bound = cumr_order_within(order, buffer->context);
     CUMR_TRY(cumr_use_begin(use, &bound, CUMR_USE_CONTEXT | CUMR_USE_CHECK_CAPTURE));
-    bool is_legacy = !use->handle || use->handle == CU_STREAM_LEGACY;
+    bool is_legacy = cumr_is_legacy(use->handle);
     if (!use->capturing || !(will_wait || use->lapsed || is_legacy)) return CUMR_OK;
     cumr_use_end(use, CUMR_OK);
     return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "cannot do that while the stream is capturing");

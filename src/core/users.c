@@ -60,7 +60,7 @@ void cumr_users_note(cumr_user **list, cumr_lock *lock, const cumr_order *order)
         prune(list, lock);
 }
 
-bool cumr_users_wait_for_capture(const cumr_user *list, const cumr_order *release) {
+bool cumr_users_involve_capture(const cumr_user *list, const cumr_order *release) {
     bool has_other_stream = false;
     for (const cumr_user *user = list; user; user = user->next) {
         if (cumr_order_equal(&user->order, release)) continue;

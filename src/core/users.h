@@ -16,7 +16,7 @@ size_t cumr_users_add(cumr_user **list, cumr_lock *lock, cumr_user *user);
 void cumr_users_note(cumr_user **list, cumr_lock *lock, const cumr_order *order);
 
 /* The rest are for a list that only the caller has. A wait into or out of a capture ruins it. */
-bool cumr_users_wait_for_capture(const cumr_user *list, const cumr_order *release);
+bool cumr_users_involve_capture(const cumr_user *list, const cumr_order *release);
 void cumr_users_forget(cumr_user **list);
 
 /* Orders release after the users and forgets them. After a failure they are still listed. */

@@ -35,17 +35,20 @@ cumr_status cumr_managed_pool_create(cumr_context *context, CUmemLocation prefer
 cumr_status cumr_graph_memory_attribute(const cumr_resource *mr, cumr_pool_attribute attribute,
                                         bool is_write, uint64_t *value);
 
-/* The base of a resource written wholly in a script: it has no memory of its own. */
+/* abstract.c: the base of a resource written wholly in a script: it has no memory of its own. */
 CUMR_INTERNAL cumr_status cumr_abstract_resource_create(cumr_context *context, unsigned access,
                                                         cumr_resource **mr);
 
+/* The rest are for a caller that has a reference and no handle. */
+
+/* cache/cache.c */
+CUMR_INTERNAL bool cumr_resource_is_cache(const cumr_resource *mr);
+
+/* pool/ */
 typedef struct {
     cumr_cuda_pool handle;
     bool is_owned, is_mapped;
 } cumr_pool_facts;
-
-/* The rest are for a caller that has a reference and no handle. */
-CUMR_INTERNAL bool cumr_resource_is_cache(const cumr_resource *mr);
 
 CUMR_INTERNAL const cumr_pool_facts *cumr_pool_facts_of(const cumr_resource *mr); /* or NULL */
 CUMR_INTERNAL cumr_status cumr_pool_read(cumr_resource *mr, cumr_pool_attribute attribute,
@@ -56,7 +59,8 @@ CUMR_INTERNAL cumr_status cumr_pool_read_peers(cumr_resource *mr, uint64_t *peer
 CUMR_INTERNAL cumr_status cumr_pool_write_peers(cumr_resource *mr, const int *devices,
                                                 size_t count);
 
-/* held is a hold for the new buffer to take over, or NULL for one that refers to the resource. */
+/* virtual/ and ipc/. held is a hold for the new buffer to take over, or NULL for one that refers to
+ * the resource. */
 CUMR_INTERNAL cumr_status cumr_virtual_modify(cumr_resource *mr, cumr_holds *held,
                                               cumr_buffer *buffer, size_t size,
                                               const cumr_virtual_memory_options *options,

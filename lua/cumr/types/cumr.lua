@@ -53,7 +53,7 @@ function cumr.collect() end
 ---The tag that an allocation would get now: the thread's, or else that of the stream given.
 ---@param stream cumr.Stream?
 ---@return string?
-function cumr.tag(stream) end
+function cumr.get_tag(stream) end
 
 ---Sets the thread's tag.
 ---@param tag string? a path such as "tenant/model"; nil for none
@@ -108,7 +108,7 @@ function cumr.Stream:begin_capture() end
 function cumr.Stream:close() end
 
 ---@class cumr.Graph
----@field handle integer? the CUgraphExec, once the capture has ended
+---@field exec_handle integer? the CUgraphExec, once the capture has ended
 ---@field is_closed boolean
 cumr.Graph = {}
 
@@ -216,7 +216,7 @@ function cumr.Buffer:advise(advice) end
 
 ---What holds for all pages of a managed buffer.
 ---@return cumr.ManagedState
-function cumr.Buffer:advice() end
+function cumr.Buffer:managed_state() end
 
 ---@class cumr.DLPackOptions
 ---@field dtype string? such as "float32"; "uint8" by default
@@ -404,11 +404,11 @@ cumr.DeviceMemoryResource = {}
 function cumr.DeviceMemoryResource:init(device, options) end
 
 ---@return cumr.Device[]
-function cumr.DeviceMemoryResource:peer_accessible_by() end
+function cumr.DeviceMemoryResource:peers() end
 
 ---Lets these devices and no other peers reach the pool's memory.
 ---@param devices (cumr.Device|integer)[]
-function cumr.DeviceMemoryResource:set_peer_accessible_by(devices) end
+function cumr.DeviceMemoryResource:set_peers(devices) end
 
 ---@class cumr.PinnedOptions: cumr.PoolOptions
 ---@field numa_id integer? by default the node nearest to the device
@@ -422,11 +422,11 @@ cumr.PinnedMemoryResource = {}
 function cumr.PinnedMemoryResource:init(device, options) end
 
 ---@return cumr.Device[]
-function cumr.PinnedMemoryResource:peer_accessible_by() end
+function cumr.PinnedMemoryResource:peers() end
 
 ---Lets these devices and no other peers reach the pool's memory.
 ---@param devices (cumr.Device|integer)[]
-function cumr.PinnedMemoryResource:set_peer_accessible_by(devices) end
+function cumr.PinnedMemoryResource:set_peers(devices) end
 
 ---Only one that is pooled has a handle and attributes.
 ---@class cumr.ManagedMemoryResource: cumr.Pool

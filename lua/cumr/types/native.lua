@@ -19,8 +19,8 @@
 ---@field init_legacy_pinned_memory function
 ---@field init_graph_memory function
 ---@field init_virtual_memory function
----@field peer_accessible_by function
----@field set_peer_accessible_by function
+---@field peers function
+---@field set_peers function
 ---@field modify_allocation function
 ---@field sleep function
 ---@field wake function

@@ -24,10 +24,12 @@ CUMR_API void cumr_lua_push_resource(struct lua_State *state, cumr_resource *mr)
 CUMR_API void cumr_lua_push_buffer(struct lua_State *state, cumr_buffer *buffer);
 CUMR_API void cumr_lua_push_stream(struct lua_State *state, cumr_stream *stream);
 
-/* Makes a new resource for Class:new([device]); device is CUMR_NO_DEVICE if none was given. */
+/* Makes a new resource for Class:new([device]); device is CUMR_NO_DEVICE if none was given. cumr
+ * takes over the reference in *mr. */
 typedef cumr_status (*cumr_resource_factory)(void *user, int device, cumr_resource **mr);
 
-/* Pushes a class that scripts instantiate and subclass like a built-in one. */
+/* Pushes a class that scripts instantiate and subclass like a built-in one. name is copied; user
+ * must last until lua_close. */
 CUMR_API void cumr_lua_push_class(struct lua_State *state, const char *name,
                                   cumr_resource_factory factory, void *user);
 

@@ -17,7 +17,8 @@ CUMR_API cumr_status cumr_buffer_from_handle(void *ptr, size_t size, cumr_resour
                                              cumr_buffer *owner, cumr_cuda_stream stream,
                                              cumr_buffer **buffer);
 
-/* A part of a buffer. It keeps the whole alive, and the whole's release waits for its stream. */
+/* A part of a buffer. It keeps the whole alive, and the whole's release waits for its stream. A
+ * range out of bounds is an INVALID_ARGUMENT. */
 CUMR_API cumr_status cumr_buffer_slice(cumr_buffer *buffer, size_t offset, size_t size,
                                        cumr_buffer **slice);
 

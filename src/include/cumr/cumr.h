@@ -3,6 +3,8 @@
  * Unless a declaration says otherwise:
  * - any thread may call it, with or without a current CUDA context, which it leaves as it was;
  * - a failure leaves its outputs NULL or zero and its cause in cumr_last_error();
+ * - a required argument that is NULL is an INVALID_ARGUMENT;
+ * - in a child forked after the first use, releases do nothing and the rest is refused;
  * - an object returned through a pointer argument is a new reference, which the caller releases;
  * - a struct that begins with struct_size needs it set to sizeof the struct, and zero in any other
  *   field means the default. */

@@ -20,7 +20,8 @@ CUMR_API cumr_status cumr_stream_is_capturing(cumr_stream *stream, bool *is_capt
  * DRIVER if the capture was ruined; the graph can then only be released. */
 CUMR_API cumr_status cumr_graph_end_capture(cumr_graph *graph);
 
-/* Queues the graph's work on a stream that is not capturing. */
+/* Queues the graph's work on a stream. Fails with INVALID_ARGUMENT if that is capturing or the
+ * graph's capture did not end well, and with OUT_OF_MEMORY if its allocations find none. */
 CUMR_API cumr_status cumr_graph_launch(cumr_graph *graph, cumr_cuda_stream stream);
 
 /* Keeps a buffer alive until the graph is gone, and orders its release after every launch. */
@@ -31,7 +32,7 @@ CUMR_API cumr_graph *cumr_graph_retain(cumr_graph *graph);
 CUMR_API void cumr_graph_release(cumr_graph *graph);
 
 /* NULL until the capture has ended. It stays the graph's; cumr sees only its own launches. */
-CUMR_API cumr_cuda_graph_exec cumr_graph_handle(cumr_graph *graph);
+CUMR_API cumr_cuda_graph_exec cumr_graph_exec_handle(cumr_graph *graph);
 
 /* For a graph that the host made or is capturing: keeps a buffer alive until the driver has
  * destroyed that and all that came of it. The next call into cumr then releases it. */

@@ -83,11 +83,13 @@ CUMR_API cumr_status cumr_policy_load(const char *path, const cumr_policy_option
 CUMR_API cumr_status cumr_policy_resource(cumr_policy *policy, int device, cumr_resource **mr);
 
 /* Runs a script in the same state for each device in use, with env.previous. Live allocations go
- * back to the resource that made them. After a failure the old script still serves every device. */
+ * back to the resource that made them. After a failure the old script still serves every device. It
+ * fails as a load does, and with NOT_SUPPORTED while the script is running. */
 CUMR_API cumr_status cumr_policy_reload(cumr_policy *policy, const char *path);
 
-/* Ends the state once its running callbacks have returned; from then on C frees alone. Other
- * threads may go on using the resources, but not policy itself. NULL is allowed. */
+/* Ends the state once its running callbacks have returned, and waits for that unless it is called
+ * from one. From then on C frees alone. Other threads may go on using the resources, but not policy
+ * itself. NULL is allowed. */
 CUMR_API void cumr_policy_close(cumr_policy *policy);
 
 #endif

@@ -42,7 +42,8 @@ CUMR_API cumr_status cumr_set_error(cumr_status status, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
 /* Receives the failures that have no caller to return to. It may run on any thread, also inside
- * a Lua finalizer. NULL restores the default, which is stderr or a Lua warning. */
+ * a Lua finalizer. NULL restores the default, which is stderr or a Lua warning. message lasts until
+ * it returns. A callback that was replaced may still be running, so its user must outlast that. */
 typedef void (*cumr_report_callback)(void *user, cumr_status status, const char *message);
 CUMR_API void cumr_set_report_callback(cumr_report_callback callback, void *user);
 

@@ -68,8 +68,15 @@ typedef struct cumr_sleep_options {
 CUMR_API cumr_status cumr_virtual_sleep(cumr_resource *mr, const cumr_sleep_options *options,
                                         size_t *bytes);
 
-/* Wakes all that sleep under a tag, or with NULL all; after a failure, none of them. */
-CUMR_API cumr_status cumr_virtual_wake(cumr_resource *mr, const char *tag, size_t *bytes);
+typedef struct cumr_wake_options {
+    size_t struct_size;
+    const char *tag; /* as for a sleep */
+} cumr_wake_options;
+
+/* Wakes all that sleep; after a failure, such as OUT_OF_MEMORY, none of them. options and bytes may
+ * be NULL. */
+CUMR_API cumr_status cumr_virtual_wake(cumr_resource *mr, const cumr_wake_options *options,
+                                       size_t *bytes);
 CUMR_API bool cumr_buffer_is_asleep(const cumr_buffer *buffer);
 
 #endif

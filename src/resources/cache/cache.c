@@ -32,7 +32,7 @@ static cumr_status identify_in_use(cache *self, const cumr_order *order, const c
     *caller = (cache_caller){.handle = use->handle, .context = order->context};
     if (!use->capturing)
         return cumr_stream_identify(order->context, cumr_bind_token(use->handle), &caller->id);
-    if (use->lapsed || cache_is_legacy(use->handle)) return CUMR_PUT_OFF;
+    if (use->lapsed || cumr_is_legacy(use->handle)) return CUMR_PUT_OFF;
     cumr_lock_acquire(&self->lock);
     cumr_status status = cache_graph_get(self, caller, order);
     cumr_lock_release(&self->lock);
@@ -211,8 +211,7 @@ static cumr_status free_block(cumr_resource *mr, cumr_block *block, const cumr_o
     else if (status == CUMR_OK && !is_plain_large &&
              !(is_alone && free_into_own_arena(self, block->ptr, &caller)))
         status = free_when_done(self, block, &caller);
-    if (status == CUMR_OK || cumr_driver_is_down || (mr->is_ending && status != CUMR_PUT_OFF))
-        drop_pins(block);
+    if (cumr_source_is_done_with_block(mr, status)) drop_pins(block);
     cumr_lock_release(&self->lock);
     return is_plain_large ? cache_free_large(self, block->ptr, &caller) : status;
 }
@@ -303,9 +302,10 @@ bool cumr_resource_is_cache(const cumr_resource *mr) {
 }
 
 cumr_status cumr_cache_get_usage(cumr_resource *mr, cumr_cache_usage *usage) {
-    CUMR_REQUIRE(mr);
     CUMR_REQUIRE(usage);
-    cumr_cache_usage own = {.struct_size = sizeof own};
+    cumr_cache_usage own = {0};
+    CUMR_TRY(cumr_write_struct("usage", &own, sizeof own, usage));
+    CUMR_REQUIRE(mr);
     cumr_entry entry;
     CUMR_TRY(cumr_resource_enter_kind(mr, &ops, &entry));
     cumr_poll();

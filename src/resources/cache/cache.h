@@ -122,10 +122,6 @@ static inline bool cache_is_shared(const cache *self) {
     return atomic_load_explicit(&self->sole_id, memory_order_relaxed) == CACHE_SHARED;
 }
 
-static inline bool cache_is_legacy(CUstream handle) {
-    return !handle || handle == CU_STREAM_LEGACY;
-}
-
 static inline bool cache_range_has(const cache_range *range, uintptr_t ptr) {
     return ptr - range->start < range->size;
 }

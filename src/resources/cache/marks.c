@@ -3,7 +3,7 @@
 
 static cumr_status check_usable(CUstream handle) {
     bool capturing = false;
-    if (cache_is_legacy(handle)) CUMR_TRY(cumr_handle_is_capturing(handle, &capturing));
+    if (cumr_is_legacy(handle)) CUMR_TRY(cumr_handle_is_capturing(handle, &capturing));
     return capturing ? CUMR_PUT_OFF : CUMR_OK;
 }
 

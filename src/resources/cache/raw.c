@@ -26,7 +26,7 @@ bool cache_identify_quickly(const cumr_order *order, cache_caller *caller) {
         return false;
     if (cumr_is_token(order->handle)) {
         caller->id = cumr_token_id(order->context, order->handle);
-        return cache_is_legacy(order->handle) || identify_per_thread(order, caller);
+        return cumr_is_legacy(order->handle) || identify_per_thread(order, caller);
     }
     if (order->stream && cumr_stream_has_lapsed(order->stream)) return false;
     if (!is_known_not_to_capture(order->handle)) return false;
@@ -78,7 +78,7 @@ static inline cache_span *claim_large(cache *self, uintptr_t ptr) {
 /* The stream's id is not asked for. Should the handle belong to a new stream by now, the arena is a
  * dead stream's, and nothing leaves it before an event for the whole context. */
 static inline bool is_same_stream(const cumr_order *own, const CUstream *given) {
-    if (cache_is_legacy(own->handle)) return !given || cache_is_legacy(*given);
+    if (cumr_is_legacy(own->handle)) return !given || cumr_is_legacy(*given);
     if (given && cumr_bind_token(*given) != own->handle) return false;
     cache_caller caller;
     if (cumr_is_token(own->handle)) return identify_per_thread(own, &caller);

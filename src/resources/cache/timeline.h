@@ -2,7 +2,7 @@
  *
  * Marks are numbers that rise, also when a timeline passes to another stream, so one that is left
  * over from an earlier stream simply reads as done. A few events serve all marks, since a later
- * event covers every earlier one. All functions need the timeline's lock, and a scope. */
+ * event covers every earlier one. All functions need its stream's lock, and a scope. */
 #ifndef CUMR_CACHE_TIMELINE_H
 #define CUMR_CACHE_TIMELINE_H
 

@@ -95,6 +95,7 @@ void cumr_ipc_descriptor_release(cumr_ipc_descriptor *self) {
 cumr_status cumr_ipc_descriptor_get_contents(const cumr_ipc_descriptor *descriptor,
                                              cumr_ipc_contents *contents) {
     CUMR_REQUIRE(contents);
+    CUMR_TRY(cumr_write_struct("contents", &(cumr_ipc_contents){0}, sizeof *contents, contents));
     CUMR_REQUIRE(descriptor);
     const cumr_ipc_header *header = &descriptor->header;
     cumr_ipc_contents own = {.size = header->size,

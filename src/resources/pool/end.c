@@ -2,6 +2,8 @@
  * crash in a later wait, so they are waited for first. */
 #include "resources/pool/pool.h"
 
+#include <time.h>
+
 static cumr_status wait_for_tracked_frees(pool *self) {
     CUstream frees = atomic_exchange(&self->frees, NULL);
     cumr_saved_error error;
@@ -21,8 +23,8 @@ static cumr_status wait_for_context(const cumr_context *context) {
     return cumr_error_restore(&error);
 }
 
-/* An event at each free would slow them all, and their streams may be gone by now. But a trim tells
- * whether any is left: it keeps their memory. */
+/* A trim keeps the memory of a free until the host has waited for its stream, or that stream is
+ * destroyed and done. */
 static bool may_have_frees(const pool *self) {
     cuuint64_t reserved;
     return cumr_driver.pool_trim(self->facts.handle, 0) != CUDA_SUCCESS ||
@@ -31,9 +33,26 @@ static bool may_have_frees(const pool *self) {
            reserved;
 }
 
-/* A pool for IPC has tracked them all. */
+static void wait_for_known_streams(const pool *self) {
+    for (size_t i = 0; i < POOL_KNOWN_STREAMS; i++) {
+        CUstream handle = self->freed_on[i];
+        cumr_stream *own = cumr_is_token(handle) ? NULL : cumr_stream_retain_owned(handle, 0);
+        cumr_order order = {handle, own, own ? own->context : self->base.context};
+        if (handle && (own || cumr_is_token(handle))) cumr_order_sync(&order);
+        cumr_stream_release(own);
+    }
+}
+
+/* An event at each free would slow them all. So what is left on a host's stream takes the last
+ * resort, after a moment for streams that were just destroyed. A pool for IPC has tracked all. */
 static cumr_status wait_for_other_frees(const pool *self) {
+    enum { TRIES = 10, PAUSE_NS = 100000 };
     if (self->base.is_ipc_enabled || !may_have_frees(self)) return CUMR_OK;
+    wait_for_known_streams(self);
+    for (int tries = 0; tries < TRIES; tries++) {
+        if (!may_have_frees(self)) return CUMR_OK;
+        nanosleep(&(struct timespec){.tv_nsec = PAUSE_NS}, NULL);
+    }
     if (cumr_stream_any_capturing(self->base.context)) return CUMR_PUT_OFF;
     return wait_for_context(self->base.context);
 }

@@ -47,11 +47,20 @@ cumr_status pool_track_frees(pool *self) {
     return CUMR_OK;
 }
 
+static inline void remember_stream(pool *self, const cumr_order *order) {
+    if (order->stream ? order->stream->kind != CUMR_STREAM_OWNED : !cumr_is_token(order->handle))
+        return;
+    CUstream handle = order->handle ? order->handle : CU_STREAM_LEGACY;
+    _Atomic(CUstream) *slot = &self->freed_on[cumr_stream_bucket(handle) % POOL_KNOWN_STREAMS];
+    if (atomic_load_explicit(slot, memory_order_relaxed) != handle) *slot = handle;
+}
+
 /* A capturing stream refuses the free and survives that, so it is asked only after a failure. */
 CUMR_WARM_PATH static cumr_status pool_free(cumr_resource *mr, cumr_block *block,
                                             const cumr_order *order) {
-    const pool *self = (pool *)mr;
+    pool *self = (pool *)mr;
     cumr_use use;
+    remember_stream(self, order);
     CUMR_TRY(cumr_use_begin(&use, order, 0));
     if (CUMR_UNLIKELY(use.capturing)) return cumr_use_end(&use, CUMR_PUT_OFF);
     cumr_status status = cumr_use_end(&use, CUMR_DRIVER(pool_free, block->ptr, use.handle));

@@ -8,6 +8,8 @@
 
 typedef enum { POOL_DEVICE, POOL_PINNED, POOL_MANAGED, POOL_KINDS } pool_kind;
 
+enum { POOL_KNOWN_STREAMS = 32 };
+
 typedef struct {
     cumr_resource base;
     cumr_pool_facts facts;
@@ -19,21 +21,23 @@ typedef struct {
     size_t imports; /* by it and by twins that have ended; each takes a destroy */
 
     _Atomic(CUstream) frees; /* of a pool that others can reach: it waits for each */
-    cumr_deferred deferred;  /* its end, while a capture is in the way */
+    /* Tokens and own streams that had frees. One may push out another. */
+    _Atomic(CUstream) freed_on[POOL_KNOWN_STREAMS];
+    cumr_deferred deferred; /* its end, while a capture is in the way */
 } pool;
 
 /* pool.c */
 extern const cumr_resource_ops pool_ops[POOL_KINDS];
 cumr_status pool_check(const cumr_resource *mr); /* that it is one */
 
-/* end.c */
-void pool_end(cumr_resource *mr);
-
 /* The driver can crash if pools are exported, imported and destroyed at the same time. */
 extern pthread_mutex_t pool_sharing_lock;
 
-/* The rest run inside a scope with the pool's context. */
+/* This and the rest, but for pool_end, run inside a scope with the pool's context. */
 cumr_status pool_track_frees(pool *self);
+
+/* end.c */
+void pool_end(cumr_resource *mr);
 
 /* peers.c. The last two need the sharing lock. */
 cumr_status pool_set_access(const pool *self, int device, bool is_granted);

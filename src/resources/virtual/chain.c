@@ -63,7 +63,7 @@ static cumr_status release_chunk(virtual_chunk **chunk, bool gives_up) {
 
 void virtual_chunk_release(virtual_chunk *chunk) {
     cumr_saved_error error;
-    cumr_error_save(&error, CUMR_ERROR_DRIVER);
+    cumr_error_set_aside(&error);
     cumr_driver_destroyed(release_chunk(&chunk, true), "physical memory");
     cumr_error_restore(&error);
 }

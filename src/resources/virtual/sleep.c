@@ -180,10 +180,12 @@ cumr_status cumr_virtual_sleep(cumr_resource *mr, const cumr_sleep_options *opti
     return run((shift){.discards = own.discard}, mr, own.tag, bytes);
 }
 
-cumr_status cumr_virtual_wake(cumr_resource *mr, const char *tag, size_t *bytes) {
+cumr_status cumr_virtual_wake(cumr_resource *mr, const cumr_wake_options *options, size_t *bytes) {
     if (bytes) *bytes = 0;
     CUMR_REQUIRE(mr);
-    return run((shift){.is_waking = true}, mr, tag, bytes);
+    cumr_wake_options own;
+    CUMR_TRY(cumr_read_struct("options", options, &own, sizeof own));
+    return run((shift){.is_waking = true}, mr, own.tag, bytes);
 }
 
 static cumr_status free_idle_copies(const virtual_resource *self) {
