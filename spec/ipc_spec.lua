@@ -116,6 +116,55 @@ describe("a Buffer", function()
     assert.same({ { ptr, 3 * PAGE, stream } }, mr.releases)
   end)
 
+  local function imported_from(Class)
+    return function()
+      local original = assert(Class:new(0, { ipc_enabled = true }):allocate(PAGE))
+      local descriptor <close> = assert(original:ipc_descriptor())
+      local mr = helper.recording(Class):new(0, { ipc_descriptor = descriptor })
+      return assert(import(mr, descriptor)), original
+    end
+  end
+
+  for kind, make in pairs {
+    ["imported from a pool"] = imported_from(cumr.DeviceMemoryResource),
+    ["imported from a pinned pool"] = imported_from(cumr.PinnedMemoryResource),
+    ["imported from virtual memory"] = function()
+      return assert(import(helper.recording(Virtual):new(0), grown_buffer():ipc_descriptor()))
+    end,
+    grown = function()
+      local mr = helper.recording(Virtual):new(0)
+      local original = assert(mr:allocate(PAGE))
+      return assert(mr:modify_allocation(original, 2 * PAGE)), original
+    end,
+  } do
+    for _, ending in ipairs(helper.endings) do
+      it(("that is %s reaches deallocate once at %s"):format(kind, ending.name), function()
+        local mr, expected, original
+        ending.release(function()
+          local buffer
+          buffer, original = make()
+          mr = buffer.memory_resource
+          expected = { { buffer.ptr, buffer.size, mr.device.default_stream } }
+          return buffer
+        end)
+        assert.same(expected, mr.releases)
+        local _ <close> = original
+        mr:close()
+      end)
+    end
+  end
+
+  helper.it_on_simulator("of too many chunks is refused an export", function()
+    local mr = Virtual:new(0)
+    local buffer = assert(mr:allocate(PAGE))
+    for chunks = 2, 1025 do
+      local smaller <close> = buffer
+      buffer = assert(mr:modify_allocation(smaller, chunks * PAGE))
+    end
+    refuses(buffer.ipc_descriptor, { { "cannot export a buffer of 1025 chunks", buffer } })
+    buffer:close()
+  end)
+
   it("that is imported can be adopted by an adaptor", function()
     local mr = Virtual:new(0)
     local adopted = cumr.Adaptor:new(mr):adopt(import(mr, grown_buffer():ipc_descriptor()))
@@ -171,6 +220,22 @@ describe("an IPCSocket", function()
     assert.is_true(Descriptor.receive(server.fd):send(server.fd, 1))
     assert.equal("seam", import(Virtual:new(0), Descriptor.receive(client, 0)):read(PAGE - 2, 4))
   end)
+
+  for _, wait in ipairs {
+    "listener:accept()",
+    "cumr.IPCDescriptor.receive(cumr.IPCSocket.connect(path))",
+    "cumr.IPCSocket.connect(path .. '.none', 60)",
+  } do
+    it("lets Ctrl-C end " .. wait, function()
+      local result = process.run { process.cumr_lua, "-e", ([[
+        local cumr, path = require "cumr", %q
+        local listener <close> = assert(cumr.IPCSocket.listen(path))
+        local _ <close> = io.popen("sleep 0.2; kill -INT $PPID")
+        %s]]):format(path, wait) }
+      helper.contains(result.stderr, "interrupted")
+      assert.is_nil(lfs.attributes(path))
+    end)
+  end
 
   it("tells a timeout from a peer that has gone", function()
     local listener <close> = assert(Socket.listen(path))

@@ -174,7 +174,7 @@ describe("managed memory", function()
     end
   end)
 
-  it("is the only memory that takes a prefetch or managed_state", function()
+  it("is the only memory that takes a prefetch or advice", function()
     local buffer <close> = Pinned:new(0, {}):allocate(4)
     for method, argument in pairs { prefetch = 0, advise = {}, managed_state = false } do
       raises(function()
@@ -201,6 +201,17 @@ describe("a pool's peers", function()
     stream:sync()
     return ok
   end
+
+  it("always have the devices that map the same pinned pool", function()
+    cumr.sim.configure { devices = 3 }
+    local buffer <close> = assert(Pinned:new(0, { ipc_enabled = true }):allocate(16))
+    local descriptor <close> = assert(buffer:ipc_descriptor())
+    local first <close> = Pinned:new(1, { ipc_descriptor = descriptor })
+    local imported <close> = assert(cumr.Buffer.from_ipc_descriptor(first, descriptor))
+    local second <close> = Pinned:new(0, { ipc_descriptor = descriptor, peers = { 2 } })
+    assert.same({ 1, 2 }, peers_of(second))
+    assert.is_true(can_fill(imported, 1))
+  end)
 
   for _, Class in ipairs { Pool, Pinned } do
     it("are the devices last given to a " .. Class.__name .. ", for old memory too", function()

@@ -167,6 +167,48 @@ describe("virtual memory that sleeps", function()
     assert.equal("abc", a:read(0, 1) .. b:read(0, 1) .. c:read(0, 1))
   end)
 
+  it("goes by the tag that a kept block was last handed out with", function()
+    local ptr, size = allocate("kv", "old"):detach()
+    local weights <close> = cumr.with_tag("weights", cumr.Buffer.from_handle, ptr, size, { mr = mr })
+    assert.equal(0, mr:sleep { tag = "kv", discard = true })
+    assert.equal(PAGE, mr:sleep { tag = "weights" })
+    mr:wake()
+    assert_holds(weights, "old")
+  end)
+
+  it("goes by what the tags of a slab's parts have in common", function()
+    local slab <close>, parts = allocate("model/kv", "slab"), cumr.Adaptor:new(mr)
+    local _ <close> = cumr.with_tag("model/weights", parts.adopt, parts, slab:slice(0, 256))
+    assert.equal(0, mr:sleep { tag = "model/kv", discard = true })
+    assert.equal(0, mr:sleep { tag = "model/weights", discard = true })
+    assert.equal(PAGE, mr:sleep { tag = "model" })
+  end)
+
+  it("does not hand out a kept block while that sleeps", function()
+    local ptr, size = allocate(nil, "kept"):detach()
+    mr:sleep()
+    helper.raises(function()
+      cumr.Buffer.from_handle(ptr, size, { mr = mr })
+    end, "asleep")
+    mr:wake()
+    local again <close> = cumr.Buffer.from_handle(ptr, size, { mr = mr })
+    assert_holds(again, "kept")
+  end)
+
+  helper.it_on_simulator("still does after an export that failed", function()
+    local buffer <close> = allocate(nil, "a")
+    for call = 1, math.maxinteger do
+      cumr.sim.fail_call(call)
+      local is_exported, descriptor = pcall(buffer.ipc_descriptor, buffer)
+      cumr.sim.fail_call(0)
+      assert.equal(is_exported and 0 or PAGE, mr:sleep())
+      if is_exported then
+        return descriptor:close()
+      end
+      mr:wake()
+    end
+  end)
+
   helper.it_on_simulator("waits for its peers, and lets them in again", function()
     cumr.sim.configure { devices = 2 }
     mr = cumr.VirtualMemoryResource:new(0, { peers = { 1 }, self_access = "none" })

@@ -1,6 +1,6 @@
 -- Classes whose overrides C can know of without entering Lua.
 --
--- __newindex fires only for absent keys. So a class or an instance keeps the three methods that C
+-- __newindex fires only for absent keys. So a class or an instance keeps the four methods that C
 -- calls in a table behind its __index, where every assignment to them is seen.
 
 ---@type cumr.native
@@ -10,12 +10,12 @@ local getmetatable, setmetatable, rawget, rawset = getmetatable, setmetatable, r
 local next, tostring = next, tostring
 
 -- The bits are those of CUMR_OVERRIDES_* in C.
-local METHODS = { allocate = 1, deallocate = 2, on_exhausted = 4 }
-local ALL_METHODS = 7
+local METHODS = { allocate = 1, deallocate = 2, on_exhausted = 4, trim = 8 }
+local ALL_METHODS = 15
 
 ---@class cumr.metatable: metatable
 ---@field parent table? the class that lookups go on to
----@field methods table<string, any>? the three methods; absent while a class's instances share it
+---@field methods table<string, any>? the four methods; absent while a class's instances share it
 ---@field is_class boolean?
 ---@field heirs table<cumr.metatable, boolean>? of a built-in class: those that copy its methods
 ---@field copied table<string, boolean>? the methods that are such copies

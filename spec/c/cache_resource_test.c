@@ -64,7 +64,7 @@ TEST(a_huge_size_is_out_of_memory_and_reserves_nothing) {
     mr = source_cache(SIZE_OF(state));
     for (size_t i = 0; i < COUNT_OF(sizes); i++)
         assert_fails(cumr_allocate(mr, sizes[i], NULL, &ptr), CUMR_ERROR_OUT_OF_MEMORY,
-                     "the device has");
+                     "the device's size");
     assert_invalid(cumr_allocate(mr, SIZE_MAX, NULL, &ptr), "too large");
     assert_int_equal(source_usage(mr).reserved_bytes, 0);
     cumr_resource_release(mr);
@@ -236,7 +236,8 @@ TEST(on_a_full_device_small_and_large_blocks_get_each_others_memory) {
     for (int round = 0; round < 2; round++) {
         give(allocate(mr, ROOM * MIB));
         for (size_t i = 0; i < ROOM; i++) ptrs[i] = allocate(mr, MIB);
-        assert_fails(cumr_allocate(mr, 1, NULL, &ptr), CUMR_ERROR_OUT_OF_MEMORY, "the device has");
+        assert_fails(cumr_allocate(mr, 1, NULL, &ptr), CUMR_ERROR_OUT_OF_MEMORY,
+                     "the device's size");
         for (size_t i = 0; i < ROOM; i++) give(ptrs[i]);
     }
     assert_ok(cumr_deallocate(hog, rest));

@@ -1,5 +1,6 @@
 /* A pool outlives its frees, since the driver can crash otherwise. */
 #include "c/check.h"
+#include "core/stream.h"
 
 static cumr_resource *mr;
 static CUstream stream;
@@ -82,6 +83,29 @@ TEST(an_end_that_has_to_wait_is_put_off_by_a_capture) {
     cumr_stream_release(own);
 }
 
+TEST(the_end_waits_for_a_free_on_another_devices_stream) {
+    if (!gate_is_simulated()) {
+        assert_ok(cumr_deallocate(mr, ptr));
+        cumr_resource_release(mr);
+        skip();
+    }
+    CUcontext popped;
+    cumr_stream *own;
+    CUstream other;
+    configure_simulator(0, 2);
+    assert_ok(cumr_stream_create(1, &own));
+    assert_driver(cumr_driver.context_push(own->context->handle));
+    assert_driver(cumr_driver.stream_create(&other, CU_STREAM_NON_BLOCKING));
+    assert_driver(cumr_driver.context_pop(&popped));
+    assert_ok(cumr_sim_hold(1, other));
+    assert_ok(cumr_deallocate_on(mr, ptr, other));
+    size_t stalls = cumr_sim_stalls();
+    cumr_resource_release(mr);
+    assert_int_equal(cumr_sim_stalls(), stalls + 1);
+    host_stream_destroy(other);
+    cumr_stream_release(own);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         FIXTURE(the_end_waits_for_a_pending_free),
@@ -89,6 +113,7 @@ int main(void) {
         FIXTURE(after_the_frees_were_waited_for_the_end_ruins_no_unknown_capture),
         FIXTURE(
             frees_on_cumrs_streams_and_the_default_one_are_waited_for_beside_an_unknown_capture),
+        FIXTURE(the_end_waits_for_a_free_on_another_devices_stream),
         FIXTURE(an_end_that_has_to_wait_is_put_off_by_a_capture),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -11,7 +11,7 @@
 /* clang-format off */
 static const sweep rows[] = {
     MEMBER("Stream.begin_capture", STREAM, "return stream:begin_capture()",
-           "stream.is_capturing and result:end_capture().handle", ALL),
+           "stream.is_capturing and result:end_capture().exec_handle", ALL),
     MEMBER("Stream.is_capturing", CAPTURE, "return stream.is_capturing", "result and graph",
            DRIVER),
 
@@ -34,12 +34,12 @@ static const sweep rows[] = {
     MEMBER("Graph.exec_handle", GRAPH, "return graph.exec_handle", "result > 0", NONE),
     MEMBER("Graph.is_closed", GRAPH, "return graph.is_closed", "result == false", NONE),
     MEMBER("Buffer.fill", CAPTURE OWNED, "view:fill('b')",
-           "not graph:end_capture():launch() and buffer:read(0, 3) == 'bba'", ALL),
+           "graph:end_capture():launch() and buffer:read(0, 3) == 'bba'", ALL),
 
     MEMBER("GraphMemoryResource.init", "", "return cumr.GraphMemoryResource:new(0)",
            "result.attributes.reserved_mem_current == 0", ALL),
     MEMBER("MemoryResource.allocate", GRAPH_MR CAPTURE, "return graph_mr:allocate(256, stream)",
-           "not graph:end_capture():launch() and #result:read() == 256", ALL),
+           "graph:end_capture():launch() and #result:read() == 256", ALL),
     MEMBER("Buffer.close",
            GRAPH_MR CAPTURE "local node = graph_mr:allocate(256, stream) "
            "graph:end_capture():launch()",

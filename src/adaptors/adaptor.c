@@ -54,7 +54,7 @@ cumr_status cumr_adaptor_surrender_raw(cumr_resource *mr, uintptr_t ptr, cumr_bl
 
 cumr_status cumr_adaptor_trim(cumr_resource *mr, size_t keep_bytes) {
     return ((cumr_adaptor *)mr)->has_handle ? cumr_resource_trim(mr->upstream, keep_bytes)
-                                            : cumr_resource_trim_itself(mr->upstream, keep_bytes);
+                                            : cumr_resource_trim_through(mr->upstream, keep_bytes);
 }
 
 void cumr_adaptor_end(cumr_resource *mr) {

@@ -283,6 +283,7 @@ void cumr_binding_abandon(cumr_binding *binding);
 extern const luaL_Reg cumr_lua_resource_methods[];
 int cumr_lua_base_allocate(lua_State *L);
 int cumr_lua_base_deallocate(lua_State *L);
+int cumr_lua_base_trim(lua_State *L);
 void cumr_lua_adopt(cumr_bridge *bridge, lua_State *L, int resource, int index); /* pushes it */
 
 /* sources.c, pools.c and virtual.c: the built-in classes' init, and their own methods and fields.

@@ -133,8 +133,8 @@ cumr_bridge *cumr_bridge_create(lua_State *L) {
     new_table(bridge, L, CUMR_REF_STREAMS, "v");
     new_table(bridge, L, CUMR_REF_DEVICES, NULL);
     new_table(bridge, L, CUMR_REF_LANES, NULL);
-    static const char *const methods[] = {"allocate", "deallocate", "on_exhausted"};
-    for (int i = 0; i <= CUMR_REF_ON_EXHAUSTED - CUMR_REF_ALLOCATE; i++) {
+    static const char *const methods[] = {"allocate", "deallocate", "on_exhausted", "trim"};
+    for (int i = 0; i <= CUMR_REF_TRIM - CUMR_REF_ALLOCATE; i++) {
         lua_pushstring(L, methods[i]);
         cumr_bridge_store(bridge, L, (cumr_ref)(CUMR_REF_ALLOCATE + i));
     }

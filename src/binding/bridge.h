@@ -38,9 +38,10 @@ typedef enum {
     CUMR_REF_DEVICES,
     CUMR_REF_LANES,    /* the set of callback threads, true while one is unused */
     CUMR_REF_ERROR,    /* what an override raised, on its way to a Lua caller */
-    CUMR_REF_ALLOCATE, /* the three methods' names */
+    CUMR_REF_ALLOCATE, /* the four methods' names */
     CUMR_REF_DEALLOCATE,
     CUMR_REF_ON_EXHAUSTED,
+    CUMR_REF_TRIM,
     CUMR_REF_BUFFER_TYPE,
     CUMR_REF_CLOSED_BUFFER_TYPE, /* the same without __gc, which spares the collector a call */
     CUMR_REF_STREAM_TYPE,

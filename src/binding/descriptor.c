@@ -132,7 +132,7 @@ static int descriptor_send(lua_State *L) {
 static int descriptor_receive(lua_State *L) {
     cumr_bridge *bridge = cumr_lua_bridge(L);
     cumr_lua_check_socket(bridge, L, 1);
-    int timeout = cumr_lua_check_timeout(L, 2);
+    int timeout = cumr_lua_await_input(bridge, L, 1, cumr_lua_check_timeout(L, 2));
     cumr_lua_owned *result = cumr_lua_new_owned(bridge, L, CUMR_HELD_DESCRIPTOR);
     cumr_ipc_descriptor *descriptor;
     cumr_status status =

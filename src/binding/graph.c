@@ -31,13 +31,23 @@ static int graph_end_capture(lua_State *L) {
     return 1;
 }
 
-static int graph_launch(lua_State *L) {
-    cumr_bridge *bridge = cumr_lua_bridge(L);
+static cumr_status try_launch(cumr_bridge *bridge, lua_State *L) {
     cumr_graph *graph = check_self(bridge, L);
     cumr_order order;
     bool is_given = cumr_lua_optional_order(bridge, L, 2, &order);
-    cumr_lua_check(bridge, L, cumr_graph_launch_on(graph, is_given ? &order : NULL));
-    return 0;
+    return cumr_graph_launch_on(graph, is_given ? &order : NULL);
+}
+
+static int graph_launch(lua_State *L) {
+    cumr_bridge *bridge = cumr_lua_bridge(L);
+    cumr_status status = try_launch(bridge, L);
+    if (status == CUMR_ERROR_OUT_OF_MEMORY) {
+        cumr_collector_collect(bridge, L);
+        status = try_launch(bridge, L);
+    }
+    if (status != CUMR_OK) return cumr_lua_fail(bridge, L, status);
+    lua_pushboolean(L, true);
+    return 1;
 }
 
 /* A resource's table lasts as long as its blocks by itself, but an owner needs an anchor. */

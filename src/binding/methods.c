@@ -100,7 +100,7 @@ static int resource_adopt(lua_State *L) {
     return 1;
 }
 
-static int resource_trim(lua_State *L) {
+int cumr_lua_base_trim(lua_State *L) {
     cumr_bridge *bridge = cumr_lua_bridge(L);
     cumr_resource *mr = cumr_lua_open_binding_at(bridge, L, 1, NULL)->mr;
     size_t keep_bytes = lua_isnoneornil(L, 2) ? 0 : cumr_lua_check_size(L, 2, "keep");
@@ -129,6 +129,6 @@ static int resource_close(lua_State *L) {
 const luaL_Reg cumr_lua_resource_methods[] = {{"allocate", cumr_lua_base_allocate},
                                               {"deallocate", cumr_lua_base_deallocate},
                                               {"adopt", resource_adopt},
-                                              {"trim", resource_trim},
+                                              {"trim", cumr_lua_base_trim},
                                               {"close", resource_close},
                                               {NULL, NULL}};

@@ -1,4 +1,4 @@
-/* The core's hooks: they run a script's allocate, deallocate and on_exhausted for C. */
+/* The core's hooks: they run a script's allocate, deallocate, on_exhausted and trim for C. */
 #include "binding/binding.h"
 #include "core/release.h"
 
@@ -306,6 +306,24 @@ static cumr_status on_exhausted(cumr_hooks *hooks, size_t size, const cumr_order
     return status;
 }
 
+static int call_trim(lua_State *L) {
+    callback *call = lua_touserdata(L, CALL);
+    if (!push_method(L, call, CUMR_REF_TRIM, cumr_lua_base_trim)) return 0;
+    lua_pushinteger(L, (lua_Integer)(call->size < CUMR_MAX_SIZE ? call->size : CUMR_MAX_SIZE));
+    lua_call(L, 2, 0);
+    return 0;
+}
+
+static cumr_status trim(cumr_hooks *hooks, size_t keep_bytes, bool *has_run) {
+    cumr_binding *binding = (cumr_binding *)hooks;
+    if (cumr_bridge_enter(binding->bridge) != CUMR_ENTERED) return CUMR_OK;
+    callback call = {.binding = binding, .size = keep_bytes};
+    cumr_status status = run(&call, "trim", call_trim);
+    cumr_bridge_leave(binding->bridge);
+    *has_run = call.is_overridden;
+    return status;
+}
+
 static bool describe_caller(cumr_hooks *hooks, char *text, size_t size) {
     const cumr_bridge *bridge = ((cumr_binding *)hooks)->bridge;
     if (bridge->allocating) cumr_lua_describe_stack(bridge->allocating, text, size);
@@ -335,6 +353,7 @@ const cumr_hook_functions cumr_lua_hook_functions = {.allocate = allocate,
                                                      .deallocate = deallocate,
                                                      .reclaim = reclaim,
                                                      .on_exhausted = on_exhausted,
+                                                     .trim = trim,
                                                      .describe_caller = describe_caller,
                                                      .unheld = unheld,
                                                      .dispose = dispose};

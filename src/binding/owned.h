@@ -48,4 +48,7 @@ extern const cumr_owned_type cumr_lua_socket_type;
 int cumr_lua_check_socket(cumr_bridge *bridge, lua_State *L, int index);
 int cumr_lua_check_timeout(lua_State *L, int index); /* gives milliseconds, or -1 for none */
 
+/* Waits until the socket at index has input, and returns what is left of the timeout. */
+int cumr_lua_await_input(cumr_bridge *bridge, lua_State *L, int index, int timeout);
+
 #endif

@@ -12,7 +12,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-enum { RETRY_MILLISECONDS = 10 };
+enum { RETRY_MILLISECONDS = 10, STEP_MILLISECONDS = 100 };
 
 typedef struct {
     int fd;
@@ -44,6 +44,34 @@ int cumr_lua_check_timeout(lua_State *L, int index) {
     lua_Number milliseconds = lua_tonumber(L, index) * 1000;
     if (isnan(milliseconds) || milliseconds < 0) cumr_lua_error(L, "timeout must be 0 or more");
     return milliseconds < INT_MAX ? (int)milliseconds : -1;
+}
+
+static int do_nothing(lua_State *L) {
+    (void)L;
+    return 0;
+}
+
+/* An interpreter answers Ctrl-C by setting a hook, which needs a call to run in. So long waits go
+ * in steps, with this between them. It may raise, or close any socket. */
+static void let_hooks_run(lua_State *L) {
+    lua_pushcfunction(L, do_nothing);
+    lua_call(L, 0, 0);
+}
+
+/* Returns 0 for input, EAGAIN if there is time for another step, or another value for errno. */
+static int wait_a_step(int fd, int64_t deadline) {
+    int64_t end = cumr_deadline_after(STEP_MILLISECONDS);
+    int cause = cumr_socket_wait(fd, POLLIN, end < deadline ? end : deadline);
+    return cause == ETIMEDOUT && end < deadline ? EAGAIN : cause;
+}
+
+int cumr_lua_await_input(cumr_bridge *bridge, lua_State *L, int index, int timeout) {
+    int64_t deadline = cumr_deadline_after(timeout);
+    cumr_lua_check(bridge, L, cumr_socket_check(cumr_lua_check_socket(bridge, L, index)));
+    while (wait_a_step(cumr_lua_check_socket(bridge, L, index), deadline) == EAGAIN)
+        let_hooks_run(L);
+    int64_t left = deadline - cumr_deadline_after(0);
+    return timeout < 0 ? timeout : left > 0 ? (int)left : 0;
 }
 
 static void release(void *object) {
@@ -135,6 +163,7 @@ static int socket_connect(lua_State *L) {
         cause = ETIMEDOUT;
         if (cumr_deadline_after(0) >= deadline) break;
         poll(NULL, 0, RETRY_MILLISECONDS);
+        let_hooks_run(L);
     }
     return finish(bridge, L, "connect to", cause);
 }
@@ -145,13 +174,14 @@ static int socket_accept(lua_State *L) {
         cumr_lua_error(L, "only a socket from listen can accept");
     int64_t deadline = cumr_deadline_after(cumr_lua_check_timeout(L, 2));
     endpoint *accepted = new_endpoint(bridge, L);
-    const endpoint *self = check_self(bridge, L);
     int cause = 0;
-    accepted->address = self->address;
-    while (!cause && accepted->fd < 0) {
-        accepted->fd = accept4(self->fd, NULL, NULL, SOCK_CLOEXEC);
-        if (accepted->fd >= 0 || errno == EINTR || errno == ECONNABORTED) continue;
-        cause = errno == EAGAIN ? cumr_socket_wait(self->fd, POLLIN, deadline) : errno;
+    accepted->address = check_self(bridge, L)->address;
+    while ((!cause || cause == EAGAIN) && accepted->fd < 0) {
+        let_hooks_run(L);
+        int listener = check_self(bridge, L)->fd;
+        accepted->fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+        if (accepted->fd >= 0 || errno == EINTR || errno == ECONNABORTED) cause = 0;
+        else cause = errno == EAGAIN ? wait_a_step(listener, deadline) : errno;
     }
     return finish(bridge, L, "accept at", cause);
 }

@@ -52,8 +52,9 @@ static void try_again(cumr_resource *mr, cumr_block *block, const cumr_order *or
     last->is_injected = injected_faults != cumr_thread_state.injected_faults;
 }
 
-/* Before a shortage counts, releases that were put off are finished, the script's garbage is
- * collected and on_exhausted is asked. An injected fault gets only the last. */
+/* Before a shortage counts, releases that were put off are finished, replaced resources are
+ * trimmed, the script's garbage is collected and on_exhausted is asked. An injected fault gets only
+ * the last. */
 CUMR_SLOW_PATH static cumr_status retry(cumr_resource *mr, cumr_block *block,
                                         const cumr_order *order, cumr_status shortage,
                                         bool is_injected, cumr_buffer **substitute) {
@@ -64,6 +65,9 @@ CUMR_SLOW_PATH static cumr_status retry(cumr_resource *mr, cumr_block *block,
         cumr_poll();
         try_again(mr, block, order, &last);
     }
+    if (last.error.status == CUMR_ERROR_OUT_OF_MEMORY && !last.is_injected &&
+        !cumr_order_is_capturing(order) && cumr_trim_replaced())
+        try_again(mr, block, order, &last);
     for (int attempt = 1; hooks && is_shortage(last.error.status); attempt++) {
         if (!last.is_injected && hooks->functions->reclaim(hooks)) {
             try_again(mr, block, order, &last);

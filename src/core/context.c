@@ -39,6 +39,13 @@ cumr_status cumr_context_get(int ordinal, cumr_context **context) {
     return status;
 }
 
+cumr_context *cumr_context_if_open(int ordinal) {
+    pthread_mutex_lock(&lock);
+    cumr_context *context = contexts[ordinal].handle ? &contexts[ordinal] : NULL;
+    pthread_mutex_unlock(&lock);
+    return context;
+}
+
 static bool can_ask_driver(void) {
     return cumr_backend_is_loaded() && !cumr_driver_is_down;
 }

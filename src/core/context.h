@@ -21,6 +21,8 @@ static inline cumr_status cumr_check_device_number(int device) {
 
 CUMR_INTERNAL cumr_status cumr_context_get(int ordinal, cumr_context **context);
 
+cumr_context *cumr_context_if_open(int ordinal); /* else NULL */
+
 /* NULL if no driver is loaded, or it does not know the argument. Neither loads one. */
 cumr_context *cumr_context_of_stream(CUstream handle);
 cumr_status cumr_context_of_pointer(uintptr_t ptr, cumr_context **context);

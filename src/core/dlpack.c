@@ -137,7 +137,9 @@ cumr_status cumr_dlpack_export(cumr_buffer *buffer, const cumr_dlpack_options *o
     size_t ndim = own.shape ? own.ndim : 1;
     exported *self = malloc(sizeof *self + 2 * ndim * sizeof *self->extents);
     if (!self) return CUMR_NO_HOST_MEMORY();
-    bool is_read_only = cumr_buffer_check_access(buffer, 0, buffer->size, buffer->context, true);
+    const cumr_buffer *source = cumr_buffer_source(buffer);
+    bool is_read_only = source && !source->resource->ops->is_graph_memory &&
+                        cumr_buffer_check_access(buffer, 0, buffer->size, buffer->context, true);
     self->managed =
         (DLManagedTensorVersioned){.version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
                                    .deleter = delete_tensor,

@@ -91,3 +91,15 @@ cumr_status cumr_resource_enter_kind(cumr_resource *mr, const cumr_resource_ops 
     }
     return CUMR_OK;
 }
+
+cumr_status cumr_resource_enter_own(cumr_resource *mr, const cumr_resource *wanted,
+                                    cumr_entry *entry) {
+    CUMR_REFUSE_IF_FORKED();
+    for (cumr_generation *at = cumr_generations_of(mr); at; at = at->next) {
+        if (!cumr_holds_enter(&at->holds)) continue;
+        *entry = (cumr_entry){at->holds.resource, &at->holds};
+        if (entry->mr == wanted) return CUMR_OK;
+        cumr_holds_leave(&at->holds, 1);
+    }
+    return cumr_resource_enter(mr, entry);
+}

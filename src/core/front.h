@@ -32,6 +32,11 @@ CUMR_INTERNAL cumr_status cumr_front_create(cumr_resource **front);
 CUMR_INTERNAL cumr_status cumr_front_reserve(cumr_resource *front);
 CUMR_INTERNAL void cumr_front_switch(cumr_resource *front, cumr_resource *target);
 
+/* NULL for any other resource. Those that can be entered still have something behind them. */
+static inline cumr_generation *cumr_generations_of(const cumr_resource *mr) {
+    return mr->ops == &cumr_front_ops ? ((const cumr_front *)mr)->generations : NULL;
+}
+
 /* The resource that serves a C caller's handle, and one hold that the caller must leave. */
 typedef struct {
     cumr_resource *mr;
@@ -59,6 +64,10 @@ static inline cumr_status cumr_resource_enter(cumr_resource *mr, cumr_entry *ent
 /* The same for the nearest resource of a kind, that one or upstream of it. The hold keeps both. */
 cumr_status cumr_resource_enter_kind(cumr_resource *mr, const cumr_resource_ops *kind,
                                      cumr_entry *entry);
+
+/* The same, but for a front that still has wanted behind it, that one. */
+cumr_status cumr_resource_enter_own(cumr_resource *mr, const cumr_resource *wanted,
+                                    cumr_entry *entry);
 
 static inline cumr_status cumr_resource_leave(const cumr_entry *entry, cumr_status status) {
     cumr_holds_leave(entry->holds, 1);

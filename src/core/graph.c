@@ -179,6 +179,9 @@ static cumr_status launch(cumr_graph *graph, const cumr_order *order) {
                                             "cannot launch a graph on a stream that is capturing"));
     body->may_have_run = true;
     cumr_status status = CUMR_DRIVER(graph_launch, body->instance, use.handle);
+    if (status == CUMR_ERROR_OUT_OF_MEMORY)
+        cumr_set_error(status, "out of memory: device %d has no room for the graph's allocations",
+                       body->stream->context->ordinal);
     CUMR_TRY(cumr_use_end(&use, status == CUMR_OK ? cumr_use_settle(&use) : status));
     cumr_users_note(&body->users, &body->users_lock, order);
     return CUMR_OK;
@@ -233,7 +236,7 @@ cumr_cuda_graph_exec cumr_graph_exec_handle(cumr_graph *graph) {
     if (!graph || cumr_is_forked) return NULL;
     pthread_mutex_lock(&graph->body->mutex);
     CUgraphExec instance = graph->body->instance;
-    graph->body->may_have_run |= instance != NULL;
+    if (instance) graph->body->may_have_run = true;
     pthread_mutex_unlock(&graph->body->mutex);
     return instance;
 }

@@ -21,12 +21,12 @@ struct cumr_graph_body {
     atomic_size_t references;
     cumr_deferred deferred;
     cumr_stream *stream; /* that was captured */
-    atomic_bool is_capturing;
+    atomic_bool is_capturing, may_have_run;
 
     pthread_mutex_t mutex; /* for the rest, and for the graph's own fields */
     CUgraph handle;
     CUgraphExec instance;
-    bool may_have_run, may_run_again;
+    bool may_run_again;
     cumr_lock users_lock;
     cumr_user *users;            /* the streams of its launches, and of those releases: */
     cumr_graph_allocation *left; /* released, but a launch would allocate them again */

@@ -28,6 +28,29 @@ cumr_status cumr_block_enter_unique(cumr_resource *mr, cumr_block *block) {
     return CUMR_OK;
 }
 
+/* The resource's own block that lies beneath one, and whether nothing else uses any of it. */
+typedef struct {
+    cumr_resource *mr;
+    cumr_block *block; /* NULL if there is none that can sleep */
+    bool is_whole;
+} origin;
+
+static origin origin_of(cumr_resource *mr, cumr_block *block) {
+    origin found = {mr, block, true};
+    while (found.block->kind != CUMR_BLOCK_NATIVE) {
+        const cumr_buffer *inner = found.block->backing, *root = cumr_buffer_root(inner);
+        if (!root) return (origin){0};
+        found = (origin){root->resource, root->block,
+                         found.is_whole && inner == root && root->references == 1};
+    }
+    bool is_within = block->ptr - found.block->ptr < found.block->capacity;
+    return is_within && found.mr->ops->retag ? found : (origin){0};
+}
+
+static void pass_tag_down(origin beneath, cumr_tag_id tag) {
+    if (beneath.block) beneath.mr->ops->retag(beneath.mr, beneath.block, tag, beneath.is_whole);
+}
+
 /* Leaves *found NULL if the resource has no block there. */
 static cumr_status reissue(cumr_resource *mr, uintptr_t ptr, size_t size, cumr_block **found) {
     cumr_shard *shard = cumr_ledger_lock(&mr->ledger, ptr);
@@ -77,7 +100,13 @@ static cumr_status wrap_owning(cumr_buffer *buffer, cumr_resource *mr, cumr_buff
     cumr_block *block = NULL;
     CUMR_TRY(cumr_enter_raw(mr, buffer->ptr));
     CUMR_TRY(reissue(mr, buffer->ptr, buffer->size, &block));
-    if (block) buffer->parent = owner;
+    origin beneath = block ? origin_of(mr, block) : (origin){0};
+    if (beneath.block && beneath.mr->ops->is_asleep(beneath.mr, beneath.block)) {
+        cumr_block_keep(mr, block);
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, CUMR_ASLEEP_TEXT);
+    }
+    bool is_reissued = block != NULL;
+    if (is_reissued) buffer->parent = owner;
     else CUMR_TRY(enter_foreign(mr, buffer->ptr, buffer->size, owner, &block));
     if (order) {
         cumr_order bound = cumr_order_within(order, mr->context);
@@ -87,6 +116,11 @@ static cumr_status wrap_owning(cumr_buffer *buffer, cumr_resource *mr, cumr_buff
     }
     if (!block->metered)
         block->tag = cumr_tag_for(&block->order); /* else that is what it is charged to */
+    if (!is_reissued) {
+        beneath = origin_of(mr, block);
+        beneath.is_whole = false;
+    }
+    pass_tag_down(beneath, block->tag);
     cumr_buffer_own(buffer, mr, block, false);
     return CUMR_OK;
 }
@@ -189,6 +223,7 @@ cumr_status cumr_buffer_adopt(cumr_resource *mr, cumr_buffer *inner, cumr_buffer
     /* A whole buffer is still the same allocation, but a part of a slab is a new one. */
     block->tag =
         inner->block && inner->block->tag ? inner->block->tag : cumr_tag_for(&block->order);
+    pass_tag_down(origin_of(mr, block), block->tag);
     cumr_buffer_own(buffer, mr, block, false);
     buffer->is_order_set = inner->is_order_set;
     *made = buffer;

@@ -5,9 +5,7 @@
 
 CUMR_SLOW_PATH static cumr_status retry(cumr_resource *mr, cumr_block *block, cumr_block_maker make,
                                         const void *argument) {
-    cumr_hooks *hooks = mr->hooks;
-    return hooks && hooks->functions->reclaim(hooks) ? make(mr, block, argument)
-                                                     : CUMR_ERROR_OUT_OF_MEMORY;
+    return cumr_resource_make_room(mr) ? make(mr, block, argument) : CUMR_ERROR_OUT_OF_MEMORY;
 }
 
 cumr_status cumr_buffer_make(cumr_resource *mr, cumr_holds *held, const cumr_order *order,

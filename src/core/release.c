@@ -93,6 +93,7 @@ static bool take_if_kept(cumr_resource *mr, void *user) {
         cumr_block_leave_release(block);
         cumr_shard_unlink(shard, block);
         wanted->taken = block;
+        mr->has_lost_block = true;
     }
     cumr_shard_unlock(shard);
     return found;

@@ -161,15 +161,3 @@ bool cumr_resource_is_host_accessible(const cumr_resource *mr) {
 bool cumr_resource_is_managed(const cumr_resource *mr) {
     return properties_of(mr).access & CUMR_MANAGED;
 }
-
-cumr_status cumr_resource_trim(cumr_resource *mr, size_t keep_bytes) {
-    CUMR_REQUIRE(mr);
-    cumr_entry entry;
-    CUMR_TRY(cumr_resource_enter(mr, &entry));
-    return cumr_resource_leave(&entry, cumr_resource_trim_itself(entry.mr, keep_bytes));
-}
-
-cumr_status cumr_resource_trim_itself(cumr_resource *mr, size_t keep_bytes) {
-    cumr_poll();
-    return mr->ops->trim ? mr->ops->trim(mr, keep_bytes) : CUMR_OK;
-}

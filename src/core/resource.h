@@ -44,7 +44,9 @@ typedef struct {
     cumr_status (*check_access)(const cumr_resource *mr, const cumr_block *block, uintptr_t ptr,
                                 size_t size, int device, bool writes);
 
+    /* For memory that can sleep. The second says that all or part of a block has a new tag. */
     bool (*is_asleep)(const cumr_resource *mr, const cumr_block *block);
+    void (*retag)(cumr_resource *mr, cumr_block *block, cumr_tag_id tag, bool is_whole);
 
     /* Between processes; both run inside a scope. The second sets ptr and data. */
     cumr_status (*export_range)(cumr_resource *mr, const cumr_block *block, uintptr_t ptr,
@@ -68,7 +70,8 @@ enum {
     CUMR_OVERRIDES_ALLOCATE = 1,
     CUMR_OVERRIDES_DEALLOCATE = 2,
     CUMR_OVERRIDES_ON_EXHAUSTED = 4,
-    CUMR_OVERRIDES_ALL = 7
+    CUMR_OVERRIDES_TRIM = 8,
+    CUMR_OVERRIDES_ALL = 15
 };
 
 typedef struct cumr_hooks cumr_hooks;
@@ -84,6 +87,9 @@ typedef struct {
     bool (*reclaim)(cumr_hooks *hooks);
     cumr_status (*on_exhausted)(cumr_hooks *hooks, size_t size, const cumr_order *order,
                                 int attempt, bool *retry, cumr_buffer **buffer);
+    /* Leaves *has_run false if trim turns out not to be overridden, or the script is out of reach.
+     */
+    cumr_status (*trim)(cumr_hooks *hooks, size_t keep_bytes, bool *has_run);
     /* For a call that the script made: writes where. False if it did so on behalf of C. */
     bool (*describe_caller)(cumr_hooks *hooks, char *text, size_t size);
     void (*unheld)(cumr_hooks *hooks);
@@ -105,6 +111,7 @@ struct cumr_resource {
     cumr_location location; /* of a pool, or the one that managed memory prefers */
     bool is_ipc_enabled;
     bool is_ending;
+    atomic_bool has_lost_block; /* another resource has freed one */
 
     alignas(CUMR_CACHE_LINE) atomic_size_t references;
     atomic_size_t watchers;
@@ -130,8 +137,15 @@ static inline bool cumr_resource_is_held(const cumr_resource *mr) {
     return mr->holds.shared != 0;
 }
 
-/* For a caller that has a reference and no handle. */
+/* trim.c. The first two are for a caller that has a reference and no handle; the second skips the
+ * override. The third trims what reloads have replaced, and says whether there was any. */
+cumr_status cumr_resource_trim_through(cumr_resource *mr, size_t keep_bytes);
 CUMR_INTERNAL cumr_status cumr_resource_trim_itself(cumr_resource *mr, size_t keep_bytes);
+bool cumr_trim_replaced(void);
+
+/* That, and the script's garbage, for a call that found no memory: true if it is worth repeating.
+ */
+bool cumr_resource_make_room(cumr_resource *mr);
 
 /* Calls visit on the live resources, under a lock, until it returns true. */
 bool cumr_resource_visit(bool (*visit)(cumr_resource *mr, void *user), void *user);

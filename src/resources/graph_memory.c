@@ -73,6 +73,17 @@ static cumr_status graph_free(cumr_resource *mr, cumr_block *block, const cumr_o
     return status;
 }
 
+/* A later capture may well use what an earlier graph has yet to allocate. */
+static cumr_status graph_check_access(const cumr_resource *mr, const cumr_block *block,
+                                      uintptr_t ptr, size_t size, int device, bool writes) {
+    (void)ptr, (void)size, (void)device, (void)writes;
+    const cumr_graph_body *body = ((const cumr_graph_allocation *)block->data)->body;
+    if (!body || body->is_capturing || body->may_have_run || cumr_stream_any_capturing(mr->context))
+        return CUMR_OK;
+    return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                     "the buffer has no memory until its graph has been launched");
+}
+
 static cumr_status graph_trim(cumr_resource *mr, size_t keep_bytes) {
     uint64_t reserved = 0;
     cumr_scope scope;
@@ -107,6 +118,7 @@ cumr_status cumr_graph_memory_resource_create(int device, cumr_resource **mr) {
                                           .allocate = graph_allocate,
                                           .free = graph_free,
                                           .trim = graph_trim,
+                                          .check_access = graph_check_access,
                                           .has_aliases = true,
                                           .is_graph_memory = true};
     CUMR_REQUIRE(mr);

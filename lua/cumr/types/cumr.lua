@@ -116,6 +116,9 @@ cumr.Graph = {}
 function cumr.Graph:end_capture() end
 
 ---@param stream cumr.Stream? by default the one that was captured
+---@return true? launched nil if there is no room for the graph's memory
+---@return string? message
+---@return "out_of_memory"? code
 function cumr.Graph:launch(stream) end
 
 ---Keeps a buffer alive until the graph is gone, and orders its release after every launch.

@@ -41,7 +41,9 @@ CUMR_API cumr_status cumr_deallocate_on(cumr_resource *mr, void *ptr, cumr_cuda_
 CUMR_API cumr_status cumr_record_stream(cumr_resource *mr, void *ptr, cumr_cuda_stream stream);
 
 /* Returns unused memory to the device until at most keep_bytes are reserved, as far as live
- * allocations allow. An adaptor passes it upstream; a resource that holds none back succeeds. */
+ * allocations allow. An adaptor passes it upstream; a resource that holds none back succeeds. A
+ * script's trim override runs in its place, and a policy also trims the resources that reloads have
+ * replaced. */
 CUMR_API cumr_status cumr_resource_trim(cumr_resource *mr, size_t keep_bytes);
 
 /* Finishes the releases that were put off by a stream capture that has ended since. Every

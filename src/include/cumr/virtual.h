@@ -60,7 +60,7 @@ typedef struct cumr_sleep_options {
 /* Waits for the device, and gives it back the memory of mr's allocations. They keep their
  * addresses, and until they wake can only be released. What is asleep already, or was ever shared
  * between processes, stays as it is. mr may also be a policy or adaptor that stands on virtual
- * memory.
+ * memory; for a policy, the allocations from before a reload count too.
  *
  * options may be NULL, as may bytes, which gets how many went to sleep. Fails with INVALID_ARGUMENT
  * during a capture, and with OUT_OF_MEMORY if the host has no room for the copy; then none sleeps.

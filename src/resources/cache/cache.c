@@ -81,7 +81,7 @@ static cumr_status explain(cache *self, size_t size, cumr_status status) {
                      "%s %zu",
                      size, self->base.context->ordinal, usage.live_bytes, usage.reserved_bytes,
                      usage.pending_bytes, usage.largest_free_block,
-                     self->has_limit ? "its limit is" : "the device has", self->capacity);
+                     self->has_limit ? "its limit is" : "the device's size is", self->capacity);
 }
 
 static cumr_status allocate_in_capture(cache *self, cumr_block *block, const cache_caller *caller) {

@@ -77,7 +77,7 @@ static cumr_status give_up(const transfer *self, cumr_status status) {
 }
 
 /* Any other kind of socket would drop the file descriptors without a word. */
-static cumr_status check_socket(int socket) {
+cumr_status cumr_socket_check(int socket) {
     int domain, type;
     socklen_t size = sizeof domain;
     CUMR_REFUSE_IF_FORKED();
@@ -114,7 +114,7 @@ static int send_part(transfer *self, const unsigned char *bytes, size_t end, con
 cumr_status cumr_ipc_send(int socket, const cumr_ipc_descriptor *descriptor,
                           int timeout_milliseconds) {
     CUMR_REQUIRE(descriptor);
-    CUMR_TRY(check_socket(socket));
+    CUMR_TRY(cumr_socket_check(socket));
     transfer self = {.socket = socket, .deadline = cumr_deadline_after(timeout_milliseconds)};
     int cause = 0;
     for (size_t first = 0; first < descriptor->header.count && !cause; first += MOST_FDS_AT_ONCE) {
@@ -195,7 +195,7 @@ cumr_status cumr_ipc_receive(int socket, int timeout_milliseconds,
                              cumr_ipc_descriptor **descriptor) {
     CUMR_REQUIRE(descriptor);
     *descriptor = NULL;
-    CUMR_TRY(check_socket(socket));
+    CUMR_TRY(cumr_socket_check(socket));
     transfer self = {.socket = socket, .deadline = cumr_deadline_after(timeout_milliseconds)};
     cumr_ipc_descriptor *received = NULL;
     cumr_status status = receive_message(&self, &received);

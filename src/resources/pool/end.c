@@ -13,7 +13,7 @@ static cumr_status wait_for_tracked_frees(pool *self) {
     return cumr_error_restore(&error);
 }
 
-static cumr_status wait_for_context(const cumr_context *context) {
+static cumr_status wait_in_scope(const cumr_context *context) {
     CUevent event;
     CUMR_TRY(CUMR_DRIVER(event_create, &event, CU_EVENT_DISABLE_TIMING));
     cumr_saved_error error;
@@ -21,6 +21,13 @@ static cumr_status wait_for_context(const cumr_context *context) {
     cumr_error_save(&error, status == CUMR_OK ? CUMR_DRIVER(event_synchronize, event) : status);
     cumr_driver_destroyed(CUMR_DRIVER(event_destroy, event), "an event");
     return cumr_error_restore(&error);
+}
+
+static cumr_status wait_for_context(const cumr_context *context) {
+    cumr_scope scope;
+    if (cumr_stream_any_capturing(context)) return CUMR_PUT_OFF;
+    CUMR_TRY(cumr_scope_enter(&scope, context));
+    return cumr_scope_leave(&scope, wait_in_scope(context));
 }
 
 /* A trim keeps the memory of a free until the host has waited for its stream, or that stream is
@@ -44,17 +51,23 @@ static void wait_for_known_streams(const pool *self) {
 }
 
 /* An event at each free would slow them all. So what is left on a host's stream takes the last
- * resort, after a moment for streams that were just destroyed. A pool for IPC has tracked all. */
+ * resort, after a moment for streams that were just destroyed. */
 static cumr_status wait_for_other_frees(const pool *self) {
     enum { TRIES = 10, PAUSE_NS = 100000 };
-    if (self->base.is_ipc_enabled || !may_have_frees(self)) return CUMR_OK;
+    bool has_tracked_all = self->base.is_ipc_enabled && !self->base.has_lost_block;
+    if (has_tracked_all || self->facts.is_mapped || !may_have_frees(self)) return CUMR_OK;
     wait_for_known_streams(self);
     for (int tries = 0; tries < TRIES; tries++) {
         if (!may_have_frees(self)) return CUMR_OK;
         nanosleep(&(struct timespec){.tv_nsec = PAUSE_NS}, NULL);
     }
-    if (cumr_stream_any_capturing(self->base.context)) return CUMR_PUT_OFF;
-    return wait_for_context(self->base.context);
+    CUMR_TRY(wait_for_context(self->base.context));
+    for (int device = 0; device < CUMR_MAX_DEVICES; device++) {
+        const cumr_context *other = cumr_context_if_open(device);
+        if (other && other != self->base.context && may_have_frees(self))
+            CUMR_TRY(wait_for_context(other));
+    }
+    return CUMR_OK;
 }
 
 static cumr_status destroy_locked(pool *self) {

@@ -20,11 +20,15 @@ static cumr_status change(const pool *self, uint64_t *current, uint64_t wanted) 
     return CUMR_OK;
 }
 
+static bool is_twin(const pool *self, const cumr_resource *mr) {
+    const pool *other = (const pool *)mr;
+    return cumr_pool_facts_of(mr) && other->imports && other->facts.handle == self->facts.handle;
+}
+
 static bool inherit_if_twin(cumr_resource *mr, void *user) {
     const pool *ending = user;
     pool *other = (pool *)mr;
-    if (!cumr_pool_facts_of(mr) || !other->imports || other->facts.handle != ending->facts.handle)
-        return false;
+    if (!is_twin(ending, mr)) return false;
     other->peers |= ending->peers;
     other->imports += ending->imports;
     return true;
@@ -63,10 +67,30 @@ cumr_status cumr_pool_read_peers(cumr_resource *mr, uint64_t *peers) {
     return cumr_scope_leave(&scope, ask((pool *)mr, peers));
 }
 
+typedef struct {
+    const pool *self;
+    uint64_t devices;
+} twin_search;
+
+static bool add_device_if_twin(cumr_resource *mr, void *user) {
+    twin_search *found = user;
+    if (is_twin(found->self, mr) && mr->context != found->self->base.context)
+        found->devices |= (uint64_t)1 << mr->context->ordinal;
+    return false;
+}
+
+/* Twins share their access, and each one's own device must keep it. */
+static uint64_t devices_of_twins(const pool *self) {
+    twin_search found = {self, 0};
+    if (self->facts.is_mapped) cumr_resource_visit(add_device_if_twin, &found);
+    return found.devices;
+}
+
 static cumr_status set_locked(pool *self, uint64_t wanted) {
     uint64_t before = 0;
     cumr_saved_error error;
     CUMR_TRY(ask(self, &before));
+    wanted |= before & devices_of_twins(self);
     /* Another device's resource may have borrowed the same pool, and counts on its access. */
     if (self->kind == POOL_PINNED && !self->facts.is_owned && before & ~wanted)
         return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,

@@ -13,18 +13,26 @@ static cumr_status export_locked(cumr_resource *mr, const cumr_block *block, uin
         if (!header.count++) last = at;
         header.offset = ptr - at->start;
     }
+    if (header.count > CUMR_IPC_MAX_CHUNKS)
+        return CUMR_FAIL(
+            CUMR_ERROR_NOT_SUPPORTED,
+            "cannot export a buffer of %zu chunks; the most is %d, so grow it in larger "
+            "steps",
+            header.count, CUMR_IPC_MAX_CHUNKS);
     cumr_ipc_descriptor *made;
     CUMR_TRY(cumr_ipc_name_device(mr->context, &header));
     CUMR_TRY(cumr_ipc_begin(&header, &made));
     cumr_status status = CUMR_OK;
-    for (size_t i = header.count; last && i-- > 0 && status == CUMR_OK; last = last->previous) {
-        made->sizes[i] = last->chunk->size;
-        last->chunk->is_exported = true;
-        CUresult result = cumr_driver.physical_export(&made->fds[i], last->chunk->handle,
+    const virtual_mapping *at = last;
+    for (size_t i = header.count; at && i-- > 0 && status == CUMR_OK; at = at->previous) {
+        made->sizes[i] = at->chunk->size;
+        CUresult result = cumr_driver.physical_export(&made->fds[i], at->chunk->handle,
                                                       CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
         status = cumr_ipc_check_export(result, cumr_driver_name_physical_export, i, &made->fds[i]);
     }
-    return cumr_ipc_finish(made, status, descriptor);
+    CUMR_TRY(cumr_ipc_finish(made, status, descriptor));
+    for (; last && header.count--; last = last->previous) last->chunk->is_exported = true;
+    return CUMR_OK;
 }
 
 cumr_status virtual_export(cumr_resource *mr, const cumr_block *block, uintptr_t ptr, size_t size,

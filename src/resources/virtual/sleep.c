@@ -6,18 +6,29 @@
 #include "core/tag.h"
 #include "resources/virtual/virtual.h"
 
+#include <string.h>
+
 typedef struct {
-    virtual_resource *mr;
-    CUstream stream; /* for the copies */
+    /* A policy has one for each script that still has blocks. They share a device, and are in the
+     * order of their addresses, in which they are locked. */
+    cumr_entry *entries;
+    size_t count;
+    cumr_resource *mr; /* the first */
+    CUstream stream;   /* for the copies */
     bool is_waking, discards;
     size_t bytes;
 } shift;
 
 typedef cumr_status (*step)(shift *self, virtual_mapping *mapping);
 
+static virtual_mapping *mappings_of(const shift *self, size_t index) {
+    return ((virtual_resource *)self->entries[index].mr)->mappings;
+}
+
 static cumr_status for_each_chosen(shift *self, step act) {
-    for (virtual_mapping *at = self->mr->mappings; at; at = at->older)
-        if (!at->is_torn && at->chunk->chosen_by) CUMR_TRY(act(self, at));
+    for (size_t i = 0; i < self->count; i++)
+        for (virtual_mapping *at = mappings_of(self, i); at; at = at->older)
+            if (!at->is_torn && at->chunk->chosen_by) CUMR_TRY(act(self, at));
     return CUMR_OK;
 }
 
@@ -29,15 +40,15 @@ static bool is_due(const shift *self, const virtual_chunk *chunk, cumr_tag_id ta
 
 /* Returns a bit for each device that can use the chosen. A chunk's copy goes by one of its
  * mappings. */
-static uint64_t choose(shift *self, cumr_tag_id tag) {
+static uint64_t choose(shift *self, virtual_mapping *mappings, cumr_tag_id tag) {
     uint64_t devices = 0;
-    for (virtual_mapping *at = self->mr->mappings; at; at = at->older)
+    for (virtual_mapping *at = mappings; at; at = at->older)
         if (!at->is_torn) at->chunk->chosen_by = NULL;
-    for (virtual_mapping *at = self->mr->mappings; at; at = at->older) {
+    for (virtual_mapping *at = mappings; at; at = at->older) {
         if (at->is_torn || at->chunk->chosen_by || !is_due(self, at->chunk, tag)) continue;
         at->chunk->chosen_by = at;
         self->bytes += at->chunk->size;
-        devices |= at->chunk->access.peers | (uint64_t)1 << self->mr->base.context->ordinal;
+        devices |= at->chunk->access.peers | (uint64_t)1 << self->mr->context->ordinal;
     }
     return devices;
 }
@@ -50,7 +61,7 @@ static cumr_status allocate_copy(shift *self, virtual_mapping *mapping) {
     if (status == CUMR_ERROR_OUT_OF_MEMORY)
         return CUMR_FAIL(status, "out of memory: cannot pin host memory for a copy of %zu bytes",
                          self->bytes);
-    if (status == CUMR_OK) chunk->copy = copy, self->mr->has_copies = true;
+    if (status == CUMR_OK) chunk->copy = copy, mapping->owner->has_copies = true;
     return status;
 }
 
@@ -128,7 +139,7 @@ static cumr_status wake_up(shift *self) {
     cumr_error_save(&error, status);
     cumr_driver_destroyed(put_away(self), "the memory of a failed waking, until the next sleep");
     if (status != CUMR_ERROR_OUT_OF_MEMORY) return cumr_error_restore(&error);
-    cumr_source_out_of_memory(&self->mr->base, self->bytes);
+    cumr_source_out_of_memory(self->mr, self->bytes);
     return CUMR_FAIL(status, "%s, so all of it sleeps on", cumr_last_error());
 }
 
@@ -143,32 +154,65 @@ static cumr_status shift_in_scope(shift *self) {
 /* Any stream may be using the memory, so a sleep waits for the whole of each device. */
 static cumr_status shift_locked(shift *self, cumr_tag_id tag) {
     cumr_scope scope;
+    uint64_t devices = 0;
     self->bytes = 0;
-    for (uint64_t devices = choose(self, tag); devices && !self->is_waking; devices &= devices - 1)
+    for (size_t i = 0; i < self->count; i++) devices |= choose(self, mappings_of(self, i), tag);
+    for (; devices && !self->is_waking; devices &= devices - 1)
         CUMR_TRY(cumr_device_sync(__builtin_ctzll(devices)));
     if (!self->bytes) return CUMR_OK;
-    CUMR_TRY(cumr_scope_enter(&scope, self->mr->base.context));
+    CUMR_TRY(cumr_scope_enter(&scope, self->mr->context));
     return cumr_scope_leave(&scope, shift_in_scope(self));
 }
 
 static cumr_status shift_once(shift *self, cumr_tag_id tag) {
     cumr_poll();
-    virtual_lock(&self->mr->base);
-    return virtual_unlock(&self->mr->base, shift_locked(self, tag));
+    for (size_t i = 0; i < self->count; i++) virtual_lock(self->entries[i].mr);
+    cumr_status status = shift_locked(self, tag);
+    for (size_t i = 0; i < self->count; i++) virtual_unlock(self->entries[i].mr, CUMR_OK);
+    return status;
+}
+
+/* Enters the virtual memory that mr stands on, unless it is there already. */
+static cumr_status add_entry(shift *self, cumr_resource *mr) {
+    cumr_entry entry;
+    size_t place = 0;
+    CUMR_TRY(cumr_resource_enter_kind(mr, &virtual_ops, &entry));
+    while (place < self->count && (uintptr_t)self->entries[place].mr < (uintptr_t)entry.mr) place++;
+    if (place < self->count && self->entries[place].mr == entry.mr)
+        return cumr_resource_leave(&entry, CUMR_OK);
+    cumr_entry *entries = realloc(self->entries, (self->count + 1) * sizeof entry);
+    if (!entries) return cumr_resource_leave(&entry, CUMR_NO_HOST_MEMORY());
+    memmove(entries + place + 1, entries + place, (self->count++ - place) * sizeof entry);
+    entries[place] = entry;
+    self->entries = entries;
+    self->mr = entries[0].mr;
+    return CUMR_OK;
+}
+
+static cumr_status add_entries(shift *self, cumr_resource *mr) {
+    for (cumr_generation *at = cumr_generations_of(mr); at; at = at->next) {
+        if (!cumr_holds_enter(&at->holds)) continue;
+        cumr_status status = add_entry(self, at->holds.resource);
+        cumr_holds_leave(&at->holds, 1);
+        if (status == CUMR_ERROR_OUT_OF_MEMORY) return status;
+    }
+    return self->count ? CUMR_OK : add_entry(self, mr);
 }
 
 static cumr_status run(shift self, cumr_resource *mr, const char *name, size_t *bytes) {
-    cumr_entry entry;
     cumr_tag_id tag;
+    CUMR_REFUSE_IF_FORKED();
     CUMR_TRY(cumr_tag_intern(name, &tag));
-    CUMR_TRY(cumr_resource_enter_kind(mr, &virtual_ops, &entry));
-    self.mr = (virtual_resource *)entry.mr;
-    cumr_hooks *hooks = entry.mr->hooks;
-    cumr_status status = shift_once(&self, tag);
-    if (status == CUMR_ERROR_OUT_OF_MEMORY && hooks && hooks->functions->reclaim(hooks))
+    cumr_status status = add_entries(&self, mr);
+    if (status == CUMR_OK) {
         status = shift_once(&self, tag);
+        if (status == CUMR_ERROR_OUT_OF_MEMORY && cumr_resource_make_room(self.mr))
+            status = shift_once(&self, tag);
+    }
     if (status == CUMR_OK && bytes) *bytes = self.bytes;
-    return cumr_resource_leave(&entry, status);
+    for (size_t i = 0; i < self.count; i++) cumr_holds_leave(self.entries[i].holds, 1);
+    free(self.entries);
+    return status;
 }
 
 cumr_status cumr_virtual_sleep(cumr_resource *mr, const cumr_sleep_options *options,

@@ -3,6 +3,7 @@
 
 #include "core/buffer.h"
 #include "core/front.h"
+#include "core/tag.h"
 
 #include <string.h>
 
@@ -72,6 +73,20 @@ static bool virtual_is_asleep(const cumr_resource *mr, const cumr_block *block) 
     return answer;
 }
 
+/* A sleep by tag may discard, so memory that serves several tags goes by what they have in common.
+ */
+static void virtual_retag(cumr_resource *mr, cumr_block *block, cumr_tag_id tag, bool is_whole) {
+    virtual_lock(mr);
+    for (virtual_mapping *at = block->data; at && at->chunk; at = at->previous) {
+        virtual_chunk *chunk = at->chunk;
+        is_whole &= at->references == 1;
+        if (chunk->is_asleep) continue;
+        if (is_whole && chunk->references == 1) chunk->tag = tag;
+        while (!cumr_tag_is_within(tag, chunk->tag)) chunk->tag = cumr_tag_parent(chunk->tag);
+    }
+    virtual_unlock(mr, CUMR_OK);
+}
+
 cumr_status virtual_check_whole(const cumr_block *block) {
     const virtual_mapping *last = block->data;
     if (!last || last->is_torn || virtual_end(last) < block->ptr + block->capacity)
@@ -109,6 +124,7 @@ const cumr_resource_ops virtual_ops = {.name = "VirtualMemoryResource",
                                        .free = virtual_free,
                                        .trim = virtual_trim,
                                        .is_asleep = virtual_is_asleep,
+                                       .retag = virtual_retag,
                                        .check_access = virtual_check_access,
                                        .export_range = virtual_export,
                                        .import = virtual_import,
@@ -194,7 +210,8 @@ cumr_status cumr_virtual_modify_allocation(cumr_resource *mr, cumr_buffer *buffe
     CUMR_REQUIRE(mr);
     CUMR_REQUIRE(buffer);
     cumr_entry entry;
-    CUMR_TRY(cumr_resource_enter(mr, &entry));
+    const cumr_buffer *root = cumr_buffer_root(buffer);
+    CUMR_TRY(cumr_resource_enter_own(mr, root ? root->resource : NULL, &entry));
     cumr_status status = cumr_virtual_modify(entry.mr, entry.holds, buffer, size, options, result);
     return status == CUMR_OK ? CUMR_OK : cumr_resource_leave(&entry, status);
 }
