@@ -111,6 +111,24 @@ examples/budget.lua: first failure at line 3, allocating 10 MiB: ]]
     assert.equal(14 * MiB, found.policies[2].peak_requested_bytes)
   end)
 
+  it("refuses a policy whose Trace would overwrite the log, and writes any other", function()
+    local log <close> = process.file(LOG)
+    local other <close> = process.file("")
+    local policy <close> = replay.policy [[
+      return cumr.Trace:new(cumr.DeviceMemoryResource:new(env.device), env.settings)]]
+    local function run(input, setting)
+      return shell(('"$0" replay %s --policy %s --setting %s'):format(input, policy.path, setting))
+    end
+    for _, input in ipairs { log.path, "- <" .. log.path } do
+      for _, option in ipairs { "path=", "dump_path=" } do
+        fails("would overwrite the log that is being replayed", run(input, option .. log.path))
+        assert.equal(LOG, process.read(log.path))
+      end
+    end
+    assert.equal(0, run(log.path, "path=" .. other.path).code)
+    assert.equal(14 * MiB, figures(process.read(other.path)).log.peak_requested_bytes)
+  end)
+
   it("calls the policy on the log's streams, with one of its own for each thread's 0x2", function()
     local policy <close> = replay.policy [[
       local Base, names, count = cumr.DeviceMemoryResource, {}, 0

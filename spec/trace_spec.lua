@@ -146,9 +146,57 @@ describe("a Trace", function()
     assert.equal("", rows_of(file.path))
   end)
 
+  for _, case in ipairs { { "path", "stderr" }, { "dump_path", "stderr" }, { "path", "stdout" } } do
+    local option, name = table.unpack(case)
+    it(("adds to a job's redirected %s that is its %s"):format(name, option), function()
+      local job <close> = process.file(([[
+        local cumr, output = require "cumr", io.%s
+        output:write("before\n"):flush()
+        local mr = cumr.Trace:new(cumr.DeviceMemoryResource:new(0), { %s = "/dev/%s" })
+        mr:allocate(1 << 60)
+        output:write("after\n")]]):format(name, option, name))
+      local log <close> = process.file("")
+      local redirect = name == "stdout" and ">" or "2>"
+      local line = ('"$0" "$1" %s"$2" && "$0" "$1" %s>"$2"'):format(redirect, redirect)
+      process.prints("", process.run { "sh", "-c", line, process.cumr_lua, job.path, log.path })
+      local run = "before\nThread,[^\n]*\n[^\n]*,allocate failure,[^\n]*\nafter\n"
+      assert.matches("^" .. run .. run .. "$", process.read(log.path))
+    end)
+  end
+
+  helper.it_on_simulator("refuses the file of another device, and leaves it whole", function()
+    cumr.sim.configure { devices = 2 }
+    local function second(path)
+      return cumr.Trace:new(cumr.DeviceMemoryResource:new(1), { path = path })
+    end
+    local file <close> = process.file("", "-0")
+    local other <close> = process.file("")
+    local mr <close> = trace { path = file.path }
+    mr:allocate(1):close()
+    helper.raises(function()
+      second(file.path)
+    end, "put {device} in its name")
+    second(other.path):close()
+    local _ <close> = trace { path = "/dev/null" }
+    second("/dev/null"):close()
+    assert.is_true(mr:flush())
+    assert.equal("allocate 1; free 1", rows_of(file.path))
+  end)
+
   it("says what is wrong with an option, and leaves an older file as it was", function()
     local file <close> = process.file("older")
+    local new <close> = process.unused_path()
+    local function respelled(path)
+      return (path:gsub("/([^/]*)$", "/./%1"))
+    end
     local bad = {
+      ["No such file or directory (it is the dump_path)"] =
+        { path = file.path, dump_path = new.path .. "/x" },
+      ["Is a directory"] = { path = file.path, dump_path = "spec" },
+      ["dump_path and path are both"] = { path = file.path, dump_path = respelled(file.path) },
+      ["are both " .. new.path] = { path = respelled(new.path), dump_path = new.path },
+      ["ends in .gz, but a trace is plain text"] = { path = new.path .. ".gz" },
+      ["ends in .XZ"] = { path = file.path, dump_path = new.path .. ".XZ" },
       ["the fields are {pid}, {rank} and {device}"] = { path = file.path, dump_path = "{host}" },
       ["ring must be at least 1"] = { path = file.path, ring = 0 },
       ["a ring has at most"] = { path = file.path, ring = 1 << 40 },
@@ -163,5 +211,6 @@ describe("a Trace", function()
       end, cause)
     end
     assert.equal("older", process.read(file.path))
+    assert.is_nil((io.open(new.path)))
   end)
 end)

@@ -27,9 +27,14 @@ static const cumr_trace_event *event_at(const trace *self, size_t index) {
     return &self->ring[(self->event_count - remembered(self) + index) % self->ring_size];
 }
 
+static int device_of(const trace *self) {
+    const cumr_context *context = self->adaptor.base.context;
+    return context ? context->ordinal : CUMR_NO_DEVICE;
+}
+
 static cumr_status dump_locked(const trace *self, const char *path) {
     cumr_trace_file *file;
-    CUMR_TRY(cumr_trace_file_open(path, true, &file));
+    CUMR_TRY(cumr_trace_file_open(path, device_of(self), true, &file));
     for (size_t i = 0; i < remembered(self); i++) cumr_trace_file_append(file, event_at(self, i));
     cumr_status status = cumr_trace_file_flush(file), closed = cumr_trace_file_close(file);
     return status != CUMR_OK ? status : closed;
@@ -108,11 +113,6 @@ static const cumr_resource_ops ops = {.name = "Trace",
                                       .trim = cumr_adaptor_trim,
                                       .end = trace_end};
 
-static int device_of(const trace *self) {
-    const cumr_context *context = self->adaptor.base.context;
-    return context ? context->ordinal : CUMR_NO_DEVICE;
-}
-
 /* The file comes last, so that a failure leaves an older one as it was. */
 static cumr_status set_up(trace *self, const cumr_trace_options *options) {
     char *path;
@@ -122,7 +122,10 @@ static cumr_status set_up(trace *self, const cumr_trace_options *options) {
     if (!self->ring) return CUMR_NO_HOST_MEMORY();
     CUMR_TRY(cumr_trace_path_expand(options->dump_path, device_of(self), &self->dump_path));
     CUMR_TRY(cumr_trace_path_expand(options->path, device_of(self), &path));
-    cumr_status status = path ? cumr_trace_file_open(path, false, &self->file) : CUMR_OK;
+    cumr_status status =
+        self->dump_path ? cumr_trace_file_check_dump(self->dump_path, path) : CUMR_OK;
+    if (status == CUMR_OK && path)
+        status = cumr_trace_file_open(path, device_of(self), false, &self->file);
     free(path);
     return status;
 }

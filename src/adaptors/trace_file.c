@@ -8,7 +8,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -20,7 +19,9 @@ struct cumr_trace_file {
     cumr_trace_file *next; /* this and the references are under the list's lock */
     size_t references;
     struct stat identity;
-    bool is_ours; /* a regular file that was opened here, and so may be cut */
+    int device;
+    bool is_standard; /* the process's own output or errors, which it only adds to */
+    bool is_ours;     /* any other regular file, which may be cut */
 
     pthread_mutex_t mutex;
     int fd, cause; /* of the failure to write, or 0 */
@@ -36,6 +37,7 @@ struct cumr_trace_file {
 static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
 static cumr_trace_file *open_files;
 static atomic_bool is_exiting; /* then each row is written at once */
+static struct stat replayed_log;
 
 /* A closed pipe and a limit on the file's size come as signals too, which would end the process. */
 static ssize_t write_quietly(int fd, const char *bytes, size_t size) {
@@ -125,6 +127,53 @@ static void flush_all(void) {
     if (has_failed) cumr_report(CUMR_ERROR_IO, "%s", cumr_last_error());
 }
 
+void cumr_trace_file_spare(int fd) {
+    if (fstat(fd, &replayed_log) != 0) replayed_log = (struct stat){0};
+}
+
+static cumr_status refuse_replayed_log(const char *path) {
+    struct stat file;
+    if (!S_ISREG(replayed_log.st_mode) || stat(path, &file) != 0 ||
+        !cumr_is_same_file(&file, &replayed_log))
+        return CUMR_OK;
+    return CUMR_FAIL(
+        CUMR_ERROR_IO,
+        "the trace %s would overwrite the log that is being replayed; name another file", path);
+}
+
+/* 1 or 2 if the path leads to the file behind it, or else -1. Opened anew, as /dev/stderr is, that
+ * file would be written from its start. */
+static int find_standard_fd(const char *path) {
+    struct stat named, standard;
+    if (stat(path, &named) != 0) return -1;
+    for (int fd = STDERR_FILENO; fd >= STDOUT_FILENO; fd--)
+        if (fstat(fd, &standard) == 0 && cumr_is_same_file(&named, &standard) &&
+            (fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDONLY)
+            return fd;
+    return -1;
+}
+
+cumr_status cumr_trace_file_check_dump(const char *path, const char *log) {
+    CUMR_TRY(refuse_replayed_log(path));
+    bool is_standard = find_standard_fd(path) >= 0;
+    /* Whether /dev/stdout and /dev/stderr are one file is not the policy's doing. */
+    if (log && (is_standard ? strcmp(path, log) == 0 : cumr_trace_paths_are_same(path, log)))
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                         "dump_path and path are both %s; name another file", path);
+    int cause = is_standard ? 0 : cumr_trace_path_why_unwritable(path);
+    return cause ? fail("open", path, cause, " (it is the dump_path)") : CUMR_OK;
+}
+
+/* A row does not name its device, so a replay would put the blocks of both on one. What goes to a
+ * terminal or among the process's own output is not for replay. */
+static cumr_status refuse_second_device(const cumr_trace_file *self, const cumr_trace_file *twin) {
+    if (self->device == twin->device || self->is_standard || S_ISCHR(self->identity.st_mode))
+        return CUMR_OK;
+    return CUMR_FAIL(CUMR_ERROR_IO,
+                     "another device is writing the trace %s; put {device} in its name",
+                     self->path);
+}
+
 static cumr_status claim(cumr_trace_file *self) {
     if (flock(self->fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
         return CUMR_FAIL(CUMR_ERROR_IO,
@@ -137,13 +186,12 @@ static cumr_status claim(cumr_trace_file *self) {
 static cumr_status enlist(cumr_trace_file **file, bool is_exclusive) {
     static bool flushes_at_exit;
     cumr_trace_file *self = *file, *twin = open_files;
-    while (twin && (twin->identity.st_ino != self->identity.st_ino ||
-                    twin->identity.st_dev != self->identity.st_dev))
-        twin = twin->next;
+    while (twin && !cumr_is_same_file(&twin->identity, &self->identity)) twin = twin->next;
     if (twin && is_exclusive && self->is_ours)
         return CUMR_FAIL(CUMR_ERROR_IO, "a trace is being written to %s; name another file",
                          self->path);
     if (twin && !is_exclusive) {
+        CUMR_TRY(refuse_second_device(self, twin));
         twin->references++;
         *file = twin;
         return CUMR_OK;
@@ -155,20 +203,26 @@ static cumr_status enlist(cumr_trace_file **file, bool is_exclusive) {
     return CUMR_OK;
 }
 
-cumr_status cumr_trace_file_open(const char *path, bool is_exclusive, cumr_trace_file **file) {
+cumr_status cumr_trace_file_open(const char *path, int device, bool is_exclusive,
+                                 cumr_trace_file **file) {
+    *file = NULL;
+    if (path) CUMR_TRY(refuse_replayed_log(path));
+    int standard_fd = path ? find_standard_fd(path) : STDERR_FILENO;
     const char *name = path ? path : "on stderr";
     cumr_trace_file *self = *file = calloc(1, sizeof *self + strlen(name) + 1);
     if (!self) return CUMR_NO_HOST_MEMORY();
     memcpy(self->path, name, strlen(name) + 1);
     self->references = 1;
+    self->device = device;
+    self->is_standard = standard_fd >= 0;
     self->used = (size_t)snprintf(self->buffer, LONGEST_ROW, HEADER);
     pthread_mutex_init(&self->mutex, NULL);
-    self->fd = path ? open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666)
-                    : fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
+    self->fd = self->is_standard ? fcntl(standard_fd, F_DUPFD_CLOEXEC, 0)
+                                 : open(name, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
     cumr_status status = self->fd >= 0 && fstat(self->fd, &self->identity) == 0
                              ? CUMR_OK
                              : fail("open", name, errno, "");
-    self->is_ours = path && S_ISREG(self->identity.st_mode);
+    self->is_ours = !self->is_standard && S_ISREG(self->identity.st_mode);
     pthread_mutex_lock(&list_lock);
     if (status == CUMR_OK) status = enlist(file, is_exclusive);
     pthread_mutex_unlock(&list_lock);

@@ -1,21 +1,38 @@
-/* A log in RMM's CSV format. The traces of a process that name the same file share it, so that a
+/* A log in RMM's CSV format. The traces of a device that name the same file share it, so that a
  * reloaded policy goes on with its log. docs/adaptors.md has the format. */
 #ifndef CUMR_ADAPTORS_TRACE_FILE_H
 #define CUMR_ADAPTORS_TRACE_FILE_H
 
 #include "core/thread.h"
 
+#include <sys/stat.h>
+
 typedef struct cumr_trace_file cumr_trace_file;
 
 /* A NULL path is stderr. With is_exclusive, a file that is open already is refused. */
-cumr_status cumr_trace_file_open(const char *path, bool is_exclusive, cumr_trace_file **file);
+cumr_status cumr_trace_file_open(const char *path, int device, bool is_exclusive,
+                                 cumr_trace_file **file);
 cumr_status cumr_trace_file_close(cumr_trace_file *self);
 
 /* After a failure no more rows are written. Only a flush returns it more than once. */
 cumr_status cumr_trace_file_append(cumr_trace_file *self, const cumr_trace_event *event);
 cumr_status cumr_trace_file_flush(cumr_trace_file *self);
 
-/* trace_path.c: fills in {pid}, {rank} and {device}. The caller frees the path; NULL gives NULL. */
+/* Whether a later dump could go there, beside a log that may be NULL. It touches neither. */
+cumr_status cumr_trace_file_check_dump(const char *path, const char *log);
+
+/* For a replay, before it has threads: no trace of this process may write to the file behind fd. */
+CUMR_INTERNAL void cumr_trace_file_spare(int fd);
+
+/* trace_path.c. Fills in {pid}, {rank} and {device}. The caller frees the path; NULL gives NULL. */
 cumr_status cumr_trace_path_expand(const char *pattern, int device, char **path);
+
+/* These two also take files that do not exist yet. The first returns 0, or the cause as errno. */
+int cumr_trace_path_why_unwritable(const char *path);
+bool cumr_trace_paths_are_same(const char *a, const char *b);
+
+static inline bool cumr_is_same_file(const struct stat *a, const struct stat *b) {
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
 
 #endif

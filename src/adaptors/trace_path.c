@@ -1,8 +1,11 @@
 #include "adaptors/trace_file.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
 /* As torchrun, Open MPI, MPICH and Slurm say it. */
@@ -22,11 +25,25 @@ static bool skip(const char **text, const char *field) {
     return is_there;
 }
 
+/* Tools that go by the name would fail to unpack it. */
+static cumr_status refuse_packed_name(const char *path) {
+    static const char *const endings[] = {".gz", ".xz", ".bz2", ".zst", ".zip"};
+    const char *ending = strrchr(path, '.');
+    for (size_t i = 0; ending && i < sizeof endings / sizeof *endings; i++)
+        if (strcasecmp(ending, endings[i]) == 0)
+            return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                             "the path \"%.200s\" ends in %s, but a trace is plain text; pack it "
+                             "afterwards",
+                             path, ending);
+    return CUMR_OK;
+}
+
 cumr_status cumr_trace_path_expand(const char *pattern, int device, char **path) {
     char text[PATH_MAX];
     size_t length = 0;
     *path = NULL;
     if (!pattern) return CUMR_OK;
+    CUMR_TRY(refuse_packed_name(pattern));
     for (const char *at = pattern; *at && length < sizeof text;) {
         long number;
         if (*at != '{') {
@@ -50,4 +67,33 @@ cumr_status cumr_trace_path_expand(const char *pattern, int device, char **path)
     if (!*path) return CUMR_NO_HOST_MEMORY();
     memcpy(*path, text, length);
     return CUMR_OK;
+}
+
+static const char *folder_of(const char *path, char folder[PATH_MAX]) {
+    int length = (int)(basename(path) - path);
+    snprintf(folder, PATH_MAX, "%.*s.", length, path);
+    return folder;
+}
+
+int cumr_trace_path_why_unwritable(const char *path) {
+    char folder[PATH_MAX];
+    struct stat file;
+    if (stat(path, &file) != 0) {
+        if (errno != ENOENT) return errno;
+        path = folder_of(path, folder);
+    } else if (S_ISDIR(file.st_mode)) {
+        return EISDIR;
+    }
+    return faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) == 0 ? 0 : errno;
+}
+
+static bool exist_as_one(const char *a, const char *b) {
+    struct stat first, second;
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && cumr_is_same_file(&first, &second);
+}
+
+bool cumr_trace_paths_are_same(const char *a, const char *b) {
+    char first[PATH_MAX], second[PATH_MAX];
+    return exist_as_one(a, b) || (strcmp(basename(a), basename(b)) == 0 &&
+                                  exist_as_one(folder_of(a, first), folder_of(b, second)));
 }

@@ -2,6 +2,7 @@
  * as the memory of a borrowed pool, would otherwise be in the figures of the next. */
 #include "cli/replay/command.h"
 
+#include "adaptors/trace_file.h"
 #include "cli/replay/replay.h"
 #include "core/backend.h"
 
@@ -30,6 +31,7 @@ static cumr_status play_in_child(const replay_options *options, size_t policy, l
     pid_t child = fork();
     if (child == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
+        cumr_trace_file_spare(source.fd);
         redirect_standard_files();
         cumr_error_save(&outcome->error, play_log(options, policy, source, outcome));
         outcome->is_finished = true;

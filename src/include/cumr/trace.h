@@ -11,13 +11,14 @@
 
 typedef struct cumr_trace_options {
     size_t struct_size;
-    const char *path;      /* overwritten, unless another trace of this process is writing it */
+    const char *path;      /* overwritten, unless another trace of this device is writing it */
     size_t ring;           /* how many events it remembers; 1024 by default */
     const char *dump_path; /* gets those at each failed allocation */
 } cumr_trace_options;
 
-/* It retains upstream. options may be NULL. Fails with IO if the file cannot be opened, or another
- * process is tracing to it. */
+/* It retains upstream. options may be NULL. Fails with IO if either file cannot be written, or
+ * another process or device is tracing to path; with INVALID_ARGUMENT if they are one file, or a
+ * name ends like an archive's. The process's own stdout or stderr is added to, never emptied. */
 CUMR_API cumr_status cumr_trace_create(cumr_resource *upstream, const cumr_trace_options *options,
                                        cumr_resource **mr);
 
