@@ -159,6 +159,18 @@ describe("a Quota", function()
     assert.equal(0, mr:usage().used_bytes)
   end)
 
+  it("takes no fraction for bytes, as a number or as text", function()
+    local mr = cumr.Quota:new(cumr.DeviceMemoryResource:new(0), { limit = 1 })
+    for _, limit in ipairs { 0.5, 1.0, "0.5", "1.0" } do
+      helper.raises(function()
+        mr:set_limit(limit)
+      end, "write a share of the device as text")
+    end
+    assert.equal(1, mr:usage().limit)
+    mr:set_limit(2e9)
+    assert.equal(2000000000, mr:usage().limit)
+  end)
+
   it("says what is wrong with an option", function()
     local bad = {
       ["the options are limit, tags"] = { limits = 1 },

@@ -59,6 +59,8 @@ TEST(bad_arguments_are_refused) {
     assert_fails(cumr_stats_visit_live(mr, keep_allocation, NULL), CUMR_ERROR_NOT_SUPPORTED,
                  "track_live");
     assert_invalid(cumr_faults_create(mr, FAULTS(.chance = NAN), &made), "from 0 to 1");
+    assert_invalid(cumr_faults_create(mr, FAULTS(.seed = 7), &made), "seed needs a chance");
+    assert_invalid(cumr_faults_create(mr, FAULTS(.persist = true), &made), "persist needs nth");
     assert_null(made);
 }
 
@@ -153,6 +155,18 @@ static uint64_t failures_of(cumr_resource *faults, char *last_message) {
     return failures;
 }
 
+TEST(a_chance_of_0_fails_no_candidate_and_one_of_1_fails_all) {
+    char message[CUMR_ERROR_SIZE];
+    cumr_faults_counts counts = {.struct_size = sizeof counts};
+    mr = stack_on("F", host_memory());
+    assert_ok(cumr_faults_configure(mr, FAULTS(.min_size = 8, .chance = 0)));
+    assert_int_equal(failures_of(mr, message), 0);
+    assert_ok(cumr_faults_get_counts(mr, &counts));
+    assert_int_equal(counts.candidates, 64);
+    assert_ok(cumr_faults_configure(mr, FAULTS(.min_size = 8, .chance = 1)));
+    assert_int_equal(failures_of(mr, message), UINT64_MAX);
+}
+
 TEST(a_script_can_repeat_the_faults_of_any_seed_that_c_can_give) {
     char message[CUMR_ERROR_SIZE], code[2 * CUMR_ERROR_SIZE];
     mr = stack_on("F", host_memory());
@@ -174,6 +188,7 @@ int main(void) {
         FIXTURE(the_live_allocations_of_c_name_the_program_that_made_them),
         FIXTURE(one_made_through_an_override_names_the_script_and_then_the_program),
         FIXTURE(a_visitor_may_use_the_resource),
+        FIXTURE(a_chance_of_0_fails_no_candidate_and_one_of_1_fails_all),
         FIXTURE(a_script_can_repeat_the_faults_of_any_seed_that_c_can_give),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -52,7 +52,7 @@ static void assert_made_or_null(bool is_made) {
 }
 
 static void creating_an_adaptor_is_all_or_nothing(void) {
-    const cumr_faults_options faults = {sizeof faults, .tag = tag};
+    const cumr_faults_options faults = {sizeof faults, .tag = tag, .chance = 1};
     const cumr_trace_options trace = {sizeof trace, write_file("log", ""),
                                       .dump_path = "/dev/null"};
     made = mr;
@@ -109,7 +109,7 @@ static void stats_give_all_their_figures_or_none(void) {
 }
 
 static void faults_take_new_options_or_keep_the_old(void) {
-    const cumr_faults_options options = {sizeof options, .tag = tag};
+    const cumr_faults_options options = {sizeof options, .tag = tag, .chance = 1};
     cumr_faults_counts counts = {.struct_size = sizeof counts};
     bool is_configured = FAULTED(cumr_faults_configure(mr, &options));
     assert_serves(mr);

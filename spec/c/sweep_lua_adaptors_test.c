@@ -59,9 +59,9 @@ static const sweep rows[] = {
     MEMBER("Stats.live_allocations", OVER("Stats", "{ track_live = true }") USED,
            "return mr:live_allocations()", "#result == 1 and result[1].ptr == buffer.ptr", HEAPS),
 
-    MEMBER("Faults.init", MR TAG, "return cumr.Faults:new(mr, { tag = tag })",
+    MEMBER("Faults.init", MR TAG, "return cumr.Faults:new(mr, { tag = tag, chance = 1 })",
            "serves(result) and not cumr.with_tag(tag, result.allocate, result, 1)", HEAPS),
-    MEMBER("Faults.configure", OVER("Faults", "{ nth = 1 }"), "mr:configure { tag = tag }",
+    MEMBER("Faults.configure", OVER("Faults", "{ nth = 1 }"), "mr:configure { tag = tag, chance = 1 }",
            "serves(mr) and not cumr.with_tag(tag, mr.allocate, mr, 1)", HEAPS),
     MEMBER("Faults.counts", OVER("Faults", "{}") "serves(mr)", "return mr:counts()",
            "result.candidates == 1", LUA),

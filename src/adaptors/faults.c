@@ -38,8 +38,7 @@ static bool is_due(const plan *self) {
     uint64_t number = self->counts.candidates;
     if (options->persist && self->counts.injected) return true;
     if (options->nth) return number == options->nth;
-    if (options->chance > 0) return draw(options->seed, number) < options->chance;
-    return options->min_size || options->max_size || self->tag;
+    return draw(options->seed, number) < options->chance;
 }
 
 /* These add an option to the error's text, as Lua takes it and with a comma after it. */
@@ -109,6 +108,9 @@ static cumr_status make_plan(const cumr_faults_options *given, plan *self) {
     CUMR_TRY(cumr_read_struct("options", given, &self->options, sizeof self->options));
     if (!(options->chance >= 0 && options->chance <= 1)) cause = "chance must be from 0 to 1";
     else if (options->nth && options->chance > 0) cause = "give nth or chance, not both";
+    else if (options->seed && options->chance == 0) cause = "seed needs a chance above 0";
+    else if (options->persist && !options->nth && options->chance == 0)
+        cause = "persist needs nth, or a chance above 0";
     else if (options->max_size && options->min_size > options->max_size)
         cause = "min_size is more than max_size";
     if (cause) return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "%s", cause);

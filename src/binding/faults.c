@@ -1,7 +1,7 @@
 /* cumr.Faults */
 #include "binding/adaptors.h"
 
-/* In C a zero means that an option is not there, and without nth or chance all candidates fail. */
+/* C cannot tell a chance of 0 from none. Lua can, so options that forget it are refused here. */
 static cumr_faults_options read_options(lua_State *L, int index) {
     enum { MIN_SIZE = 1, MAX_SIZE, TAG, NTH, PERSIST, CHANCE, SEED };
     static const char *const known[] = {"min_size", "max_size", "tag",  "nth",
@@ -9,8 +9,7 @@ static cumr_faults_options read_options(lua_State *L, int index) {
     cumr_faults_options options = {.struct_size = sizeof options};
     cumr_lua_push_options(L, index, known);
     if (lua_isnil(L, index)) return options;
-    if (cumr_lua_size_option(L, index, "min_size", &options.min_size) && !options.min_size)
-        options.min_size = 1;
+    cumr_lua_size_option(L, index, "min_size", &options.min_size);
     if (cumr_lua_size_option(L, index, "max_size", &options.max_size) && !options.max_size)
         cumr_lua_error(L, "max_size must be more than 0");
     options.tag = cumr_lua_optional_tag(L, index + TAG);
@@ -27,7 +26,13 @@ static cumr_faults_options read_options(lua_State *L, int index) {
         if (lua_type(L, index + CHANCE) != LUA_TNUMBER)
             cumr_lua_type_error(L, index + CHANCE, "chance", "a number from 0 to 1");
         options.chance = lua_tonumber(L, index + CHANCE);
-        if (options.chance == 0 && !options.nth) options.nth = UINT64_MAX; /* which never comes */
+    } else if (!options.nth) {
+        for (int option = MIN_SIZE; option <= SEED; option++)
+            if (lua_toboolean(L, index + option))
+                cumr_lua_error(L,
+                               "%s alone fails nothing; add nth or chance (1 fails every "
+                               "candidate, and 0 only counts them)",
+                               known[option - 1]);
     }
     return options;
 }

@@ -13,11 +13,20 @@ static bool read_share(lua_State *L, int index, const char *name, double *share)
     return true;
 }
 
+/* Such as 0.5 or 1.0, also as a setting's text. The integer 1 is a byte. */
+static bool is_fraction(lua_State *L, int index) {
+    if (lua_type(L, index) != LUA_TSTRING) lua_pushvalue(L, index);
+    else if (!lua_stringtonumber(L, lua_tostring(L, index))) return false;
+    lua_Number number = lua_isinteger(L, -1) ? 0 : lua_tonumber(L, -1);
+    lua_pop(L, 1);
+    return number > 0 && number <= 1;
+}
+
 static void set_limit(cumr_bridge *bridge, lua_State *L, int index, const char *tag) {
     const char *name =
         tag ? lua_pushfstring(L, "the limit of '%s'", tag) : lua_pushliteral(L, "limit");
-    double share = lua_type(L, index) == LUA_TNUMBER ? lua_tonumber(L, index) : 0;
-    if (share > 0 && share < 1)
+    double share = 0;
+    if (is_fraction(L, index))
         cumr_lua_error(L, "%s is in bytes; write a share of the device as text, such as \"25%%\"",
                        name);
     bool is_share = read_share(L, index, name, &share);

@@ -10,10 +10,11 @@
 
 typedef struct cumr_faults_options {
     size_t struct_size;
-    /* Which requests are candidates. With any of these and none of the rest, all those fail. */
+    /* Which requests are candidates; by default all. */
     size_t min_size, max_size;
     const char *tag;
-    /* Which candidates fail. */
+    /* Which candidates fail: all at a chance of 1. With nth and chance both 0 they are only
+     * counted, and persist is refused. A seed is refused without a chance above 0. */
     uint64_t nth;  /* counted from 1 */
     bool persist;  /* all after the first failure too */
     double chance; /* of each, from 0 to 1; the same ones for the same seed */
