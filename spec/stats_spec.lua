@@ -1,5 +1,6 @@
 local cumr = require "cumr"
 local helper = require "spec.support.helper"
+local process = require "spec.support.process"
 
 local function stats(options, Class)
   return (Class or cumr.Stats):new(cumr.DeviceMemoryResource:new(0), options)
@@ -94,4 +95,40 @@ describe("a Stats", function()
       mr:snapshot()
     end, "closed")
   end)
+end)
+
+describe("where a C host allocated", function()
+  local HOST = [[
+    #include <cumr/cumr.h>
+    #include <stdio.h>
+    static void show(void *user, const cumr_live_allocation *live) { puts(live->where); }
+    int main(void) {
+      cumr_stats_options options = { sizeof options, .track_live = true };
+      cumr_resource *source, *mr;
+      void *ptr;
+      cumr_synchronous_memory_resource_create(0, &source);
+      cumr_stats_create(source, &options, &mr);
+      cumr_allocate(mr, 8, NULL, &ptr);
+      cumr_stats_visit_live(mr, show, NULL);
+      cumr_deallocate(mr, ptr);
+      cumr_resource_release(mr);
+      cumr_resource_release(source);
+    }]]
+
+  for kind, flags in pairs { ["-pie"] = "-fpie", ["-no-pie"] = "-fno-pie" } do
+    it("is an address that addr2line resolves, if it was linked with " .. kind, function()
+      local source <close> = process.file(HOST, ".c")
+      local program <close> = process.unused_path()
+      local build = os.getenv("CUMR_BUILD")
+      local cache = process.read(build .. "/CMakeCache.txt")
+      local sanitize = cache:match("\nCUMR_SANITIZE:STRING=(%S+)")
+      process.prints("", process.run {
+        "cc", "-g", kind, flags, "-Isrc/include", source.path, "-o", program.path, "-L" .. build,
+        "-Wl,-rpath," .. build, "-lcumr", sanitize and "-fsanitize=" .. sanitize,
+      })
+      local address = process.run({ program.path }).stdout:match("%.socket%+(0x%x+)")
+      local place = process.run({ "addr2line", "-e", program.path, address }).stdout
+      assert.equal(source.path .. ":10", place:match("%S+"))
+    end)
+  end
 end)

@@ -4,6 +4,8 @@
 
 #include <dlfcn.h>
 #include <execinfo.h>
+#include <inttypes.h>
+#include <link.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -62,17 +64,21 @@ static bool is_plumbing(const char *file) {
     return false;
 }
 
-/* The offset is that of the call, as addr2line takes it. */
+/* addr2line takes the address that the call was linked at. Only where the code is position
+ * independent is that its offset from the start of the file. */
 static void describe(const cumr_tracked *self, char *text, size_t size) {
     size_t length = (size_t)snprintf(text, size, "%s", self->script);
     for (int i = 0, shown = 0; i < self->frame_count && shown < FRAMES_SHOWN && length < size;
          i++) {
         Dl_info frame;
+        struct link_map *object;
         const char *call = (const char *)self->frames[i] - 1;
-        if (!dladdr(call, &frame) || is_plumbing(basename(frame.dli_fname))) continue;
-        length += (size_t)snprintf(text + length, size - length, "%s%s+0x%tx%s%.200s",
+        if (!dladdr1(call, &frame, (void **)&object, RTLD_DL_LINKMAP) ||
+            is_plumbing(basename(frame.dli_fname)))
+            continue;
+        length += (size_t)snprintf(text + length, size - length, "%s%s+0x%" PRIxPTR "%s%.200s",
                                    length ? ", from " : "", basename(frame.dli_fname),
-                                   call - (const char *)frame.dli_fbase, frame.dli_sname ? " " : "",
+                                   (uintptr_t)call - object->l_addr, frame.dli_sname ? " " : "",
                                    frame.dli_sname ? frame.dli_sname : "");
         shown++;
     }
