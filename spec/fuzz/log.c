@@ -3,6 +3,7 @@
 /* NOLINTBEGIN(bugprone-suspicious-include): they are in no library */
 #include "cli/replay/log.c"
 #include "cli/replay/cells.c"
+#include "cli/replay/clock.c"
 #include "cli/replay/curve.c"
 #include "cli/replay/input.c"
 #include "cli/replay/lines.c"

@@ -20,12 +20,4 @@ typedef struct {
 /* Positions must not fall. */
 void curve_add(memory_curve *self, uint64_t position, uint64_t requested, uint64_t reserved);
 
-/* Turns a log's times of day into microseconds since its first row. It starts as zeros. */
-typedef struct {
-    uint64_t elapsed, latest;
-    bool has_started, is_unreadable;
-} log_clock;
-
-void clock_advance(log_clock *self, const char *time);
-
 #endif

@@ -1,4 +1,5 @@
 /* One pass over a log, under one policy. */
+#include "cli/replay/clock.h"
 #include "cli/replay/progress.h"
 #include "cli/replay/replay.h"
 
