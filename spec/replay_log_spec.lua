@@ -47,6 +47,11 @@ describe("a log gives the figures of a clean one", function()
     ["in UTF-16BE, longer than the buffers"] = utf16(">", HEADER .. ("\n"):rep(50000) .. ROWS),
     ["with blank lines and empty rows"] = changed("\n", '\n\n \t\n,,"",,,\n'),
     ["with a title"] = 'sep=,\n"Job 7, size and time\n\n' .. CLEAN,
+    ["with titles that name columns"] =
+      "job 7, time, size, stream\nsize,size,action,pointer,stream\n" .. CLEAN,
+    ["with a pointer for no bytes"] = changed("%(nil%),0,", "0x10,0,"),
+    ["with a live block's pointer for no bytes"] = changed("%(nil%),0,", "0x7f00aa00,0,"),
+    ["with Size last and no newline at the end"] = SIZE_LAST:sub(1, -2),
     ["with semicolons and decimal commas"] = changed("[,.]", { [","] = ";", ["."] = "," }),
     ["with tabs"] = changed(",", "\t"),
     ["with quotes"] = changed("[^,\n]+", '"%0"'),
@@ -101,6 +106,15 @@ describe("a log that is cut", function()
     assert.equal(8, figures(CLEAN .. "\0\0\0").log.cut_line)
   end)
 
+  it("where an allocation's size may go on is replayed, with a remark", function()
+    local log = SIZE_LAST .. "7,,allocate,0xcc00,0,4096"
+    local remark = "Line 8 has no newline, so its size may be cut. It was replayed."
+    assert.same(figures(log .. "\n"), figures(log))
+    assert.matches(remark, replay.run(log).stdout, 1, true)
+    assert.not_matches("newline", replay.run(log .. "\n").stdout)
+    assert.not_matches("newline", replay.run(SIZE_LAST:sub(1, -2)).stdout)
+  end)
+
   it("at its start has frees with no allocation", function()
     assert.equal(1, figures(HEADER .. ROWS:match("\n(.*)")).log.unmatched_frees)
   end)
@@ -132,8 +146,15 @@ describe("a bad log is refused with", function()
     ["no line from 1 to 1000 is the header"] = ("text\n"):rep(2000),
     ["line 1: a row comes before the header"] = ROWS,
     ["line 2: the header has no column Size"] = "title\n" .. changed("Size", "Bytes"),
+    ["line 2: the header has no column Stream"] =
+      "size,time,action\n" .. changed(",Stream", "", HEADER),
     ["line 1: the header has two columns named Size"] = changed("Time", "size"),
     ["it is a zip archive or a workbook"] = "PK\3\4....",
+    ["it is packed with bzip2; a"] = "BZh11AY&SY",
+    ["it is packed with bzip2;"] = "BZh91AY&SY",
+    ["it is a tar archive; a"] = through("tar c spec/fixtures/trace-v1.csv"),
+    ["it is a tar archive;"] = through("tar cz spec/fixtures/trace-v1.csv"),
+    ["it is packed twice"] = through("xz -0 | gzip", CLEAN),
     ["line 1: it has a NUL byte"] = utf16("<", CLEAN):sub(3),
     ["line 8: the text is not valid UTF-16"] = utf16("<", CLEAN) .. "\0\xDC\n\0",
     ['line 9: Action "resize" is not allocate, free or'] = row "resize,0x1,8,0",

@@ -80,6 +80,25 @@ examples/budget.lua: first failure at line 3, allocating 10 MiB: ]]
       figures(LOG, "--policy", policy.path, "--policy", policy.path).policies)
   end)
 
+  it("compares the plain cache with a script, and reads a file of its name as ./cache", function()
+    local result = shell([[
+      folder=$(mktemp -d) && cd "$folder" &&
+      echo 'local cumr, env = require "cumr", ... ]] .. replay.EXACT .. [[' >cache &&
+      "$0" replay - --json --policy cache --policy ./cache; rm -r "$folder"]], LOG)
+    local policies = replay.figures_of(result).policies
+    assert.same(figures(LOG).policies[1], policies[1])
+    assert.same({ "./cache", 14 * MiB }, { policies[2].name, policies[2].peak_reserved_bytes })
+  end)
+
+  it("remarks on a policy that reserves less than it serves", function()
+    local policy <close> = replay.policy "return cumr.LegacyPinnedMemoryResource:new(env.device)"
+    local report <close> = process.file("")
+    local result = replay.run(LOG, "--policy", policy.path, "--report", report.path)
+    local remark = ": at least 14 MiB of the peak was not in the device's memory"
+    contains(result.stdout, policy.path .. remark)
+    contains(process.read(report.path), remark)
+  end)
+
   it("counts what a policy reserves while it loads", function()
     local policy <close> = replay.policy [[
       local mr = cumr.VirtualMemoryResource:new(env.device)
@@ -324,6 +343,8 @@ describe("the command line of cumr-lua replay", function()
     ["--setting needs a --policy"] = { "-", "--setting", "x=1" },
     ['--device-memory "lots" is not a size'] = { "-", "--device-memory", "lots" },
     ["give a unit, as in 24GiB"] = { "-", "--device-memory", "24" },
+    ["more than the 16 TiB that can be simulated"] = { "-", "--device-memory", "100TiB" },
+    ["cannot open later.lua"] = { "-", "--policy", "cache", "--policy", "later.lua" },
     ["simulator, but --backend is cuda"] = { "-", "--device-memory=1G", "--backend=cuda" },
     ["it must be cuda, sim or auto"] = { "-", "--backend", "tpu" },
     ["cannot open --json: No such file"] = { "--", "--json" },
@@ -360,6 +381,14 @@ describe("the command line of cumr-lua replay", function()
     local result = replay.run(LOG, "--policy", first.path, "--policy", last.path)
     fails(last.path .. ":1:", result)
     assert.not_matches("it ran", result.stderr)
+  end)
+
+  it("writes no report over a policy", function()
+    local policy <close> = replay.policy(replay.EXACT)
+    local text = process.read(policy.path)
+    fails("the report would overwrite the input",
+      replay.run(LOG, "--policy", "cache", "--policy", policy.path, "--report", policy.path))
+    assert.equal(text, process.read(policy.path))
   end)
 
   it("names a policy that raises while it loads, or whose process is killed", function()

@@ -59,10 +59,11 @@ cumr_status files_check_policies(const replay_options *options) {
     lua_State *L = luaL_newstate();
     if (!L) return CUMR_NO_HOST_MEMORY();
     cumr_status status = CUMR_OK;
-    for (const char **path = options->policies; *path && status == CUMR_OK; path++) {
+    for (size_t i = 0; i < options->policy_count && status == CUMR_OK; i++) {
+        const char *path = options->policies[i];
         struct stat file;
-        if (stat(*path, &file) == 0 && S_ISFIFO(file.st_mode)) continue;
-        if (luaL_loadfilex(L, *path, "t") != LUA_OK)
+        if (!path || (stat(path, &file) == 0 && S_ISFIFO(file.st_mode))) continue;
+        if (luaL_loadfilex(L, path, "t") != LUA_OK)
             status = CUMR_FAIL(CUMR_ERROR_SCRIPT, "%s", lua_tostring(L, -1));
         lua_pop(L, 1);
     }
@@ -87,8 +88,8 @@ cumr_status files_check_report(const replay_options *options) {
                                                                    : cannot("write", path);
     }
     bool is_input = is_same_file(&file, options->log);
-    for (const char **policy = options->policies; *policy; policy++)
-        is_input = is_input || is_same_file(&file, *policy);
+    for (size_t i = 0; i < options->policy_count && !is_input; i++)
+        is_input = options->policies[i] && is_same_file(&file, options->policies[i]);
     if (is_input)
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "the report would overwrite the input %s",
                          path);

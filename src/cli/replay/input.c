@@ -35,27 +35,32 @@ static bool has_magic(const log_input *self, const char *magic) {
     return self->available >= strlen(magic) && memcmp(self->next, magic, strlen(magic)) == 0;
 }
 
+cumr_status input_refuse(const char *what) {
+    return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                     "it is %s; a log is CSV, as it is or packed with gzip or xz", what);
+}
+
 static cumr_status refuse_other_archives(const log_input *self) {
     static const char *const others[][2] = {
         {"PK\3\4", "a zip archive or a workbook"},
-        {"BZh91A", "packed with bzip2"},
+        {"7z\xBC\xAF\x27\x1C", "a 7z archive"},
         {"\x28\xB5\x2F\xFD", "packed with zstd"},
+        {"\x04\x22\x4D\x18", "packed with lz4"},
     };
     for (size_t i = 0; i < sizeof others / sizeof *others; i++)
-        if (has_magic(self, others[i][0]))
-            return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
-                             "it is %s; a log is CSV, as it is or packed with gzip or xz",
-                             others[i][1]);
+        if (has_magic(self, others[i][0])) return input_refuse(others[i][1]);
+    for (char bzip2[] = "BZh11A"; bzip2[3] <= '9'; bzip2[3]++) /* the level of packing */
+        if (has_magic(self, bzip2)) return input_refuse("packed with bzip2");
     return CUMR_OK;
 }
 
 cumr_status input_open(log_input *self, log_source source) {
     *self = (log_input){.source = source, .position = source.start};
     while (self->available < LONGEST_MAGIC && !self->is_drained) CUMR_TRY(fetch(self));
-    if (has_magic(self, "\x1F\x8B")) {
+    if (has_magic(self, GZIP_MAGIC)) {
         if (inflateInit2(&self->gzip, MAX_WBITS + GZIP_ONLY) != Z_OK) return CUMR_NO_HOST_MEMORY();
         self->format = INPUT_GZIP;
-    } else if (has_magic(self, "\3757zXZ")) {
+    } else if (has_magic(self, XZ_MAGIC)) {
         if (lzma_stream_decoder(&self->xz, MOST_XZ_MEMORY, LZMA_CONCATENATED) != LZMA_OK)
             return CUMR_NO_HOST_MEMORY();
         self->format = INPUT_XZ;

@@ -8,6 +8,9 @@
 #include <sys/types.h>
 #include <zlib.h>
 
+#define GZIP_MAGIC "\x1F\x8B"
+#define XZ_MAGIC "\3757zXZ"
+
 /* A file is read between two offsets, so that every pass sees the same bytes while a job appends
  * to it. A pipe has no end, and is read once. */
 typedef struct {
@@ -36,5 +39,8 @@ void input_close(log_input *self);
 
 /* Gives at least one byte, or none at the end. */
 cumr_status input_read(log_input *self, char *bytes, size_t room, size_t *count);
+
+/* Fails, and says that the input is such a thing as "a tar archive". */
+cumr_status input_refuse(const char *what);
 
 #endif

@@ -87,17 +87,52 @@ static cumr_status refuse_binary(const log_line *line) {
     return MALFORMED("it has a NUL byte; a log is text, in UTF-8 or in UTF-16 with a BOM");
 }
 
-static cumr_status try_as_header(log_reader *self, const log_line *line) {
-    CUMR_TRY(refuse_binary(line));
+static bool has_at(const log_line *line, size_t offset, const char *magic) {
+    return line->length >= offset + strlen(magic) &&
+           memcmp(line->text + offset, magic, strlen(magic)) == 0;
+}
+
+/* These show only once the input is unpacked. */
+static cumr_status refuse_archive(const log_line *first) {
+    enum { TAR_MAGIC_OFFSET = 257 };
+    if (has_at(first, TAR_MAGIC_OFFSET, "ustar") && memchr(first->text, '\0', first->length))
+        return input_refuse("a tar archive");
+    if (has_at(first, 0, GZIP_MAGIC) || has_at(first, 0, XZ_MAGIC))
+        return input_refuse("packed twice");
+    return CUMR_OK;
+}
+
+/* Of the lines that name columns and are no good header, the one that names the most. It was a
+ * title if a good one follows. */
+typedef struct {
+    int known;
+    cumr_saved_error fault;
+} near_header;
+
+static cumr_status blame_near_header(const near_header *nearest, cumr_status otherwise) {
+    return nearest->known ? cumr_error_restore(&nearest->fault) : otherwise;
+}
+
+static cumr_status try_as_header(log_reader *self, const log_line *line, near_header *nearest) {
+    if (self->lines.number == 1) CUMR_TRY(refuse_archive(line));
+    CUMR_TRY(log_blame_line(self, refuse_binary(line)));
     header_guess guess = guess_header(self, line);
-    if (is_header(&guess)) return adopt_header(self, &guess);
-    if (guess.is_row) return MALFORMED("a row comes before the header " LOG_HEADER);
+    if (is_header(&guess)) {
+        cumr_status status = log_blame_line(self, adopt_header(self, &guess));
+        if (status == CUMR_OK || guess.known < nearest->known) return CUMR_OK;
+        nearest->known = guess.known;
+        cumr_error_save(&nearest->fault, status);
+    } else if (guess.is_row) {
+        cumr_status status = MALFORMED("a row comes before the header " LOG_HEADER);
+        return blame_near_header(nearest, log_blame_line(self, status));
+    }
     return CUMR_OK;
 }
 
 cumr_status log_open(log_reader *self, log_source source) {
     self->layout = (log_layout){0};
     self->cut_line = 0;
+    near_header nearest = {0};
     CUMR_TRY(lines_open(&self->lines, source));
     while (!self->layout.width) {
         log_line line;
@@ -106,9 +141,10 @@ cumr_status log_open(log_reader *self, log_source source) {
             return MALFORMED("the archive is cut before the end of the header");
         if (!line.text && self->lines.number == 1) return MALFORMED("it is empty");
         if (!line.text || self->lines.number > MOST_TITLE_LINES)
-            return MALFORMED("no line from 1 to %" PRIu64 " is the header " LOG_HEADER,
-                             self->lines.number - 1);
-        CUMR_TRY(log_blame_line(self, try_as_header(self, &line)));
+            return blame_near_header(&nearest, MALFORMED("no line from 1 to %" PRIu64
+                                                         " is the header " LOG_HEADER,
+                                                         self->lines.number - 1));
+        CUMR_TRY(try_as_header(self, &line, &nearest));
     }
     return CUMR_OK;
 }

@@ -5,13 +5,17 @@
 #include <string.h>
 
 #define MISUSE(...) CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
+#define PLAIN_CACHE "cache"
+
+/* The cache reserves several times the device's size in addresses, of a process's 128 TiB. */
+#define LARGEST_DEVICE ((size_t)16 << 40)
 
 const char replay_usage[] =
     "usage: cumr-lua replay LOG [options]\n"
     "Replays an allocation log under each policy, and prints its peak memory and first failure.\n"
     "LOG is RMM's CSV, as it is or packed with gzip or xz; - is standard input.\n"
     "\n"
-    "  --policy FILE         a policy script; may be repeated (default: the plain cache)\n"
+    "  --policy FILE         a policy script, or cache (the default); may be repeated\n"
     "  --setting NAME=VALUE  for every policy's env.settings; may be repeated\n"
     "  --device-memory SIZE  simulate a device of that size, such as 24GiB\n"
     "  --backend NAME        cuda, sim or auto (default: CUMR_BACKEND, or else auto)\n"
@@ -23,7 +27,7 @@ const char replay_usage[] =
     "Exit code: 0 if every request was served, 2 if one failed, 1 if there are no figures.\n";
 
 static cumr_status add_policy(replay_options *self, const char *value) {
-    self->policies[self->policy_count++] = value;
+    self->policies[self->policy_count++] = strcmp(value, PLAIN_CACHE) == 0 ? NULL : value;
     return CUMR_OK;
 }
 
@@ -41,6 +45,9 @@ static cumr_status set_device_memory(replay_options *self, const char *value) {
     cumr_saved_error error;
     cumr_error_save(&error, cumr_parse_size(value, &self->device_memory));
     if (error.status != CUMR_OK) return MISUSE("--device-memory %s", error.text);
+    if (self->device_memory > LARGEST_DEVICE)
+        return MISUSE("--device-memory \"%.64s\" is more than the 16 TiB that can be simulated",
+                      value);
     if (self->device_memory >= 2 << 20) return CUMR_OK;
     return MISUSE(
         "--device-memory \"%.64s\" is less than a page of 2 MiB; give a unit, as in 24GiB", value);
@@ -120,5 +127,5 @@ const char *options_log_name(const replay_options *self) {
 }
 
 const char *options_policy_name(const replay_options *self, size_t policy) {
-    return self->policies[policy] ? self->policies[policy] : "cache";
+    return self->policies[policy] ? self->policies[policy] : PLAIN_CACHE;
 }

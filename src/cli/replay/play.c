@@ -16,13 +16,18 @@ typedef struct {
     replay_stream *stream;
 } live_block;
 
+/* Allocations of no bytes may share a pointer, with each other and with a live block. */
+typedef struct {
+    uint64_t pointer, count;
+} empty_blocks;
+
 typedef struct {
     replay_outcome *outcome;
     cumr_policy *policy;
     cumr_resource *mr;
     memory_gauge gauge;
     stream_set streams;
-    record_table blocks;
+    record_table blocks, empties;
     log_clock clock;
     uint64_t asked_bytes, served_bytes;
     log_reader reader;
@@ -38,10 +43,26 @@ static void note_failure(player *self, const log_row *row, uint64_t size, cumr_s
     cumr_error_save(&first->error, status);
 }
 
+static cumr_status add_empty(player *self, uint64_t pointer) {
+    if (!pointer) return CUMR_OK;
+    empty_blocks *empty = table_find(&self->empties, pointer);
+    if (!empty) empty = table_add(&self->empties, pointer);
+    if (!empty) return CUMR_NO_HOST_MEMORY();
+    empty->count++;
+    return CUMR_OK;
+}
+
+static bool remove_empty(player *self, uint64_t pointer) {
+    empty_blocks *empty = table_find(&self->empties, pointer);
+    if (empty && !--empty->count) table_remove(&self->empties, empty);
+    return empty != NULL;
+}
+
 static cumr_status play_allocation(player *self, const log_row *row) {
     replay_outcome *outcome = self->outcome;
     outcome->log.allocations++;
-    if (!row->size) return CUMR_OK;
+    if (row->size_may_be_cut) outcome->log.doubtful_line = row->line;
+    if (!row->size) return add_empty(self, row->pointer);
     live_block *block = table_find(&self->blocks, row->pointer);
     if (block)
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
@@ -98,6 +119,7 @@ static cumr_status play_free(player *self, const log_row *row) {
                          " allocated %" PRIu64,
                          row->pointer, row->size, block->line, block->size);
     self->outcome->log.frees++;
+    if (!row->size && remove_empty(self, row->pointer)) return CUMR_OK;
     if (!block) {
         self->outcome->log.unmatched_frees += row->pointer != 0;
         return CUMR_OK;
@@ -191,6 +213,7 @@ static void end_player(player *self) {
         if (block->ptr) cumr_deallocate(self->mr, block->ptr);
     cumr_resource_release(self->mr);
     table_free(&self->blocks);
+    table_free(&self->empties);
     streams_end(&self->streams);
     log_close(&self->reader);
     free(self);
@@ -217,6 +240,7 @@ cumr_status play_log(const replay_options *options, size_t policy, log_source so
     if (!self) return CUMR_NO_HOST_MEMORY();
     self->outcome = outcome;
     self->blocks.record_size = sizeof(live_block);
+    self->empties.record_size = sizeof(empty_blocks);
     streams_start(&self->streams, &self->gauge);
     cumr_saved_error error;
     cumr_error_save(&error, play(self, options, policy, source));

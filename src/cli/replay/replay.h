@@ -22,6 +22,7 @@ typedef struct {
 typedef struct {
     uint64_t rows, allocations, frees, logged_failures, unmatched_frees, never_freed;
     uint64_t streams, peak_requested, cut_line;
+    uint64_t doubtful_line; /* the last, if the file ends in the size that it allocates */
 } log_figures;
 
 typedef struct {
@@ -44,6 +45,10 @@ typedef struct {
     bool has_times;
     memory_curve by_time, by_line;
 } replay_outcome;
+
+static inline bool has_spilled(const replay_outcome *outcome) {
+    return outcome->peak_reserved < outcome->peak.bytes;
+}
 
 /* options.c. The options point into words. Free them also after a failure. */
 extern const char replay_usage[];
@@ -69,6 +74,7 @@ void write_report(FILE *file, const replay_options *options, const replay_outcom
 /* Sentences of the summary that the report has too. A remark goes between before and after. */
 void write_overview(FILE *file, text_target target, const replay_outcome *outcome);
 void write_remarks(FILE *file, const log_figures *log, const char *before, const char *after);
+void write_spill(FILE *file, const replay_outcome *outcome);
 void write_failure(FILE *file, text_target target, const replay_failure *failure);
 
 /* chart.c. An SVG element whose scale has room for most_bytes. */

@@ -142,6 +142,11 @@ void write_report(FILE *file, const replay_options *options, const replay_outcom
         most_bytes = MAX(most_bytes, MAX(outcomes[i].peak.bytes, outcomes[i].peak_reserved));
     for (size_t i = 0; i < options->policy_count; i++) {
         write_between(file, "<h2>", options_policy_name(options, i), "</h2>\n");
+        if (has_spilled(&outcomes[i])) {
+            fputs("<p>Reserved is below requested: ", file);
+            write_spill(file, &outcomes[i]);
+            fputs("</p>\n", file);
+        }
         if (outcomes[i].failures) {
             fputs("<p class='bad'>First failure ", file);
             write_failure(file, FOR_HTML, &outcomes[i].first_failure);

@@ -23,12 +23,29 @@ void write_remarks(FILE *file, const log_figures *log, const char *before, const
     if (log->cut_line)
         fprintf(file, "%sThe log is cut at line %" PRIu64 ", which was skipped.%s", before,
                 log->cut_line, after);
+    if (log->doubtful_line)
+        fprintf(file,
+                "%sLine %" PRIu64 " has no newline, so its size may be cut. It was replayed.%s",
+                before, log->doubtful_line, after);
+}
+
+void write_spill(FILE *file, const replay_outcome *outcome) {
+    fprintf(file,
+            "at least %s of the peak was not in the device's memory, as when a policy spills to "
+            "managed or host memory.",
+            format_bytes(outcome->peak.bytes - outcome->peak_reserved).text);
 }
 
 void write_failure(FILE *file, text_target target, const replay_failure *failure) {
     fprintf(file, "at line %" PRIu64 ", %s %s: ", failure->line,
             failure->is_free ? "freeing" : "allocating", format_bytes(failure->size).text);
     write_escaped(file, target, failure->error.text);
+}
+
+static void begin_note(FILE *file, const replay_options *options, size_t policy) {
+    fputc('\n', file);
+    write_escaped(file, FOR_TERMINAL, options_policy_name(options, policy));
+    fputs(": ", file);
 }
 
 void write_summary(FILE *file, const replay_options *options, const replay_outcome *outcomes) {
@@ -51,10 +68,14 @@ void write_summary(FILE *file, const replay_options *options, const replay_outco
         fputc('\n', file);
     }
     for (size_t i = 0; i < options->policy_count; i++) {
+        if (has_spilled(&outcomes[i])) {
+            begin_note(file, options, i);
+            write_spill(file, &outcomes[i]);
+            fputc('\n', file);
+        }
         if (!outcomes[i].failures) continue;
-        fputc('\n', file);
-        write_escaped(file, FOR_TERMINAL, options_policy_name(options, i));
-        fputs(": first failure ", file);
+        begin_note(file, options, i);
+        fputs("first failure ", file);
         write_failure(file, FOR_TERMINAL, &outcomes[i].first_failure);
         fputc('\n', file);
     }
