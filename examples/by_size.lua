@@ -13,14 +13,21 @@ function Router:init(device)
   self.large = cumr.VirtualMemoryResource:new(device)
 end
 
--- A Buffer goes back to the resource that made it, so there is no deallocate to write.
+-- A Buffer goes back to the resource that made it, so there is no deallocate to write. Only the
+-- cache keeps what a capture releases for as long as its graph may use it.
 ---@param size integer
 ---@param stream cumr.Stream?
 function Router:allocate(size, stream)
-  if size >= threshold then
+  if size >= threshold and not (stream and stream.is_capturing) then
     return self.large:allocate(size, stream)
   end
   return cumr.CachingMemoryResource.allocate(self, size, stream)
+end
+
+---@param keep cumr.Size?
+function Router:trim(keep)
+  self.large:trim()
+  return cumr.CachingMemoryResource.trim(self, keep)
 end
 
 return Router:new(env.device)

@@ -19,6 +19,37 @@ describe("a free list in Lua", function()
     assert.not_equal(ptr, use_and_release(mr, 1024))
   end)
 
+  it("gives a capture no listed block, and nobody a block that a graph may use", function()
+    local mr, stream = load(), cumr.device(0):create_stream()
+    local earlier = assert(mr:allocate(1024, stream))
+    local listed = use_and_release(mr, 1024, stream)
+    local graph <close> = stream:begin_capture()
+    local scratch, later = use_and_release(mr, 1024, stream), assert(mr:allocate(1024, stream))
+    local in_graph = { [earlier.ptr] = true, [scratch] = true, [later.ptr] = true }
+    for ptr in pairs(in_graph) do
+      cumr.Buffer.from_handle(ptr, 1024, { stream = stream }):fill("G") -- as a kernel would
+    end
+    earlier:close()
+    graph:end_capture()
+    later:close()
+    assert.is_nil(in_graph[listed])
+    assert.equal(listed, use_and_release(mr, 1024, stream))
+    local first <close> = assert(mr:allocate(1024, stream))
+    mr:trim()
+    local second <close> = assert(mr:allocate(1024, stream))
+    first:write("mine")
+    second:write("mine")
+    graph:launch()
+    assert.same({ "mine", "mine" }, { first:read(0, 4), second:read(0, 4) })
+  end)
+
+  it("frees its lists at a trim", function()
+    local mr, before = load(), cumr.live().allocations
+    use_and_release(mr, 1024)
+    mr:trim()
+    assert.equal(before, cumr.live().allocations)
+  end)
+
   it("frees its lists before it fails", function()
     local mr, before = load(), cumr.live().allocations
     use_and_release(mr, 1024)

@@ -22,7 +22,9 @@ function mr.on_exhausted(_, size, stream, attempt)
   if attempt <= 1 + MOST_EVICTIONS and env.host.evict and env.host.evict(size) then
     return true
   end
-  return (spill:allocate(size, stream))
+  if not (stream and stream.is_capturing) then -- only the cache keeps a block for its graph
+    return (spill:allocate(size, stream))
+  end
 end
 
 return mr
