@@ -61,7 +61,7 @@ cumr_product(cumr_lua)
 cumr_exports(cumr_lua)
 target_link_libraries(cumr_lua PUBLIC cumr PRIVATE $<BUILD_INTERFACE:cumr_lua_headers> ${CUMR_LUA_LIBRARY})
 
-add_library(cumr_plugin SHARED src/hosts/plugin.c src/hosts/variables.c)
+add_library(cumr_plugin SHARED src/hosts/instance.c src/hosts/plugin.c src/hosts/variables.c)
 cumr_product(cumr_plugin)
 cumr_exports(cumr_plugin)
 target_link_libraries(cumr_plugin PUBLIC cumr PRIVATE cumr_lua)

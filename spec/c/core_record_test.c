@@ -158,15 +158,12 @@ TEST(one_trim_returns_a_block_whose_side_stream_never_calls_again) {
 }
 
 /* It comes last, since the plug-in's cache lasts until it is closed for good. */
-TEST(the_plug_in_records_and_reports_a_wrong_pointer) {
+TEST(the_plug_in_records_and_ignores_a_wrong_pointer) {
     char *ptr = cumr_plugin_alloc(size, 0, home);
-    cumr_plugin_record_stream(NULL, 0, side);
-    cumr_plugin_record_stream(ptr, 0, side);
+    cumr_plugin_record_stream(NULL, side);
+    cumr_plugin_record_stream(ptr, side);
+    cumr_plugin_record_stream(ptr + 512, side);
     assert_int_equal(report_count(), 0);
-    cumr_plugin_record_stream(ptr + 512, 0, side);
-    assert_reported("not out");
-    cumr_plugin_record_stream(ptr, 1, side);
-    assert_reported("not allocated on device 1");
     late_read_begin(ptr, size, side);
     cumr_plugin_free(ptr, size, 0, home);
     ptr = cumr_plugin_alloc(size, 0, home);
@@ -194,7 +191,7 @@ int main(void) {
         EACH(only_a_pointer_that_is_out_can_be_recorded),
         CACHED(a_recorded_block_is_pending_until_the_side_stream_next_calls_and_is_done),
         CACHED(one_trim_returns_a_block_whose_side_stream_never_calls_again),
-        FIXTURE_WITH(the_plug_in_records_and_reports_a_wrong_pointer, "cache", SOURCE_CACHE),
+        FIXTURE_WITH(the_plug_in_records_and_ignores_a_wrong_pointer, "cache", SOURCE_CACHE),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

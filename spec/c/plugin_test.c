@@ -201,6 +201,33 @@ TEST(each_device_gets_its_own_run_when_it_is_first_used) {
     cumr_plugin_close();
 }
 
+TEST(pytorchs_hooks_for_record_stream_and_empty_cache_reach_every_device) {
+    void (*record_stream)(void *, CUstream) = cumr_plugin_record_stream;
+    void (*reset)(void) = cumr_plugin_trim;
+    use_simulator();
+    configure_simulator(0, 3);
+    unsetenv("CUMR_POLICY");
+    reset();
+    CUstream side = host_stream_create();
+    void *on_zero = cumr_plugin_alloc(4 * MIB, 0, NULL);
+    void *on_two = cumr_plugin_alloc(4 * MIB, 2, NULL);
+    assert_ok(cumr_sim_hold(0, side));
+    record_stream(on_two, side);
+    record_stream(&side, side);
+    cumr_plugin_free(on_two, 4 * MIB, 2, NULL);
+    void *next = cumr_plugin_alloc(4 * MIB, 2, NULL);
+    assert_ptr_not_equal(next, on_two);
+    assert_ok(cumr_sim_resume(0, side));
+    cumr_plugin_free(next, 4 * MIB, 2, NULL);
+    cumr_plugin_free(on_zero, 4 * MIB, 0, NULL);
+    reset();
+    assert_live(CUMR_LIVE_PHYSICAL_ALLOCATIONS, 0);
+    cumr_plugin_close();
+    reset();
+    assert_int_equal(report_count(), 0);
+    host_stream_destroy(side);
+}
+
 TEST(a_close_before_the_first_allocation_is_for_good) {
     use_simulator();
     use_policy("error('it ran')");
@@ -278,6 +305,7 @@ int main(int argc, char **argv) {
         ISOLATED(limits_come_from_a_variable_and_bad_ones_are_named),
         ISOLATED(bad_requests_are_reported_and_empty_ones_are_quiet),
         ISOLATED(each_device_gets_its_own_run_when_it_is_first_used),
+        ISOLATED(pytorchs_hooks_for_record_stream_and_empty_cache_reach_every_device),
         ISOLATED(a_close_before_the_first_allocation_is_for_good),
         ISOLATED(an_instance_counts_across_a_reload_and_its_pointers_outlive_it),
         cmocka_unit_test(an_exit_with_live_pointers_closes_the_policy_and_is_quiet),

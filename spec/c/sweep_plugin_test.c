@@ -48,8 +48,9 @@ static void a_pointers_failures_are_reported_and_the_close_leaves_nothing(void) 
     CUstream stream = host_stream_create();
     cumr_plugin_free(take_without_fault(), KIB, 0, NULL);
     void *ptr = take();
-    FAULTED_VOID(cumr_plugin_record_stream(ptr, 0, stream));
+    FAULTED_VOID(cumr_plugin_record_stream(ptr, stream));
     FAULTED_VOID(cumr_plugin_free(ptr, KIB, 0, NULL));
+    FAULTED_VOID(cumr_plugin_trim());
     cumr_plugin_free(take_without_fault(), KIB, 0, NULL);
     FAULTED_VOID(cumr_plugin_close());
     cumr_poll();

@@ -31,6 +31,11 @@ CUMR_INTERNAL cumr_status cumr_instance_open(const char *path, const cumr_settin
 CUMR_INTERNAL cumr_status cumr_instance_resource(cumr_instance *self, int device,
                                                  cumr_resource **mr);
 
+/* For a pointer of any device, since PyTorch does not say which. One that is not the instance's is
+ * ignored, as PyTorch's own allocator does. */
+CUMR_INTERNAL cumr_status cumr_instance_record_stream(cumr_instance *self, void *ptr,
+                                                      cumr_cuda_stream stream);
+
 /* For each device in use. */
 CUMR_INTERNAL cumr_status cumr_instance_trim(cumr_instance *self, size_t keep_bytes);
 CUMR_INTERNAL cumr_status cumr_instance_reload(cumr_instance *self, const char *path);
@@ -42,5 +47,27 @@ CUMR_INTERNAL cumr_status cumr_instance_visit_stats(cumr_instance *self, int dev
                                                     void *earlier_user);
 
 CUMR_INTERNAL void cumr_instance_close(cumr_instance *self);
+
+/* The rest is not exported. */
+
+/* The one behind cumr/plugin.h. Its first use loads the script that CUMR_POLICY names. */
+extern __attribute__((visibility("hidden"))) cumr_instance cumr_instance_from_variables;
+
+bool cumr_instances_are_exiting(void);
+cumr_status cumr_instance_open_device(cumr_instance *self, int device);
+
+static inline cumr_status cumr_instance_check_open(const cumr_instance *self) {
+    if (CUMR_UNLIKELY(self->is_closed))
+        return CUMR_FAIL(CUMR_ERROR_STATE_CLOSED, "the policy is closed");
+    return CUMR_OK;
+}
+
+/* cumr_instance_resource, for the warm path. */
+static inline cumr_status cumr_instance_find(cumr_instance *self, int device, cumr_resource **mr) {
+    CUMR_TRY(cumr_check_device_number(device));
+    if (CUMR_UNLIKELY(!self->resources[device])) CUMR_TRY(cumr_instance_open_device(self, device));
+    *mr = self->resources[device];
+    return cumr_instance_check_open(self);
+}
 
 #endif

@@ -1,226 +1,55 @@
-/* libcumr_plugin.so: policies behind plain functions. */
-#include "core/front.h"
+/* libcumr_plugin.so: one instance behind plain functions. */
+#include "core/thread.h"
 #include "hosts/instance.h"
-#include "hosts/variables.h"
 
 #include <cumr/plugin.h>
 
-#include <stdlib.h>
+static cumr_instance *const instance = &cumr_instance_from_variables;
 
-static cumr_instance from_variables = {.lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP};
-static _Atomic(cumr_instance *) instances = &from_variables;
-static atomic_bool closes_at_exit, is_exiting;
-
-static cumr_status switch_to(cumr_resource *front, cumr_resource *mr) {
-    CUMR_TRY(cumr_front_reserve(front));
-    cumr_front_switch(front, mr);
-    return CUMR_OK;
-}
-
-/* Under the instance's lock, without which none of its fronts is switched. */
-static cumr_resource *behind(cumr_resource *mr) {
-    if (mr->ops != &cumr_front_ops) return mr;
-    const cumr_generation *current = ((cumr_front *)mr)->current;
-    return current ? current->holds.resource : NULL;
-}
-
-/* A Stats over a policy's handle would last across reloads, but would take every call off the warm
- * path. So it stands on what is behind the handle, and is replaced when that is. */
-static cumr_status count_source(cumr_resource *front, cumr_resource *source) {
-    cumr_resource *stats = behind(front);
-    if (stats && stats->upstream == behind(source)) return CUMR_OK;
-    CUMR_TRY(cumr_stats_create(behind(source), NULL, &stats));
-    cumr_status status = switch_to(front, stats);
-    cumr_resource_release(stats);
-    return status;
-}
-
-static cumr_status connect_front(const cumr_instance *self, int device, cumr_resource *front) {
-    cumr_resource *source;
-    CUMR_TRY(self->policy ? cumr_policy_resource(self->policy, device, &source)
-                          : cumr_caching_memory_resource_create(device, NULL, &source));
-    cumr_status status = self->has_stats ? count_source(front, source) : switch_to(front, source);
-    cumr_resource_release(source);
-    return status;
-}
-
-static cumr_status create_front(const cumr_instance *self, int device, cumr_resource **front) {
-    if (self->policy && !self->has_stats) return cumr_policy_resource(self->policy, device, front);
-    CUMR_TRY(cumr_front_create(front));
-    cumr_status status = connect_front(self, device, *front);
-    if (status != CUMR_OK) cumr_resource_release(*front);
-    return status;
-}
-
-static void close_at_exit(void) {
-    is_exiting = true;
-    for (cumr_instance *at = instances; at; at = at->next) cumr_instance_close(at);
-}
-
-static cumr_status open_locked(cumr_instance *self, int device) {
-    if (self->resources[device] || self->is_closed) return CUMR_OK;
-    const char *path = self == &from_variables ? getenv("CUMR_POLICY") : NULL;
-    cumr_resource *mr = NULL;
-    if (!self->policy && path && *path)
-        CUMR_TRY(cumr_policy_load_from_variables(path, NULL, 0, device, &self->policy));
-    CUMR_TRY(create_front(self, device, &mr));
-    /* The driver is loaded by now, so this runs before it shuts down. */
-    if (!closes_at_exit) closes_at_exit = atexit(close_at_exit) == 0;
-    cumr_resource_watch(mr);
-    self->resources[device] = mr;
-    return CUMR_OK;
-}
-
-static cumr_status lock(cumr_instance *self) {
-    CUMR_REFUSE_IF_FORKED();
-    if (pthread_mutex_lock(&self->lock) == 0) return CUMR_OK;
-    return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED, "the policy allocates while it is loading");
-}
-
-static cumr_status unlock(cumr_instance *self, cumr_status status) {
-    pthread_mutex_unlock(&self->lock);
-    return status;
-}
-
-static cumr_status check_open(const cumr_instance *self) {
-    if (CUMR_UNLIKELY(self->is_closed))
-        return CUMR_FAIL(CUMR_ERROR_STATE_CLOSED, "the policy is closed");
-    return CUMR_OK;
-}
-
-CUMR_SLOW_PATH static cumr_status open_device(cumr_instance *self, int device) {
-    CUMR_TRY(lock(self));
-    return unlock(self, open_locked(self, device));
-}
-
-cumr_status cumr_instance_open(const char *path, const cumr_setting *settings, size_t setting_count,
-                               int device, bool has_stats, cumr_instance **instance) {
-    *instance = NULL;
-    CUMR_TRY(cumr_check_device_number(device));
-    cumr_instance *self = malloc(sizeof *self);
-    if (!self) return CUMR_NO_HOST_MEMORY();
-    *self =
-        (cumr_instance){.lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP, .has_stats = has_stats};
-    cumr_status status =
-        path ? cumr_policy_load_from_variables(path, settings, setting_count, device, &self->policy)
-             : CUMR_OK;
-    if (status == CUMR_OK) status = open_device(self, device);
-    if (status != CUMR_OK) {
-        cumr_saved_error error;
-        cumr_error_save(&error, status);
-        cumr_policy_close(self->policy);
-        free(self);
-        return cumr_error_restore(&error);
-    }
-    self->next = instances;
-    while (!atomic_compare_exchange_weak(&instances, &self->next, self)) continue;
-    *instance = self;
-    return CUMR_OK;
-}
-
-static inline cumr_status find_resource(cumr_instance *self, int device, cumr_resource **mr) {
-    CUMR_TRY(cumr_check_device_number(device));
-    if (CUMR_UNLIKELY(!self->resources[device])) CUMR_TRY(open_device(self, device));
-    *mr = self->resources[device];
-    return check_open(self);
-}
-
-cumr_status cumr_instance_resource(cumr_instance *self, int device, cumr_resource **mr) {
-    return find_resource(self, device, mr);
-}
-
-cumr_status cumr_instance_trim(cumr_instance *self, size_t keep_bytes) {
-    CUMR_TRY(check_open(self));
-    for (int device = 0; device < CUMR_MAX_DEVICES; device++)
-        if (self->resources[device])
-            CUMR_TRY(cumr_resource_trim(self->resources[device], keep_bytes));
-    return CUMR_OK;
-}
-
-static cumr_status reload_locked(cumr_instance *self, const char *path) {
-    CUMR_TRY(check_open(self));
-    if (!self->policy)
-        return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
-                         "a policy that began with no script cannot reload");
-    CUMR_TRY(cumr_policy_reload(self->policy, path));
-    for (int device = 0; device < CUMR_MAX_DEVICES && self->has_stats; device++)
-        if (self->resources[device]) CUMR_TRY(connect_front(self, device, self->resources[device]));
-    return CUMR_OK;
-}
-
-cumr_status cumr_instance_reload(cumr_instance *self, const char *path) {
-    CUMR_TRY(lock(self));
-    return unlock(self, reload_locked(self, path));
-}
-
-cumr_status cumr_instance_visit_stats(cumr_instance *self, int device, cumr_stats_visitor visit,
-                                      void *current_user, void *earlier_user) {
-    cumr_resource *mr;
-    CUMR_REFUSE_IF_FORKED();
-    CUMR_TRY(find_resource(self, device, &mr));
-    if (!self->has_stats) return cumr_stats_visit(mr, visit, current_user);
-    cumr_front *front = (cumr_front *)mr;
-    const cumr_generation *current = front->current;
-    cumr_status status = CUMR_OK;
-    for (cumr_generation *at = front->generations; at && status == CUMR_OK; at = at->next) {
-        cumr_lock_acquire(&front->lock);
-        cumr_resource *stats = at->is_vacant ? NULL : cumr_resource_retain(at->holds.resource);
-        cumr_lock_release(&front->lock);
-        if (stats)
-            status = cumr_stats_visit(stats, visit, at == current ? current_user : earlier_user);
-        cumr_resource_release(stats);
-    }
-    return status;
-}
-
-void cumr_instance_close(cumr_instance *self) {
-    if (cumr_is_forked || pthread_mutex_lock(&self->lock) != 0) return;
-    bool was_closed = atomic_exchange(&self->is_closed, true);
-    pthread_mutex_unlock(&self->lock);
-    if (was_closed) return;
-    for (int device = 0; device < CUMR_MAX_DEVICES; device++)
-        cumr_resource_release(self->resources[device]);
-    cumr_policy_close(self->policy);
-    self->policy = NULL;
+/* A framework goes on calling while the process exits, and in a forked child. */
+CUMR_SLOW_PATH static void report_unless_ending(cumr_status status) {
+    if (!cumr_instances_are_exiting() && !cumr_is_forked)
+        cumr_report(status, "%s", cumr_last_error());
 }
 
 static cumr_status allocate(size_t size, int device, cumr_cuda_stream stream, void **ptr) {
     cumr_resource *mr;
-    CUMR_TRY(find_resource(&from_variables, device, &mr));
+    CUMR_TRY(cumr_instance_find(instance, device, &mr));
     return cumr_allocate(mr, size, stream, ptr);
 }
 
 void *cumr_plugin_alloc(size_t size, int device, cumr_cuda_stream stream) {
     void *ptr = NULL;
     cumr_status status = size ? allocate(size, device, stream, &ptr) : CUMR_OK;
-    if (CUMR_UNLIKELY(status != CUMR_OK) && !is_exiting && !cumr_is_forked)
-        cumr_report(status, "%s", cumr_last_error());
+    if (CUMR_UNLIKELY(status != CUMR_OK)) report_unless_ending(status);
     return ptr;
 }
 
-/* Applies cumr_deallocate_on or cumr_record_stream. */
-static inline void pass_on(cumr_status (*function)(cumr_resource *, void *, cumr_cuda_stream),
-                           void *ptr, int device, cumr_cuda_stream stream) {
-    const cumr_instance *self = &from_variables;
-    if (!ptr) return;
-    cumr_status status = cumr_check_device_number(device);
-    if (status == CUMR_OK)
-        status = self->resources[device]
-                     ? function(self->resources[device], ptr, stream)
-                     : CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
-                                 "ptr %p was not allocated on device %d", ptr, device);
-    if (CUMR_UNLIKELY(status != CUMR_OK)) cumr_report(status, "%s", cumr_last_error());
+static cumr_status deallocate(void *ptr, int device, cumr_cuda_stream stream) {
+    CUMR_TRY(cumr_check_device_number(device));
+    cumr_resource *mr = instance->resources[device];
+    if (CUMR_UNLIKELY(!mr))
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "ptr %p was not allocated on device %d", ptr,
+                         device);
+    return cumr_deallocate_on(mr, ptr, stream);
 }
 
 void cumr_plugin_free(void *ptr, size_t size, int device, cumr_cuda_stream stream) {
     (void)size;
-    pass_on(cumr_deallocate_on, ptr, device, stream);
+    cumr_status status = ptr ? deallocate(ptr, device, stream) : CUMR_OK;
+    if (CUMR_UNLIKELY(status != CUMR_OK)) cumr_report(status, "%s", cumr_last_error());
 }
 
-void cumr_plugin_record_stream(void *ptr, int device, cumr_cuda_stream stream) {
-    pass_on(cumr_record_stream, ptr, device, stream);
+void cumr_plugin_record_stream(void *ptr, cumr_cuda_stream stream) {
+    cumr_status status = ptr ? cumr_instance_record_stream(instance, ptr, stream) : CUMR_OK;
+    if (status != CUMR_OK) cumr_report(status, "%s", cumr_last_error());
+}
+
+void cumr_plugin_trim(void) {
+    cumr_status status = instance->is_closed ? CUMR_OK : cumr_instance_trim(instance, 0);
+    if (status != CUMR_OK) report_unless_ending(status);
 }
 
 void cumr_plugin_close(void) {
-    cumr_instance_close(&from_variables);
+    cumr_instance_close(instance);
 }

@@ -15,8 +15,13 @@ CUMR_API void *cumr_plugin_alloc(size_t size, int device, cumr_cuda_stream strea
 /* Releases in the order of stream. size is not used: cumr knows it. */
 CUMR_API void cumr_plugin_free(void *ptr, size_t size, int device, cumr_cuda_stream stream);
 
-/* As cumr_record_stream. */
-CUMR_API void cumr_plugin_record_stream(void *ptr, int device, cumr_cuda_stream stream);
+/* As cumr_record_stream, for PyTorch's set_record_stream_fn. That also passes the pointers of other
+ * allocators, so one that is not out from here is ignored. */
+CUMR_API void cumr_plugin_record_stream(void *ptr, cumr_cuda_stream stream);
+
+/* Gives all unused memory back, on every device; for PyTorch's set_reset_fn. Before the first
+ * allocation and after the close it does nothing. */
+CUMR_API void cumr_plugin_trim(void);
 
 /* Closes the policy for good, as the end of the process does. Live pointers can still be freed. */
 CUMR_API void cumr_plugin_close(void);

@@ -17,7 +17,7 @@ CUMR_API cumr_status cumr_python_allocate(cumr_instance *instance, size_t size, 
 /* In the order of the allocation's stream, which may be another thread's per-thread stream. */
 CUMR_API void cumr_python_free(cumr_instance *instance, void *ptr, int device);
 
-/* A pointer that is not the instance's is ignored, as PyTorch's own allocator does. */
+/* As cumr_instance_record_stream, whose header is not C++. */
 CUMR_API cumr_status cumr_python_record_stream(cumr_instance *instance, void *ptr,
                                                cumr_cuda_stream stream);
 

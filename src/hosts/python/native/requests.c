@@ -32,15 +32,8 @@ void cumr_python_free(cumr_instance *instance, void *ptr, int device) {
     if (status != CUMR_OK) cumr_report(status, "%s", cumr_last_error());
 }
 
-/* PyTorch does not say the pointer's device, which need not be the stream's. */
 cumr_status cumr_python_record_stream(cumr_instance *instance, void *ptr, cumr_cuda_stream stream) {
-    for (int device = 0; device < CUMR_MAX_DEVICES; device++) {
-        cumr_resource *mr = instance->resources[device];
-        if (!mr) continue;
-        cumr_status status = cumr_record_stream(mr, ptr, stream);
-        if (status != CUMR_ERROR_INVALID_ARGUMENT) return status;
-    }
-    return CUMR_OK;
+    return cumr_instance_record_stream(instance, ptr, stream);
 }
 
 cumr_status cumr_python_empty_cache(cumr_instance *instance) {
