@@ -2,6 +2,7 @@
  * a GPU is slow, and those that have no use for one choose the simulator. */
 #include "c/script.h"
 #include "hosts/instance.h"
+#include "resources/cache/captured.h"
 
 #include <cumr/plugin.h>
 
@@ -268,6 +269,32 @@ TEST(an_instance_counts_across_a_reload_and_its_pointers_outlive_it) {
     assert_ok(cumr_deallocate(mr, after));
 }
 
+TEST(a_caches_block_counts_as_captured_on_the_per_thread_stream_too) {
+    use_simulator();
+    cumr_resource *mr;
+    cumr_context *context;
+    CUgraph graph;
+    void *ptrs[2];
+    assert_ok(cumr_caching_memory_resource_create(0, NULL, &mr));
+    assert_ok(cumr_context_get(0, &context));
+    assert_int_equal(cumr_driver.context_push(context->handle), CUDA_SUCCESS);
+    for (size_t is_capturing = 0; is_capturing < 2; is_capturing++) {
+        bool is_captured;
+        if (is_capturing)
+            cumr_driver.stream_begin_capture(CU_STREAM_PER_THREAD, CU_STREAM_CAPTURE_MODE_GLOBAL);
+        assert_int_equal(cumr_per_thread_stream_is_capturing(context), is_capturing);
+        assert_ok(cumr_allocate(mr, KIB, CU_STREAM_PER_THREAD, &ptrs[is_capturing]));
+        assert_ok(cumr_cache_is_captured(mr, ptrs[is_capturing], &is_captured));
+        assert_int_equal(is_captured, is_capturing);
+    }
+    assert_int_equal(cumr_driver.stream_end_capture(CU_STREAM_PER_THREAD, &graph), CUDA_SUCCESS);
+    assert_int_equal(cumr_driver.graph_destroy(graph), CUDA_SUCCESS);
+    for (size_t i = 0; i < COUNT_OF(ptrs); i++) assert_ok(cumr_deallocate(mr, ptrs[i]));
+    cumr_resource_release(mr);
+    cumr_poll();
+    assert_int_equal(cumr_driver.context_pop(&(CUcontext){NULL}), CUDA_SUCCESS);
+}
+
 static void *freed_late;
 
 /* As the static destructors of a framework do, after the plug-in and the driver have ended. */
@@ -308,6 +335,7 @@ int main(int argc, char **argv) {
         ISOLATED(pytorchs_hooks_for_record_stream_and_empty_cache_reach_every_device),
         ISOLATED(a_close_before_the_first_allocation_is_for_good),
         ISOLATED(an_instance_counts_across_a_reload_and_its_pointers_outlive_it),
+        ISOLATED(a_caches_block_counts_as_captured_on_the_per_thread_stream_too),
         cmocka_unit_test(an_exit_with_live_pointers_closes_the_policy_and_is_quiet),
     };
     const char *name = argc > 1 ? argv[1] : NULL;

@@ -1,10 +1,11 @@
 """The functions that PyTorch calls, on the simulator, where a stream can be held back."""
 
+import contextlib
 import ctypes
 from ctypes import c_int, c_size_t, c_void_p
 
 import pytest
-from support import MIB, TRAINING, call, configure_devices, create_stream
+from support import LOGGING, MIB, ROOT, TRAINING, call, configure_devices, create_stream
 
 import cumr
 from cumr import _native
@@ -62,6 +63,114 @@ def test_empty_cache_trims_and_a_free_may_follow_the_close(installed):
     call("torch_empty_cache")
     free(ptr, MIB, 0, None)
     assert call("live_count", 0, result=c_size_t) == live - 1
+
+
+class Graph:
+    """Captures as PyTorch does: it says so to the hooks, and its kernels use bare pointers."""
+
+    def __init__(self):
+        self.stream, self.graph = c_void_p(), c_void_p()
+        assert call("stream_create", 0, ctypes.byref(self.stream)) == 0
+        self.handle = c_void_p(call("stream_handle", self.stream, result=c_void_p))
+
+    @contextlib.contextmanager
+    def capture(self):
+        call("python_expect_capture", 0, self.handle)
+        assert call("stream_begin_capture", self.stream, ctypes.byref(self.graph)) == 0
+        try:
+            yield
+        finally:
+            call("torch_end_capture", 0)
+            assert call("graph_end_capture", self.graph) == 0
+
+    def replay_and_close(self):
+        assert call("graph_launch", self.graph, self.handle) == 0
+        assert call("stream_sync", self.stream) == 0
+        call("graph_release", self.graph)
+        call("poll")
+
+
+BY_SIZE, PRESSURE = ROOT / "examples/by_size.lua", ROOT / "examples/pressure.lua"
+OVERRIDE = """
+local Base = cumr.CachingMemoryResource
+local mr, other = Base:new(env.device), Base:new(env.device)
+local slab = assert(other:allocate(16 << 20))
+local kept = assert(mr:allocate(8 << 20)):detach()
+function mr:allocate(size, stream) %s end
+return mr
+"""
+SAFE_IN_A_GRAPH = {
+    "no-script": (None, {}),
+    "quota": (TRAINING, {"limit": "1GiB"}),
+    "overrides": (LOGGING, {"log": "/dev/null"}),
+    "not-routed": (BY_SIZE, {"threshold": "16MiB"}),
+    "not-spilled": (PRESSURE, {"limit": "64MiB"}),
+    "another-cache": (OVERRIDE % "return other:allocate(size, stream)", {}),
+    "padded": (
+        OVERRIDE % "local b <close> = other:allocate(2 * size, stream) return b:slice(256, size)",
+        {},
+    ),
+}
+UNSAFE_IN_A_GRAPH = {
+    "no-cache": ("return cumr.VirtualMemoryResource:new(env.device)", {}),
+    "routed": (BY_SIZE, {"threshold": "4MiB"}),
+    "spilled": (PRESSURE, {"limit": "4MiB"}),
+    "old-slab": (OVERRIDE % "return slab:slice(0, size)", {}),
+    "new-slab": (OVERRIDE % "slab = other:allocate(size, stream) return slab:slice(0, size)", {}),
+    "recycled": (
+        OVERRIDE % "self.allocate = nil return cumr.Buffer.from_handle(kept, size, { mr = self })",
+        {},
+    ),
+    "other-stream": (OVERRIDE % "return Base.allocate(self, size)", {}),
+}
+
+
+def each_policy(cases):
+    return pytest.mark.parametrize("policy", cases.values(), ids=cases, indirect=True)
+
+
+@pytest.fixture(params=[True, False], ids=["stats", "no-stats"])
+def has_stats(request):
+    return request.param
+
+
+@pytest.fixture
+def policy(request, has_stats, script, capfd):
+    source, settings = request.param
+    path = script(source) if isinstance(source, str) else source
+    violations = call("sim_violations", result=c_size_t)
+    with cumr.Policy(path, settings=settings, stats=has_stats) as loaded:
+        _native.torch_install(loaded._instance)
+        yield loaded
+    assert call("sim_violations", result=c_size_t) == violations
+    assert capfd.readouterr().err == ""
+
+
+@each_policy(SAFE_IN_A_GRAPH)
+@pytest.mark.parametrize("size", [MIB, 8 * MIB])
+def test_a_graphs_temporary_goes_to_nobody_else_and_outlasts_a_trim(policy, size):
+    graph = Graph()
+    with graph.capture():
+        temporary = c_void_p()
+        _native.allocate(policy._instance, size, 0, graph.handle, temporary)
+        queue_fill(temporary.value, graph.handle)
+        free(temporary, size, 0, graph.handle)
+    call("torch_empty_cache")
+    other = allocate(size, 0, graph.handle)
+    assert abs(other - temporary.value) >= size
+    graph.replay_and_close()
+    free(other, size, 0, graph.handle)
+
+
+@each_policy(UNSAFE_IN_A_GRAPH)
+def test_a_capture_is_refused_memory_that_its_graph_would_outlive_and_survives(policy, has_stats):
+    graph, ptr = Graph(), c_void_p()
+    with graph.capture(), pytest.raises(cumr.Error, match="CUDA graph.*CachingMemory") as caught:
+        _native.allocate(policy._instance, 8 * MIB, 0, graph.handle, ptr)  # the hook would throw
+    assert (caught.value.code, ptr.value) == ("not_supported", None)
+    graph.replay_and_close()
+    assert not has_stats or policy.stats().current_count == 0
+    free(allocate(8 * MIB, 0, graph.handle), 8 * MIB, 0, graph.handle)
 
 
 def pool_hooks(policy):

@@ -200,6 +200,19 @@ def test_without_a_cache_a_capture_survives_a_recorded_free_and_refuses_to_alloc
     assert counter.item() == 2
 
 
+def test_a_capture_survives_the_refusal_of_a_block_that_is_routed_past_the_cache(torch):
+    cumr.torch.install(ROOT / "examples/by_size.lua", settings={"threshold": "4MiB"})
+    inputs = bytes_tensor(1, 1) + 0
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        with pytest.raises(RuntimeError, match="CUDA graph.*would outlive"):
+            bytes_tensor(8 * MIB)
+        outputs = inputs + 1
+    torch.cuda.empty_cache()
+    graph.replay()
+    assert outputs.item() == 2
+
+
 def test_what_the_guide_says_cannot_be_done_raises(torch):
     policy = cumr.torch.install()
     images, kernel = torch.ones(1, 1, 8, 8, device="cuda"), torch.ones(1, 1, 3, 3, device="cuda")

@@ -9,8 +9,8 @@ typedef struct cumr_instance cumr_instance;
 
 /* requests.c */
 
-/* As cumr_allocate. During a capture it refuses unless the policy stands on a cache: any other
- * source would take the block back while the graph can still be launched. */
+/* As cumr_allocate. During a capture it refuses all but a new block of a cache: any other source
+ * would take the block back while the graph can still be launched. */
 CUMR_API cumr_status cumr_python_allocate(cumr_instance *instance, size_t size, int device,
                                           cumr_cuda_stream stream, void **ptr);
 

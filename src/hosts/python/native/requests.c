@@ -2,27 +2,55 @@
 #include "core/stream.h"
 #include "hosts/instance.h"
 #include "hosts/python/native/native.h"
+#include "resources/cache/captured.h"
 
-static cumr_status check_capture(cumr_resource *mr, int device, cumr_cuda_stream stream) {
-    if (cumr_is_token(stream)) return CUMR_OK;
+static cumr_status ask_if_capturing(int device, cumr_cuda_stream stream, bool *is_capturing) {
     cumr_context *context;
     uint64_t id;
+    *is_capturing = false;
+    if (cumr_is_legacy(stream)) return CUMR_OK;
     CUMR_TRY(cumr_context_get(device, &context));
     CUMR_TRY(cumr_stream_identify(context, stream, &id));
+    *is_capturing =
+        stream == CU_STREAM_PER_THREAD ? cumr_per_thread_stream_is_capturing(context) : !id;
+    return CUMR_OK;
+}
+
+/* Where a script takes a block from shows only once it has. */
+CUMR_SLOW_PATH static cumr_status allocate_in_capture(cumr_resource *mr, size_t size,
+                                                      cumr_cuda_stream stream, void **ptr) {
     cumr_cache_usage usage = {.struct_size = sizeof usage};
-    if (id || cumr_cache_get_usage(mr, &usage) == CUMR_OK) return CUMR_OK;
-    return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
-                     "cannot allocate while a CUDA graph is being captured: that needs a policy "
-                     "that stands on a CachingMemoryResource");
+    if (cumr_cache_get_usage(mr, &usage) != CUMR_OK)
+        return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
+                         "cannot allocate while a CUDA graph is being captured: that needs a "
+                         "policy that stands on a CachingMemoryResource");
+    CUMR_TRY(cumr_allocate(mr, size, stream, ptr));
+    bool is_captured;
+    cumr_status status = cumr_cache_is_captured(mr, *ptr, &is_captured);
+    if (is_captured) return CUMR_OK;
+    if (status == CUMR_OK)
+        status = CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
+                           "cannot allocate %zu bytes while a CUDA graph is being captured: the "
+                           "policy gave memory that the graph would outlive, in place of a new "
+                           "block of a CachingMemoryResource on that stream",
+                           size);
+    cumr_saved_error error;
+    cumr_error_save(&error, status);
+    status = cumr_deallocate(mr, *ptr);
+    if (status != CUMR_OK) cumr_report(status, "%s", cumr_last_error());
+    *ptr = NULL;
+    return cumr_error_restore(&error);
 }
 
 cumr_status cumr_python_allocate(cumr_instance *instance, size_t size, int device,
                                  cumr_cuda_stream stream, void **ptr) {
     cumr_resource *mr;
+    bool is_capturing;
     *ptr = NULL;
     if (!size) return CUMR_OK;
     CUMR_TRY(cumr_instance_resource(instance, device, &mr));
-    CUMR_TRY(check_capture(mr, device, stream));
+    CUMR_TRY(ask_if_capturing(device, stream, &is_capturing));
+    if (CUMR_UNLIKELY(is_capturing)) return allocate_in_capture(mr, size, stream, ptr);
     return cumr_allocate(mr, size, stream, ptr);
 }
 
