@@ -99,9 +99,12 @@ TEST(a_policy_counts_a_replay_and_its_last_pointers_outlive_it) {
     for (size_t i = 1; i < STREAMS; i++) host_stream_destroy(streams[i]);
 }
 
-TEST(with_no_policy_it_allocates_from_a_cache) {
+TEST(with_no_policy_it_allocates_from_a_cache_and_takes_no_settings) {
     use_simulator();
     unsetenv("CUMR_POLICY");
+    setenv("CUMR_SETTINGS", "limit=1GiB", 1);
+    assert_refused(KIB, 0, CUMR_ERROR_INVALID_ARGUMENT, "no script to read the setting \"limit\"");
+    setenv("CUMR_SETTINGS", "", 1);
     void *ptr = cumr_plugin_alloc(KIB, 0, NULL);
     assert_true(is_usable(ptr, KIB));
     assert_live(CUMR_LIVE_PHYSICAL_ALLOCATIONS, 1);
@@ -326,7 +329,7 @@ TEST(an_exit_with_live_pointers_closes_the_policy_and_is_quiet) {
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         ISOLATED(a_policy_counts_a_replay_and_its_last_pointers_outlive_it),
-        ISOLATED(with_no_policy_it_allocates_from_a_cache),
+        ISOLATED(with_no_policy_it_allocates_from_a_cache_and_takes_no_settings),
         ISOLATED(a_policy_that_does_not_load_is_reported_and_nothing_stands_in),
         ISOLATED(settings_are_split_and_trimmed_and_bad_ones_are_named),
         ISOLATED(limits_come_from_a_variable_and_bad_ones_are_named),

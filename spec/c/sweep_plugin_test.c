@@ -18,7 +18,8 @@ static const sweep_variant policies[] = {
     {0}};
 
 static void before(void) {
-    if (playing.variant.text) setenv("CUMR_POLICY", script(playing.variant.text), 1);
+    if (!playing.variant.text) return;
+    setenv("CUMR_POLICY", script(playing.variant.text), 1);
     setenv("CUMR_SETTINGS", "size=64MiB", 1);
 }
 
@@ -62,7 +63,7 @@ static void an_instance_opens_whole_or_not_at_all(void) {
     const char *path = playing.variant.text ? script(playing.variant.text) : NULL;
     cumr_instance *instance;
     fault_spare_realloc();
-    if (!FAULTED(cumr_instance_open(path, &setting, 1, 0, true, &instance))) return;
+    if (!FAULTED(cumr_instance_open(path, &setting, path ? 1 : 0, 0, true, &instance))) return;
     assert_serves(instance->resources[0]);
     cumr_instance_close(instance);
 }
@@ -83,7 +84,7 @@ static void an_instance_serves_on_after_a_failed_call(void) {
     FAULTED(cumr_instance_resource(instance, PEER, &mr));
     assert_ok(cumr_instance_resource(instance, PEER, &mr));
     assert_ok(cumr_allocate(mr, KIB, NULL, &ptr));
-    if (path) FAULTED(cumr_instance_reload(instance, path));
+    FAULTED(cumr_instance_reload(instance, script(policies[1].text)));
     FAULTED(cumr_instance_visit_stats(instance, PEER, ignore_figures, NULL, NULL));
     assert_ok(cumr_deallocate(mr, ptr));
     FAULTED(cumr_instance_trim(instance, 0));

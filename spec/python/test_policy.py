@@ -44,6 +44,36 @@ def test_with_no_path_it_is_the_variables_script_or_a_cache(script, monkeypatch)
     assert "<named>" in refusal(cumr.Policy())
 
 
+def test_settings_that_no_script_would_read_are_refused(monkeypatch):
+    with pytest.raises(cumr.Error, match='no script to read the setting "limit";'):
+        cumr.Policy(settings={"limit": "1GiB"})
+    assert cumr.Policy(settings={}).path is None
+    monkeypatch.setenv("CUMR_SETTINGS", "limit=1GiB")
+    with pytest.raises(cumr.Error, match='"limit" of CUMR_SETTINGS'):
+        cumr.Policy()
+
+
+@pytest.mark.parametrize("stats", [True, False])
+def test_a_plain_cache_takes_a_script_on_every_device_or_on_none(script, stats):
+    configure_devices(3)
+    policy = cumr.Policy(device=1, stats=stats)
+    old = policy.allocate(4, device=2)
+    old.write(b"kept")
+    with pytest.raises(cumr.Error, match="not on two"):
+        policy.reload(script(f"assert(env.device.device_id ~= 2, 'not on two') {CACHE}"))
+    assert (policy.path, policy.allocate(1).size) == (None, 1)
+    path = script(REFUSING.replace("WHAT", "env.device.device_id"))
+    policy.reload(path)
+    assert policy.path == str(path)
+    assert all(f"<{n}>" in refusal(policy, device=n) for n in range(3))
+    script(REFUSING.replace("WHAT", "'again'"))
+    policy.reload()
+    assert all("<again>" in refusal(policy, device=n) for n in range(3))
+    assert not stats or policy.stats(device=2).current_bytes == 4
+    policy.close()
+    assert old.read() == b"kept"
+
+
 @pytest.mark.parametrize(
     ("body", "code", "message"),
     [

@@ -33,11 +33,17 @@ static cumr_status count_source(cumr_resource *front, cumr_resource *source) {
     return status;
 }
 
+/* A front cannot stand behind another, so one that began with no script follows the policy's. */
+static cumr_status follow_source(cumr_resource *front, cumr_resource *source) {
+    return behind(front) == behind(source) ? CUMR_OK : switch_to(front, behind(source));
+}
+
 static cumr_status connect_front(const cumr_instance *self, int device, cumr_resource *front) {
     cumr_resource *source;
     CUMR_TRY(self->policy ? cumr_policy_resource(self->policy, device, &source)
                           : cumr_caching_memory_resource_create(device, NULL, &source));
-    cumr_status status = self->has_stats ? count_source(front, source) : switch_to(front, source);
+    cumr_status status =
+        self->has_stats ? count_source(front, source) : follow_source(front, source);
     cumr_resource_release(source);
     return status;
 }
@@ -61,10 +67,12 @@ bool cumr_instances_are_exiting(void) {
 
 static cumr_status open_locked(cumr_instance *self, int device) {
     if (self->resources[device] || self->is_closed) return CUMR_OK;
-    const char *path = self == &cumr_instance_from_variables ? getenv("CUMR_POLICY") : NULL;
     cumr_resource *mr = NULL;
-    if (!self->policy && path && *path)
-        CUMR_TRY(cumr_policy_load_from_variables(path, NULL, 0, device, &self->policy));
+    if (self == &cumr_instance_from_variables && !self->policy) {
+        const char *path = getenv("CUMR_POLICY");
+        CUMR_TRY(cumr_policy_load_from_variables(path && *path ? path : NULL, NULL, 0, &device, 1,
+                                                 &self->policy));
+    }
     CUMR_TRY(create_front(self, device, &mr));
     /* The driver is loaded by now, so this runs before it shuts down. */
     if (!closes_at_exit) closes_at_exit = atexit(close_at_exit) == 0;
@@ -98,8 +106,7 @@ cumr_status cumr_instance_open(const char *path, const cumr_setting *settings, s
     *self =
         (cumr_instance){.lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP, .has_stats = has_stats};
     cumr_status status =
-        path ? cumr_policy_load_from_variables(path, settings, setting_count, device, &self->policy)
-             : CUMR_OK;
+        cumr_policy_load_from_variables(path, settings, setting_count, &device, 1, &self->policy);
     if (status == CUMR_OK) status = cumr_instance_open_device(self, device);
     if (status != CUMR_OK) {
         cumr_saved_error error;
@@ -136,13 +143,21 @@ cumr_status cumr_instance_trim(cumr_instance *self, size_t keep_bytes) {
     return CUMR_OK;
 }
 
+static cumr_status load_first_script(cumr_instance *self, const char *path) {
+    int devices[CUMR_MAX_DEVICES];
+    size_t count = 0;
+    for (int device = 0; device < CUMR_MAX_DEVICES; device++)
+        if (self->resources[device]) devices[count++] = device;
+    return cumr_policy_load_from_variables(path, NULL, 0, devices, count, &self->policy);
+}
+
 static cumr_status reload_locked(cumr_instance *self, const char *path) {
     CUMR_TRY(cumr_instance_check_open(self));
-    if (!self->policy)
-        return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
-                         "a policy that began with no script cannot reload");
-    CUMR_TRY(cumr_policy_reload(self->policy, path));
-    for (int device = 0; device < CUMR_MAX_DEVICES && self->has_stats; device++)
+    if (!path)
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                         "there is no script to run again; give a path");
+    CUMR_TRY(self->policy ? cumr_policy_reload(self->policy, path) : load_first_script(self, path));
+    for (int device = 0; device < CUMR_MAX_DEVICES; device++)
         if (self->resources[device]) CUMR_TRY(connect_front(self, device, self->resources[device]));
     return CUMR_OK;
 }

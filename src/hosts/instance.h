@@ -21,8 +21,8 @@ typedef struct cumr_instance {
     _Atomic(cumr_resource *) resources[CUMR_MAX_DEVICES];
 } cumr_instance;
 
-/* Runs the script for device; with a NULL path it is a cache. settings win over CUMR_SETTINGS.
- * With has_stats each device gets a Stats over the script's resource. */
+/* Runs the script for device; with a NULL path it is a cache, and takes no settings. They win over
+ * CUMR_SETTINGS. With has_stats each device gets a Stats over the script's resource. */
 CUMR_INTERNAL cumr_status cumr_instance_open(const char *path, const cumr_setting *settings,
                                              size_t setting_count, int device, bool has_stats,
                                              cumr_instance **instance);
@@ -36,7 +36,7 @@ CUMR_INTERNAL cumr_status cumr_instance_resource(cumr_instance *self, int device
 CUMR_INTERNAL cumr_status cumr_instance_record_stream(cumr_instance *self, void *ptr,
                                                       cumr_cuda_stream stream);
 
-/* For each device in use. */
+/* For each device in use. A reload can also give a plain cache its first script. */
 CUMR_INTERNAL cumr_status cumr_instance_trim(cumr_instance *self, size_t keep_bytes);
 CUMR_INTERNAL cumr_status cumr_instance_reload(cumr_instance *self, const char *path);
 

@@ -69,20 +69,27 @@ static cumr_status set_limit(cumr_policy_options *options, const cumr_setting *p
 }
 
 cumr_status cumr_policy_load_from_variables(const char *path, const cumr_setting *given,
-                                            size_t given_count, int device, cumr_policy **policy) {
+                                            size_t given_count, const int *devices,
+                                            size_t device_count, cumr_policy **policy) {
+    *policy = NULL;
     pair_list settings = {0}, limits = {0};
     cumr_status status = read_pairs("CUMR_SETTINGS", given_count, &settings);
     for (size_t i = 0; i < given_count && status == CUMR_OK; i++)
         settings.pairs[settings.count++] = given[i];
     if (status == CUMR_OK) status = read_pairs("CUMR_LIMITS", 0, &limits);
     cumr_policy_options options = {.struct_size = sizeof options,
-                                   .devices = &device,
-                                   .device_count = 1,
+                                   .devices = devices,
+                                   .device_count = device_count,
                                    .settings = settings.pairs,
                                    .setting_count = settings.count};
     for (size_t i = 0; i < limits.count && status == CUMR_OK; i++)
         status = set_limit(&options, &limits.pairs[i]);
-    if (status == CUMR_OK) status = cumr_policy_load(path, &options, policy);
+    if (status == CUMR_OK && path) status = cumr_policy_load(path, &options, policy);
+    else if (status == CUMR_OK && settings.count)
+        status = CUMR_FAIL(
+            CUMR_ERROR_INVALID_ARGUMENT,
+            "there is no script to read the setting \"%.64s\"%s; give a path or set CUMR_POLICY",
+            settings.pairs[0].name, settings.count > given_count ? " of CUMR_SETTINGS" : "");
     free_pairs(&settings);
     free_pairs(&limits);
     return status;

@@ -3,9 +3,10 @@
 
 #include <cumr/policy.h>
 
-/* Loads a policy for one device, with the options in CUMR_SETTINGS and CUMR_LIMITS. The given
- * settings win over the variable's. */
+/* Loads a policy with the options in CUMR_SETTINGS and CUMR_LIMITS. The given settings win over the
+ * variable's. With a NULL path it gives no policy, and fails if there are settings. */
 cumr_status cumr_policy_load_from_variables(const char *path, const cumr_setting *given,
-                                            size_t given_count, int device, cumr_policy **policy);
+                                            size_t given_count, const int *devices,
+                                            size_t device_count, cumr_policy **policy);
 
 #endif

@@ -2,8 +2,8 @@
  *
  * The first allocation loads the script that CUMR_POLICY names, with the settings in CUMR_SETTINGS
  * ("name=value,name=value") and, in the same form, the max_ fields of cumr_policy_options in
- * CUMR_LIMITS. Without a script it is a cache. Any thread may call these. Failures go to the report
- * callback. */
+ * CUMR_LIMITS. Without a script it is a cache, and refuses settings. Any thread may call these.
+ * Failures go to the report callback. */
 #ifndef CUMR_PLUGIN_H
 #define CUMR_PLUGIN_H
 

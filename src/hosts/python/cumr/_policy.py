@@ -48,9 +48,9 @@ class Policy:
     """A script that serves every device. It lasts until `close` or the end of the process.
 
     With no `path` it is the script that CUMR_POLICY names, or else a plain cache. `settings`
-    become the strings of `env.settings`, over those of CUMR_SETTINGS. The script runs now for
-    `device`, by default that of LOCAL_RANK or 0, and for any other at its first use. That device
-    is also the default of the methods. With `stats=False` cumr adds no Stats of its own.
+    become the strings of `env.settings`, over those of CUMR_SETTINGS; both need a script. It runs
+    now for `device`, by default that of LOCAL_RANK or 0, and for any other at its first use. That
+    device is also the default of the methods. With `stats=False` cumr adds no Stats of its own.
 
     Any thread may call the methods. They raise `cumr.Error`.
     """
@@ -158,7 +158,8 @@ class Policy:
     def reload(self, path: StrPath | None = None) -> None:
         """Runs the script again, or another, for each device. If it fails the old one serves on."""
         script = self._path if path is None else os.path.abspath(path)
-        _native.instance_reload(self._instance, _native.as_text(script or "", "path"))
+        text = None if script is None else _native.as_text(script, "path")
+        _native.instance_reload(self._instance, text)
         self._path = script
 
     def close(self) -> None:
