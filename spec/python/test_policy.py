@@ -179,6 +179,19 @@ def test_a_quota_is_read_and_changed_by_tag():
         assert policy.allocate(1).size == 1
 
 
+@pytest.mark.parametrize("share", ["25%", "12.5%", "29%", "0%", "100%"])
+def test_a_limit_may_be_a_share_of_the_device_as_in_lua(share):
+    policy = cumr.Policy(TRAINING, settings={"limit": share})
+    policy.set_limit(share, "tenant")
+    assert policy.quota_usage("tenant").limit == policy.quota_usage().limit is not None
+
+
+@pytest.mark.parametrize("share", ["%", "half%", "25%%", "101%", "-1%", "nan%"])
+def test_a_bad_share_is_named(share):
+    with pytest.raises(cumr.Error, match="share"):
+        cumr.Policy(TRAINING).set_limit(share)
+
+
 def test_tags_nest_may_end_in_any_order_and_stay_on_their_thread():
     policy = cumr.Policy()
     outer, inner = cumr.tag("outer"), cumr.tag("inner")

@@ -2,7 +2,7 @@
 
 import ctypes
 import operator
-from ctypes import POINTER, c_bool, c_char_p, c_int, c_int64, c_size_t, c_uint64, c_void_p
+from ctypes import POINTER, c_bool, c_char_p, c_double, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -128,6 +128,7 @@ stats_reset_peaks = _checked("stats_reset_peaks", _p)
 cache_get_usage = _checked("cache_get_usage", _p, POINTER(CacheUsage))
 quota_get_usage = _checked("quota_get_usage", _p, c_char_p, POINTER(QuotaUsage))
 quota_set_limit = _checked("quota_set_limit", _p, c_char_p, c_size_t)
+quota_set_share = _checked("quota_set_share", _p, c_char_p, c_double)
 trace_flush = _checked("trace_flush", _p)
 
 buffer_allocate = _checked("buffer_allocate", _p, c_size_t, _p, _out)
@@ -187,6 +188,13 @@ def as_count(value: int, name: str, bits: int = 63) -> int:
     if not 0 <= number < 1 << bits:
         raise ValueError(f"{name} must be from 0 to 2**{bits} - 1, not {number}")
     return number
+
+
+def as_share(text: str, name: str) -> float:
+    try:
+        return float(text.removesuffix("%")) / 100
+    except ValueError:
+        raise Error(f'{name}: "{text}" is not a share such as "25%"') from None
 
 
 def as_size(value: int | str, name: str) -> int:

@@ -143,9 +143,16 @@ class Policy:
     def set_limit(
         self, limit: int | str | None, tag: str | None = None, *, device: int | None = None
     ) -> None:
-        """Sets a limit in bytes in the script's nearest Quota. None lifts it."""
-        size = _native.NO_LIMIT if limit is None else _native.as_size(limit, "limit")
-        _native.quota_set_limit(self._resource(device), _native.as_tag(tag), size)
+        """Sets a limit in the script's nearest Quota.
+
+        It is a size, or a share of the device such as "25%". None lifts it.
+        """
+        mr, name = self._resource(device), _native.as_tag(tag)
+        if isinstance(limit, str) and limit.endswith("%"):
+            _native.quota_set_share(mr, name, _native.as_share(limit, "limit"))
+        else:
+            size = _native.NO_LIMIT if limit is None else _native.as_size(limit, "limit")
+            _native.quota_set_limit(mr, name, size)
 
     def flush_trace(self, *, device: int | None = None) -> None:
         """Writes out the rows that the script's nearest Trace has buffered."""
