@@ -33,6 +33,34 @@ print(open("/proc/self/maps").read())
     assert folders == {str(Path(cumr.__file__).with_name("lib").resolve())}
 
 
+C_MODULE = """
+void lua_pushboolean(void *state, int value);
+int luaopen_answer(void *state) { lua_pushboolean(state, 1); return 1; }
+"""
+
+
+@pytest.mark.parametrize("remedy", [None, "linked", "preloaded"])
+def test_a_lua_c_module_that_cannot_see_lua_is_explained_and_each_remedy_works(
+    script, tmp_path, remedy
+):
+    (lua,) = Path(cumr.__file__).with_name("lib").glob("liblua*")
+    (tmp_path / "answer.c").write_text(C_MODULE)
+    link = [lua] if remedy == "linked" else []
+    built = run("cc", "-shared", "-fPIC", "-o", "answer.so", "answer.c", *link, cwd=tmp_path)
+    assert built.returncode == 0, built.stderr
+    path = script("assert(require 'answer') return cumr.CachingMemoryResource:new(env.device)")
+    result = python(
+        "import cumr, sys; cumr.Policy(sys.argv[1])",
+        path,
+        LUA_CPATH_5_4=f"{tmp_path}/?.so",
+        LD_PRELOAD=str(lua) if remedy == "preloaded" else "",
+    )
+    if remedy:
+        assert (result.returncode, result.stderr) == (0, "")
+    else:
+        assert "does not see cumr's Lua: link the module" in result.stderr
+
+
 def test_the_command_line_gives_the_version():
     assert run(sys.executable, "-m", "cumr", "--version").stdout == f"cumr {cumr.__version__}\n"
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import operator
+import re
 from ctypes import POINTER, c_bool, c_char_p, c_double, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
@@ -89,9 +90,19 @@ _last_error = _function("last_error", c_char_p)
 _status_name = _function("status_name", c_char_p, c_int)
 
 
+# The package's Lua is not global, or the calls of another Lua in the process would be bound to it.
+_NO_LUA = re.compile(r"undefined symbol: luaL?_")
+_NO_LUA_ADVICE = (
+    "\nUnder Python a Lua C module does not see cumr's Lua: link the module with -llua5.4, "
+    "or start Python with Lua's shared library in LD_PRELOAD"
+)
+
+
 def _check(status: int, _function: object, _arguments: object) -> None:
     if status:
         message = _last_error().decode(errors="replace")
+        if _NO_LUA.search(message):
+            message += _NO_LUA_ADVICE
         code = _status_name(status).decode()
         error = (OutOfMemoryError if code in ("out_of_memory", "refused") else Error)(message)
         error.code = code
