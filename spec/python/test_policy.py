@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import gc
 import os
 import weakref
@@ -208,6 +209,40 @@ def test_tags_nest_may_end_in_any_order_and_stay_on_their_thread():
     policy.allocate(10000)
     totals = {tag: row.total_bytes for tag, row in policy.stats().by_tag.items()}
     assert totals == {"outer": 10, "inner": 1000}
+
+
+def test_a_tag_decorates_each_call_of_a_function_also_one_that_raises():
+    policy = cumr.Policy()
+
+    @cumr.tag("call")
+    def allocate(size):
+        return policy.allocate(size).size
+
+    assert (allocate.__name__, allocate(1), allocate(10)) == ("allocate", 1, 10)
+    with pytest.raises(ValueError, match="size must be"):
+        allocate(-1)
+    policy.allocate(100)
+    assert policy.stats().by_tag["call"].total_bytes == 11
+
+
+def test_a_tag_refuses_to_decorate_a_body_that_would_run_without_it():
+    async def coroutine():
+        pass
+
+    def generator():
+        yield
+
+    async def async_generator():
+        yield
+
+    class Handler:
+        async def __call__(self):
+            pass
+
+    wrapped = functools.partial(coroutine), contextlib.contextmanager(generator), Handler()
+    for target in (coroutine, generator, async_generator, *wrapped):
+        with pytest.raises(TypeError, match="cannot decorate .* await or yield"):
+            cumr.tag("late")(target)
 
 
 def test_a_failed_reload_leaves_the_old_script_and_the_folder_may_change(script, monkeypatch):

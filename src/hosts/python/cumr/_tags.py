@@ -2,10 +2,14 @@
 
 import contextlib
 import functools
+import inspect
 import threading
 from collections.abc import Callable, Hashable, Iterator
+from typing import TypeVar
 
 from . import _native
+
+_Function = TypeVar("_Function", bound=Callable[..., object])
 
 # Gives a device and a stream. It is set for a framework that allocates on threads of its own.
 find_current_stream: Callable[[], tuple[int, int]] | None = None
@@ -36,12 +40,7 @@ def _tagged(
 
 
 @contextlib.contextmanager
-def tag(name: str | None) -> Iterator[None]:
-    """Tags the block's allocations with a path such as "tenant/model". It is a decorator too.
-
-    After `cumr.torch.install` it also tags PyTorch's current stream, since the backward pass runs
-    on another thread. Any thread with no tag of its own then has that one on that stream.
-    """
+def _block(name: str | None) -> Iterator[None]:
     text = _native.as_tag(name)
     with contextlib.ExitStack() as stack:
         stack.enter_context(_tagged(threading.get_ident(), _native.tag_set, text))
@@ -50,3 +49,45 @@ def tag(name: str | None) -> Iterator[None]:
             set_tag = functools.partial(_native.stream_set_tag, *stream)
             stack.enter_context(_tagged(stream, set_tag, text))
         yield
+
+
+def _runs_later(function: Callable[..., object]) -> bool:
+    """Whether its body runs only after the call has returned."""
+    return any(
+        inspect.iscoroutinefunction(body)
+        or inspect.isgeneratorfunction(body)
+        or inspect.isasyncgenfunction(body)
+        for body in (function, inspect.unwrap(function), type(function).__call__)
+    )
+
+
+class _Tag:
+    def __init__(self, name: str | None) -> None:
+        self._name = name
+        self._block = _block(name)
+
+    def __enter__(self) -> None:
+        self._block.__enter__()
+
+    def __exit__(self, *_exception: object) -> None:
+        self._block.__exit__(None, None, None)
+
+    def __call__(self, function: _Function) -> _Function:
+        if _runs_later(function):
+            raise TypeError(
+                f"cumr.tag cannot decorate {function!r}, whose body runs after the call returns; "
+                "use `with cumr.tag(...)` inside it, around code that does not await or yield"
+            )
+        return _block(self._name)(function)
+
+
+def tag(name: str | None) -> _Tag:
+    """Tags the block's allocations with a path such as "tenant/model".
+
+    The tag is the thread's, so the block must not span an `await` or a `yield`. It also decorates a
+    function, and raises TypeError for an async or generator function.
+
+    After `cumr.torch.install` it also tags PyTorch's current stream, since the backward pass runs
+    on another thread. Any thread with no tag of its own then has that one on that stream.
+    """
+    return _Tag(name)
