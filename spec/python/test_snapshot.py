@@ -186,10 +186,12 @@ def test_a_damaged_snapshot_converts_or_is_a_value_error(tmp_path):
 ROW = "1,00:00:00.000000,allocate,0x100,512,0\n"
 BAD_TRACES = {
     "header": ("in", "Thread,Time\n", "in is no trace"),
-    "row": ("in", HEADER + ROW + "1,00:00:00.000000,alloc", "in:3: "),
+    "row": ("in", HEADER + ROW + "1,00:00:00.000000,alloc\n", "in:3: "),
     "twice": ("in", HEADER + ROW + ROW, "0x100 is allocated twice"),
     "overlap": ("in", HEADER + ROW + ROW.replace("0x100", "0x200"), "0x200 overlaps"),
-    "xz": ("in.xz", HEADER, "cannot be decompressed"),
+    "xz": ("in", "\xfd7zXZ\0" + HEADER, "cannot be decompressed"),
+    "gzip": ("in", "\x1f\x8b" + HEADER, "cannot be decompressed"),
+    "zstd": ("in", "\x28\xb5\x2f\xfd", "packed with zstd"),
     "absent": ("other", "", "No such file"),
 }
 
@@ -197,11 +199,110 @@ BAD_TRACES = {
 @pytest.mark.parametrize(("name", "text", "message"), BAD_TRACES.values(), ids=BAD_TRACES)
 def test_the_command_line_names_a_bad_trace_in_one_line(tmp_path, name, text, message):
     if text:
-        (tmp_path / name).write_text(text)
+        (tmp_path / name).write_text(text, "latin-1")
     result = run(sys.executable, "-m", "cumr", "to-snapshot", name, "out")
     assert (result.returncode, result.stderr.count("\n")) == (1, 1)
     assert message in result.stderr
     assert not (tmp_path / "out").exists()
+
+
+ROWS = [f"1,00:00:00.{n:06},allocate,{n << 12:#x},512,0x7f12\n" for n in range(1, 2001)]
+TRACE = HEADER + "".join(ROWS)
+FORMS = {
+    "bom": TRACE.encode("utf-8-sig"),
+    "utf-16": TRACE.replace("\n", "\r\n").encode("utf-16"),
+    "crlf": TRACE.replace("\n", "\r\n").encode(),
+    "cr": TRACE.replace("\n", "\r").encode(),
+    "no-last-newline": TRACE.encode()[:-1],
+    "gzip": gzip.compress(TRACE.encode("utf-8-sig")),
+    "xz": lzma.compress(TRACE.encode()),
+    "joined": b"".join(
+        gzip.compress((HEADER + "".join(part)).encode("utf-8-sig")) for part in (ROWS[:9], ROWS[9:])
+    ),
+}
+
+
+def converted_rows(tmp_path):
+    cumr.snapshot.to_trace("out", "back")
+    return rows((tmp_path / "back").read_text())
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("content", FORMS.values(), ids=FORMS)
+def test_a_trace_is_known_by_its_content_whatever_its_name(tmp_path, content):
+    (tmp_path / "in.xz").write_bytes(content)
+    cumr.snapshot.from_trace("in.xz", "out")
+    assert converted_rows(tmp_path) == rows(TRACE)
+
+
+def test_a_last_line_that_is_cut_anywhere_is_skipped_with_a_warning(tmp_path):
+    for length in range(1, len(ROWS[1]) - 1):
+        (tmp_path / "in").write_text(HEADER + ROWS[0] + ROWS[1][:length])
+        with pytest.warns(UserWarning, match="in is cut at line 3"):
+            cumr.snapshot.from_trace("in", "out")
+        assert converted_rows(tmp_path) == rows(HEADER + ROWS[0])
+
+
+@pytest.mark.parametrize("form", ["gzip", "xz"])
+def test_the_command_line_reports_a_cut_archive_and_converts_the_rows_before(tmp_path, form):
+    (tmp_path / "in").write_bytes(FORMS[form][: len(FORMS[form]) // 2])
+    result = run(sys.executable, "-m", "cumr", "to-snapshot", "in", "out")
+    kept = converted_rows(tmp_path)
+    report = f"cumr: in is cut at line {len(kept) + 2}, which was skipped\n"
+    assert (result.returncode, result.stderr) == (0, report)
+    assert kept and kept == rows(TRACE)[: len(kept)]
+
+
+@pytest.mark.parametrize(("suffix", "packer"), [("gz", gzip), ("xz", lzma), ("GZ", gzip)])
+def test_an_output_is_compressed_as_its_name_says(tmp_path, suffix, packer):
+    (tmp_path / "in").write_text(TRACE)
+    cumr.snapshot.from_trace("in", f"middle.{suffix}")
+    assert_the_viewer_can_draw(packer.decompress((tmp_path / f"middle.{suffix}").read_bytes()))
+    cumr.snapshot.to_trace(f"middle.{suffix}", f"out.{suffix}")
+    assert packer.decompress((tmp_path / f"out.{suffix}").read_bytes()).decode() == TRACE
+
+
+@pytest.fixture(params=["to-snapshot", "to-trace"])
+def command(request, tmp_path):
+    """With its input in the file `in`."""
+    (tmp_path / "in").write_text(TRACE)
+    if request.param == "to-trace":
+        cumr.snapshot.from_trace("in", "middle")
+        os.replace("middle", "in")
+    return sys.executable, "-m", "cumr", request.param, "in"
+
+
+def test_an_output_that_is_the_input_or_cannot_be_made_is_named(tmp_path, command):
+    content = (tmp_path / "in").read_bytes()
+    os.symlink("in", "soft")
+    os.link("in", "hard")
+    refusals = dict.fromkeys(("in", "./in", "soft", "hard"), "it is the input")
+    for name, message in (refusals | {"out.zst": ".gz or .xz", "no/out": "'no/out'"}).items():
+        result = run(*command, name)
+        assert result.returncode == 1 and message in result.stderr
+    assert (sorted(os.listdir()), (tmp_path / "in").read_bytes()) == (
+        ["hard", "in", "soft"],
+        content,
+    )
+
+
+def test_an_older_output_outlasts_a_failed_write_and_keeps_its_link_and_mode(tmp_path, command):
+    older = tmp_path / "older"
+    older.write_bytes(b"older")
+    older.chmod(0o640)
+    os.symlink("older", "out")
+    result = run("sh", "-c", 'ulimit -f 8 && exec "$@"', "sh", *command, "out")
+    assert result.returncode == 1 and "too large: 'out'" in result.stderr
+    assert (sorted(os.listdir()), older.read_bytes()) == (["in", "older", "out"], b"older")
+    assert run(*command, "out").returncode == 0
+    assert older.stat().st_size > len(ROWS) and older.stat().st_mode & 0o777 == 0o640
+
+
+def test_a_trace_can_go_to_standard_output(tmp_path):
+    (tmp_path / "in").write_bytes(pickle.dumps(SNAPSHOT))
+    assert run(sys.executable, "-m", "cumr", "to-trace", "in", "/dev/stdout").stdout.startswith(
+        HEADER
+    )
 
 
 @pytest.mark.gpu("torch")

@@ -1,8 +1,14 @@
 """python -m cumr: converts between traces and PyTorch's memory snapshots."""
 
 import argparse
+import sys
+import warnings
 
 from . import __version__, snapshot
+
+
+def _show(message: Warning | str, *_where: object, **_options: object) -> None:
+    print(f"cumr: {message}", file=sys.stderr)
 
 
 def main() -> None:
@@ -13,12 +19,13 @@ def main() -> None:
     commands = parser.add_subparsers(dest="command", required=True)
     to_trace = commands.add_parser("to-trace", help="make a trace to replay from a snapshot")
     to_trace.add_argument("snapshot", help="a file from torch.cuda.memory._dump_snapshot")
-    to_trace.add_argument("trace", help="the CSV file to write")
+    to_trace.add_argument("trace", help="the CSV file to write; a .gz or .xz is compressed")
     to_trace.add_argument("--device", type=int, help="needed if the snapshot has several")
     to_snapshot = commands.add_parser("to-snapshot", help="make a file for PyTorch's viewer")
-    to_snapshot.add_argument("trace", help="a CSV file, which may be compressed as .xz or .gz")
+    to_snapshot.add_argument("trace", help="a CSV file, which may be packed with gzip or xz")
     to_snapshot.add_argument("snapshot", help="the pickle to write")
     arguments = parser.parse_args()
+    warnings.showwarning = _show
     try:
         if arguments.command == "to-trace":
             snapshot.to_trace(arguments.snapshot, arguments.trace, device=arguments.device)

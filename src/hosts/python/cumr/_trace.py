@@ -1,13 +1,13 @@
 """Traces, in RMM's CSV format."""
 
-import gzip
+import codecs
 import io
-import lzma
-import os
 import re
-import zlib
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
+
+from . import _files
 
 ALLOCATE, FREE, FAILURE = "allocate", "free", "allocate failure"
 
@@ -31,14 +31,35 @@ def _address(text: str) -> int:
     return 0 if text == "(nil)" else int(text, 16)
 
 
-def _parse(lines: Iterator[str], name: str) -> Iterator[Event]:
+def _lines(file: io.BufferedReader) -> Iterator[str]:
+    """An archive that stops early ends in a line with no newline, as a file that is cut does."""
+    try:
+        is_wide = file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        with io.TextIOWrapper(file, "utf-16" if is_wide else "utf-8", "replace") as text:
+            for line in text:
+                yield line.removeprefix("\ufeff")  # on any line, since files get joined
+    except EOFError:
+        yield "..."
+
+
+def _is_cut_short(stream: str, earlier: set[str]) -> bool:
+    """A last row with no newline may be whole. Only the rows before it can show that it is not."""
+    return stream not in earlier and any(other.startswith(stream) for other in earlier)
+
+
+def _parse(lines: Iterator[str], name: str) -> tuple[list[Event], int | None]:
+    """Also gives the line at which the trace is cut."""
     if next(lines, "").strip() != _HEADER:
         raise ValueError(f"{name} is no trace: it does not begin with {_HEADER}")
+    events: list[Event] = []
+    streams: set[str] = set()
     midnight = latest = 0
     for number, line in enumerate(lines, 2):
-        if line.isspace():
+        if line.strip() in ("", _HEADER):
             continue
         row = _ROW.fullmatch(line.strip())
+        if not line.endswith("\n") and (not row or _is_cut_short(row.groups()[-1], streams)):
+            return events, number
         if not row:
             raise ValueError(f"{name}:{number}: {line.strip()[:100]!r} is no row of {_HEADER}")
         hours, minutes, seconds, fraction, action, ptr, size, stream = row.groups()
@@ -46,27 +67,28 @@ def _parse(lines: Iterator[str], name: str) -> Iterator[Event]:
         if midnight + time < latest - _DAY // 2:  # rows have the time of day alone
             midnight += _DAY
         latest = midnight + time
-        yield Event(latest, action, _address(ptr), int(size), _address(stream))
+        streams.add(stream)
+        events.append(Event(latest, action, _address(ptr), int(size), _address(stream)))
+    return events, None
 
 
-def read(path: str | os.PathLike[str]) -> list[Event]:
-    """The file may be compressed, if its name ends in .xz or .gz."""
-    name = os.fspath(path)
-    opener = lzma.LZMAFile if name.endswith(".xz") else gzip.GzipFile
-    with opener(name) if name.endswith((".xz", ".gz")) else open(name, "rb") as file:
-        try:
-            return list(_parse(io.TextIOWrapper(file, "ascii", "replace"), name))
-        except (EOFError, lzma.LZMAError, gzip.BadGzipFile, zlib.error) as error:
-            raise ValueError(f"{name} cannot be decompressed: {error}") from None
+def read(name: str) -> list[Event]:
+    """Warns of a cut, such as a killed job leaves, and gives the rows before it."""
+    with _files.reading(name) as file:
+        events, cut = _parse(_lines(file), name)
+    if cut:
+        warnings.warn(f"{name} is cut at line {cut}, which was skipped", stacklevel=3)
+    return events
 
 
-def write(events: Iterable[Event], path: str | os.PathLike[str]) -> None:
-    with open(path, "w", encoding="ascii") as file:
-        print(_HEADER, file=file)
+def write(events: Iterable[Event], name: str) -> None:
+    with _files.writing(name) as file:
+        file.write(f"{_HEADER}\n".encode())
         for event in events:
             seconds, fraction = divmod(event.microseconds % _DAY, 1_000_000)
             time = f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}.{fraction:06}"
-            file.write(f"1,{time},{event.action},{event.ptr:#x},{event.size},{event.stream:#x}\n")
+            row = f"1,{time},{event.action},{event.ptr:#x},{event.size},{event.stream:#x}\n"
+            file.write(row.encode())
 
 
 def complete(events: list[Event], live_at_end: Iterable[Event] = ()) -> list[Event]:

@@ -1,16 +1,16 @@
 """Converts between cumr's traces and PyTorch's memory snapshots. It does not need PyTorch.
 
-Bad input raises ValueError, before the output is touched.
+An input may be packed with gzip or xz, and an output is if its name ends in .gz or .xz. Bad input
+raises ValueError. After any failure an older output is as it was.
 """
 
 import bisect
 import os
 import pickle
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
-from . import _trace, _unpickle
+from . import _files, _trace, _unpickle
 from ._policy import StrPath
 from ._trace import ALLOCATE, FAILURE, FREE, Event
 
@@ -83,15 +83,17 @@ def to_trace(
     `snapshot` is a file from `torch.cuda.memory._dump_snapshot`, of which no code is run, or the
     result of `_snapshot`. Blocks that are older than its history are allocated at the start.
     """
-    name = "the snapshot" if isinstance(snapshot, Mapping) else os.fspath(snapshot)
+    source = None if isinstance(snapshot, Mapping) else os.fspath(snapshot)
+    _files.check_output(os.fspath(trace), source)
+    content = b""
+    if source is not None:
+        with _files.reading(source) as file:
+            content = file.read()
     try:
-        if isinstance(snapshot, Mapping):
-            events = _events(snapshot, device)
-        else:
-            events = _events(_unpickle.loads(Path(snapshot).read_bytes()), device)
+        events = _events(snapshot if source is None else _unpickle.loads(content), device)
     except ValueError as error:
-        raise ValueError(f"cannot convert {name}: {error}") from None
-    _trace.write(events, trace)
+        raise ValueError(f"cannot convert {source or 'the snapshot'}: {error}") from None
+    _trace.write(events, os.fspath(trace))
 
 
 def _runs(events: list[Event]) -> list[tuple[int, int]]:
@@ -176,13 +178,16 @@ def _snapshot(events: list[Event]) -> dict[str, Any]:
 
 
 def from_trace(trace: StrPath, snapshot: StrPath) -> None:
-    """Writes a trace, which may be compressed as .xz or .gz, as a snapshot for PyTorch's viewer.
+    """Writes a trace as a snapshot for PyTorch's viewer. A cut last line is skipped with a warning.
 
     A trace has no stacks and no segments, so each run of pages that was ever used shows as one.
     """
-    events = [event for event in _trace.read(trace) if event.ptr or event.action == FAILURE]
+    source = os.fspath(trace)
+    _files.check_output(os.fspath(snapshot), source)
+    events = [event for event in _trace.read(source) if event.ptr or event.action == FAILURE]
     try:
         content = _snapshot(_trace.complete(events))
     except ValueError as error:
-        raise ValueError(f"cannot convert {os.fspath(trace)}: {error}") from None
-    Path(snapshot).write_bytes(pickle.dumps(content, protocol=4))  # the viewer reads no later one
+        raise ValueError(f"cannot convert {source}: {error}") from None
+    with _files.writing(os.fspath(snapshot)) as file:
+        file.write(pickle.dumps(content, protocol=4))  # the viewer reads no later one
