@@ -4,15 +4,21 @@
 package.path = "./?.lua"
 local prefix, folder, adds = arg[1], arg[2], arg[3] == "--add"
 
+---@param list string
+---@return string
 local function path_of(list)
   return folder .. "/" .. list .. ".txt"
 end
 
+---@param list string
+---@return string
 local function read(list)
   local file <close> = assert(io.open(path_of(list)))
   return file:read("a")
 end
 
+---@param set table<string, any>
+---@return string[]
 local function sorted_keys(set)
   local keys = {}
   for key in pairs(set) do

@@ -4,6 +4,9 @@ local shell = require "spec.api.shell"
 local commands = {}
 
 -- A flag counts if the help names it and the program takes it.
+---@param lines string[]
+---@param folder string the one with cumr-lua
+---@param command string
 local function add_flags(lines, folder, command)
   local start = ("PATH=%s:$PATH; %s "):format(shell.quote(folder), command)
   for names in shell.output(start .. "--help"):gmatch("\n  (%-.-)  ") do

@@ -4,11 +4,16 @@ local shell = require "spec.api.shell"
 
 local headers = {}
 
+---@param text string
+---@return string
 local function tidy(text)
   return (text:gsub("%s+", " "):gsub("^ ", ""):gsub(" $", ""))
 end
 
 -- A parameter's name is no part of the interface.
+---@param result string
+---@param parameters string with their parentheses
+---@return string
 local function signature(result, parameters)
   local types = {}
   for parameter in parameters:sub(2, -2):gmatch("[^,]+") do
@@ -18,6 +23,8 @@ local function signature(result, parameters)
 end
 
 -- The declarations of a text, without those within their braces.
+---@param text string
+---@return string[]
 local function declarations(text)
   local hidden = text:gsub("%b{}", function(body)
     return (body:gsub(";", "\0"))
@@ -30,8 +37,14 @@ local function declarations(text)
 end
 
 -- Each probe is the arguments of a printf that prints one line of the list.
+---@param probes string[]
+---@param struct string
+---@param path string of an inner struct or union, with its dot
+---@param body string with its braces
 local function probe_fields(probes, struct, path, body)
   for _, field in ipairs(declarations(body:sub(2, -2))) do
+    ---@param name string
+    ---@param type string
     local function probe(name, type)
       local format = '"field %s.%s%s: %s at %%zu\\n", offsetof(%s, %s%s)'
       table.insert(probes, format:format(struct, path, name, type, struct, path, name))
@@ -52,6 +65,9 @@ local function probe_fields(probes, struct, path, body)
   end
 end
 
+---@param probes string[]
+---@param name string
+---@param body string
 local function probe_struct(probes, name, body)
   probe_fields(probes, name, "", body)
   if body:find("^{ ?size_t struct_size;") then
@@ -61,12 +77,18 @@ local function probe_struct(probes, name, body)
   end
 end
 
+---@param probes string[]
+---@param name string
+---@param body string
 local function probe_enum(probes, name, body)
   for constant in body:gmatch("[{,] ?([%w_]+)") do
     table.insert(probes, ('"constant %s: %s %%d\\n", %s'):format(constant, name, constant))
   end
 end
 
+---@param text string
+---@param functions table<string, string>
+---@param probes string[]
 local function read_declaration(text, functions, probes)
   text = tidy((text:gsub("__attribute__ ?%b()", "")))
   local result, name, parameters = text:match("^CUMR_API (.-)([%w_]+)(%b())$")
@@ -93,6 +115,9 @@ local function read_declaration(text, functions, probes)
   end
 end
 
+---@param text string
+---@param functions table<string, string>
+---@param probes string[]
 local function read_header(text, functions, probes)
   text = text:gsub("/%*.-%*/", ""):gsub("\\\n", "")
   for name, value in text:gmatch("\n#define ([%w_]+)([^\n]*)") do
@@ -108,6 +133,10 @@ local function read_header(text, functions, probes)
 end
 
 -- Offsets and values are the compiler's.
+---@param folder string
+---@param includes string[]
+---@param probes string[]
+---@return string
 local function run_probes(folder, includes, probes)
   local program = os.tmpname()
   local command = "cc -x c -I%s -o %s -"

@@ -14,6 +14,9 @@ local PRIVATE = "CUMR_PRIVATE_" .. cumr.version
 local NEWEST = "CUMR_" .. cumr.version:match("^%d+%.%d+")
 
 -- The version of each symbol; "" for one that has none.
+---@param prefix string
+---@param file string
+---@return table<string, string>
 local function exports_of(prefix, file)
   local command = "find %s -name %s -exec nm -D --defined-only --with-symbol-versions {} +"
   local output, versions = shell.output(command:format(shell.quote(prefix), file)), {}
@@ -25,6 +28,7 @@ local function exports_of(prefix, file)
   return versions
 end
 
+---@return table<string, true>
 local function internal_names()
   local sources = shell.output("find src -name '*.[ch]' -exec cat {} +"):gsub("_Atomic%b()", "")
   local names = {}

@@ -3,6 +3,9 @@ local cumr = require "cumr"
 
 local module = {}
 
+---@param lines string[]
+---@param prefix string
+---@param members table
 local function add_members(lines, prefix, members)
   for key, value in pairs(members) do
     if type(key) == "string" and not key:find("^_") then
@@ -12,6 +15,9 @@ local function add_members(lines, prefix, members)
 end
 
 -- With the inherited ones, since a method may move to a base class.
+---@param lines string[]
+---@param name string
+---@param class table|false
 local function add_class(lines, name, class)
   while class do
     local meta = getmetatable(class) or {}
@@ -22,6 +28,7 @@ local function add_class(lines, name, class)
 end
 
 -- A type's __index has its methods and its properties as upvalues.
+---@param lines string[]
 local function add_types(lines)
   for _, meta in pairs(debug.getregistry()) do
     local name = type(meta) == "table" and rawget(meta, "__name")
@@ -37,13 +44,22 @@ local function add_types(lines)
 end
 
 -- The names that the error of a call lists, after "the options are" or the like.
+---@param noun string
+---@param call function
+---@param ... any
+---@return fun(): string
 local function names_in_error(noun, call, ...)
   local _, message = pcall(call, ...)
   return (tostring(message):match("the " .. noun .. " are ([^\n]+)") or ""):gmatch("[%w_]+")
 end
 
+---@param lines string[]
+---@param name string
+---@param call function
+---@param ... any the arguments before the options
 local function add_options(lines, name, call, ...)
   local arguments = { ... }
+  ---@param options table
   local function call_with(options)
     arguments[#arguments + 1] = options
     local _, message = pcall(call, table.unpack(arguments))
@@ -61,6 +77,9 @@ local function add_options(lines, name, call, ...)
   end
 end
 
+---@param lines string[]
+---@param device cumr.Device
+---@param upstream cumr.MemoryResource
 local function add_resources(lines, device, upstream)
   for name, class in pairs(cumr) do
     if type(class) == "table" and class.extend then
@@ -73,6 +92,9 @@ local function add_resources(lines, device, upstream)
 end
 
 -- Nothing marks a function that takes options or returns a table, so each is named here.
+---@param lines string[]
+---@param device cumr.Device
+---@param cache cumr.CachingMemoryResource
 local function add_tables(lines, device, cache)
   local buffer = cache:allocate(256)
   local virtual = cumr.VirtualMemoryResource:new(device)
