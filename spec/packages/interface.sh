@@ -63,7 +63,7 @@ check_sees_losses() {
 # check_sees_additions PREFIX
 check_sees_additions() {
     cp -r "$root/api" short-lists
-    sed -i 1d short-lists/*.txt
+    sed -i 1d short-lists/{commands,functions,lua,types}.txt
     refuses "./dev api" check_names "$1" "$PWD/short-lists"
     check_names "$1" "$PWD/short-lists" --add
     diff -r "$root/api" short-lists
