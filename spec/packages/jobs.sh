@@ -44,6 +44,14 @@ run_programs() {
     run_module "$1/lib/lua/5.4"
 }
 
+# run_python FOLDER: the one with the package.
+run_python() {
+    PYTHONPATH=$1 prints "$1/cumr/__init__.py 1024" python3 -c 'import cumr
+policy = cumr.Policy("examples/training.lua", settings={"limit": "1MiB"})
+with policy.allocate(1024):
+    print(cumr.__file__, policy.quota_usage().used_bytes)'
+}
+
 # find_package PREFIX
 find_package() {
     local directory
