@@ -270,6 +270,21 @@ def test_one_policy_serves_trims_and_reloads_each_device(script):
     assert all(f"<{n}>" in refusal(policy, device=n) for n in range(3))
 
 
+@pytest.mark.parametrize("stats", [True, False])
+def test_a_trim_reaches_the_override_of_a_script_that_was_replaced(script, stats, capfd):
+    noting = """
+    local mr = cumr.CachingMemoryResource:new(env.device)
+    function mr:trim(keep) io.stderr:write("trim ", keep, ";") end
+    return mr"""
+    policy = cumr.Policy(script(noting), stats=stats)
+    with policy.allocate(KIB):
+        policy.trim(1)
+        policy.reload(script(CACHE))
+        policy.trim(2)
+    policy.trim(3)
+    assert capfd.readouterr().err == "trim 1;trim 2;"
+
+
 def test_a_rank_gets_its_device_and_its_own_trace(monkeypatch, tmp_path):
     configure_devices(3)
     monkeypatch.setenv("LOCAL_RANK", "5")

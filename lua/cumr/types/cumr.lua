@@ -603,14 +603,14 @@ function cumr.Stats:reset_peaks() end
 ---@return cumr.LiveAllocation[]
 function cumr.Stats:live_allocations() end
 
----The first three choose the candidates. Without nth or chance, all of those fail.
+---The first three choose the candidates. nth or chance, one of which is needed, says which fail.
 ---@class cumr.FaultsOptions
 ---@field min_size cumr.Size?
 ---@field max_size cumr.Size?
 ---@field tag string?
 ---@field nth integer? counted from 1
----@field chance number? from 0 to 1
----@field seed integer?
+---@field chance number? from 0, which only counts, to 1, which fails every candidate
+---@field seed integer? needs a chance above 0
 ---@field persist boolean? all candidates after the first failure fail too
 
 ---Fails chosen allocations with "out_of_memory".
@@ -631,7 +631,7 @@ function cumr.Faults:counts() end
 
 ---In a path, {pid}, {rank} and {device} stand for those numbers.
 ---@class cumr.TraceOptions
----@field path string? of the log
+---@field path string? of the log; each device needs its own
 ---@field ring integer? how many events it remembers; 1024 by default
 ---@field dump_path string? gets those at each failed allocation
 
