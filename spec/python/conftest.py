@@ -75,7 +75,7 @@ def pytest_sessionfinish():
     with open(TAP, "w") as file:
         for number, (name, report) in enumerate(results.items(), 1):
             skip = (
-                f" # SKIP {name}: {report.longrepr[2].removeprefix('Skipped: ')}"
+                f" # SKIP {name.rpartition('/')[2]}: {report.longrepr[2].removeprefix('Skipped: ')}"
                 if report.skipped
                 else ""
             )

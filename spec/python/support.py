@@ -29,6 +29,16 @@ end
 return mr
 """
 
+# Sends requests of more than 4 MiB past the cache.
+ROUTING = """
+local Base = cumr.CachingMemoryResource
+local mr, large = Base:new(env.device), cumr.VirtualMemoryResource:new(env.device)
+function mr:allocate(size, stream)
+  return Base.allocate(size > 4 << 20 and large or self, size, stream)
+end
+return mr
+"""
+
 
 def run(*command, cwd=None, **variables):
     return subprocess.run(

@@ -5,7 +5,7 @@ import ctypes
 from ctypes import c_int, c_size_t, c_void_p
 
 import pytest
-from support import LOGGING, MIB, ROOT, TRAINING, call, configure_devices, create_stream
+from support import LOGGING, MIB, ROOT, ROUTING, TRAINING, call, configure_devices, create_stream
 
 import cumr
 from cumr import _native
@@ -99,11 +99,17 @@ local kept = assert(mr:allocate(8 << 20)):detach()
 function mr:allocate(size, stream) %s end
 return mr
 """
+SPILLING = """
+local mr = cumr.CachingMemoryResource:new(env.device, { limit = "4MiB" })
+local managed = cumr.ManagedMemoryResource:new(env.device)
+function mr:on_exhausted(size, stream) return managed:allocate(size, stream) end
+return mr
+"""
 SAFE_IN_A_GRAPH = {
     "no-script": (None, {}),
     "quota": (TRAINING, {"limit": "1GiB"}),
     "overrides": (LOGGING, {"log": "/dev/null"}),
-    "not-routed": (BY_SIZE, {"threshold": "16MiB"}),
+    "not-routed": (BY_SIZE, {"threshold": "4MiB"}),
     "not-spilled": (PRESSURE, {"limit": "64MiB"}),
     "another-cache": (OVERRIDE % "return other:allocate(size, stream)", {}),
     "padded": (
@@ -113,8 +119,8 @@ SAFE_IN_A_GRAPH = {
 }
 UNSAFE_IN_A_GRAPH = {
     "no-cache": ("return cumr.VirtualMemoryResource:new(env.device)", {}),
-    "routed": (BY_SIZE, {"threshold": "4MiB"}),
-    "spilled": (PRESSURE, {"limit": "4MiB"}),
+    "routed": (ROUTING, {}),
+    "spilled": (SPILLING, {}),
     "old-slab": (OVERRIDE % "return slab:slice(0, size)", {}),
     "new-slab": (OVERRIDE % "slab = other:allocate(size, stream) return slab:slice(0, size)", {}),
     "recycled": (

@@ -8,7 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import GIB, LOGGING, MIB, ROOT, TRAINING, python, run
+from support import GIB, LOGGING, MIB, ROOT, ROUTING, TRAINING, python, run
 
 import cumr
 
@@ -200,8 +200,8 @@ def test_without_a_cache_a_capture_survives_a_recorded_free_and_refuses_to_alloc
     assert counter.item() == 2
 
 
-def test_a_capture_survives_the_refusal_of_a_block_that_is_routed_past_the_cache(torch):
-    cumr.torch.install(ROOT / "examples/by_size.lua", settings={"threshold": "4MiB"})
+def test_a_capture_survives_the_refusal_of_a_block_that_is_routed_past_the_cache(torch, script):
+    cumr.torch.install(script(ROUTING))
     inputs = bytes_tensor(1, 1) + 0
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
