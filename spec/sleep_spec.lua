@@ -169,7 +169,8 @@ describe("virtual memory that sleeps", function()
 
   it("goes by the tag that a kept block was last handed out with", function()
     local ptr, size = allocate("kv", "old"):detach()
-    local weights <close> = cumr.with_tag("weights", cumr.Buffer.from_handle, ptr, size, { mr = mr })
+    local from_handle = cumr.Buffer.from_handle
+    local weights <close> = cumr.with_tag("weights", from_handle, ptr, size, { mr = mr })
     assert.equal(0, mr:sleep { tag = "kv", discard = true })
     assert.equal(PAGE, mr:sleep { tag = "weights" })
     mr:wake()
