@@ -300,9 +300,8 @@ release_from_ledger(cumr_resource *mr, const cumr_holds *holds, uintptr_t ptr,
 /* Returns false, having done nothing, unless the pointer was handed out under holds. */
 static inline bool release_raw(cumr_resource *mr, cumr_holds *holds, uintptr_t ptr,
                                const CUstream *stream, cumr_status *status) {
-    cumr_raw raw = {.ptr = ptr, .held = holds};
-    if (cumr_deferred_concerns(stream ? *stream : NULL) ||
-        !cumr_resource_release_raw(mr, &raw, stream))
+    if (!mr->ops->release_raw || cumr_deferred_concerns(stream ? *stream : NULL) ||
+        !cumr_resource_release_raw(mr, &(cumr_raw){.ptr = ptr, .held = holds}, stream))
         return release_from_ledger(mr, holds, ptr, stream, status);
     cumr_live_add(CUMR_LIVE_ALLOCATIONS, -1);
     return true;

@@ -47,7 +47,8 @@ cumr_status pool_track_frees(pool *self) {
     return CUMR_OK;
 }
 
-static inline void remember_stream(pool *self, const cumr_order *order) {
+CUMR_NOT_INLINE static void remember_stream(pool *self, const cumr_order *order) {
+    atomic_store_explicit(&self->last_freed_on, ~(uintptr_t)order->handle, memory_order_relaxed);
     if (order->stream ? order->stream->kind != CUMR_STREAM_OWNED : !cumr_is_token(order->handle))
         return;
     CUstream handle = order->handle ? order->handle : CU_STREAM_LEGACY;
@@ -60,7 +61,9 @@ CUMR_WARM_PATH static cumr_status pool_free(cumr_resource *mr, cumr_block *block
                                             const cumr_order *order) {
     pool *self = (pool *)mr;
     cumr_use use;
-    remember_stream(self, order);
+    if (CUMR_UNLIKELY(atomic_load_explicit(&self->last_freed_on, memory_order_relaxed) !=
+                      ~(uintptr_t)order->handle))
+        remember_stream(self, order);
     CUMR_TRY(cumr_use_begin(&use, order, 0));
     if (CUMR_UNLIKELY(use.capturing)) return cumr_use_end(&use, CUMR_PUT_OFF);
     cumr_status status = cumr_use_end(&use, CUMR_DRIVER(pool_free, block->ptr, use.handle));

@@ -23,7 +23,8 @@ typedef struct {
     _Atomic(CUstream) frees; /* of a pool that others can reach: it waits for each */
     /* Tokens and own streams that had frees. One may push out another. */
     _Atomic(CUstream) freed_on[POOL_KNOWN_STREAMS];
-    cumr_deferred deferred; /* its end, while a capture is in the way */
+    atomic_uintptr_t last_freed_on; /* inverted, so that 0 is none and not the default stream */
+    cumr_deferred deferred;         /* its end, while a capture is in the way */
 } pool;
 
 /* pool.c */
