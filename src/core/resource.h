@@ -125,7 +125,7 @@ struct cumr_resource {
 
 /* Allocates a zeroed struct that begins with a cumr_resource, and has one handle. */
 cumr_status cumr_resource_new(size_t size, const cumr_resource_ops *ops, cumr_context *context,
-                              unsigned access, cumr_resource **mr);
+                              unsigned access, cumr_resource **made);
 
 CUMR_INTERNAL void cumr_resource_ref(cumr_resource *mr);
 CUMR_INTERNAL bool cumr_resource_try_ref(cumr_resource *mr);
