@@ -4,6 +4,7 @@
 
 #include <dlfcn.h>
 #include <semaphore.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -31,6 +32,8 @@ static void block(void *argument) {
     clock_gettime(CLOCK_REALTIME, &deadline);
     deadline.tv_sec += GATE_PATIENCE_SECONDS;
     self->timed_out = sem_timedwait(&self->opened, &deadline) != 0;
+    if (self->timed_out)
+        fputs("# a gate opened by itself: the host waited for its stream\n", stderr);
     let_go(self);
 }
 
