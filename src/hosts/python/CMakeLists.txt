@@ -8,7 +8,8 @@ set(CUMR_CLI OFF)
 add_link_options(LINKER:--disable-new-dtags)
 add_subdirectory(${root} cumr EXCLUDE_FROM_ALL)
 
-add_library(cumr_python MODULE native/capsule.c native/captures.c native/requests.c native/torch.cpp)
+file(GLOB sources CONFIGURE_DEPENDS native/*.c native/*.cpp ../torch/*.c)
+add_library(cumr_python SHARED ${sources})
 set_target_properties(cumr_python PROPERTIES
   C_STANDARD 11 CXX_STANDARD 17 C_VISIBILITY_PRESET hidden CXX_VISIBILITY_PRESET hidden)
 target_compile_definitions(cumr_python PRIVATE _GNU_SOURCE)
@@ -29,6 +30,12 @@ foreach(library cumr cumr_lua cumr_plugin cumr_python)
   endif()
   install(TARGETS ${library} LIBRARY DESTINATION cumr/lib NAMELINK_SKIP)
 endforeach()
+
+# The C++ that is compiled against the user's PyTorch, with all of cumr that it includes.
+file(GLOB c10_sources CONFIGURE_DEPENDS ../torch/c10/* ../torch/allocator.h)
+install(FILES ${c10_sources} DESTINATION cumr/torch/source)
+install(FILES ${root}/src/include/cumr/device.h ${root}/src/include/cumr/status.h
+        DESTINATION cumr/torch/source/cumr)
 
 # Distributions build Lua's archive without -fPIC, so the wheel carries their shared library. An
 # archive that CUMR_LUA_LIBRARY names is linked in instead.

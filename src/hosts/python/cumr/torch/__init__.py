@@ -5,8 +5,8 @@ import functools
 import threading
 from typing import TYPE_CHECKING, Any
 
-from . import _native, _tags
-from ._policy import Policy, Settings, StrPath, as_policy
+from .. import _native, _tags
+from .._policy import Policy, Settings, StrPath, as_policy
 
 if TYPE_CHECKING:
     import torch
