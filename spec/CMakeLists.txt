@@ -21,10 +21,19 @@ cumr_spec(test_helpers)
 target_include_directories(test_helpers SYSTEM PUBLIC ${CUMR_CMOCKA_INCLUDE_DIR})
 target_compile_definitions(test_helpers PUBLIC SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                                                BUILD_DIR="${PROJECT_BINARY_DIR}")
+
+# The C under PyTorch's allocator, which otherwise only the wheel has.
+file(GLOB torch_sources CONFIGURE_DEPENDS ../src/hosts/torch/*.c)
+add_library(torch_layer STATIC EXCLUDE_FROM_ALL ${torch_sources} ../src/hosts/python/native/requests.c)
+cumr_spec(torch_layer)
+
 foreach(source IN LISTS tests)
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
   cumr_spec(${name})
+  if(name MATCHES ^torch_)
+    target_link_libraries(${name} PRIVATE torch_layer)
+  endif()
   target_link_libraries(${name} PRIVATE test_helpers cumr_plugin cumr_lua ${CUMR_LUA_LIBRARY}
                                         ${CUMR_CMOCKA_LIBRARY})
 endforeach()
