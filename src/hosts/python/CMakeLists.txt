@@ -3,7 +3,15 @@ cmake_minimum_required(VERSION 3.21)
 project(cumr_python LANGUAGES C CXX)
 
 get_filename_component(root ../../.. ABSOLUTE)
-set(CUMR_CLI OFF)
+# The package is of use without the command line, so a machine that cannot build that goes without.
+find_package(ZLIB)
+find_package(LibLZMA)
+set(CUMR_CLI ON)
+if(NOT ZLIB_FOUND OR NOT LIBLZMA_FOUND)
+  set(CUMR_CLI OFF)
+  message(WARNING "This wheel has no cumr-lua, which needs zlib and liblzma (Debian: zlib1g-dev and "
+                  "liblzma-dev).")
+endif()
 # The loader prefers LD_LIBRARY_PATH to a RUNPATH, and would mix in another cumr or Lua from there.
 add_link_options(LINKER:--disable-new-dtags)
 add_subdirectory(${root} cumr EXCLUDE_FROM_ALL)
@@ -31,8 +39,22 @@ foreach(library cumr cumr_lua cumr_plugin cumr_python)
   install(TARGETS ${library} LIBRARY DESTINATION cumr/lib NAMELINK_SKIP)
 endforeach()
 
+if(CUMR_CLI)
+  set_target_properties(cumr-lua PROPERTIES EXCLUDE_FROM_ALL OFF INSTALL_RPATH $ORIGIN/../lib)
+  install(TARGETS cumr-lua DESTINATION cumr/bin)
+endif()
+
+# Of the examples, the policies. Each of them says that it is one when it is run as a script.
+file(GLOB examples CONFIGURE_DEPENDS ${root}/examples/*.lua)
+foreach(example IN LISTS examples)
+  file(STRINGS ${example} is_policy REGEX "this is a policy")
+  if(is_policy)
+    install(FILES ${example} DESTINATION cumr/examples)
+  endif()
+endforeach()
+
 # The C++ that is compiled against the user's PyTorch, with all of cumr that it includes.
-file(GLOB c10_sources CONFIGURE_DEPENDS ../torch/c10/* ../torch/allocator.h)
+file(GLOB c10_sources CONFIGURE_DEPENDS ../torch/c10/* ../torch/allocator.h ../torch/sharing.h)
 install(FILES ${c10_sources} DESTINATION cumr/torch/source)
 install(FILES ${root}/src/include/cumr/device.h ${root}/src/include/cumr/status.h
         DESTINATION cumr/torch/source/cumr)
