@@ -18,9 +18,9 @@ CUMR_INTERNAL void cumr_backend_prefer_auto(void (*notify)(const char *reason));
 CUMR_INTERNAL bool cumr_sim_is_busy(void);
 
 /* Set when the process has begun to exit and the driver may be gone. */
-extern __attribute__((visibility("hidden"))) atomic_bool cumr_driver_is_down;
+CUMR_INTERNAL atomic_bool cumr_driver_is_down;
 
-cumr_status cumr_driver_failure(CUresult result, const char *call);
+CUMR_INTERNAL cumr_status cumr_driver_failure(CUresult result, const char *call);
 
 static inline cumr_status cumr_driver_check(CUresult result, const char *call) {
     if (!CUMR_UNLIKELY(result != CUDA_SUCCESS)) return CUMR_OK;
@@ -29,7 +29,7 @@ static inline cumr_status cumr_driver_check(CUresult result, const char *call) {
 }
 
 /* Reports a destroy that failed, unless the driver is down. True if the object counts as gone. */
-bool cumr_driver_destroyed(cumr_status status, const char *object);
+CUMR_INTERNAL bool cumr_driver_destroyed(cumr_status status, const char *object);
 
 #define CUMR_DRIVER_NAME(field, name, version)                                                     \
     static const char cumr_driver_name_##field[] __attribute__((unused)) = #name;

@@ -26,12 +26,24 @@ static cumr_status open_context(cumr_context *context, int ordinal) {
     return CUMR_OK;
 }
 
-cumr_status cumr_context_get(int ordinal, cumr_context **context) {
+static cumr_status check_exists(int ordinal) {
     int count;
     CUMR_TRY(cumr_device_count(&count));
-    if (ordinal < 0 || ordinal >= count)
-        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "device %d does not exist; there %s %d",
-                         ordinal, count == 1 ? "is" : "are", count);
+    if (ordinal >= 0 && ordinal < count) return CUMR_OK;
+    return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "device %d does not exist; there %s %d", ordinal,
+                     count == 1 ? "is" : "are", count);
+}
+
+cumr_status cumr_device_total_memory(int device, size_t *bytes) {
+    CUdevice handle;
+    *bytes = 0;
+    CUMR_TRY(check_exists(device));
+    CUMR_TRY(CUMR_DRIVER(device_get, &handle, device));
+    return CUMR_DRIVER(device_total_memory, bytes, handle);
+}
+
+cumr_status cumr_context_get(int ordinal, cumr_context **context) {
+    CUMR_TRY(check_exists(ordinal));
     *context = &contexts[ordinal];
     pthread_mutex_lock(&lock);
     cumr_status status = (*context)->handle ? CUMR_OK : open_context(*context, ordinal);
@@ -40,6 +52,7 @@ cumr_status cumr_context_get(int ordinal, cumr_context **context) {
 }
 
 cumr_context *cumr_context_if_open(int ordinal) {
+    if (cumr_is_forked || !cumr_backend_is_loaded()) return NULL;
     pthread_mutex_lock(&lock);
     cumr_context *context = contexts[ordinal].handle ? &contexts[ordinal] : NULL;
     pthread_mutex_unlock(&lock);

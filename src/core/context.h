@@ -21,7 +21,10 @@ static inline cumr_status cumr_check_device_number(int device) {
 
 CUMR_INTERNAL cumr_status cumr_context_get(int ordinal, cumr_context **context);
 
-cumr_context *cumr_context_if_open(int ordinal); /* else NULL */
+CUMR_INTERNAL cumr_context *cumr_context_if_open(int ordinal); /* else NULL */
+
+/* It opens no context. */
+CUMR_INTERNAL cumr_status cumr_device_total_memory(int device, size_t *bytes);
 
 /* NULL if no driver is loaded, or it does not know the argument. Neither loads one. */
 cumr_context *cumr_context_of_stream(CUstream handle);

@@ -27,6 +27,7 @@ enum { CUMR_OLDEST_CUDA = 12050, CUMR_CUDA_13 = 13000 };
     X(device_get, cuDeviceGet, 2000)                                                               \
     X(device_get_name, cuDeviceGetName, 2000)                                                      \
     X(device_get_uuid, cuDeviceGetUuid, 11040)                                                     \
+    X(device_total_memory, cuDeviceTotalMem, 3020)                                                 \
     X(device_can_access_peer, cuDeviceCanAccessPeer, 4000)                                         \
     X(device_get_attribute, cuDeviceGetAttribute, 2000)                                            \
     X(device_get_pool, cuDeviceGetMemPool, 11020)                                                  \

@@ -21,8 +21,9 @@ typedef struct {
 
 /* Fails with OUT_OF_MEMORY, naming the limit, where it would be passed. What a failed request took
  * for a moment shows in no peak and no total. */
-CUMR_INTERNAL cumr_status cumr_footprint_charge(int device, cumr_size_class class, size_t bytes);
-CUMR_INTERNAL void cumr_footprint_refund(int device, cumr_size_class class, size_t bytes);
+CUMR_INTERNAL cumr_status cumr_footprint_charge(int device, cumr_size_class size_class,
+                                                size_t bytes);
+CUMR_INTERNAL void cumr_footprint_refund(int device, cumr_size_class size_class, size_t bytes);
 
 /* A limit below the footprint frees nothing, and stops all growth. */
 CUMR_INTERNAL void cumr_footprint_set_limit(int device, size_t bytes);

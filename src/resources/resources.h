@@ -10,6 +10,9 @@
 /* sources.c */
 cumr_status cumr_source_out_of_memory(const cumr_resource *mr, size_t size);
 
+/* Whether a failure is for lack of the source's memory, and not of the host's heap. */
+bool cumr_source_is_exhausted(cumr_status status);
+
 /* For a free that the driver does not order after the stream's work. It may give CUMR_PUT_OFF. */
 cumr_status cumr_source_wait_for_release(const cumr_order *order);
 

@@ -1,11 +1,22 @@
 /* What several sources of memory do alike. */
 #include "resources/resources.h"
 
+#include "resources/charges.h"
+
+#include <string.h>
+
+bool cumr_source_is_exhausted(cumr_status status) {
+    return status == CUMR_ERROR_OUT_OF_MEMORY &&
+           strcmp(cumr_last_error(), CUMR_NO_HOST_MEMORY_TEXT) != 0;
+}
+
 cumr_status cumr_source_out_of_memory(const cumr_resource *mr, size_t size) {
-    if (!(mr->access & CUMR_HOST_ACCESSIBLE)) return cumr_context_out_of_memory(mr->context, size);
-    return CUMR_FAIL(CUMR_ERROR_OUT_OF_MEMORY,
-                     "out of memory: cannot allocate %zu bytes of %s memory", size,
-                     mr->access & CUMR_MANAGED ? "managed" : "pinned host");
+    if (mr->access & CUMR_HOST_ACCESSIBLE)
+        return CUMR_FAIL(CUMR_ERROR_OUT_OF_MEMORY,
+                         "out of memory: cannot allocate %zu bytes of %s memory", size,
+                         mr->access & CUMR_MANAGED ? "managed" : "pinned host");
+    cumr_context_out_of_memory(mr->context, size);
+    return cumr_footprint_name_limit(mr->context->ordinal);
 }
 
 cumr_status cumr_source_wait_for_release(const cumr_order *order) {

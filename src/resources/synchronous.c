@@ -1,6 +1,7 @@
 /* The resources that make a driver call for each allocation: of device, pinned and managed memory.
  */
 #include "core/managed.h"
+#include "resources/charges.h"
 #include "resources/resources.h"
 
 static cumr_status allocate_managed(const cumr_resource *mr, cumr_block *block) {
@@ -15,15 +16,25 @@ static cumr_status allocate_managed(const cumr_resource *mr, cumr_block *block) 
     return cumr_check_located(result, cumr_driver_name_advise, &preferred);
 }
 
+static cumr_status allocate_on_device(int device, cumr_block *block) {
+    CUdeviceptr ptr = 0;
+    CUMR_TRY(cumr_footprint_promise(device, block->size));
+    cumr_status status = CUMR_DRIVER(memory_allocate, &ptr, block->size);
+    if (status == CUMR_OK)
+        cumr_footprint_keep(device, cumr_size_class_of(block->size), block->size);
+    else cumr_footprint_cancel(device, block->size);
+    block->ptr = ptr;
+    return status;
+}
+
 static cumr_status allocate_in_scope(const cumr_resource *mr, cumr_block *block) {
-    CUdeviceptr on_device = 0;
-    void *on_host = NULL;
+    void *on_host;
     if (mr->access & CUMR_MANAGED) return allocate_managed(mr, block);
-    if (mr->access & CUMR_HOST_ACCESSIBLE)
-        CUMR_TRY(CUMR_DRIVER(host_allocate, &on_host, block->size,
-                             CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP));
-    else CUMR_TRY(CUMR_DRIVER(memory_allocate, &on_device, block->size));
-    block->ptr = on_host ? (uintptr_t)on_host : on_device;
+    if (!(mr->access & CUMR_HOST_ACCESSIBLE))
+        return allocate_on_device(mr->context->ordinal, block);
+    CUMR_TRY(CUMR_DRIVER(host_allocate, &on_host, block->size,
+                         CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP));
+    block->ptr = (uintptr_t)on_host;
     return CUMR_OK;
 }
 
@@ -40,7 +51,8 @@ static cumr_status synchronous_allocate(cumr_resource *mr, cumr_block *block,
 }
 
 /* The driver's free may wait for the whole device, which would ruin a capture on any stream. */
-static cumr_status synchronous_free(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
+static cumr_status free_memory(const cumr_resource *mr, const cumr_block *block,
+                               const cumr_order *order) {
     cumr_scope scope;
     if (cumr_stream_any_capturing(mr->context)) return CUMR_PUT_OFF;
     CUMR_TRY(cumr_source_wait_for_release(order));
@@ -48,6 +60,14 @@ static cumr_status synchronous_free(cumr_resource *mr, cumr_block *block, const 
     bool is_pinned = mr->access & CUMR_HOST_ACCESSIBLE && !(mr->access & CUMR_MANAGED);
     return cumr_scope_leave(&scope, is_pinned ? CUMR_DRIVER(host_free, (void *)block->ptr)
                                               : CUMR_DRIVER(memory_free, block->ptr));
+}
+
+static cumr_status synchronous_free(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
+    cumr_status status = free_memory(mr, block, order);
+    if (!(mr->access & CUMR_HOST_ACCESSIBLE) && (status == CUMR_OK || cumr_driver_is_down))
+        cumr_footprint_refund(mr->context->ordinal, cumr_size_class_of(block->capacity),
+                              block->capacity);
+    return status;
 }
 
 static cumr_status create(const cumr_resource_ops *ops, int device, unsigned access,

@@ -107,6 +107,13 @@ CUresult sim_device_get_uuid(CUuuid *uuid, CUdevice device) {
     return CUDA_SUCCESS;
 }
 
+CUresult sim_device_total_memory(size_t *bytes, CUdevice device) {
+    SIM_CALL();
+    if (!sim_device_at(device)) return CUDA_ERROR_INVALID_DEVICE;
+    *bytes = device_memory;
+    return CUDA_SUCCESS;
+}
+
 /* Devices are linked in fours, so that a test can have two that are not. */
 CUresult sim_device_can_access_peer(int *is_linked, CUdevice device, CUdevice peer) {
     SIM_CALL();

@@ -2,10 +2,10 @@
 #include "resources/cache/cache.h"
 
 #include "core/front.h"
+#include "resources/charges.h"
 #include "resources/resources.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #define MIB ((size_t)1 << 20)
 
@@ -62,26 +62,22 @@ static void drop_pins(cumr_block *block) {
     }
 }
 
-static bool blames_host(cumr_status status) {
-    return status == CUMR_ERROR_OUT_OF_MEMORY &&
-           strcmp(cumr_last_error(), CUMR_NO_HOST_MEMORY_TEXT) == 0;
-}
-
 static cumr_status explain(cache *self, size_t size, cumr_status status) {
     if (status == CUMR_PUT_OFF)
         return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
                          "the stream cannot be used now: a capture that involves it has failed, or "
                          "is on another stream");
-    if (status != CUMR_ERROR_OUT_OF_MEMORY || blames_host(status)) return status;
+    if (!cumr_source_is_exhausted(status)) return status;
     cumr_cache_usage usage;
     cache_read_usage(self, &usage);
-    return CUMR_FAIL(CUMR_ERROR_OUT_OF_MEMORY,
-                     "out of memory: cannot allocate %zu bytes on device %d; the cache has %zu "
-                     "bytes live, %zu reserved and %zu pending, its largest free block is %zu, and "
-                     "%s %zu",
-                     size, self->base.context->ordinal, usage.live_bytes, usage.reserved_bytes,
-                     usage.pending_bytes, usage.largest_free_block,
-                     self->has_limit ? "its limit is" : "the device's size is", self->capacity);
+    cumr_set_error(CUMR_ERROR_OUT_OF_MEMORY,
+                   "out of memory: cannot allocate %zu bytes on device %d; the cache has %zu "
+                   "bytes live, %zu reserved and %zu pending, its largest free block is %zu, and "
+                   "%s %zu",
+                   size, self->base.context->ordinal, usage.live_bytes, usage.reserved_bytes,
+                   usage.pending_bytes, usage.largest_free_block,
+                   self->has_limit ? "its limit is" : "the device's size is", self->capacity);
+    return cumr_footprint_name_limit(self->base.context->ordinal);
 }
 
 static cumr_status allocate_in_capture(cache *self, cumr_block *block, const cache_caller *caller) {
@@ -255,6 +251,7 @@ static const cumr_resource_ops ops = {.name = "CachingMemoryResource",
 static cumr_status open_ranges(cache *self, size_t limit) {
     size_t free_bytes, total_bytes, granularity;
     CUMR_TRY(cumr_mapping_granularity(self->base.context, &granularity));
+    CUMR_TRY(cumr_physical_best_properties(self->base.context, &self->page_properties));
     CUMR_TRY(CUMR_DRIVER(memory_get_info, &free_bytes, &total_bytes));
     if (CACHE_CHUNK % granularity)
         return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,

@@ -73,9 +73,9 @@ typedef struct {
     CUdeviceptr start;
     size_t size;
     size_t page_size;
-    uintptr_t dense_end;  /* every page below it is mapped */
-    cumr_physical *pages; /* 0 where there is none */
-    size_t page_count;    /* none has been mapped beyond it */
+    uintptr_t dense_end;   /* every page below it is mapped */
+    cumr_physical **pages; /* NULL where there is none */
+    size_t page_count;     /* none has been mapped beyond it */
     cache_heap heap;
 } cache_range;
 
@@ -109,6 +109,7 @@ struct cache {
     cache_stream *sole;   /* kept until its free spans have a mark */
     cache_span *stranded; /* those spans, while it cannot be reached to make one */
     cache_range large, small;
+    CUmemAllocationProp page_properties;
 
     cache_stream *streams;
     cache_stream *uncaptured; /* stands for what host streams had queued before they captured */

@@ -1,6 +1,9 @@
 /* The physical pages behind a range: making them, moving them and giving them back. */
 #include "resources/cache/cache.h"
 
+#include "resources/charges.h"
+#include "resources/resources.h"
+
 #include <stdlib.h>
 
 static size_t page_at(const cache_range *range, uintptr_t address) {
@@ -15,19 +18,19 @@ static uintptr_t address_of(const cache_range *range, size_t page) {
     return range->start + page * range->page_size;
 }
 
-static void set_page(cache_range *range, size_t page, cumr_physical physical) {
+static void set_page(cache_range *range, size_t page, cumr_physical *physical) {
     range->pages[page] = physical;
     if (page >= range->page_count) range->page_count = page + 1;
     if (!physical && address_of(range, page) < range->dense_end)
         range->dense_end = address_of(range, page);
-    /* The array ends with an entry that stays 0. */
+    /* The array ends with an entry that stays NULL. */
     while (range->pages[page_at(range, range->dense_end)]) range->dense_end += range->page_size;
 }
 
 cumr_status cache_range_open(cache_range *range, size_t size, size_t page_size) {
     size_t count = (size + page_size - 1) / page_size;
     range->page_size = page_size;
-    range->pages = calloc(count + 1, sizeof *range->pages);
+    range->pages = calloc(count + 1, sizeof(cumr_physical *));
     if (!range->pages) return CUMR_NO_HOST_MEMORY();
     CUMR_TRY(cumr_address_reserve(count * page_size, 0, 0, &range->start));
     range->size = count * page_size;
@@ -36,26 +39,26 @@ cumr_status cache_range_open(cache_range *range, size_t size, size_t page_size) 
                                                                     : CUMR_NO_HOST_MEMORY();
 }
 
-static void release_physical(cache *self, const cache_range *range, cumr_physical physical) {
-    cumr_driver_destroyed(cumr_physical_release(&physical), "a page");
-    self->reserved_bytes -= range->page_size;
-}
-
-static cumr_status unmap_page(const cache_range *range, size_t page) {
-    if (cumr_driver_is_down) return CUMR_OK;
-    return CUMR_DRIVER(unmap, address_of(range, page), range->page_size);
+static void release_physical(cache *self, cumr_physical *physical) {
+    self->reserved_bytes -= physical->size;
+    cumr_physical_drop(&physical);
 }
 
 static cumr_status release_page(cache *self, cache_range *range, size_t page) {
-    CUMR_TRY(unmap_page(range, page));
-    release_physical(self, range, range->pages[page]);
-    set_page(range, page, 0);
+    CUMR_TRY(
+        cumr_mapping_unmap(self->base.context->ordinal, address_of(range, page), range->page_size));
+    release_physical(self, range->pages[page]);
+    set_page(range, page, NULL);
     return CUMR_OK;
 }
 
 void cache_range_close(cache *self, cache_range *range) {
-    for (size_t page = range->page_count; page--;)
-        if (range->pages[page]) cumr_driver_destroyed(release_page(self, range, page), "a page");
+    for (size_t page = range->page_count; page--;) {
+        if (!range->pages[page]) continue;
+        cumr_driver_destroyed(release_page(self, range, page), "a page");
+        cumr_physical_abandon(&range->pages[page]);
+    }
+    cumr_mapping_unlist(self->base.context->ordinal, range->start, range->size);
     cumr_driver_destroyed(cumr_address_free(&range->start, range->size), "an address range");
     cache_heap_destroy(&range->heap);
     free(range->pages);
@@ -144,14 +147,13 @@ static cache_span *take_idle(idle_walk *walk) {
     return taken;
 }
 
-static cumr_status map_page(const cache *self, const cache_range *range, size_t page,
-                            cumr_physical physical) {
-    CUMR_TRY(CUMR_DRIVER(map, address_of(range, page), range->page_size, 0, physical, 0));
-    cumr_saved_error error;
-    cumr_error_save(
-        &error, cumr_mapping_grant(self->base.context, address_of(range, page), range->page_size));
-    if (error.status != CUMR_OK) cumr_driver_destroyed(unmap_page(range, page), "a mapping");
-    return cumr_error_restore(&error);
+static cumr_status map_pages(const cache *self, const cache_range *range, size_t page,
+                             cumr_physical *const *physical, size_t count) {
+    cumr_placement placement = {.start = address_of(range, page),
+                                .range = range->start,
+                                .size_class = range == &self->small ? CUMR_SMALL : CUMR_LARGE,
+                                .writers = (uint64_t)1 << self->base.context->ordinal};
+    return cumr_mapping_map(&placement, physical, count);
 }
 
 /* The page is at both addresses until the work on the old one is done, and its pieces come along so
@@ -163,8 +165,9 @@ static cumr_status move_page(cache *self, idle_walk *from, cache_range *range, c
     if (!old) return CUMR_NO_HOST_MEMORY();
     cache_pending *entry = cache_pending_for_pieces(old);
     bool has_room = entry && cache_heap_prepare_for(&range->heap, entry->count);
-    cumr_physical physical = source->pages[from->page];
-    cumr_status status = has_room ? map_page(self, range, page, physical) : CUMR_NO_HOST_MEMORY();
+    cumr_physical *physical = source->pages[from->page];
+    cumr_status status =
+        has_room ? map_pages(self, range, page, &physical, 1) : CUMR_NO_HOST_MEMORY();
     if (status != CUMR_OK) {
         free(entry);
         cache_heap_untake(&source->heap, old);
@@ -172,7 +175,8 @@ static cumr_status move_page(cache *self, idle_walk *from, cache_range *range, c
     }
     /* The page may have been cut out of that very span, below its new place. */
     while (cache_span_end(*span) <= address_of(range, page)) *span = (*span)->next;
-    set_page(source, from->page, 0);
+    cumr_mapping_unlist(self->base.context->ordinal, old->start, old->size);
+    set_page(source, from->page, NULL);
     set_page(range, page, physical);
     uintptr_t shift = address_of(range, page) - old->start;
     for (const cache_piece *piece = old->pieces; piece; piece = piece->next)
@@ -197,51 +201,47 @@ typedef struct {
     size_t donor_count;
 } filling;
 
-static size_t count_donors(const filling *job, size_t enough) {
+static bool has_donors(const filling *job, size_t wanted) {
     size_t count = 0;
     for (size_t i = 0; i < job->donor_count; i++)
-        for (idle_walk walk = job->donors[i]; count < enough && next_idle(&walk);) count++;
-    return count;
+        for (idle_walk walk = job->donors[i]; count < wanted && next_idle(&walk);) count++;
+    return count == wanted;
 }
 
-/* Stops early, and succeeds, when the limit or the device allows no more. */
-static cumr_status create_pages(cache *self, const cache_range *range, cumr_physical *fresh,
+/* How many of them the cache's limit and the process's allow. */
+static size_t allowed_pages(const cache *self, const cache_range *range, size_t wanted) {
+    size_t bytes = wanted * range->page_size, own_room = self->capacity - self->reserved_bytes;
+    if (self->has_limit && own_room < bytes) bytes = own_room;
+    size_t room = cumr_footprint_room(self->base.context->ordinal, bytes);
+    return (room < bytes ? room : bytes) / range->page_size;
+}
+
+/* Stops early, and succeeds, when the device has no more. */
+static cumr_status create_pages(cache *self, const cache_range *range, cumr_physical **fresh,
                                 size_t wanted, size_t *count) {
     for (; *count < wanted; ++*count) {
-        if (self->has_limit && self->reserved_bytes + range->page_size > self->capacity) break;
         cumr_status status =
-            cumr_physical_create(self->base.context, range->page_size, &fresh[*count]);
-        if (status != CUMR_OK) return status == CUMR_ERROR_OUT_OF_MEMORY ? CUMR_OK : status;
+            cumr_physical_create_at_best(&self->page_properties, range->page_size, &fresh[*count]);
+        if (status != CUMR_OK) return cumr_source_is_exhausted(status) ? CUMR_OK : status;
         self->reserved_bytes += range->page_size;
     }
     return CUMR_OK;
 }
 
-/* Maps fresh pages over a run of missing ones, from the end of the array, and grants access to the
- * run in one call. */
-static cumr_status map_run(const filling *job, size_t *page, const cumr_physical *fresh,
+/* Maps fresh pages over a run of missing ones, from the end of the array. */
+static cumr_status map_run(const filling *job, size_t *page, cumr_physical *const *fresh,
                            size_t *count) {
     cache_range *range = job->range;
     size_t length = 0;
-    cumr_status status = CUMR_OK;
-    while (status == CUMR_OK && length < *count && *page + length < job->after &&
-           !range->pages[*page + length]) {
-        status = CUMR_DRIVER(map, address_of(range, *page + length), range->page_size, 0,
-                             fresh[*count - 1 - length], 0);
-        length += status == CUMR_OK;
-    }
-    if (status == CUMR_OK)
-        status = cumr_mapping_grant(job->cache->base.context, address_of(range, *page),
-                                    length * range->page_size);
-    cumr_saved_error error;
-    cumr_error_save(&error, status);
-    for (; length; length--, ++*page)
-        if (status == CUMR_OK) set_page(range, *page, fresh[--*count]);
-        else cumr_driver_destroyed(unmap_page(range, *page), "a mapping");
-    return cumr_error_restore(&error);
+    while (length < *count && *page + length < job->after && !range->pages[*page + length])
+        length++;
+    CUMR_TRY(map_pages(job->cache, range, *page, fresh + *count - length, length));
+    *count -= length;
+    for (size_t i = 0; i < length; i++) set_page(range, (*page)++, fresh[*count + i]);
+    return CUMR_OK;
 }
 
-static cumr_status fill(filling *job, const cumr_physical *fresh, size_t *count) {
+static cumr_status fill(filling *job, cumr_physical *const *fresh, size_t *count) {
     idle_walk *donor = job->donors;
     for (size_t page = job->first; page < job->after;) {
         if (job->range->pages[page]) {
@@ -258,21 +258,16 @@ static cumr_status fill(filling *job, const cumr_physical *fresh, size_t *count)
 
 static cumr_status create_and_fill(filling *job, size_t missing) {
     cache *self = job->cache;
-    size_t count = 0, allowed = (self->capacity - self->reserved_bytes) / job->range->page_size;
-    if (self->has_limit && missing > allowed &&
-        count_donors(job, missing - allowed) < missing - allowed)
-        return CUMR_ERROR_OUT_OF_MEMORY;
-    cumr_physical *fresh = malloc(missing * sizeof *fresh);
+    size_t count = 0, allowed = allowed_pages(self, job->range, missing);
+    if (!has_donors(job, missing - allowed)) return CUMR_ERROR_OUT_OF_MEMORY;
+    cumr_physical **fresh = calloc(missing, sizeof(cumr_physical *));
     if (!fresh) return CUMR_NO_HOST_MEMORY();
-    cumr_status status = create_pages(self, job->range, fresh, missing, &count);
-    if (status == CUMR_OK && count_donors(job, missing - count) < missing - count)
-        status = CUMR_ERROR_OUT_OF_MEMORY;
+    cumr_status status = create_pages(self, job->range, fresh, allowed, &count);
+    if (status == CUMR_OK && !has_donors(job, missing - count)) status = CUMR_ERROR_OUT_OF_MEMORY;
     if (status == CUMR_OK) status = fill(job, fresh, &count);
-    cumr_saved_error error;
-    cumr_error_save(&error, status);
-    while (count) release_physical(self, job->range, fresh[--count]);
+    while (count) release_physical(self, fresh[--count]);
     free(fresh);
-    return cumr_error_restore(&error);
+    return status;
 }
 
 cumr_status cache_populate(cache *self, cache_range *range, cache_span **span, uintptr_t start,

@@ -21,10 +21,11 @@ cache_pending *cache_pending_for_pieces(const cache_span *span) {
     return entry;
 }
 
-static cumr_status unmap(const cache_span *span) {
+static cumr_status unmap(const cache *self, const cache_span *span) {
     cumr_scope scope;
     CUMR_TRY(cumr_scope_enter(&scope, NULL));
-    return cumr_scope_leave(&scope, CUMR_DRIVER(unmap, span->start, span->size));
+    return cumr_scope_leave(
+        &scope, cumr_mapping_unmap(self->base.context->ordinal, span->start, span->size));
 }
 
 static void finish(cache *self, cache_pending *entry, const cache_mark *mark) {
@@ -35,7 +36,7 @@ static void finish(cache *self, cache_pending *entry, const cache_mark *mark) {
         cache_arena_merge(&owner->arena, cache_unit_of(self, entry->ptr));
         cumr_lock_release(&owner->lock);
     } else if (entry->kind == CACHE_SPAN ||
-               cumr_driver_destroyed(unmap(entry->span), "a moved page's old address")) {
+               cumr_driver_destroyed(unmap(self, entry->span), "a moved page's old address")) {
         cache_heap_give(&entry->range->heap, entry->span, mark);
     }
     free(entry);

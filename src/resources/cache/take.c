@@ -1,6 +1,8 @@
 /* Finding a span and memory for it, with more and more effort. */
 #include "resources/cache/cache.h"
 
+#include "resources/charges.h"
+
 typedef struct {
     cache *cache;
     cache_range *range;
@@ -103,15 +105,21 @@ static cumr_status take_from_others(request *wanted) {
     return status == CUMR_ERROR_OUT_OF_MEMORY ? take_fewest_pages(wanted) : status;
 }
 
+/* What the cache has reserved stays its own under a limit that was set below it. */
+static bool is_hopeless(const request *wanted) {
+    const cache *self = wanted->cache;
+    size_t needed = self->large_live_bytes + wanted->size;
+    return needed > self->capacity || (needed > self->reserved_bytes &&
+                                       needed > cumr_footprint_limit(self->base.context->ordinal));
+}
+
 static cumr_status reclaim(request *wanted) {
     cache *self = wanted->cache;
     CUMR_TRY(cache_share(self, wanted->caller));
     cumr_status status = take_best_fit(wanted, true);
     if (status == CUMR_ERROR_OUT_OF_MEMORY) status = take_from_others(wanted);
 
-    if (status != CUMR_ERROR_OUT_OF_MEMORY ||
-        self->large_live_bytes + wanted->size > self->capacity)
-        return status;
+    if (status != CUMR_ERROR_OUT_OF_MEMORY || is_hopeless(wanted)) return status;
     /* No stream can be made to wait for a small block, as an arena has no pieces; nor for the old
      * addresses of moved pages, which matter once the range is used up. */
     if (cache_pending_has(self, CACHE_SMALL_BLOCK) ||

@@ -4,8 +4,6 @@
 
 #include <sys/random.h>
 
-#define POOL_GRANULARITY ((size_t)32 << 20)
-
 /* The options of every kind. */
 typedef struct {
     pool_kind kind;
@@ -54,6 +52,8 @@ static cumr_status open_pool(pool *self, const recipe *wanted) {
     if (wanted->is_borrowed) CUMR_TRY(borrow(self, wanted->location));
     else if (options->ipc_descriptor) CUMR_TRY(pool_map(self, options->ipc_descriptor));
     else CUMR_TRY(make(self, wanted));
+    if (self->kind == POOL_DEVICE && !self->facts.is_mapped)
+        CUMR_TRY(cumr_footprint_add_pool(self->base.context, self->facts.handle, &self->counted));
     if (self->kind == POOL_PINNED)
         CUMR_TRY(pool_set_access(self, self->base.context->ordinal, true));
     if (!options->peer_count) return CUMR_OK;

@@ -80,6 +80,7 @@ static cumr_status destroy_locked(pool *self) {
 static cumr_status destroy_in_scope(pool *self) {
     CUMR_TRY(wait_for_tracked_frees(self));
     CUMR_TRY(wait_for_other_frees(self));
+    cumr_footprint_remove_pool(&self->counted);
     pthread_mutex_lock(&pool_sharing_lock);
     cumr_status status = pool_leave_to_twin(self) ? CUMR_OK : destroy_locked(self);
     pthread_mutex_unlock(&pool_sharing_lock);
@@ -95,14 +96,18 @@ static void retry_end(cumr_deferred *deferred) {
 void pool_end(cumr_resource *mr) {
     pool *self = (pool *)mr;
     cumr_scope scope;
-    if (!self->facts.is_owned) return;
+    if (!self->facts.is_owned) {
+        cumr_footprint_remove_pool(&self->counted);
+        return;
+    }
     cumr_status status = cumr_scope_enter(&scope, mr->context);
     if (status == CUMR_OK) status = cumr_scope_leave(&scope, destroy_in_scope(self));
     if (status == CUMR_PUT_OFF) {
         cumr_resource_watch(mr);
         self->deferred.retry = retry_end;
         cumr_deferred_add(&self->deferred);
-    } else if (cumr_driver_destroyed(status, "a pool")) {
-        cumr_live_add(CUMR_LIVE_POOLS, -1);
+        return;
     }
+    cumr_footprint_remove_pool(&self->counted);
+    if (cumr_driver_destroyed(status, "a pool")) cumr_live_add(CUMR_LIVE_POOLS, -1);
 }

@@ -3,6 +3,7 @@
 #define CUMR_RESOURCES_POOL_POOL_H
 
 #include "core/deferred.h"
+#include "resources/charges.h"
 #include "resources/ipc/descriptor.h"
 #include "resources/resources.h"
 
@@ -10,11 +11,14 @@ typedef enum { POOL_DEVICE, POOL_PINNED, POOL_MANAGED, POOL_KINDS } pool_kind;
 
 enum { POOL_KNOWN_STREAMS = 32 };
 
+#define POOL_GRANULARITY ((size_t)32 << 20)
+
 typedef struct {
     cumr_resource base;
     cumr_pool_facts facts;
     pool_kind kind;
-    size_t max_size; /* 0 for none */
+    size_t max_size;            /* 0 for none */
+    cumr_counted_pool *counted; /* of device memory that is not another process's */
     unsigned char id[CUMR_IPC_ID_SIZE];
     /* These two are under the sharing lock. */
     uint64_t peers; /* that cumr let in, and has to put out again */
@@ -36,6 +40,10 @@ extern pthread_mutex_t pool_sharing_lock;
 
 /* This and the rest, but for pool_end, run inside a scope with the pool's context. */
 cumr_status pool_track_frees(pool *self);
+
+/* limit.c: an allocation while the device has a limit. It enters a scope of its own. */
+cumr_status pool_allocate_within_limit(const pool *self, size_t size, CUstream stream,
+                                       CUdeviceptr *ptr);
 
 /* end.c */
 void pool_end(cumr_resource *mr);

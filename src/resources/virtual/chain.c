@@ -1,44 +1,35 @@
 /* Chunks of physical memory, and the chains of mappings over them. */
 #include "resources/virtual/virtual.h"
 
-#include "core/managed.h"
-
 /* The driver seldom has the addresses after a range free, so a range is made with room to double.
  */
 #define MOST_HEADROOM ((size_t)64 << 30)
 
-cumr_status virtual_chunk_wrap(cumr_physical handle, size_t size, const virtual_settings *settings,
+cumr_status virtual_chunk_wrap(cumr_physical *physical, const virtual_settings *settings,
                                virtual_chunk **chunk) {
     *chunk = malloc(sizeof **chunk);
     if (!*chunk) {
-        cumr_driver_destroyed(cumr_physical_release(&handle), "physical memory");
+        cumr_physical_drop(&physical);
         return CUMR_NO_HOST_MEMORY();
     }
     **chunk = (virtual_chunk){.references = 1,
-                              .handle = handle,
-                              .size = size,
+                              .physical = physical,
+                              .size = physical->size,
+                              .size_class = CUMR_LARGE,
                               .access = settings->access,
                               .properties = settings->properties,
-                              .tag = settings->tag};
-    return CUMR_OK;
-}
-
-cumr_status virtual_physical_create(size_t size, const CUmemAllocationProp *properties,
-                                    cumr_physical *handle) {
-    cumr_physical created;
-    CUMR_TRY(cumr_check_located(cumr_driver.physical_create(&created, size, properties, 0),
-                                cumr_driver_name_physical_create, &properties->location));
-    *handle = created;
-    cumr_live_add(CUMR_LIVE_PHYSICAL_ALLOCATIONS, 1);
+                              .tag = settings->tag,
+                              .is_imported = physical->is_imported};
     return CUMR_OK;
 }
 
 cumr_status virtual_chunk_create(size_t size, const virtual_settings *settings,
                                  virtual_chunk **chunk) {
-    cumr_physical handle;
-    size = (size + settings->granularity - 1) / settings->granularity * settings->granularity;
-    CUMR_TRY(virtual_physical_create(size, &settings->properties, &handle));
-    return virtual_chunk_wrap(handle, size, settings, chunk);
+    cumr_physical *physical;
+    size_t rounded =
+        (size + settings->granularity - 1) / settings->granularity * settings->granularity;
+    CUMR_TRY(cumr_physical_create(&settings->properties, rounded, &physical));
+    return virtual_chunk_wrap(physical, settings, chunk);
 }
 
 cumr_status virtual_free_copy(virtual_chunk *chunk) {
@@ -51,10 +42,11 @@ cumr_status virtual_free_copy(virtual_chunk *chunk) {
 static cumr_status release_chunk(virtual_chunk **chunk, bool gives_up) {
     cumr_status status = CUMR_OK;
     if (*chunk && --(*chunk)->references == 0) {
-        status = cumr_physical_release(&(*chunk)->handle);
+        status = cumr_physical_release(&(*chunk)->physical);
         if (status == CUMR_OK) status = virtual_free_copy(*chunk);
         (*chunk)->references = 1;
         if (status != CUMR_OK && !gives_up) return status;
+        cumr_physical_abandon(&(*chunk)->physical);
         free(*chunk);
     }
     *chunk = NULL;
@@ -68,10 +60,20 @@ void virtual_chunk_release(virtual_chunk *chunk) {
     cumr_error_restore(&error);
 }
 
-static cumr_status tear_down(virtual_mapping *self) {
-    if (self->is_mapped && !cumr_driver_is_down)
-        CUMR_TRY(CUMR_DRIVER(unmap, self->start, self->chunk->size));
+cumr_status virtual_unmap(virtual_mapping *self) {
+    if (self->is_mapped)
+        CUMR_TRY(cumr_mapping_unmap(virtual_home(self->chunk), self->start, self->chunk->size));
     self->is_mapped = false;
+    return CUMR_OK;
+}
+
+static void leak_if_mapped(const virtual_mapping *self) {
+    if (self->is_mapped)
+        cumr_mapping_unlist(virtual_home(self->chunk), self->start, self->chunk->size);
+}
+
+static cumr_status tear_down(virtual_mapping *self) {
+    CUMR_TRY(virtual_unmap(self));
     self->is_torn = true;
     CUMR_TRY(release_chunk(&self->chunk, false));
     return cumr_address_free(&self->reserved, self->reserved_end - self->reserved);
@@ -91,6 +93,7 @@ cumr_status virtual_chain_release(virtual_mapping **last, bool gives_up) {
         self->references = 1;
         if (status != CUMR_OK && !gives_up) return status;
         if (status != CUMR_OK && error.status == CUMR_OK) cumr_error_save(&error, status);
+        leak_if_mapped(self);
         release_chunk(&self->chunk, true);
         *last = self->previous;
         if (*last && status == CUMR_OK) (*last)->is_continued = false;
@@ -108,34 +111,19 @@ static cumr_status undo(virtual_mapping **last, cumr_status failure) {
     return failure;
 }
 
-static cumr_status set_access(const virtual_mapping *self, CUmemLocation location,
-                              cumr_access access) {
+cumr_status virtual_set_own_access(const virtual_mapping *self, cumr_access access) {
     static const CUmemAccess_flags flags[] = {[CUMR_ACCESS_READ_WRITE] =
                                                   CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
                                               [CUMR_ACCESS_READ] = CU_MEM_ACCESS_FLAGS_PROT_READ,
                                               [CUMR_ACCESS_NONE] = CU_MEM_ACCESS_FLAGS_PROT_NONE};
-    CUmemAccessDesc wanted = {location, flags[access]};
+    CUmemAccessDesc wanted = {{CU_MEM_LOCATION_TYPE_DEVICE, self->owner->base.context->ordinal},
+                              flags[access]};
     return CUMR_DRIVER(set_access, self->start, self->chunk->size, &wanted, 1);
 }
 
-cumr_status virtual_set_own_access(const virtual_mapping *self, cumr_access access) {
-    return set_access(
-        self, (CUmemLocation){CU_MEM_LOCATION_TYPE_DEVICE, self->owner->base.context->ordinal},
-        access);
-}
-
-static cumr_status grant_all(const virtual_mapping *self) {
-    const virtual_access *access = &self->chunk->access;
-    CUmemLocation home = self->chunk->properties.location;
-    if (home.type != CU_MEM_LOCATION_TYPE_DEVICE)
-        CUMR_TRY(set_access(self, home, CUMR_ACCESS_READ_WRITE));
-    if (access->self != CUMR_ACCESS_NONE) CUMR_TRY(virtual_set_own_access(self, access->self));
-    for (uint64_t peers = access->peers; peers && access->peer != CUMR_ACCESS_NONE;
-         peers &= peers - 1)
-        CUMR_TRY(set_access(self,
-                            (CUmemLocation){CU_MEM_LOCATION_TYPE_DEVICE, __builtin_ctzll(peers)},
-                            access->peer));
-    return CUMR_OK;
+static void allow(cumr_placement *placement, uint64_t devices, cumr_access access) {
+    if (access == CUMR_ACCESS_READ_WRITE) placement->writers |= devices;
+    if (access == CUMR_ACCESS_READ) placement->readers |= devices;
 }
 
 /* The new mapping has nowhere to be yet. It takes over the reference in *last. */
@@ -172,13 +160,16 @@ static cumr_status reserve(virtual_mapping *self, size_t size, size_t alignment,
 }
 
 static cumr_status map(virtual_mapping *self, bool *is_refused) {
-    CUresult result = self->is_mapped ? CUDA_SUCCESS
-                                      : cumr_driver.map(self->start, self->chunk->size, 0,
-                                                        self->chunk->handle, 0);
-    *is_refused = result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_NOT_SUPPORTED;
-    CUMR_TRY(cumr_driver_check(result, cumr_driver_name_map));
-    self->is_mapped = true;
-    return grant_all(self);
+    const virtual_chunk *chunk = self->chunk;
+    cumr_placement placement = {
+        .start = self->start, .range = self->first, .size_class = chunk->size_class};
+    allow(&placement, (uint64_t)1 << self->owner->base.context->ordinal, chunk->access.self);
+    allow(&placement, chunk->access.peers, chunk->access.peer);
+    cumr_status status =
+        self->is_mapped ? CUMR_OK : cumr_mapping_map(&placement, &chunk->physical, 1);
+    *is_refused = placement.is_refused;
+    self->is_mapped = status == CUMR_OK;
+    return status;
 }
 
 cumr_status virtual_map(virtual_mapping *self) {
@@ -258,7 +249,11 @@ void virtual_chain_abandon(virtual_mapping *last) {
     while (last && --last->references == 0) {
         virtual_mapping *self = last;
         last = self->previous;
-        if (self->chunk && --self->chunk->references == 0) free(self->chunk);
+        leak_if_mapped(self);
+        if (self->chunk && --self->chunk->references == 0) {
+            cumr_physical_abandon(&self->chunk->physical);
+            free(self->chunk);
+        }
         forget(self);
     }
 }

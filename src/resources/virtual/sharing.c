@@ -26,9 +26,7 @@ static cumr_status export_locked(cumr_resource *mr, const cumr_block *block, uin
     const virtual_mapping *at = last;
     for (size_t i = header.count; at && i-- > 0 && status == CUMR_OK; at = at->previous) {
         made->sizes[i] = at->chunk->size;
-        CUresult result = cumr_driver.physical_export(&made->fds[i], at->chunk->handle,
-                                                      CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
-        status = cumr_ipc_check_export(result, cumr_driver_name_physical_export, i, &made->fds[i]);
+        status = cumr_physical_export(at->chunk->physical->handle, i, &made->fds[i]);
     }
     CUMR_TRY(cumr_ipc_finish(made, status, descriptor));
     for (; last && header.count--; last = last->previous) last->chunk->is_exported = true;
@@ -62,19 +60,11 @@ static cumr_status check_sizes(const virtual_settings *settings,
 static cumr_status import_chunk(const virtual_settings *settings,
                                 const cumr_ipc_descriptor *descriptor, size_t index,
                                 virtual_chunk **chunk) {
-    cumr_physical handle;
-    CUmemAllocationProp actual;
-    CUresult result = cumr_driver.physical_import(&handle, (void *)(intptr_t)descriptor->fds[index],
-                                                  CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
-    CUMR_TRY(cumr_ipc_check_import(result, cumr_driver_name_physical_import, index,
-                                   "allocation that can be imported"));
-    cumr_live_add(CUMR_LIVE_PHYSICAL_ALLOCATIONS, 1);
-    CUMR_TRY(virtual_chunk_wrap(handle, descriptor->sizes[index], settings, chunk));
-    (*chunk)->is_imported = true;
-    CUMR_TRY(CUMR_DRIVER(physical_get_properties, &actual, handle));
-    if (actual.location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
-        actual.location.id == settings->context->ordinal)
-        return CUMR_OK;
+    cumr_physical *physical;
+    CUMR_TRY(
+        cumr_physical_import(descriptor->fds[index], descriptor->sizes[index], index, &physical));
+    CUMR_TRY(virtual_chunk_wrap(physical, settings, chunk));
+    if (cumr_physical_device(physical) == settings->context->ordinal) return CUMR_OK;
     return CUMR_IPC_REFUSE("chunk %zu is on another device than the resource's, %d", index,
                            settings->context->ordinal);
 }

@@ -4,6 +4,7 @@
  * what is done already, so after a failure either call can finish what the other left. */
 #include "core/front.h"
 #include "core/tag.h"
+#include "resources/charges.h"
 #include "resources/virtual/virtual.h"
 
 #include <string.h>
@@ -17,6 +18,7 @@ typedef struct {
     CUstream stream;   /* for the copies */
     bool is_waking, discards;
     size_t bytes;
+    size_t lack; /* the device memory that a waking has to get */
 } shift;
 
 typedef cumr_status (*step)(shift *self, virtual_mapping *mapping);
@@ -35,7 +37,7 @@ static cumr_status for_each_chosen(shift *self, step act) {
 /* Memory that another process may have would stay taken, and no longer be the same. */
 static bool is_due(const shift *self, const virtual_chunk *chunk, cumr_tag_id tag) {
     return !chunk->is_imported && !chunk->is_exported && cumr_tag_is_within(chunk->tag, tag) &&
-           (self->is_waking ? chunk->is_asleep : chunk->handle != 0);
+           (self->is_waking ? chunk->is_asleep : chunk->physical != NULL);
 }
 
 /* Returns a bit for each device that can use the chosen. A chunk's copy goes by one of its
@@ -48,7 +50,8 @@ static uint64_t choose(shift *self, virtual_mapping *mappings, cumr_tag_id tag) 
         if (at->is_torn || at->chunk->chosen_by || !is_due(self, at->chunk, tag)) continue;
         at->chunk->chosen_by = at;
         self->bytes += at->chunk->size;
-        devices |= at->chunk->access.peers | (uint64_t)1 << self->mr->context->ordinal;
+        devices |= at->chunk->access.peers | cumr_mapping_peers(virtual_home(at->chunk)) |
+                   (uint64_t)1 << self->mr->context->ordinal;
     }
     return devices;
 }
@@ -77,14 +80,12 @@ static cumr_status unmap(shift *self, virtual_mapping *mapping) {
     virtual_chunk *chunk = mapping->chunk;
     if (!chunk->is_asleep) chunk->is_saved = !self->discards;
     chunk->is_asleep = true;
-    if (mapping->is_mapped) CUMR_TRY(CUMR_DRIVER(unmap, mapping->start, chunk->size));
-    mapping->is_mapped = false;
-    return CUMR_OK;
+    return virtual_unmap(mapping);
 }
 
 static cumr_status give_back(shift *self, virtual_mapping *mapping) {
     (void)self;
-    return cumr_physical_release(&mapping->chunk->handle);
+    return cumr_physical_release(&mapping->chunk->physical);
 }
 
 static cumr_status put_away(shift *self) {
@@ -107,11 +108,32 @@ static cumr_status fall_asleep(shift *self) {
     return put_away(self);
 }
 
-/* One chunk's copy runs while the next gets its memory. */
-static cumr_status restore(shift *self, virtual_mapping *mapping) {
+static cumr_status add_to_lack(shift *self, virtual_mapping *mapping) {
+    const virtual_chunk *chunk = mapping->chunk;
+    if (chunk->chosen_by == mapping && !chunk->physical && virtual_home(chunk) != CUMR_NO_DEVICE)
+        self->lack += chunk->size;
+    return CUMR_OK;
+}
+
+static cumr_status take_back(shift *self, virtual_mapping *mapping) {
+    (void)self;
     virtual_chunk *chunk = mapping->chunk;
-    if (!chunk->handle)
-        CUMR_TRY(virtual_physical_create(chunk->size, &chunk->properties, &chunk->handle));
+    if (chunk->physical) return CUMR_OK;
+    return cumr_physical_create(&chunk->properties, chunk->size, &chunk->physical);
+}
+
+/* All of it before any is mapped, so that a waking that finds too little leaves no trace. */
+static cumr_status take_all_back(shift *self) {
+    self->lack = 0;
+    for_each_chosen(self, add_to_lack);
+    if (cumr_footprint_room(self->mr->context->ordinal, self->lack) < self->lack)
+        return CUMR_ERROR_OUT_OF_MEMORY;
+    return for_each_chosen(self, take_back);
+}
+
+/* One chunk's copy runs while the next is mapped. */
+static cumr_status restore(shift *self, virtual_mapping *mapping) {
+    const virtual_chunk *chunk = mapping->chunk;
     CUMR_TRY(virtual_map(mapping));
     if (chunk->chosen_by != mapping || !chunk->is_saved) return CUMR_OK;
     if (chunk->access.self != CUMR_ACCESS_READ_WRITE)
@@ -132,13 +154,15 @@ static cumr_status mark_awake(shift *self, virtual_mapping *mapping) {
 }
 
 static cumr_status wake_up(shift *self) {
-    cumr_status status = copy_each(self, restore);
+    cumr_error_clear(); /* the limit sets no text, and an earlier call's would mislead */
+    cumr_status status = take_all_back(self);
+    if (status == CUMR_OK) status = copy_each(self, restore);
     if (status == CUMR_OK) status = for_each_chosen(self, restrict_again);
     if (status == CUMR_OK) return for_each_chosen(self, mark_awake);
     cumr_saved_error error;
     cumr_error_save(&error, status);
     cumr_driver_destroyed(put_away(self), "the memory of a failed waking, until the next sleep");
-    if (status != CUMR_ERROR_OUT_OF_MEMORY) return cumr_error_restore(&error);
+    if (!cumr_source_is_exhausted(cumr_error_restore(&error))) return status;
     cumr_source_out_of_memory(self->mr, self->bytes);
     return CUMR_FAIL(status, "%s, so all of it sleeps on", cumr_last_error());
 }

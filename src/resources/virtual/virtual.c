@@ -4,14 +4,14 @@
 #include "core/buffer.h"
 #include "core/front.h"
 #include "core/tag.h"
-
-#include <string.h>
+#include "resources/charges.h"
 
 /* A new chunk of that size, after chain if there is one. */
 static cumr_status add_in_scope(virtual_mapping *chain, size_t size,
                                 const virtual_settings *settings, virtual_mapping **last) {
     virtual_chunk *chunk;
     CUMR_TRY(virtual_chunk_create(size, settings, &chunk));
+    if (!chain) chunk->size_class = cumr_size_class_of(size);
     cumr_status status = chain ? virtual_chain_extend(chain, chunk, settings, last)
                                : virtual_chain_create(&chunk, 1, settings, last, NULL);
     virtual_chunk_release(chunk);
@@ -24,9 +24,7 @@ static cumr_status add_chunk(cumr_resource *mr, virtual_mapping *chain, size_t s
     if (size < CUMR_BEYOND_ANY_DEVICE) {
         CUMR_TRY(cumr_scope_enter(&scope, mr->context));
         cumr_status status = cumr_scope_leave(&scope, add_in_scope(chain, size, settings, last));
-        if (status != CUMR_ERROR_OUT_OF_MEMORY ||
-            strcmp(cumr_last_error(), CUMR_NO_HOST_MEMORY_TEXT) == 0)
-            return status;
+        if (!cumr_source_is_exhausted(status)) return status;
     }
     cumr_source_out_of_memory(mr, size);
     return CUMR_ERROR_OUT_OF_MEMORY;

@@ -35,8 +35,9 @@ typedef struct virtual_resource {
 
 typedef struct {
     size_t references;
-    cumr_physical handle; /* 0 while it sleeps */
+    cumr_physical *physical; /* NULL while it sleeps */
     size_t size;
+    cumr_size_class size_class;
     virtual_access access;
     CUmemAllocationProp properties;
     cumr_tag_id tag;
@@ -61,6 +62,12 @@ typedef struct virtual_mapping {
 
 static inline CUdeviceptr virtual_end(const virtual_mapping *mapping) {
     return mapping->start + mapping->chunk->size;
+}
+
+/* CUMR_NO_DEVICE on the host. */
+static inline int virtual_home(const virtual_chunk *chunk) {
+    const CUmemLocation *location = &chunk->properties.location;
+    return location->type == CU_MEM_LOCATION_TYPE_DEVICE ? location->id : CUMR_NO_DEVICE;
 }
 
 static inline void virtual_lock(const cumr_resource *mr) {
@@ -89,20 +96,18 @@ cumr_status virtual_trim(cumr_resource *mr, size_t keep_bytes);
 cumr_status virtual_settle(cumr_context *context, const cumr_virtual_memory_options *options,
                            const virtual_settings *inherited, virtual_settings *settings);
 
-/* chain.c. All run inside a scope and under the lock. The first takes over the handle, also when it
+/* chain.c. All run inside a scope and under the lock. The first takes over the memory, also when it
  * fails. */
-cumr_status virtual_chunk_wrap(cumr_physical handle, size_t size, const virtual_settings *settings,
+cumr_status virtual_chunk_wrap(cumr_physical *physical, const virtual_settings *settings,
                                virtual_chunk **chunk);
 cumr_status virtual_chunk_create(size_t size, const virtual_settings *settings,
                                  virtual_chunk **chunk);
 void virtual_chunk_release(virtual_chunk *chunk);
-cumr_status virtual_physical_create(size_t size, const CUmemAllocationProp *properties,
-                                    cumr_physical *handle);
 cumr_status virtual_free_copy(virtual_chunk *chunk);
 
-/* Maps one that is not, and grants the chunk's access. The second changes that of the own device.
- */
+/* Maps one that is not, with the chunk's access. The last changes that of the own device. */
 cumr_status virtual_map(virtual_mapping *self);
+cumr_status virtual_unmap(virtual_mapping *self);
 cumr_status virtual_set_own_access(const virtual_mapping *self, cumr_access access);
 
 /* Maps chunks in a new range. If the driver refuses one, *refused is its index. */

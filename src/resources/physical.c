@@ -1,0 +1,171 @@
+/* Physical memory, from its creation or import to its release. */
+#include "resources/mapping.h"
+
+#include "core/managed.h"
+#include "resources/charges.h"
+#include "resources/ipc/descriptor.h"
+
+static CUmemAllocationProp plain_properties(const cumr_context *context) {
+    return (CUmemAllocationProp){
+        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = context->ordinal}};
+}
+
+cumr_status cumr_mapping_granularity(const cumr_context *context, size_t *granularity) {
+    CUMR_TRY(cumr_context_require(context, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
+                                  "virtual memory management"));
+    CUmemAllocationProp properties = plain_properties(context);
+    return CUMR_DRIVER(get_granularity, granularity, &properties,
+                       CU_MEM_ALLOC_GRANULARITY_RECOMMENDED);
+}
+
+cumr_status cumr_physical_best_properties(const cumr_context *context,
+                                          CUmemAllocationProp *properties) {
+    int has_rdma, has_fds;
+    CUMR_TRY(CUMR_DRIVER(device_get_attribute, &has_rdma,
+                         CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
+                         context->device));
+    CUMR_TRY(CUMR_DRIVER(device_get_attribute, &has_fds,
+                         CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED,
+                         context->device));
+    *properties = plain_properties(context);
+    properties->allocFlags.gpuDirectRDMACapable = has_rdma != 0;
+    if (has_fds) properties->requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    return CUMR_OK;
+}
+
+static bool is_in_footprint(const cumr_physical *physical) {
+    return !physical->is_imported && cumr_physical_device(physical) != CUMR_NO_DEVICE;
+}
+
+static void discard(cumr_physical **physical) {
+    cumr_physical *self = *physical;
+    if (is_in_footprint(self) && self->size_class == CUMR_ALL_SIZES)
+        cumr_footprint_cancel(self->location.id, self->size);
+    else if (is_in_footprint(self))
+        cumr_footprint_refund(self->location.id, self->size_class, self->size);
+    free(self);
+    *physical = NULL;
+}
+
+static bool is_refusal(CUresult result) {
+    return result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_NOT_SUPPORTED ||
+           result == CUDA_ERROR_NOT_PERMITTED || result == CUDA_ERROR_INVALID_DEVICE;
+}
+
+/* Tries without RDMA, then without the handle type, then without both. */
+static CUresult create_with_less(cumr_physical *self, CUmemAllocationProp *properties,
+                                 CUresult result) {
+    enum { NO_RDMA = 1, NO_HANDLE = 2 };
+    unsigned had = (properties->allocFlags.gpuDirectRDMACapable ? NO_RDMA : 0U) |
+                   (properties->requestedHandleTypes ? NO_HANDLE : 0U);
+    for (unsigned dropped = 1; dropped <= had && is_refusal(result); dropped++) {
+        CUmemAllocationProp less = *properties;
+        if (dropped & ~had) continue;
+        if (dropped & NO_RDMA) less.allocFlags.gpuDirectRDMACapable = 0;
+        if (dropped & NO_HANDLE) less.requestedHandleTypes = CU_MEM_HANDLE_TYPE_NONE;
+        result = cumr_driver.physical_create(&self->handle, self->size, &less, 0);
+        if (result == CUDA_SUCCESS) *properties = less;
+    }
+    return result;
+}
+
+static cumr_status create(CUmemAllocationProp *properties, bool may_do_with_less, size_t size,
+                          cumr_physical **physical) {
+    cumr_physical *self = malloc(sizeof *self);
+    if (!self) return CUMR_NO_HOST_MEMORY();
+    *self = (cumr_physical){.size = size, .location = properties->location};
+    cumr_status status =
+        is_in_footprint(self) ? cumr_footprint_promise(self->location.id, size) : CUMR_OK;
+    if (status != CUMR_OK) {
+        free(self);
+        return status;
+    }
+    CUresult result = cumr_driver.physical_create(&self->handle, size, properties, 0);
+    if (may_do_with_less) result = create_with_less(self, properties, result);
+    status = cumr_check_located(result, cumr_driver_name_physical_create, &properties->location);
+    if (status != CUMR_OK) {
+        discard(&self);
+        return status;
+    }
+    self->is_exportable = properties->requestedHandleTypes != 0;
+    cumr_live_add(CUMR_LIVE_PHYSICAL_ALLOCATIONS, 1);
+    *physical = self;
+    return CUMR_OK;
+}
+
+cumr_status cumr_physical_create(const CUmemAllocationProp *properties, size_t size,
+                                 cumr_physical **physical) {
+    CUmemAllocationProp exact = *properties;
+    return create(&exact, false, size, physical);
+}
+
+cumr_status cumr_physical_create_at_best(CUmemAllocationProp *properties, size_t size,
+                                         cumr_physical **physical) {
+    return create(properties, true, size, physical);
+}
+
+cumr_status cumr_physical_export(CUmemGenericAllocationHandle handle, size_t chunk, int *fd) {
+    CUresult result =
+        cumr_driver.physical_export(fd, handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+    return cumr_ipc_check_export(result, cumr_driver_name_physical_export, chunk, fd);
+}
+
+static cumr_status import(cumr_physical *self, int fd, size_t chunk) {
+    CUmemGenericAllocationHandle handle;
+    CUmemAllocationProp actual;
+    CUresult result = cumr_driver.physical_import(&handle, (void *)(intptr_t)fd,
+                                                  CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+    CUMR_TRY(cumr_ipc_check_import(result, cumr_driver_name_physical_import, chunk,
+                                   "allocation that can be imported"));
+    self->handle = handle;
+    cumr_live_add(CUMR_LIVE_PHYSICAL_ALLOCATIONS, 1);
+    CUMR_TRY(CUMR_DRIVER(physical_get_properties, &actual, handle));
+    self->location = actual.location;
+    if (actual.location.type != CU_MEM_LOCATION_TYPE_DEVICE) return CUMR_OK;
+    return cumr_check_device_number(actual.location.id);
+}
+
+cumr_status cumr_physical_import(int fd, size_t size, size_t chunk, cumr_physical **physical) {
+    cumr_physical *self = malloc(sizeof *self);
+    if (!self) return CUMR_NO_HOST_MEMORY();
+    *self = (cumr_physical){.size = size, .is_imported = true};
+    cumr_status status = import(self, fd, chunk);
+    if (status == CUMR_OK) *physical = self;
+    else if (self->handle) cumr_physical_drop(&self);
+    else free(self);
+    return status;
+}
+
+void cumr_physical_count(cumr_physical *physical, cumr_size_class size_class) {
+    if (!is_in_footprint(physical) || physical->size_class == size_class) return;
+    if (physical->size_class == CUMR_ALL_SIZES)
+        cumr_footprint_keep(physical->location.id, size_class, physical->size);
+    else
+        cumr_footprint_move(physical->location.id, physical->size_class, size_class,
+                            physical->size);
+    physical->size_class = size_class;
+}
+
+cumr_status cumr_physical_release(cumr_physical **physical) {
+    if (!*physical) return CUMR_OK;
+    if (!cumr_driver_is_down) CUMR_TRY(CUMR_DRIVER(physical_release, (*physical)->handle));
+    cumr_live_add(CUMR_LIVE_PHYSICAL_ALLOCATIONS, -1);
+    discard(physical);
+    return CUMR_OK;
+}
+
+void cumr_physical_abandon(cumr_physical **physical) {
+    if (*physical && (*physical)->size_class == CUMR_ALL_SIZES)
+        cumr_physical_count(*physical, CUMR_LARGE);
+    free(*physical);
+    *physical = NULL;
+}
+
+void cumr_physical_drop(cumr_physical **physical) {
+    cumr_saved_error error;
+    cumr_error_set_aside(&error);
+    cumr_driver_destroyed(cumr_physical_release(physical), "physical memory");
+    cumr_physical_abandon(physical);
+    cumr_error_restore(&error);
+}

@@ -1,0 +1,74 @@
+/* Keeping a pool within the device's limit. The driver cannot be told of one, so the growth that a
+ * request is sure to cause is promised before it, and any more is promised after it or undone. */
+#include "resources/pool/pool.h"
+
+/* One request at a time on a device, so that each knows the growth for its own. */
+static cumr_lock turns[CUMR_MAX_DEVICES];
+
+typedef struct {
+    const pool *pool;
+    size_t size;
+    CUstream stream;
+    cuuint64_t reserved; /* before it */
+    size_t promised;
+    CUdeviceptr ptr;
+} request;
+
+static cumr_status ask(const pool *self, CUmemPool_attribute attribute, cuuint64_t *bytes) {
+    return CUMR_DRIVER(pool_get_attribute, self->facts.handle, attribute, bytes);
+}
+
+static cumr_status promise_up_to(request *self, size_t growth) {
+    if (growth <= self->promised) return CUMR_OK;
+    CUMR_TRY(cumr_footprint_promise(self->pool->base.context->ordinal, growth - self->promised));
+    self->promised = growth;
+    return CUMR_OK;
+}
+
+static cumr_status attempt(request *self) {
+    cuuint64_t used, reserved;
+    CUdeviceptr ptr;
+    CUMR_TRY(ask(self->pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &self->reserved));
+    CUMR_TRY(ask(self->pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &used));
+    size_t lack = used + self->size > self->reserved ? used + self->size - self->reserved : 0;
+    CUMR_TRY(
+        promise_up_to(self, (lack + POOL_GRANULARITY - 1) / POOL_GRANULARITY * POOL_GRANULARITY));
+    CUMR_TRY(CUMR_DRIVER(pool_allocate, &ptr, self->size, self->pool->facts.handle, self->stream));
+    self->ptr = ptr;
+    CUMR_TRY(ask(self->pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved));
+    return promise_up_to(self, reserved > self->reserved ? reserved - self->reserved : 0);
+}
+
+/* A trim keeps the memory of a free until the host has waited for it. */
+static cumr_status take_back(const request *self) {
+    CUMR_TRY(CUMR_DRIVER(pool_free, self->ptr, self->stream));
+    CUMR_TRY(CUMR_DRIVER(stream_synchronize, self->stream));
+    return CUMR_DRIVER(pool_trim, self->pool->facts.handle, self->reserved);
+}
+
+static cumr_status allocate_in_scope(request *self) {
+    cumr_lock *turn = &turns[self->pool->base.context->ordinal];
+    cumr_saved_error error;
+    cumr_lock_acquire(turn);
+    cumr_footprint_pause_pool(self->pool->counted);
+    cumr_error_save(&error, attempt(self));
+    bool is_to_undo = error.status != CUMR_OK && self->ptr;
+    if (!is_to_undo) cumr_footprint_resume_pool(self->pool->counted, self->promised);
+    cumr_lock_release(turn);
+    if (is_to_undo) {
+        cumr_driver_destroyed(take_back(self), "a pool's memory beyond the limit");
+        cumr_footprint_resume_pool(self->pool->counted, self->promised);
+    }
+    return cumr_error_restore(&error);
+}
+
+/* The current context stays, since it says whose default stream is meant. */
+CUMR_SLOW_PATH cumr_status pool_allocate_within_limit(const pool *self, size_t size,
+                                                      CUstream stream, CUdeviceptr *ptr) {
+    request wanted = {.pool = self, .size = size, .stream = stream};
+    cumr_scope scope;
+    CUMR_TRY(cumr_scope_enter(&scope, NULL));
+    cumr_status status = allocate_in_scope(&wanted);
+    *ptr = wanted.ptr;
+    return cumr_scope_leave(&scope, status);
+}
