@@ -111,7 +111,10 @@ def _cuda_headers(torch: Torch) -> list[Path]:
 
 
 def _compiler(torch: Torch) -> list[str]:
-    words = shlex.split(os.environ.get("CXX", "")) or ["c++"]
+    try:
+        words = shlex.split(os.environ.get("CXX", "")) or ["c++"]
+    except ValueError as error:
+        raise _unsupported(f"CXX is {os.environ['CXX']!r}, which is no command: {error}") from None
     if not shutil.which(words[0]):
         raise _unsupported(
             f"the allocator for PyTorch {torch.version} is compiled at first use, and there is no "
