@@ -3,12 +3,20 @@
 import ctypes
 import struct
 
+import numpy
 import pytest
-from support import LOGGING, python
+from support import LOGGING, call, create_stream, python
 
 import cumr
 
 NAME, USED_NAME = b"dltensor_versioned", b"used_dltensor_versioned"
+CPU, CUDA, CUDA_HOST, CUDA_MANAGED = (1, 0), (2, 0), (3, 0), (13, 0)
+IS_COPIED = 2
+VALUES = [[0, 1, 2], [3, 4, 5]]
+SHARED_KINDS = "Managed", "Pinned", "LegacyPinned"
+NEEDS_NUMPY = pytest.mark.skipif(
+    numpy.lib.NumpyVersion(numpy.__version__) < "2.1.0", reason="needs NumPy 2.1"
+)
 
 
 class Tensor(ctypes.Structure):
@@ -27,8 +35,8 @@ class Tensor(ctypes.Structure):
     )
 
 
-def consume(buffer):
-    capsule = ctypes.py_object(buffer.__dlpack__(max_version=(1, 0)))
+def consume(buffer, **options):
+    capsule = ctypes.py_object(buffer.__dlpack__(max_version=(1, 0), **options))
     get_pointer = ctypes.pythonapi["PyCapsule_GetPointer"]
     get_pointer.restype = ctypes.POINTER(Tensor)
     tensor = get_pointer(capsule, NAME).contents
@@ -39,6 +47,20 @@ def consume(buffer):
 @pytest.fixture
 def log(tmp_path):
     return tmp_path / "log"
+
+
+@pytest.fixture
+def matrix(script):
+    """Gives a policy for a kind of memory, and a view of VALUES from it."""
+
+    def make(kind):
+        options = ", {}" if kind in ("Device", "Pinned") else ""
+        policy = cumr.Policy(script(f"return cumr.{kind}MemoryResource:new(env.device{options})"))
+        view = policy.allocate(24).view("float32", (2, 3))
+        view.write(struct.pack("6f", *range(6)))
+        return policy, view
+
+    return make
 
 
 def test_a_buffer_is_written_and_read_within_its_bounds():
@@ -72,23 +94,100 @@ def test_a_capsule_that_nobody_takes_releases_the_buffer(script, log):
 
 
 @pytest.mark.parametrize(
-    ("kind", "device"), [("Device", (2, 0)), ("Pinned", (3, 0)), ("Managed", (13, 0))]
+    ("kind", "announced", "without_stream", "with_stream"),
+    [
+        ("Device", CUDA, CUDA, CUDA),
+        ("Managed", CUDA, CUDA_MANAGED, CUDA),
+        ("Pinned", CUDA_MANAGED, CPU, CUDA),
+        ("LegacyPinned", CUDA_MANAGED, CPU, CUDA),
+    ],
 )
-def test_the_device_is_the_tensors(script, kind, device):
-    buffer = cumr.Policy(
-        script(f"return cumr.{kind}MemoryResource:new(env.device, {{}})")
-    ).allocate(8)
-    tensor = consume(buffer)
-    assert buffer.__dlpack_device__() == tuple(tensor.device) == device
+def test_the_tensors_device_suits_the_way_that_the_consumer_asks(
+    matrix, kind, announced, without_stream, with_stream
+):
+    policy, view = matrix(kind)
+    assert tuple(view.__dlpack_device__()) == announced
+    assert (view.__dlpack_device__() != CPU) == (kind == "Device")  # PyTorch's test for a copy
+    for options, device in (({}, without_stream), ({"stream": 1}, with_stream)):
+        tensor = consume(view, **options)
+        assert (tuple(tensor.device), tensor.data, tensor.flags) == (device, view.ptr, 0)
+        tensor.deleter(ctypes.addressof(tensor))
+    view.close()
+    assert policy.stats().current_bytes == 0
+
+
+@pytest.mark.parametrize(
+    ("kind", "device"),
+    [("Managed", device) for device in (CPU, CUDA, CUDA_MANAGED)]
+    + [("Pinned", device) for device in (CPU, CUDA, CUDA_HOST)],
+)
+def test_a_consumer_may_name_any_device_that_reaches_the_memory(matrix, kind, device):
+    _, view = matrix(kind)
+    tensor = consume(view, dl_device=device, copy=False)
+    assert (tuple(tensor.device), tensor.data) == (device, view.ptr)
     tensor.deleter(ctypes.addressof(tensor))
+
+
+def test_a_copy_for_the_cpu_says_so_and_holds_no_buffer(matrix):
+    policy, view = matrix("Device")
+    tensor, content = consume(view, dl_device=CPU), view.read()
+    view.close()
+    assert policy.stats().current_bytes == 0
+    assert (tuple(tensor.device), tensor.flags, tensor.shape[:2]) == (CPU, IS_COPIED, [2, 3])
+    assert ctypes.string_at(tensor.data, 24) == content
+    tensor.deleter(ctypes.addressof(tensor))
+
+
+@pytest.mark.parametrize(("device", "stalls"), [(CPU, 1), (CUDA, 0)])
+def test_only_a_consumer_on_the_cpu_waits_for_the_buffers_stream(matrix, device, stalls):
+    _, view = matrix("Managed")
+    before = call("sim_stalls", result=ctypes.c_size_t)
+    assert call("sim_hold", 0, None) == 0
+    tensor = consume(view, dl_device=device, stream=create_stream().value)
+    after = call("sim_stalls", result=ctypes.c_size_t)
+    call("sim_resume", 0, None)
+    tensor.deleter(ctypes.addressof(tensor))
+    assert after - before == stalls
+
+
+def check_numpy(matrix):
+    for kind in SHARED_KINDS:
+        policy, view = matrix(kind)
+        arrays = numpy.from_dlpack(view), numpy.from_dlpack(view, device="cpu", copy=False)
+        copy = numpy.from_dlpack(view, copy=True)
+        assert [array.ctypes.data for array in arrays] == [view.ptr] * 2
+        view.write(struct.pack("f", 7))
+        assert (arrays[0][0, 0], arrays[1][0, 0], copy.tolist()) == (7, 7, VALUES)
+        view.close()
+        assert policy.stats().current_bytes == 24
+        del arrays
+        assert policy.stats().current_bytes == 0
+
+    _, view = matrix("Caching")
+    assert numpy.from_dlpack(view, device="cpu").tolist() == VALUES
+    assert numpy.from_dlpack(view.view("int8", (0, 5)), device="cpu").shape == (0, 5)
+
+
+@NEEDS_NUMPY
+def test_numpy_shares_what_the_cpu_can_reach_and_copies_the_rest(matrix):
+    check_numpy(matrix)
+
+
+@NEEDS_NUMPY
+@pytest.mark.gpu
+def test_numpy_does_so_with_the_drivers_memory(matrix):
+    check_numpy(matrix)
 
 
 @pytest.mark.parametrize(
     ("layout", "options", "message"),
     [
         (("uint8",), {"max_version": None}, "DLPack 1.0"),
-        (("uint8",), {"copy": True}, "no copy"),
-        (("uint8",), {"dl_device": (1, 0)}, "no copy"),
+        (("uint8",), {"copy": True}, "only to the CPU"),
+        (("uint8",), {"dl_device": CPU, "copy": False}, "copy=False forbids"),
+        (("uint8",), {"dl_device": (2, 1)}, r"not on \(2, 1\)"),
+        (("uint8",), {"dl_device": CUDA_MANAGED}, r"not on \(13, 0\)"),
+        (("float32", (3,)), {"dl_device": CPU}, "more elements"),
         (("float128",), {}, "unknown dtype"),
         (("float32", (3,)), {}, "more elements"),
     ],
@@ -132,3 +231,44 @@ def test_pytorch_and_cupy_read_a_buffer_and_the_last_to_drop_it_reaches_the_scri
         assert log.read_text() == "allocate 24\n"
         arrays.clear()
         assert log.read_text() == "allocate 24\ndeallocate 24\n"
+
+
+@pytest.mark.gpu("torch")
+def test_pytorch_shares_managed_and_pinned_memory(matrix):
+    import torch
+
+    for kind in SHARED_KINDS:
+        policy, view = matrix(kind)
+        with torch.cuda.stream(torch.cuda.Stream()):
+            tensor = torch.from_dlpack(view)
+            assert (tensor.data_ptr(), tensor.is_cuda) == (view.ptr, kind == "Managed")
+            assert tensor.tolist() == torch.from_dlpack(view, device="cuda:0").tolist() == VALUES
+            tensor += 7
+            host = torch.from_dlpack(view, device="cpu", copy=False)  # it waits for this stream
+        assert (host.data_ptr(), host.is_cpu, host[0, 0].item()) == (view.ptr, True, 7)
+        view.close()
+        assert policy.stats().current_bytes == 24
+        del tensor, host
+        assert policy.stats().current_bytes == 0
+
+    _, view = matrix("Caching")
+    copy = torch.from_dlpack(view, device="cpu")
+    assert (copy.is_cpu, copy.tolist()) == (True, VALUES)
+
+
+@pytest.mark.gpu("cupy")
+def test_cupy_shares_managed_and_pinned_memory(matrix):
+    import cupy
+
+    for kind in SHARED_KINDS:
+        policy, view = matrix(kind)
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            array = cupy.from_dlpack(view)
+            assert (array.data.ptr, array.tolist()) == (view.ptr, VALUES)
+            array += 7
+            stream.synchronize()
+        assert view.read(0, 4) == struct.pack("f", 7)
+        view.close()
+        assert policy.stats().current_bytes == 24
+        del array
+        assert policy.stats().current_bytes == 0

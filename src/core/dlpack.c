@@ -34,6 +34,7 @@ static const struct {
              {"complex128", {kDLComplex, 128, 1}}};
 
 enum { TYPE_COUNT = sizeof types / sizeof *types };
+enum { DATA_ALIGNMENT = 256 }; /* as DLPack asks */
 
 static cumr_status find_type(const char *name, DLDataType *type) {
     for (size_t i = 0; i < TYPE_COUNT; i++) {
@@ -165,4 +166,52 @@ cumr_status cumr_buffer_to_dlpack(cumr_buffer *buffer, const cumr_dlpack_options
     CUMR_REFUSE_IF_FORKED();
     cumr_order consumer = cumr_order_of_handle(stream, buffer->context);
     return cumr_dlpack_export(buffer, options, &consumer, tensor);
+}
+
+/* Deletes a tensor that a failed call has no use for. The deleter leaves the error's text alone. */
+static cumr_status delete_after(DLManagedTensorVersioned **tensor, cumr_status failure) {
+    cumr_dlpack_delete(*tensor);
+    *tensor = NULL;
+    return failure;
+}
+
+cumr_status cumr_dlpack_export_as(cumr_buffer *buffer, const cumr_dlpack_options *options,
+                                  cumr_cuda_stream stream, int device_type, int device_id,
+                                  bool is_for_host, DLManagedTensorVersioned **tensor) {
+    CUMR_TRY(cumr_buffer_to_dlpack(buffer, options, stream, tensor));
+    (*tensor)->dl_tensor.device = (DLDevice){(DLDeviceType)device_type, device_id};
+    if (!is_for_host) return CUMR_OK;
+    /* The export has ordered this stream after the buffer's. */
+    cumr_order consumer = cumr_order_of_handle(stream, buffer->context);
+    cumr_status status = cumr_order_sync(&consumer);
+    return status == CUMR_OK ? CUMR_OK : delete_after(tensor, status);
+}
+
+static void delete_copy(DLManagedTensorVersioned *self) {
+    free(self->dl_tensor.data);
+    free(self);
+}
+
+cumr_status cumr_dlpack_copy_to_host(cumr_buffer *buffer, const cumr_dlpack_options *options,
+                                     cumr_cuda_stream stream, DLManagedTensorVersioned **tensor) {
+    CUMR_TRY(cumr_buffer_to_dlpack(buffer, options, stream, tensor));
+    DLManagedTensorVersioned *self = *tensor;
+    size_t size = self->dl_tensor.dtype.bits / 8U;
+    for (int i = 0; i < self->dl_tensor.ndim; i++) size *= (size_t)self->dl_tensor.shape[i];
+    void *data = NULL;
+    if (size && posix_memalign(&data, DATA_ALIGNMENT, size))
+        return delete_after(tensor, CUMR_NO_HOST_MEMORY());
+    cumr_status status = cumr_buffer_read(buffer, 0, data, size, stream);
+    if (status != CUMR_OK) {
+        free(data);
+        return delete_after(tensor, status);
+    }
+    /* The tensor keeps its layout, and trades its view for the copy. */
+    cumr_report_release(cumr_buffer_release(self->manager_ctx));
+    self->manager_ctx = NULL;
+    self->deleter = delete_copy;
+    self->flags = DLPACK_FLAG_BITMASK_IS_COPIED;
+    self->dl_tensor.data = data;
+    self->dl_tensor.device = (DLDevice){kDLCPU, 0};
+    return CUMR_OK;
 }

@@ -2,12 +2,34 @@
 
 import ctypes
 from collections.abc import Sequence
-from ctypes import c_int64, c_void_p
+from ctypes import POINTER, c_bool, c_int, c_int64, c_void_p
 from typing import Any
 
 from . import _native
 
 _CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED = 1, 2, 3, 13  # DLPack's device types
+_HOST = (_CPU, 0)
+
+_REQUEST = c_void_p, POINTER(_native.DLPackOptions), c_void_p  # a buffer, its layout and a stream
+_export_as = _native._checked(
+    "dlpack_export_as", *_REQUEST, c_int, c_int, c_bool, POINTER(c_void_p)
+)
+_copy_to_host = _native._checked("dlpack_copy_to_host", *_REQUEST, POINTER(c_void_p))
+
+
+class _AlsoHost(tuple[int, int]):
+    """The DLPack device of memory that is the host's as well, so it equals the host's too.
+
+    DLPack gives memory one device, and PyTorch copies whenever its `device=` is unequal to that.
+    """
+
+    __hash__ = tuple.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return other in (tuple(self), _HOST)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
 
 class _Reference:
@@ -100,14 +122,30 @@ class Buffer:
             return "<cumr.Buffer, closed>"
         return f"<cumr.Buffer of {self.size} bytes at {self.ptr:#x}>"
 
-    def __dlpack_device__(self) -> tuple[int, int]:
+    def _devices(self) -> list[tuple[int, int]]:
+        """The DLPack devices that it can be exported as. The first is for one who names no stream."""
         reference = self._open()
         device = _native.buffer_device(reference)
         if device < 0 or not _native.buffer_is_device_accessible(reference):
-            return _CPU, 0
+            return [_HOST]
         if _native.buffer_is_managed(reference):
-            return _CUDA_MANAGED, device
-        return (_CUDA_HOST, 0) if _native.buffer_is_host_accessible(reference) else (_CUDA, device)
+            return [(_CUDA_MANAGED, device), _HOST, (_CUDA, device)]
+        if _native.buffer_is_host_accessible(reference):
+            return [_HOST, (_CUDA_HOST, 0), (_CUDA_MANAGED, device), (_CUDA, device)]
+        return [(_CUDA, device)]
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        """What makes each consumer ask for the memory in a way that it can use.
+
+        CuPy names its stream for CUDA and managed memory, and refuses all else. PyTorch names its
+        stream for CUDA memory alone. So managed memory is announced as CUDA's, and pinned memory
+        as managed, which leaves it on the host in PyTorch.
+        """
+        first, *others = self._devices()
+        if not others:
+            return first
+        _, device = others[-1]
+        return _AlsoHost((_CUDA_MANAGED if first == _HOST else _CUDA, device))
 
     def __dlpack__(
         self,
@@ -117,11 +155,23 @@ class Buffer:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> object:
-        """A capsule. The consumer's stream waits for the buffer's, and the release waits for it."""
+        """A capsule. The consumer waits for the buffer's stream, and the release waits for it."""
         if max_version is None or max_version[0] < 1:
             raise BufferError("cumr exports DLPack 1.0 and later, which this consumer cannot read")
-        if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
-            raise BufferError("cumr exports a buffer where it is, and makes no copy")
+        devices = self._devices()
+        if dl_device is None:
+            device = devices[0 if stream is None else -1]
+        else:
+            device = int(dl_device[0]), int(dl_device[1])
+        is_for_host = device == _HOST or (stream is None and device[0] != _CUDA)
+        needs_copy = copy or device not in devices
+        if device not in (*devices, _HOST):
+            raise BufferError(f"the buffer is on DLPack device {devices[-1]}, not on {device}")
+        if needs_copy and not is_for_host:
+            raise BufferError("cumr copies a buffer only to the CPU")
+        if needs_copy and copy is not None and not copy:
+            raise BufferError("the CPU cannot reach device memory, and copy=False forbids a copy")
+
         options = _native.DLPackOptions(dtype=self._dtype)
         if self._shape is not None:
             options.ndim = len(self._shape)
@@ -130,7 +180,10 @@ class Buffer:
         handle = None if stream in (None, 1, -1) else _native.as_count(stream or 0, "stream")
         tensor = c_void_p()
         try:
-            _native.buffer_to_dlpack(self._open(), options, handle, tensor)
+            if needs_copy:
+                _copy_to_host(self._open(), options, handle, tensor)
+            else:
+                _export_as(self._open(), options, handle, *device, is_for_host, tensor)
         except _native.Error as error:
             raise BufferError(str(error)) from None
         return _native.wrap_tensor(tensor)
