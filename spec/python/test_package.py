@@ -1,12 +1,15 @@
 """The wheel, as it is installed."""
 
 import importlib.metadata
+import lzma
 import re
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
-from support import ROOT, python, run
+from support import ROOT, TRAINING, python, run
+from test_dlpack import NEEDS_NUMPY
 
 import cumr
 
@@ -65,13 +68,28 @@ def test_the_command_line_gives_the_version():
     assert run(sys.executable, "-m", "cumr", "--version").stdout == f"cumr {cumr.__version__}\n"
 
 
+def test_the_wheel_alone_replays_a_log_under_an_example_policy(tmp_path):
+    examples = Path(run(sys.executable, "-m", "cumr", "examples").stdout.strip())
+    assert (examples / "training.lua").read_text() == TRAINING.read_text()
+    assert not (examples / "recording.lua").exists()  # a script, not a policy
+    rows = "Thread,Time,Action,Pointer,Size,Stream\n1,00:00:00.000001,allocate,0x100,4096,0\n"
+    (tmp_path / "log.csv.xz").write_bytes(lzma.compress(rows.encode()))
+    program = Path(sysconfig.get_path("scripts"), "cumr-lua")
+    command = program, "replay", tmp_path / "log.csv.xz", "--policy", examples / "training.lua"
+    result = run(*command)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "training.lua" in result.stdout
+    assert run(*command, "--setting", "limit=1KiB").returncode == 2
+
+
 def guide_examples():
-    text = (ROOT / "README.md").read_text() + (ROOT / "docs/python.md").read_text()
-    blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    assert blocks
-    for number, code in enumerate(blocks, 1):
-        needs = [name for name in ("torch", "cupy") if name in code.partition("\n")[0]]
-        yield pytest.param(code, id=str(number), marks=[pytest.mark.gpu(*needs)] if needs else [])
+    for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))):
+        for number, code in enumerate(re.findall(r"(?s)```python\n(.*?)```", path.read_text()), 1):
+            imports = " ".join(re.findall(r"(?m)^(?:import|from) .*", code))
+            needs = [name for name in ("torch", "cupy") if name in imports]
+            marks = [pytest.mark.gpu(*needs)] if needs else []
+            marks += [NEEDS_NUMPY] if "numpy" in imports else []
+            yield pytest.param(code, id=f"{path.stem}-{number}", marks=marks)
 
 
 @pytest.mark.parametrize("code", list(guide_examples()))
