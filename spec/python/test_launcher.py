@@ -17,7 +17,7 @@ import cumr
 PACKAGES = Path(cumr.__file__).parents[1]
 
 STAND_IN = """
-import os, sys
+import os, sys, torch.nn
 installs = []
 devices = os.environ.get("CUDA_VISIBLE_DEVICES")
 
@@ -47,9 +47,10 @@ def folder(tmp_path, monkeypatch):
     """The current folder. Its lib, which is on PYTHONPATH, has the stand-in."""
     (tmp_path / "lib/torch").mkdir(parents=True)
     (tmp_path / "lib/torch/__init__.py").write_text(STAND_IN)
-    (tmp_path / "lib/torch/nn.py").write_text("")
+    (tmp_path / "lib/torch/nn.py").write_text("Linear = None")
     (tmp_path / "policy.lua").write_text("")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "lib"), prepend=os.pathsep)
     return tmp_path
 
@@ -170,7 +171,7 @@ try:
     import torch
 except RuntimeError as error:
     print(error)
-import torch
+from torch.nn import Linear
 print("went on")
 """
     result = launch("train.py", code=code, REFUSAL="no compiler")

@@ -73,6 +73,9 @@ class _Loader:
             _install()
         except Exception as error:
             _finder.failure = error
+            for name in list(sys.modules):
+                if name.startswith("torch."):  # or `from torch.nn import ...` would not come here
+                    del sys.modules[name]
             raise
         if _finder in sys.meta_path:
             sys.meta_path.remove(_finder)
