@@ -179,7 +179,7 @@ describe("a Buffer", function()
       { "closed", closed },
       { "empty", Virtual:new(0):allocate(0) },
       { "ipc_enabled", cumr.DeviceMemoryResource:new(0):allocate(8) },
-      { "CachingMemoryResource cannot share", cumr.CachingMemoryResource:new(0):allocate(8) },
+      { "MemoryResource cannot share", cumr.SynchronousMemoryResource:new(0):allocate(8) },
       { "no resource of cumr's allocated", cumr.Buffer.from_handle(buffer.ptr, 8) },
     })
   end)
@@ -192,7 +192,7 @@ describe("a Buffer", function()
       { "needs a VirtualMemoryResource", pool, virtual },
       { "needs a DeviceMemoryResource", Virtual:new(0), of_pool },
       { "the option ipc_descriptor", pool, of_pool },
-      { "cannot share", cumr.CachingMemoryResource:new(0), virtual },
+      { "cannot share", cumr.SynchronousMemoryResource:new(0), virtual },
       { "cannot share", cumr.MemoryResource:new(), virtual },
       { "descriptor must be", pool, "text" },
       { "mr must be", virtual, virtual },
@@ -298,5 +298,21 @@ describe("an IPCSocket", function()
       { "timeout must be 0 or more", client, 0 / 0 },
       { "a number of seconds", client, "1" },
     })
+  end)
+end)
+
+describe("a cache's Buffer", function()
+  it("is imported by virtual memory, and by no cache", function()
+    local cache = cumr.CachingMemoryResource:new(0, { limit = "64MiB" })
+    local buffer <close> = assert(cumr.Stats:new(cache):allocate(3 * PAGE))
+    buffer:write("seam", 2 * PAGE - 2)
+    local descriptor <close> = buffer:slice(2 * PAGE - 2, 4):ipc_descriptor()
+    assert.is_true(cache.is_ipc_enabled)
+    assert.same({ PAGE - 2, { PAGE, PAGE } }, { descriptor.offset, descriptor.sizes })
+    local imported <close> = assert(import(Virtual:new(0), descriptor))
+    assert.equal("seam", imported:read())
+    raises(function()
+      import(cache, descriptor)
+    end, "a cache cannot import")
   end)
 end)

@@ -6,7 +6,7 @@ local CANNOT_FAIL = [[
   cumr_version cumr_status_name cumr_last_error cumr_set_error cumr_set_report_callback
   cumr_live_count cumr_parse_size cumr_backend_select cumr_sim_fail_call cumr_sim_stalls
   cumr_sim_violations cumr_sim_hold cumr_sim_resume cumr_tag_get cumr_buffer_tag
-  sim.fail_call sim.stalls sim.violations sim.hold sim.resume
+  cumr_sim_fail_device sim.fail_device sim.fail_call sim.stalls sim.violations sim.hold sim.resume
 ]]
 
 local function read_all(pattern)

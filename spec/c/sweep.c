@@ -1,5 +1,7 @@
 #include "c/sweep.h"
 
+#include "resources/mapped.h"
+
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -135,7 +137,31 @@ static void assert_thread_is_as_it_was(void) {
     assert_int_equal(mode, CU_STREAM_CAPTURE_MODE_GLOBAL);
 }
 
-static void assert_nothing_leaked_silently(size_t free_before, size_t fds_before) {
+static size_t footprint_bytes(void) {
+    cumr_footprint footprint;
+    cumr_footprint_read(0, &footprint);
+    return (size_t)footprint.bytes[CUMR_ALL_SIZES].current;
+}
+
+static void count_mapping(void *count, const cumr_mapped *mapping) {
+    (void)mapping;
+    ++*(size_t *)count;
+}
+
+/* A promise that was left behind would take the last byte under the limit. */
+static void assert_nothing_is_listed_or_promised(void) {
+    size_t mappings = 0;
+    cumr_mapped_visit(0, 0, UINTPTR_MAX, count_mapping, &mappings);
+    assert_int_equal(mappings, 0);
+    cumr_footprint_set_limit(0, footprint_bytes() + 1);
+    cumr_status status = cumr_footprint_charge(0, CUMR_SMALL, 1);
+    cumr_footprint_set_limit(0, CUMR_NO_LIMIT);
+    assert_ok(status);
+    cumr_footprint_refund(0, CUMR_SMALL, 1);
+}
+
+static void assert_nothing_leaked_silently(size_t free_before, size_t fds_before,
+                                           size_t footprint_before) {
     size_t leaks = 0;
     assert_live(CUMR_LIVE_ALLOCATIONS, 0);
     assert_live(CUMR_LIVE_IPC_DESCRIPTORS, 0);
@@ -145,6 +171,8 @@ static void assert_nothing_leaked_silently(size_t free_before, size_t fds_before
     if (leaks) assert_names_fault(playing.report);
     else assert_int_equal(free_memory(), free_before);
     if (!leaks) assert_int_equal(count_open_fds(), fds_before);
+    if (!leaks) assert_int_equal(footprint_bytes(), footprint_before);
+    assert_nothing_is_listed_or_promised();
     /* A release that the driver fails is asked for once more. */
     assert_in_range(probe.releases - probe.allocations, 0, playing.fault.kind == DRIVER);
 }
@@ -152,7 +180,7 @@ static void assert_nothing_leaked_silently(size_t free_before, size_t fds_before
 /* Returns whether the fault struck. */
 static bool play_here(void) {
     size_t free_before = free_memory(), violations_before = cumr_sim_violations();
-    size_t fds_before = count_open_fds();
+    size_t fds_before = count_open_fds(), footprint_before = footprint_bytes();
     script_setup(NULL);
     cumr_set_report_callback(note_report, NULL);
     stray_report[0] = '\0';
@@ -169,7 +197,7 @@ static bool play_here(void) {
     assert_string_equal(stray_report, "");
     assert_int_equal(cumr_sim_violations(), violations_before);
     if (*playing.report) assert_names_fault(playing.report);
-    assert_nothing_leaked_silently(free_before, fds_before);
+    assert_nothing_leaked_silently(free_before, fds_before, footprint_before);
     return fault_has_struck();
 }
 

@@ -5,15 +5,17 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { DEVICE_POOL, PINNED_POOL, VIRTUAL };
+enum { DEVICE_POOL, PINNED_POOL, VIRTUAL, CACHE };
 
 static const sweep_variant pools[] = {
     {"pool", DEVICE_POOL, NULL}, {"pinned pool", PINNED_POOL, NULL}, {0}};
 static const sweep_variant virtual_memory[] = {{"VMM", VIRTUAL, NULL}, {0}};
+static const sweep_variant caches[] = {{"cache", CACHE, NULL}, {0}};
 static const sweep_variant sharers[] = {
     {"pool", DEVICE_POOL, NULL}, {"pinned pool", PINNED_POOL, NULL}, {"VMM", VIRTUAL, NULL}, {0}};
 
-/* The buffer is mr's and begins with a KIB of 'a'. In virtual memory it has two chunks. */
+/* The buffer is mr's and begins with a KIB of 'a'. In virtual memory or a cache it has two chunks.
+ */
 static cumr_resource *mr, *importer;
 static cumr_buffer *buffer;
 static cumr_ipc_descriptor *descriptor;
@@ -33,8 +35,10 @@ static cumr_status create_resource(const cumr_ipc_descriptor *to_map, cumr_resou
 
 static void before(void) {
     stream = host_stream_create();
-    assert_ok(create_resource(NULL, &mr));
-    buffer = source_buffer(mr, KIB, NULL);
+    bool is_cache = playing.variant.number == CACHE;
+    if (is_cache) mr = source_cache(8 * MIB);
+    else assert_ok(create_resource(NULL, &mr));
+    buffer = source_buffer(mr, is_cache ? 3 * MIB : KIB, NULL);
     assert_ok(cumr_buffer_fill(buffer, "a", 1, NULL));
     if (playing.variant.number == VIRTUAL) {
         cumr_buffer *first = buffer;
@@ -173,6 +177,7 @@ static void a_deleter_waits_for_the_consumer_whatever_fails(void) {
 
 static const sweep rows[] = {
     SWEEP(an_export_is_all_or_nothing, DRIVER | HOST, .over = sharers),
+    SWEEP(an_export_is_all_or_nothing, DRIVER | HOST, .over = caches),
     SWEEP(rebuilding_a_descriptor_is_all_or_nothing, HOST, .over = virtual_memory),
     SWEEP(a_descriptor_arrives_whole_or_not_at_all, HOST, .over = sharers),
     SWEEP(retaining_and_releasing_a_descriptor_cannot_fail, NONE),

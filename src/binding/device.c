@@ -78,6 +78,14 @@ static int device_sync(lua_State *L) {
     return 0;
 }
 
+static int device_enable_peer_access(lua_State *L) {
+    cumr_bridge *bridge = cumr_lua_bridge(L);
+    int ordinal = check_self(bridge, L)->ordinal;
+    int peer = cumr_lua_check_device(bridge, L, 2)->ordinal;
+    cumr_lua_check(bridge, L, cumr_device_enable_peer_access(ordinal, peer));
+    return 0;
+}
+
 static int device_memory_info(lua_State *L) {
     cumr_bridge *bridge = cumr_lua_bridge(L);
     size_t free_bytes, total_bytes;
@@ -111,6 +119,7 @@ void cumr_lua_open_device(cumr_bridge *bridge, lua_State *L, int sentinel) {
     static const luaL_Reg metamethods[] = {{"__tostring", device_tostring}, {NULL, NULL}};
     static const luaL_Reg methods[] = {{"create_stream", device_create_stream},
                                        {"sync", device_sync},
+                                       {"enable_peer_access", device_enable_peer_access},
                                        {"memory_info", device_memory_info},
                                        {NULL, NULL}};
     static const cumr_property properties[] = {{"device_id", push_device_id},

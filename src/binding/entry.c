@@ -1,5 +1,6 @@
 /* How C gets into a state and out again. */
 #include "binding/binding.h"
+#include "core/status.h"
 
 /* Lua bounds the C calls of each lane alone, and every park moves on to a new one. */
 enum { MOST_PARKS = 100 };
@@ -66,6 +67,7 @@ void cumr_bridge_report(cumr_bridge *bridge, cumr_status status) {
         cumr_report(status, "%s", cumr_last_error());
         return;
     }
+    if (!cumr_report_claim_turn()) return;
     lua_warning(bridge->lane, "cumr: ", 1);
     lua_warning(bridge->lane, cumr_last_error(), 0);
 }

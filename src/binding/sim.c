@@ -42,6 +42,11 @@ static int sim_fail_call(lua_State *L) {
     return 0;
 }
 
+static int sim_fail_device(lua_State *L) {
+    cumr_lua_check(cumr_lua_bridge(L), L, cumr_sim_fail_device());
+    return 0;
+}
+
 static int sim_stalls(lua_State *L) {
     lua_pushinteger(L, (lua_Integer)cumr_sim_stalls());
     return 1;
@@ -52,10 +57,8 @@ static int sim_violations(lua_State *L) {
     return 1;
 }
 
-const luaL_Reg cumr_lua_sim_functions[] = {{"configure", sim_configure},
-                                           {"hold", sim_hold},
-                                           {"resume", sim_resume},
-                                           {"fail_call", sim_fail_call},
-                                           {"stalls", sim_stalls},
-                                           {"violations", sim_violations},
-                                           {NULL, NULL}};
+const luaL_Reg cumr_lua_sim_functions[] = {
+    {"configure", sim_configure},     {"hold", sim_hold},
+    {"resume", sim_resume},           {"fail_call", sim_fail_call},
+    {"fail_device", sim_fail_device}, {"stalls", sim_stalls},
+    {"violations", sim_violations},   {NULL, NULL}};

@@ -1,5 +1,6 @@
 #include "core/backend.h"
 
+#include "core/status.h"
 #include "core/thread.h"
 #include "driver/sim/control.h"
 
@@ -16,6 +17,7 @@ atomic_bool cumr_driver_is_down;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic backend loaded;
+static _Atomic(const char *) fault_name; /* of the first */
 static backend selected;
 static backend fallback_choice = CUDA;
 static void (*notify_of_simulator)(const char *reason);
@@ -115,16 +117,65 @@ cumr_status cumr_backend_name(const char **name) {
     return CUMR_OK;
 }
 
-CUMR_SLOW_PATH cumr_status cumr_driver_failure(CUresult result, const char *call) {
-    if (result == CUDA_ERROR_DEINITIALIZED) {
-        cumr_driver_is_down = true;
-        return CUMR_FAIL(CUMR_ERROR_DRIVER, "%s: the driver has shut down", call);
+cumr_status cumr_sim_fail_device(void) {
+    /* Configuring nothing fails wherever the simulator is not the back end. */
+    CUMR_TRY(cumr_sim_configure(&(cumr_sim_options){.struct_size = sizeof(cumr_sim_options)}));
+    sim_fail_device();
+    return CUMR_OK;
+}
+
+/* The errors that stay until the process ends. */
+static bool is_fault(CUresult result) {
+    static const CUresult faults[] = {CUDA_ERROR_ECC_UNCORRECTABLE,
+                                      CUDA_ERROR_ILLEGAL_ADDRESS,
+                                      CUDA_ERROR_LAUNCH_TIMEOUT,
+                                      CUDA_ERROR_ASSERT,
+                                      CUDA_ERROR_HARDWARE_STACK_ERROR,
+                                      CUDA_ERROR_ILLEGAL_INSTRUCTION,
+                                      CUDA_ERROR_MISALIGNED_ADDRESS,
+                                      CUDA_ERROR_INVALID_ADDRESS_SPACE,
+                                      CUDA_ERROR_INVALID_PC,
+                                      CUDA_ERROR_LAUNCH_FAILED,
+                                      CUDA_ERROR_EXTERNAL_DEVICE,
+                                      CUMR_DRIVER_ERROR_CONTAINED,
+                                      CUMR_DRIVER_ERROR_TENSOR_MEMORY_LEAK};
+    for (size_t i = 0; i < sizeof faults / sizeof *faults; i++)
+        if (result == faults[i]) return true;
+    return false;
+}
+
+static const char *name_of(CUresult result) {
+    const char *name = NULL;
+    return cumr_driver.get_error_name(result, &name) == CUDA_SUCCESS ? name : NULL;
+}
+
+CUMR_SLOW_PATH void cumr_driver_notice(CUresult result) {
+    if (is_fault(result)) {
+        const char *none = NULL, *name = name_of(result);
+        atomic_compare_exchange_strong(&fault_name, &none, name ? name : "an unknown error");
+        cumr_report_only_once_more();
     }
+    if (is_fault(result) || result == CUDA_ERROR_DEINITIALIZED) cumr_driver_is_down = true;
+}
+
+bool cumr_driver_has_faulted(void) {
+    return fault_name != NULL;
+}
+
+CUMR_SLOW_PATH void cumr_driver_explain_down(void) {
+    const char *name = fault_name;
+    if (name) cumr_set_error(CUMR_ERROR_DRIVER, "a device has faulted with %s", name);
+    else cumr_set_error(CUMR_ERROR_DRIVER, "the driver has shut down");
+}
+
+CUMR_SLOW_PATH cumr_status cumr_driver_failure(CUresult result, const char *call) {
+    cumr_driver_notice(result);
+    if (result == CUDA_ERROR_DEINITIALIZED)
+        return CUMR_FAIL(CUMR_ERROR_DRIVER, "%s: the driver has shut down", call);
     cumr_status status =
         result == CUDA_ERROR_OUT_OF_MEMORY ? CUMR_ERROR_OUT_OF_MEMORY : CUMR_ERROR_DRIVER;
-    const char *name = NULL;
-    if (cumr_driver.get_error_name(result, &name) == CUDA_SUCCESS)
-        return CUMR_FAIL(status, "%s failed with %s", call, name);
+    const char *name = name_of(result);
+    if (name) return CUMR_FAIL(status, "%s failed with %s", call, name);
     return CUMR_FAIL(status, "%s failed with error %d", call, (int)result);
 }
 

@@ -17,8 +17,18 @@ CUMR_INTERNAL void cumr_backend_prefer_auto(void (*notify)(const char *reason));
 /* Whether some thread is inside the simulator, whose use of the heap stands for the driver's. */
 CUMR_INTERNAL bool cumr_sim_is_busy(void);
 
-/* Set when the process has begun to exit and the driver may be gone. */
+/* Set when the process has begun to exit and the driver may be gone, or when a device has faulted,
+ * after which the driver fails every call. Releases then do only the host's part, and succeed. */
 CUMR_INTERNAL atomic_bool cumr_driver_is_down;
+
+bool cumr_driver_has_faulted(void);
+
+/* Sets the error that says which of the two. */
+CUMR_INTERNAL void cumr_driver_explain_down(void);
+#define CUMR_DRIVER_IS_DOWN() (cumr_driver_explain_down(), CUMR_ERROR_DRIVER)
+
+/* For a result that is no failure to its caller: it notices a fault, and sets no error. */
+void cumr_driver_notice(CUresult result);
 
 CUMR_INTERNAL cumr_status cumr_driver_failure(CUresult result, const char *call);
 

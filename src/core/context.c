@@ -78,6 +78,7 @@ CUMR_SLOW_PATH cumr_context *cumr_context_of_stream(CUstream handle) {
 cumr_status cumr_context_of_pointer(uintptr_t ptr, cumr_context **context) {
     int ordinal;
     *context = NULL;
+    if (cumr_driver_has_faulted()) return CUMR_DRIVER_IS_DOWN();
     if (!can_ask_driver()) return CUMR_OK;
     CUresult result =
         cumr_driver.pointer_get_attribute(&ordinal, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, ptr);

@@ -47,7 +47,7 @@ typedef struct {
 /* context may be NULL for calls that need none. After a failure there is nothing to leave. */
 static inline cumr_status cumr_scope_enter(cumr_scope *scope, const cumr_context *context) {
     if (CUMR_UNLIKELY(atomic_load_explicit(&cumr_driver_is_down, memory_order_relaxed)))
-        return CUMR_FAIL(CUMR_ERROR_DRIVER, "the driver has shut down");
+        return CUMR_DRIVER_IS_DOWN();
     scope->pushed = false;
     if (context) {
         CUcontext current;

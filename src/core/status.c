@@ -1,5 +1,5 @@
 /* Errors and reports. */
-#include "core/base.h"
+#include "core/status.h"
 
 #include <pthread.h>
 #include <stdarg.h>
@@ -25,6 +25,7 @@ static bool has_thread_end;
 static cumr_lock report_lock;
 static cumr_report_callback report_callback;
 static void *report_user;
+static atomic_bool is_rationed, has_used_ration;
 
 const char *cumr_version(void) {
     return CUMR_VERSION;
@@ -128,7 +129,16 @@ bool cumr_has_report_callback(void) {
     return read_callback(&user) != NULL;
 }
 
+void cumr_report_only_once_more(void) {
+    is_rationed = true;
+}
+
+bool cumr_report_claim_turn(void) {
+    return !is_rationed || !atomic_exchange(&has_used_ration, true);
+}
+
 void cumr_report(cumr_status status, const char *format, ...) {
+    if (!cumr_report_claim_turn()) return;
     char text[CUMR_ERROR_SIZE];
     va_list arguments;
     va_start(arguments, format);

@@ -10,6 +10,8 @@ enum { CUMR_OLDEST_CUDA = 12050, CUMR_CUDA_13 = 13000 };
 
 /* What older headers have no name for. */
 #define CUMR_ALLOCATION_TYPE_MANAGED ((CUmemAllocationType)2)
+#define CUMR_DRIVER_ERROR_CONTAINED ((CUresult)226)
+#define CUMR_DRIVER_ERROR_TENSOR_MEMORY_LEAK ((CUresult)721)
 #define CUMR_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY ((CUdevice_attribute)141)
 #define CUMR_ATTRIBUTE_HOST_NUMA_POOLS ((CUdevice_attribute)142)
 #define CUMR_ATTRIBUTE_HOST_POOLS ((CUdevice_attribute)144)
@@ -36,6 +38,7 @@ enum { CUMR_OLDEST_CUDA = 12050, CUMR_CUDA_13 = 13000 };
     X(context_push, cuCtxPushCurrent, 4000)                                                        \
     X(context_pop, cuCtxPopCurrent, 4000)                                                          \
     X(context_synchronize, cuCtxSynchronize, 2000)                                                 \
+    X(context_enable_peer, cuCtxEnablePeerAccess, 4000)                                            \
     X(context_record_event, cuCtxRecordEvent, 12050)                                               \
     X(memory_get_info, cuMemGetInfo, 3020)                                                         \
     X(memory_allocate, cuMemAlloc, 3020)                                                           \

@@ -40,6 +40,6 @@ void cumr_footprint_remove_pool(cumr_counted_pool **pool);
 /* Between these the pool counts as it was, and promises stand for its growth. The second ends
  * them. */
 void cumr_footprint_pause_pool(cumr_counted_pool *pool);
-void cumr_footprint_resume_pool(cumr_counted_pool *pool, size_t promised);
+void cumr_footprint_resume_pool(cumr_counted_pool *pool, size_t promised, bool has_grown);
 
 #endif

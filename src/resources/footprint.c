@@ -62,16 +62,20 @@ static void count_pool(account *self, cumr_counted_pool *pool, size_t reserved) 
     pool->reserved = reserved;
 }
 
-/* Where the driver does not answer, the last figure stands. */
-static void ask_pool(account *self, cumr_counted_pool *pool, bool trims) {
+/* False, with the last figure left standing, if the pool is paused or the driver does not answer.
+ */
+static bool ask_pool(account *self, cumr_counted_pool *pool, bool trims) {
     cumr_scope scope;
     cuuint64_t reserved;
-    if (pool->pauses || cumr_scope_enter(&scope, pool->context) != CUMR_OK) return;
+    if (pool->pauses || cumr_driver_is_down || cumr_scope_enter(&scope, pool->context) != CUMR_OK)
+        return false;
     if (trims) cumr_driver.pool_trim(pool->handle, 0);
-    if (cumr_driver.pool_get_attribute(pool->handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
-                                       &reserved) == CUDA_SUCCESS)
-        count_pool(self, pool, reserved);
+    bool has_answer =
+        cumr_driver.pool_get_attribute(pool->handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
+                                       &reserved) == CUDA_SUCCESS;
+    if (has_answer) count_pool(self, pool, reserved);
     cumr_scope_leave(&scope, CUMR_OK);
+    return has_answer;
 }
 
 static void ask_pools(account *self) {
@@ -159,15 +163,18 @@ void cumr_footprint_refund(int device, cumr_size_class size_class, size_t bytes)
     unlock(self);
 }
 
-void cumr_footprint_set_limit(int device, size_t bytes) {
-    cumr_footprint_inverted_limits[device] = ~bytes;
-}
-
 /* With the pools' figures up to date. */
 static account *lock_current(int device) {
     account *self = lock_if_used(device);
     if (self) ask_pools(self);
     return self;
+}
+
+/* From here on the pools' growth is seen as it happens. */
+void cumr_footprint_set_limit(int device, size_t bytes) {
+    cumr_footprint_inverted_limits[device] = ~bytes;
+    account *self = lock_current(device);
+    if (self) unlock(self);
 }
 
 void cumr_footprint_read(int device, cumr_footprint *footprint) {
@@ -239,10 +246,11 @@ void cumr_footprint_pause_pool(cumr_counted_pool *pool) {
     unlock(self);
 }
 
-void cumr_footprint_resume_pool(cumr_counted_pool *pool, size_t promised) {
+void cumr_footprint_resume_pool(cumr_counted_pool *pool, size_t promised, bool has_grown) {
     account *self = lock_account(pool->context->ordinal);
     pool->pauses--;
     self->promised -= promised;
-    ask_pool(self, pool, false);
+    if (!ask_pool(self, pool, false) && has_grown)
+        count_pool(self, pool, pool->reserved + promised);
     unlock(self);
 }

@@ -34,6 +34,9 @@ cumr_status cumr_source_peers(const cumr_context *context, const int *devices, s
 cumr_status cumr_managed_pool_create(cumr_context *context, CUmemLocation preferred,
                                      cumr_resource **mr);
 
+/* pool/peers.c, inside a scope with that context: for every pool of the device's memory. */
+cumr_status cumr_pools_add_peer(const cumr_context *context, int peer);
+
 /* graph_memory.c */
 cumr_status cumr_graph_memory_attribute(const cumr_resource *mr, cumr_pool_attribute attribute,
                                         bool is_write, uint64_t *value);

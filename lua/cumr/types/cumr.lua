@@ -78,6 +78,10 @@ function cumr.Device:create_stream() end
 
 function cumr.Device:sync() end
 
+---Lets `peer` read and write all of cumr's memory on this device, for good.
+---@param peer cumr.Device|integer
+function cumr.Device:enable_peer_access(peer) end
+
 ---@return integer free_bytes
 ---@return integer total_bytes
 function cumr.Device:memory_info() end
@@ -683,6 +687,9 @@ function cumr.sim.resume(stream) end
 
 ---@param n integer 0 cancels
 function cumr.sim.fail_call(n) end
+
+---Acts as a device-side assert, which lasts for the rest of the process.
+function cumr.sim.fail_device() end
 
 ---How often the host waited for a held stream that nobody resumed.
 ---@return integer

@@ -13,6 +13,7 @@ void sim_load(cumr_driver_table *table, void (*report)(const char *message));
 
 void sim_configure(int count, size_t memory); /* 0 keeps a value */
 void sim_fail_call(size_t n);
+void sim_fail_device(void);
 CUresult sim_hold(int device, CUstream handle);
 CUresult sim_resume(int device, CUstream handle);
 size_t sim_violations(void);

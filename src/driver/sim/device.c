@@ -60,27 +60,27 @@ bool sim_device_has_room(const sim_device *device, size_t size) {
 }
 
 CUresult sim_device_get_count(int *count) {
-    SIM_CALL();
+    SIM_QUERY();
     *count = device_count;
     return CUDA_SUCCESS;
 }
 
 CUresult sim_device_get(CUdevice *device, int ordinal) {
-    SIM_CALL();
+    SIM_QUERY();
     if (!sim_device_at(ordinal)) return CUDA_ERROR_INVALID_DEVICE;
     *device = ordinal;
     return CUDA_SUCCESS;
 }
 
 CUresult sim_device_get_name(char *name, int size, CUdevice device) {
-    SIM_CALL();
+    SIM_QUERY();
     if (!sim_device_at(device)) return CUDA_ERROR_INVALID_DEVICE;
     snprintf(name, (size_t)size, "cumr simulator");
     return CUDA_SUCCESS;
 }
 
 CUresult sim_device_get_attribute(int *value, CUdevice_attribute attribute, CUdevice device) {
-    SIM_CALL();
+    SIM_QUERY();
     if (!sim_device_at(device)) return CUDA_ERROR_INVALID_DEVICE;
     static const CUdevice_attribute features[] = {
         CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
@@ -100,7 +100,7 @@ CUresult sim_device_get_attribute(int *value, CUdevice_attribute attribute, CUde
 }
 
 CUresult sim_device_get_uuid(CUuuid *uuid, CUdevice device) {
-    SIM_CALL();
+    SIM_QUERY();
     if (!sim_device_at(device)) return CUDA_ERROR_INVALID_DEVICE;
     memcpy(uuid->bytes, "cumr simulator ", sizeof uuid->bytes);
     uuid->bytes[sizeof uuid->bytes - 1] = (char)device;
@@ -108,17 +108,34 @@ CUresult sim_device_get_uuid(CUuuid *uuid, CUdevice device) {
 }
 
 CUresult sim_device_total_memory(size_t *bytes, CUdevice device) {
-    SIM_CALL();
+    SIM_QUERY();
     if (!sim_device_at(device)) return CUDA_ERROR_INVALID_DEVICE;
     *bytes = device_memory;
     return CUDA_SUCCESS;
 }
 
 /* Devices are linked in fours, so that a test can have two that are not. */
+static bool are_linked(int device, int peer) {
+    return device != peer && device / DEVICES_IN_ISLAND == peer / DEVICES_IN_ISLAND;
+}
+
 CUresult sim_device_can_access_peer(int *is_linked, CUdevice device, CUdevice peer) {
-    SIM_CALL();
+    SIM_QUERY();
     if (!sim_device_at(device) || !sim_device_at(peer)) return CUDA_ERROR_INVALID_DEVICE;
-    *is_linked = device != peer && device / DEVICES_IN_ISLAND == peer / DEVICES_IN_ISLAND;
+    *is_linked = are_linked(device, peer);
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_context_enable_peer(CUcontext context, unsigned flags) {
+    SIM_CALL();
+    sim_device *owner = (sim_device *)context;
+    const sim_device *user = sim_current_device();
+    if (!owner || !user) return CUDA_ERROR_INVALID_CONTEXT;
+    if (flags) return CUDA_ERROR_INVALID_VALUE;
+    if (!are_linked(sim_device_ordinal(owner), sim_device_ordinal(user)))
+        return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
+    if (owner->peers & sim_device_bit(user)) return CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
+    owner->peers |= sim_device_bit(user);
     return CUDA_SUCCESS;
 }
 
@@ -129,13 +146,13 @@ CUresult sim_context_retain(CUcontext *context, CUdevice device) {
 }
 
 CUresult sim_context_get_current(CUcontext *context) {
-    SIM_CALL();
+    SIM_QUERY();
     *context = (CUcontext)sim_current_device();
     return CUDA_SUCCESS;
 }
 
 CUresult sim_context_push(CUcontext context) {
-    SIM_CALL();
+    SIM_QUERY();
     if (!context) return CUDA_ERROR_INVALID_VALUE;
     if (context_depth == CONTEXT_STACK_DEPTH) return CUDA_ERROR_OUT_OF_MEMORY;
     context_stack[context_depth++] = (uint8_t)sim_device_ordinal((sim_device *)context);

@@ -37,7 +37,8 @@ static bool is_reachable(const sim_region *region, const sim_stream *stream, con
     if (region->kind == SIM_MAPPING)
         return (is_written ? region->writers : region->readers) & device;
     if (region->pool) return region->pool->is_managed || region->pool->accessible_by & device;
-    return region->device == sim_host() || sim_device_bit(region->device) & device;
+    uint32_t peers = region->kind == SIM_GRAPHS ? region->writers : region->device->peers;
+    return region->device == sim_host() || (sim_device_bit(region->device) | peers) & device;
 }
 
 /* Work may span several mappings, but not several blocks. A graph's memory can be named in a

@@ -232,9 +232,17 @@ static sim_region *take_pending(sim_pool *pool, const sim_stream *stream, size_t
     return NULL;
 }
 
+/* It keeps the peers that the pool has now. */
+static CUresult allocate_in_graph(CUdeviceptr *ptr, size_t size, const sim_pool *pool,
+                                  sim_stream *stream) {
+    if (!size) return CUDA_ERROR_INVALID_VALUE;
+    SIM_TRY(sim_graph_allocate(stream, size, ptr));
+    sim_region_find(*ptr, 1)->writers = pool->accessible_by;
+    return CUDA_SUCCESS;
+}
+
 static CUresult allocate(CUdeviceptr *ptr, size_t size, sim_pool *pool, sim_stream *stream) {
-    if (stream->capture)
-        return size ? sim_graph_allocate(stream, size, ptr) : CUDA_ERROR_INVALID_VALUE;
+    if (stream->capture) return allocate_in_graph(ptr, size, pool, stream);
     SIM_TRY(sim_capture_check_unsafe_call());
     if (!size) return CUDA_SUCCESS;
     if (size > SIZE_MAX / 2) return CUDA_ERROR_OUT_OF_MEMORY;

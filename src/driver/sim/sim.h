@@ -27,6 +27,7 @@ typedef struct sim_work sim_work;
 /* A device is also its own primary context. */
 typedef struct {
     size_t used;
+    uint32_t peers; /* that can reach its cuMemAlloc blocks, by sim_device_bit */
     sim_stream *legacy;
     sim_pool *default_pool;
     size_t graph_live, graph_reserved, graph_high[2];
@@ -74,7 +75,7 @@ struct sim_region {
     size_t size; /* usable bytes; 0 for a free block or a mapping without access */
     sim_device *device;
     sim_physical *physical;
-    uint32_t readers, writers; /* of a mapping, by sim_device_bit */
+    uint32_t readers, writers; /* of a mapping or a graph's block, by sim_device_bit */
     sim_pool *pool;
     sim_graph *graph; /* that allocates it */
     bool is_managed;
@@ -129,6 +130,7 @@ CUresult sim_location_get_pool(CUmemoryPool *handle, CUmemLocation *location,
 int sim_lock(void);
 void sim_unlock(const int *guard);
 CUresult sim_admit(void);
+CUresult sim_admit_query(void);
 bool sim_sleep(void); /* unlocks until work has moved; false if nothing can be expected to */
 void sim_wake(void);
 void sim_violation(const char *format, ...) __attribute__((format(printf, 1, 2)));
@@ -145,6 +147,11 @@ void sim_handle_remove(const void *handle);
 #define SIM_CALL()                                                                                 \
     SIM_LOCKED();                                                                                  \
     SIM_TRY(sim_admit())
+
+/* For a call that goes on working after a device has faulted. */
+#define SIM_QUERY()                                                                                \
+    SIM_LOCKED();                                                                                  \
+    SIM_TRY(sim_admit_query())
 
 /* device.c */
 sim_device *sim_device_at(int ordinal);                /* NULL if there is none */

@@ -19,6 +19,7 @@ static void (*report_violation)(const char *message);
 static char unreported[MESSAGE_SIZE]; /* the first violation of the call in progress */
 static size_t violations;
 static size_t calls_until_failure;
+static bool has_faulted;
 static atomic_bool shut_down; /* set without the lock, which a forked child may never get */
 static void *handles;
 
@@ -45,10 +46,15 @@ bool sim_is_busy(void) {
     return false;
 }
 
-CUresult sim_admit(void) {
+CUresult sim_admit_query(void) {
     if (shut_down) return CUDA_ERROR_DEINITIALIZED;
     if (calls_until_failure && --calls_until_failure == 0) return CUDA_ERROR_UNKNOWN;
     return CUDA_SUCCESS;
+}
+
+CUresult sim_admit(void) {
+    SIM_TRY(sim_admit_query());
+    return has_faulted ? CUDA_ERROR_ASSERT : CUDA_SUCCESS;
 }
 
 /* Each thread adds one link to this directory's two. */
@@ -88,6 +94,11 @@ void sim_fail_call(size_t n) {
     calls_until_failure = n;
 }
 
+void sim_fail_device(void) {
+    SIM_LOCKED();
+    has_faulted = true;
+}
+
 static int by_address(const void *a, const void *b) {
     return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
 }
@@ -123,6 +134,8 @@ CUresult sim_get_error_name(CUresult error, const char **name) {
         ERROR_NAME(CUDA_ERROR_NOT_READY);
         ERROR_NAME(CUDA_ERROR_ALREADY_MAPPED);
         ERROR_NAME(CUDA_ERROR_NOT_SUPPORTED);
+        ERROR_NAME(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
+        ERROR_NAME(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED);
         ERROR_NAME(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
         ERROR_NAME(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
         ERROR_NAME(CUDA_ERROR_STREAM_CAPTURE_MERGE);
@@ -131,6 +144,7 @@ CUresult sim_get_error_name(CUresult error, const char **name) {
         ERROR_NAME(CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
         ERROR_NAME(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
         ERROR_NAME(CUDA_ERROR_CAPTURED_EVENT);
+        ERROR_NAME(CUDA_ERROR_ASSERT);
         ERROR_NAME(CUDA_ERROR_UNKNOWN);
     default: return CUDA_ERROR_INVALID_VALUE;
     }

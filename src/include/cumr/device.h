@@ -23,6 +23,13 @@ CUMR_API cumr_status cumr_device_name(int device, const char **name);
 CUMR_API cumr_status cumr_device_memory_info(int device, size_t *free_bytes, size_t *total_bytes);
 CUMR_API cumr_status cumr_device_sync(int device);
 
+/* From now on, kernels on peer can read and write all of cumr's memory on device, present and
+ * future, and whatever else cuMemAlloc or the device's current pool gives. Only a graph's own
+ * memory from an earlier capture is left out. It cannot be undone, and may be repeated, also after
+ * a failure. Fails with NOT_SUPPORTED if the two have no link, and else as cumr_device_name does.
+ */
+CUMR_API cumr_status cumr_device_enable_peer_access(int device, int peer);
+
 /* A counted stream. Memory allocated on its handle keeps it alive. */
 typedef struct cumr_stream cumr_stream;
 

@@ -16,13 +16,15 @@ CUMR_API bool cumr_resource_is_ipc_enabled(const cumr_resource *mr);
 
 /* Describes a buffer or slice with fresh file descriptors, after waiting for its stream. Fails with
  * NOT_SUPPORTED if its memory cannot be shared or was imported, and with IO if the process is out
- * of file descriptors. A pool's buffer must outlive its imports; virtual memory need not. */
+ * of file descriptors. A pool's or a cache's buffer must outlive its imports; virtual memory need
+ * not. */
 CUMR_API cumr_status cumr_buffer_ipc_descriptor(cumr_buffer *buffer,
                                                 cumr_ipc_descriptor **descriptor);
 
-/* Imports it as a buffer of mr: a virtual memory resource of the same device, or a pool resource
- * that maps the same pool. No allocate override runs. The buffer needs nothing of the descriptor
- * afterwards. One that does not fit is an INVALID_ARGUMENT, and leaves nothing behind. */
+/* Imports it as a buffer of mr: a virtual memory resource of the same device, also for a cache's
+ * buffer, or a pool resource that maps the same pool. No allocate override runs. The buffer needs
+ * nothing of the descriptor afterwards. One that does not fit is an INVALID_ARGUMENT, and leaves
+ * nothing behind. */
 CUMR_API cumr_status cumr_buffer_from_ipc_descriptor(cumr_resource *mr,
                                                      const cumr_ipc_descriptor *descriptor,
                                                      cumr_cuda_stream stream, cumr_buffer **buffer);

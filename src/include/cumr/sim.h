@@ -24,6 +24,10 @@ CUMR_API size_t cumr_sim_stalls(void);
 /* Makes the nth driver call from now fail, once, with CUDA_ERROR_UNKNOWN. 0 cancels. */
 CUMR_API cumr_status cumr_sim_fail_call(size_t n);
 
+/* Acts as a device-side assert: for the rest of the process, every driver call that needs a device
+ * to work fails with CUDA_ERROR_ASSERT. */
+CUMR_API cumr_status cumr_sim_fail_device(void);
+
 /* How many silent corruptions the simulator has reported: use after free, reuse or unmap with work
  * pending, use of a destroyed stream. */
 CUMR_API size_t cumr_sim_violations(void);

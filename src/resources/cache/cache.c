@@ -70,6 +70,7 @@ static cumr_status explain(cache *self, size_t size, cumr_status status) {
     if (!cumr_source_is_exhausted(status)) return status;
     cumr_cache_usage usage;
     cache_read_usage(self, &usage);
+    if (cumr_driver_is_down) return CUMR_DRIVER_IS_DOWN(); /* which is why no wait would end */
     cumr_set_error(CUMR_ERROR_OUT_OF_MEMORY,
                    "out of memory: cannot allocate %zu bytes on device %d; the cache has %zu "
                    "bytes live, %zu reserved and %zu pending, its largest free block is %zu, and "
@@ -242,6 +243,8 @@ static const cumr_resource_ops ops = {.name = "CachingMemoryResource",
                                       .free = free_block,
                                       .trim = cache_trim,
                                       .end = cache_end,
+                                      .export_range = cache_export,
+                                      .import = cache_refuse_import,
                                       .record_stream = record_stream,
                                       .allocate_raw = cache_allocate_raw,
                                       .release_raw = cache_release_raw,
@@ -252,6 +255,7 @@ static cumr_status open_ranges(cache *self, size_t limit) {
     size_t free_bytes, total_bytes, granularity;
     CUMR_TRY(cumr_mapping_granularity(self->base.context, &granularity));
     CUMR_TRY(cumr_physical_best_properties(self->base.context, &self->page_properties));
+    self->base.is_ipc_enabled = self->page_properties.requestedHandleTypes != 0;
     CUMR_TRY(CUMR_DRIVER(memory_get_info, &free_bytes, &total_bytes));
     if (CACHE_CHUNK % granularity)
         return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,

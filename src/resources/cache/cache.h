@@ -303,6 +303,12 @@ bool cache_allocate_raw(cumr_resource *mr, cumr_raw *raw, const cumr_order *orde
 bool cache_release_raw(cumr_resource *mr, cumr_raw *raw, const CUstream *stream);
 cumr_status cache_surrender_raw(cumr_resource *mr, uintptr_t ptr, cumr_block *block);
 
+/* export.c. They need no lock. */
+cumr_status cache_export(cumr_resource *mr, const cumr_block *block, uintptr_t ptr, size_t size,
+                         cumr_ipc_descriptor **descriptor);
+cumr_status cache_refuse_import(cumr_resource *mr, cumr_block *block,
+                                const cumr_ipc_descriptor *descriptor);
+
 /* upkeep.c. They need no lock. */
 void cache_read_usage(cache *self, cumr_cache_usage *usage);
 cumr_status cache_trim(cumr_resource *mr, size_t keep_bytes);

@@ -33,16 +33,23 @@ CUevent cache_timeline_event_for(const cache_timeline *self, uint64_t serial) {
     return serial <= self->done ? NULL : self->slots[slot_covering(self, serial)].event;
 }
 
+static bool is_reached(CUevent event) {
+    CUresult result = cumr_driver.event_query(event);
+    if (CUMR_UNLIKELY(result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY))
+        cumr_driver_notice(result);
+    return result == CUDA_SUCCESS;
+}
+
 bool cache_timeline_has_passed(cache_timeline *self, uint64_t serial) {
     if (serial <= self->done) return true;
     int slot = slot_covering(self, serial);
     if (slot == NO_SLOT) return false;
     int oldest = slot_covering(self, self->done + 1);
     if (oldest != slot) {
-        if (cumr_driver.event_query(self->slots[oldest].event) != CUDA_SUCCESS) return false;
+        if (!is_reached(self->slots[oldest].event)) return false;
         self->done = self->slots[oldest].serial;
     }
-    if (cumr_driver.event_query(self->slots[slot].event) != CUDA_SUCCESS) return false;
+    if (!is_reached(self->slots[slot].event)) return false;
     self->done = self->slots[slot].serial;
     return true;
 }

@@ -95,10 +95,11 @@ bool cumr_resource_is_ipc_enabled(const cumr_resource *mr) {
 }
 
 static cumr_status refuse_resource(const cumr_resource *mr) {
-    return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
-                     "this %s cannot share memory; that takes a device or pinned pool with "
-                     "ipc_enabled, or virtual device memory with the handle type posix_fd",
-                     mr->ops->name);
+    return CUMR_FAIL(
+        CUMR_ERROR_NOT_SUPPORTED,
+        "this %s cannot share memory; that takes a device or pinned pool with "
+        "ipc_enabled, or a cache or virtual device memory with the handle type posix_fd",
+        mr->ops->name);
 }
 
 /* The other process has no way to wait for the allocation, or for what was written. */

@@ -56,6 +56,7 @@ static cumr_status open_pool(pool *self, const recipe *wanted) {
         CUMR_TRY(cumr_footprint_add_pool(self->base.context, self->facts.handle, &self->counted));
     if (self->kind == POOL_PINNED)
         CUMR_TRY(pool_set_access(self, self->base.context->ordinal, true));
+    if (self->kind == POOL_DEVICE) CUMR_TRY(pool_admit_device_peers(self));
     if (!options->peer_count) return CUMR_OK;
     return cumr_pool_write_peers(&self->base, options->peers, options->peer_count);
 }

@@ -53,11 +53,12 @@ static cumr_status allocate_in_scope(request *self) {
     cumr_footprint_pause_pool(self->pool->counted);
     cumr_error_save(&error, attempt(self));
     bool is_to_undo = error.status != CUMR_OK && self->ptr;
-    if (!is_to_undo) cumr_footprint_resume_pool(self->pool->counted, self->promised);
+    if (!is_to_undo)
+        cumr_footprint_resume_pool(self->pool->counted, self->promised, error.status == CUMR_OK);
     cumr_lock_release(turn);
     if (is_to_undo) {
         cumr_driver_destroyed(take_back(self), "a pool's memory beyond the limit");
-        cumr_footprint_resume_pool(self->pool->counted, self->promised);
+        cumr_footprint_resume_pool(self->pool->counted, self->promised, false);
     }
     return cumr_error_restore(&error);
 }

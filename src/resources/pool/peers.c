@@ -1,13 +1,18 @@
 /* Which other devices can reach a pool. */
 #include "core/front.h"
+#include "resources/mapping.h"
 #include "resources/pool/pool.h"
 
 /* One device a call, so that a failure leaves no doubt of what changed. */
-cumr_status pool_set_access(const pool *self, int device, bool is_granted) {
+static cumr_status set_access(CUmemoryPool handle, int device, bool is_granted) {
     CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, device},
                               is_granted ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
                                          : CU_MEM_ACCESS_FLAGS_PROT_NONE};
-    return CUMR_DRIVER(pool_set_access, self->facts.handle, &access, 1);
+    return CUMR_DRIVER(pool_set_access, handle, &access, 1);
+}
+
+cumr_status pool_set_access(const pool *self, int device, bool is_granted) {
+    return set_access(self->facts.handle, device, is_granted);
 }
 
 /* Moves *current towards wanted, as far as it gets. */
@@ -86,18 +91,76 @@ static uint64_t devices_of_twins(const pool *self) {
     return found.devices;
 }
 
+static uint64_t peers_of_device(const pool *self) {
+    return self->kind == POOL_DEVICE ? cumr_mapping_peers(self->base.context->ordinal) : 0;
+}
+
+static cumr_status prepare_for_peers(pool *self) {
+    return self->facts.is_owned && !self->facts.is_mapped ? pool_track_frees(self) : CUMR_OK;
+}
+
+static cumr_status admit(pool *self, uint64_t peers) {
+    if (peers) CUMR_TRY(prepare_for_peers(self));
+    return change(self, &self->peers, self->peers | peers);
+}
+
+cumr_status pool_admit_device_peers(pool *self) {
+    pthread_mutex_lock(&pool_sharing_lock);
+    cumr_status status = admit(self, peers_of_device(self));
+    self->has_device_peers = status == CUMR_OK;
+    pthread_mutex_unlock(&pool_sharing_lock);
+    return status;
+}
+
+typedef struct {
+    const cumr_context *context;
+    int peer;
+    cumr_status status;
+} admission;
+
+/* Another resource with the same pool may have put the peer out, unknown to this one. */
+static bool admit_until_failure(cumr_resource *mr, void *user) {
+    admission *job = user;
+    pool *self = (pool *)mr;
+    if (mr->context != job->context || !cumr_pool_facts_of(mr) || !self->has_device_peers)
+        return false;
+    job->status = prepare_for_peers(self);
+    if (job->status == CUMR_OK) job->status = pool_set_access(self, job->peer, true);
+    if (job->status == CUMR_OK) self->peers |= (uint64_t)1 << job->peer;
+    return job->status != CUMR_OK;
+}
+
+/* A graph's memory has the peers that this pool had at the capture. */
+static cumr_status admit_to_current_pool(const cumr_context *context, int peer) {
+    int has_pools;
+    CUmemoryPool handle;
+    CUMR_TRY(CUMR_DRIVER(device_get_attribute, &has_pools,
+                         CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, context->device));
+    if (!has_pools) return CUMR_OK;
+    CUMR_TRY(CUMR_DRIVER(device_get_pool, &handle, context->device));
+    return set_access(handle, peer, true);
+}
+
+cumr_status cumr_pools_add_peer(const cumr_context *context, int peer) {
+    pthread_mutex_lock(&pool_sharing_lock);
+    admission job = {context, peer, admit_to_current_pool(context, peer)};
+    if (job.status == CUMR_OK) cumr_resource_visit(admit_until_failure, &job);
+    pthread_mutex_unlock(&pool_sharing_lock);
+    return job.status;
+}
+
 static cumr_status set_locked(pool *self, uint64_t wanted) {
     uint64_t before = 0;
     cumr_saved_error error;
     CUMR_TRY(ask(self, &before));
-    wanted |= before & devices_of_twins(self);
+    wanted |= (before & devices_of_twins(self)) | peers_of_device(self);
     /* Another device's resource may have borrowed the same pool, and counts on its access. */
     if (self->kind == POOL_PINNED && !self->facts.is_owned && before & ~wanted)
         return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
                          "all devices share the borrowed pinned pool, so device %d cannot lose its "
                          "access; give options for a new pool",
                          __builtin_ctzll(before & ~wanted));
-    if (wanted && self->facts.is_owned && !self->facts.is_mapped) CUMR_TRY(pool_track_frees(self));
+    if (wanted) CUMR_TRY(prepare_for_peers(self));
     self->peers = before;
     cumr_error_save(&error, change(self, &self->peers, wanted));
     if (error.status != CUMR_OK) change(self, &self->peers, before);

@@ -20,9 +20,10 @@ typedef struct {
     size_t max_size;            /* 0 for none */
     cumr_counted_pool *counted; /* of device memory that is not another process's */
     unsigned char id[CUMR_IPC_ID_SIZE];
-    /* These two are under the sharing lock. */
-    uint64_t peers; /* that cumr let in, and has to put out again */
-    size_t imports; /* by it and by twins that have ended; each takes a destroy */
+    /* These three are under the sharing lock. */
+    bool has_device_peers; /* it is ready, and gets each peer that its device does */
+    uint64_t peers;        /* that cumr let in, and has to put out again */
+    size_t imports;        /* by it and by twins that have ended; each takes a destroy */
 
     _Atomic(CUstream) frees; /* of a pool that others can reach: it waits for each */
     /* Tokens and own streams that had frees. One may push out another. */
@@ -50,6 +51,7 @@ void pool_end(cumr_resource *mr);
 
 /* peers.c. The last two need the sharing lock. */
 cumr_status pool_set_access(const pool *self, int device, bool is_granted);
+cumr_status pool_admit_device_peers(pool *self);
 cumr_status pool_revoke_peers(pool *self);
 bool pool_leave_to_twin(pool *self); /* false if it has none */
 

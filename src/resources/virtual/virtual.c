@@ -98,6 +98,7 @@ static cumr_status check_access(const cumr_resource *mr, const cumr_block *block
     CUMR_TRY(virtual_check_whole(block));
     for (const virtual_mapping *at = block->data; at; at = at->previous) {
         if (at->start >= ptr + size || virtual_end(at) <= ptr) continue;
+        if (cumr_mapping_peers(virtual_home(at->chunk)) >> device & 1) continue;
         const virtual_access *access = &at->chunk->access;
         bool is_peer = access->peers >> device & 1;
         cumr_access level = is_peer ? access->peer : access->self;

@@ -1,0 +1,40 @@
+/* A block for another process: the pages under it, which a VirtualMemoryResource imports. */
+#include "resources/cache/cache.h"
+
+#include "resources/ipc/descriptor.h"
+
+/* The pages under a live block stay where they are, so it takes no lock. */
+cumr_status cache_export(cumr_resource *mr, const cumr_block *block, uintptr_t ptr, size_t size,
+                         cumr_ipc_descriptor **descriptor) {
+    (void)block;
+    const cache *self = (cache *)mr;
+    const cache_range *range = cache_range_has(&self->small, ptr) ? &self->small : &self->large;
+    cumr_physical *const *pages = &range->pages[(ptr - range->start) / range->page_size];
+    cumr_ipc_header header = {CUMR_IPC_VIRTUAL, .size = size,
+                              .offset = (ptr - range->start) % range->page_size};
+    header.count = (header.offset + size + range->page_size - 1) / range->page_size;
+    if (header.count > CUMR_IPC_MAX_CHUNKS)
+        return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
+                         "cannot export a buffer of %zu pages; the most is %d, so export slices",
+                         header.count, CUMR_IPC_MAX_CHUNKS);
+    for (size_t i = 0; i < header.count; i++)
+        if (!pages[i]->is_exportable)
+            return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
+                             "the driver refused to make the cache's pages exportable");
+    cumr_ipc_descriptor *made;
+    CUMR_TRY(cumr_ipc_name_device(mr->context, &header));
+    CUMR_TRY(cumr_ipc_begin(&header, &made));
+    cumr_status status = CUMR_OK;
+    for (size_t i = 0; i < header.count && status == CUMR_OK; i++) {
+        made->sizes[i] = range->page_size;
+        status = cumr_physical_export(pages[i]->handle, i, &made->fds[i]);
+    }
+    return cumr_ipc_finish(made, status, descriptor);
+}
+
+cumr_status cache_refuse_import(cumr_resource *mr, cumr_block *block,
+                                const cumr_ipc_descriptor *descriptor) {
+    (void)mr, (void)block, (void)descriptor;
+    return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
+                     "a cache cannot import; a VirtualMemoryResource imports what a cache exports");
+}
