@@ -279,8 +279,8 @@ function benchmarks.torch(part)
   local isolation = has "scikit_build_core" and "--no-build-isolation" or ""
   install = install:format(site, isolation, quote(build .. "/bench/wheel"), quote(here .. "/../.."))
   assert(os.execute(install), "the package did not build")
-  local command = ("CUMR_BACKEND=cuda PYTHONPATH=%s${PYTHONPATH:+:$PYTHONPATH} python3 %s %s"):format(
-    site, quote(here .. "/pytorch/run.py"), part and quote(part) or "")
+  local command = "CUMR_BACKEND=cuda PYTHONPATH=%s${PYTHONPATH:+:$PYTHONPATH} python3 %s %s"
+  command = command:format(site, quote(here .. "/pytorch/run.py"), part and quote(part) or "")
   missed = missed + (os.execute(command) and 0 or 1)
 end
 
