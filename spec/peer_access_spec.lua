@@ -5,7 +5,7 @@ local process = require "spec.support.process"
 describe("Device.enable_peer_access", function()
   -- It cannot be undone, so this has a process of its own.
   it("opens the device's memory to that peer alone", function()
-    process.prints("false\ntrue\tfalse\n", process.run { process.cumr_lua, "--backend", "sim", "-e", [[
+    local result = process.run { process.cumr_lua, "--backend", "sim", "-e", [[
       local cumr = require "cumr"
       cumr.sim.configure { devices = 3 }
       local buffer = cumr.Quota:new(cumr.CachingMemoryResource:new(0)):allocate(4)
@@ -15,7 +15,8 @@ describe("Device.enable_peer_access", function()
       print(can_fill(1))
       cumr.device(0):enable_peer_access(cumr.device(1))
       print(can_fill(1), can_fill(2))
-    ]] })
+    ]] }
+    process.prints("false\ntrue\tfalse\n", result)
   end)
 
   helper.it_on_simulator("names devices that have no link", function()

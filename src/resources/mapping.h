@@ -26,17 +26,17 @@ static inline int cumr_physical_device(const cumr_physical *physical) {
 CUMR_INTERNAL cumr_status cumr_mapping_granularity(const cumr_context *context,
                                                    size_t *granularity);
 
-/* Device memory that is RDMA-capable and exportable, as far as the device's attributes say. */
-cumr_status cumr_physical_best_properties(const cumr_context *context,
-                                          CUmemAllocationProp *properties);
+enum { CUMR_PHYSICAL_RDMA = 1, CUMR_PHYSICAL_EXPORTABLE = 2 };
+
+/* Those that the device's attributes allow. */
+cumr_status cumr_physical_abilities(const cumr_context *context, unsigned *abilities);
 
 /* Device memory counts against the limit from here on, and shows in the footprint once it is
- * mapped. The second does without what the driver refuses of those two abilities, and takes that
- * out of properties. */
+ * mapped. The second does without the abilities that the driver refuses, and takes them out. */
 cumr_status cumr_physical_create(const CUmemAllocationProp *properties, size_t size,
                                  cumr_physical **physical);
-cumr_status cumr_physical_create_at_best(CUmemAllocationProp *properties, size_t size,
-                                         cumr_physical **physical);
+cumr_status cumr_physical_create_at_best(const cumr_context *context, unsigned *abilities,
+                                         size_t size, cumr_physical **physical);
 
 /* The file descriptor is the caller's to close, in both. chunk is a number for the messages. An
  * import's size is only checked when it is mapped. */

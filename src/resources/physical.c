@@ -5,22 +5,25 @@
 #include "resources/charges.h"
 #include "resources/ipc/descriptor.h"
 
-static CUmemAllocationProp plain_properties(const cumr_context *context) {
+static CUmemAllocationProp device_memory(const cumr_context *context, unsigned abilities) {
     return (CUmemAllocationProp){
         .type = CU_MEM_ALLOCATION_TYPE_PINNED,
-        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = context->ordinal}};
+        .requestedHandleTypes = abilities & CUMR_PHYSICAL_EXPORTABLE
+                                    ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
+                                    : CU_MEM_HANDLE_TYPE_NONE,
+        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = context->ordinal},
+        .allocFlags.gpuDirectRDMACapable = (abilities & CUMR_PHYSICAL_RDMA) != 0};
 }
 
 cumr_status cumr_mapping_granularity(const cumr_context *context, size_t *granularity) {
     CUMR_TRY(cumr_context_require(context, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
                                   "virtual memory management"));
-    CUmemAllocationProp properties = plain_properties(context);
+    CUmemAllocationProp properties = device_memory(context, 0);
     return CUMR_DRIVER(get_granularity, granularity, &properties,
                        CU_MEM_ALLOC_GRANULARITY_RECOMMENDED);
 }
 
-cumr_status cumr_physical_best_properties(const cumr_context *context,
-                                          CUmemAllocationProp *properties) {
+cumr_status cumr_physical_abilities(const cumr_context *context, unsigned *abilities) {
     int has_rdma, has_fds;
     CUMR_TRY(CUMR_DRIVER(device_get_attribute, &has_rdma,
                          CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
@@ -28,9 +31,7 @@ cumr_status cumr_physical_best_properties(const cumr_context *context,
     CUMR_TRY(CUMR_DRIVER(device_get_attribute, &has_fds,
                          CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED,
                          context->device));
-    *properties = plain_properties(context);
-    properties->allocFlags.gpuDirectRDMACapable = has_rdma != 0;
-    if (has_fds) properties->requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    *abilities = (has_rdma ? CUMR_PHYSICAL_RDMA : 0U) | (has_fds ? CUMR_PHYSICAL_EXPORTABLE : 0U);
     return CUMR_OK;
 }
 
@@ -53,25 +54,9 @@ static bool is_refusal(CUresult result) {
            result == CUDA_ERROR_NOT_PERMITTED || result == CUDA_ERROR_INVALID_DEVICE;
 }
 
-/* Tries without RDMA, then without the handle type, then without both. */
-static CUresult create_with_less(cumr_physical *self, CUmemAllocationProp *properties,
-                                 CUresult result) {
-    enum { NO_RDMA = 1, NO_HANDLE = 2 };
-    unsigned had = (properties->allocFlags.gpuDirectRDMACapable ? NO_RDMA : 0U) |
-                   (properties->requestedHandleTypes ? NO_HANDLE : 0U);
-    for (unsigned dropped = 1; dropped <= had && is_refusal(result); dropped++) {
-        CUmemAllocationProp less = *properties;
-        if (dropped & ~had) continue;
-        if (dropped & NO_RDMA) less.allocFlags.gpuDirectRDMACapable = 0;
-        if (dropped & NO_HANDLE) less.requestedHandleTypes = CU_MEM_HANDLE_TYPE_NONE;
-        result = cumr_driver.physical_create(&self->handle, self->size, &less, 0);
-        if (result == CUDA_SUCCESS) *properties = less;
-    }
-    return result;
-}
-
-static cumr_status create(CUmemAllocationProp *properties, bool may_do_with_less, size_t size,
-                          cumr_physical **physical) {
+static cumr_status create(const CUmemAllocationProp *properties, size_t size,
+                          cumr_physical **physical, bool *is_refused) {
+    *is_refused = false;
     cumr_physical *self = malloc(sizeof *self);
     if (!self) return CUMR_NO_HOST_MEMORY();
     *self = (cumr_physical){.size = size, .location = properties->location};
@@ -82,7 +67,7 @@ static cumr_status create(CUmemAllocationProp *properties, bool may_do_with_less
         return status;
     }
     CUresult result = cumr_driver.physical_create(&self->handle, size, properties, 0);
-    if (may_do_with_less) result = create_with_less(self, properties, result);
+    *is_refused = is_refusal(result);
     status = cumr_check_located(result, cumr_driver_name_physical_create, &properties->location);
     if (status != CUMR_OK) {
         discard(&self);
@@ -96,13 +81,20 @@ static cumr_status create(CUmemAllocationProp *properties, bool may_do_with_less
 
 cumr_status cumr_physical_create(const CUmemAllocationProp *properties, size_t size,
                                  cumr_physical **physical) {
-    CUmemAllocationProp exact = *properties;
-    return create(&exact, false, size, physical);
+    bool is_refused;
+    return create(properties, size, physical, &is_refused);
 }
 
-cumr_status cumr_physical_create_at_best(CUmemAllocationProp *properties, size_t size,
-                                         cumr_physical **physical) {
-    return create(properties, true, size, physical);
+/* It tries each subset of the abilities, from all down to none. */
+cumr_status cumr_physical_create_at_best(const cumr_context *context, unsigned *abilities,
+                                         size_t size, cumr_physical **physical) {
+    for (unsigned tried = *abilities;; tried = (tried - 1) & *abilities) {
+        CUmemAllocationProp properties = device_memory(context, tried);
+        bool is_refused;
+        cumr_status status = create(&properties, size, physical, &is_refused);
+        if (status == CUMR_OK) *abilities = tried;
+        if (!is_refused || !tried) return status;
+    }
 }
 
 cumr_status cumr_physical_export(CUmemGenericAllocationHandle handle, size_t chunk, int *fd) {

@@ -254,8 +254,8 @@ static const cumr_resource_ops ops = {.name = "CachingMemoryResource",
 static cumr_status open_ranges(cache *self, size_t limit) {
     size_t free_bytes, total_bytes, granularity;
     CUMR_TRY(cumr_mapping_granularity(self->base.context, &granularity));
-    CUMR_TRY(cumr_physical_best_properties(self->base.context, &self->page_properties));
-    self->base.is_ipc_enabled = self->page_properties.requestedHandleTypes != 0;
+    CUMR_TRY(cumr_physical_abilities(self->base.context, &self->page_abilities));
+    self->base.is_ipc_enabled = self->page_abilities & CUMR_PHYSICAL_EXPORTABLE;
     CUMR_TRY(CUMR_DRIVER(memory_get_info, &free_bytes, &total_bytes));
     if (CACHE_CHUNK % granularity)
         return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,

@@ -94,6 +94,7 @@ struct cache {
     cumr_resource base;
     size_t capacity; /* the limit, or else the device's memory */
     bool has_limit;
+    unsigned page_abilities; /* under the lock */
     cache_chunk *chunks;
     cache_slot *blocks;
     _Atomic(cache_stream *) recent[CACHE_STREAM_SLOTS];
@@ -109,7 +110,6 @@ struct cache {
     cache_stream *sole;   /* kept until its free spans have a mark */
     cache_span *stranded; /* those spans, while it cannot be reached to make one */
     cache_range large, small;
-    CUmemAllocationProp page_properties;
 
     cache_stream *streams;
     cache_stream *uncaptured; /* stands for what host streams had queued before they captured */

@@ -220,8 +220,8 @@ static size_t allowed_pages(const cache *self, const cache_range *range, size_t 
 static cumr_status create_pages(cache *self, const cache_range *range, cumr_physical **fresh,
                                 size_t wanted, size_t *count) {
     for (; *count < wanted; ++*count) {
-        cumr_status status =
-            cumr_physical_create_at_best(&self->page_properties, range->page_size, &fresh[*count]);
+        cumr_status status = cumr_physical_create_at_best(self->base.context, &self->page_abilities,
+                                                          range->page_size, &fresh[*count]);
         if (status != CUMR_OK) return cumr_source_is_exhausted(status) ? CUMR_OK : status;
         self->reserved_bytes += range->page_size;
     }
