@@ -31,10 +31,11 @@ foreach(source IN LISTS tests)
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
   cumr_spec(${name})
+  target_link_libraries(${name} PRIVATE test_helpers)
   if(name MATCHES ^torch_)
     target_link_libraries(${name} PRIVATE torch_layer)
   endif()
-  target_link_libraries(${name} PRIVATE test_helpers cumr_plugin cumr_lua ${CUMR_LUA_LIBRARY}
+  target_link_libraries(${name} PRIVATE cumr_plugin cumr_lua ${CUMR_LUA_LIBRARY}
                                         ${CUMR_CMOCKA_LIBRARY})
 endforeach()
 

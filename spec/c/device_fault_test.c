@@ -69,8 +69,7 @@ static void acquire_everything(void) {
     for (int i = 0; i < RESOURCES; i++)
         for (int j = 0; j < BLOCKS; j++) {
             blocks[i][j] = allocate_on(resources[i], j % 10 ? KIB : 2 * MIB, j % 3 ? stream : NULL);
-            if (j % 7 == 0 && i != VIRTUAL && i != SYNCHRONOUS)
-                EXPECT_OK(cumr_record_stream(resources[i], blocks[i][j], stream));
+            if (j % 7 == 0) EXPECT_OK(cumr_record_stream(resources[i], blocks[i][j], stream));
         }
 }
 

@@ -27,9 +27,12 @@ def test_pools_have_their_own_policies_beside_pytorchs_allocator():
     assert [tensor.sum().item() / MIB for tensor in (outside, first, second)] == [1, 8, 32]
 
 
-def test_a_segment_is_not_reused_while_a_kernel_still_reads_it():
+@pytest.mark.parametrize("is_installed", [False, True])
+def test_a_segment_is_not_reused_while_a_kernel_still_reads_it(is_installed):
     import torch
 
+    if is_installed:
+        cumr.torch.install()
     policy, side = cumr.Policy(TRAINING), torch.cuda.Stream()
     copy = torch.zeros(8 * MIB, device="cuda")
     torch.cuda.synchronize()

@@ -42,8 +42,8 @@ def module_lines(module):
 
 
 def command_lines(*words):
-    text = run(sys.executable, "-m", "cumr", *words, "--help").stdout
-    command = " ".join(("python -m cumr", *words))
+    text = run(sys.executable, "-m", *words, "--help").stdout
+    command = " ".join(("python -m", *words))
     yield from (f"{command} {flag}" for flag in re.findall(r"--[\w-]+", text))
     if choices := re.search(r"{(.*?)}", text):
         for word in choices[1].split(","):
@@ -55,7 +55,7 @@ def public_lines():
         value for key, value in vars(cumr).items() if inspect.ismodule(value) and key[0] != "_"
     ]
     lines = {line for module in (cumr, *modules) for line in module_lines(module)}
-    lines.update(command_lines())
+    lines.update(command_lines("cumr"), command_lines("cumr.torch"))
     if hasattr(cumr, "__version__"):
         lines.add("cumr.__version__")
     return lines

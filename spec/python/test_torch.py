@@ -8,7 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import GIB, LOGGING, MIB, ROOT, ROUTING, TRAINING, python, run
+from support import GIB, LOGGING, MIB, ROOT, TRAINING, python, run
 
 import cumr
 
@@ -150,84 +150,94 @@ def test_empty_cache_trims_and_a_reload_takes_over_from_live_tensors(torch, scri
     assert policy.stats().current_bytes == 0
 
 
-@pytest.mark.parametrize("overrides", [False, True])
-def test_a_graph_trains_as_eager_code_does_and_keeps_its_memory(torch, script, tmp_path, overrides):
-    path = script(LOGGING) if overrides else TRAINING
-    policy = cumr.torch.install(path, settings={"log": tmp_path / "log"})
-    inputs = torch.randn(1024, 1024, device="cuda")
-    eager, graphed = (torch.eye(1024, device="cuda").requires_grad_() for _ in range(2))
+def test_a_second_install_gives_the_same_policy_or_raises(torch, script):
+    assert cumr.torch.installed() is None
+    policy = cumr.torch.install(TRAINING, settings={"limit": "1GiB"})
+    assert cumr.torch.installed() is cumr.torch.install() is cumr.torch.install(policy) is policy
+    assert cumr.torch.install(TRAINING, settings={"limit": "1GiB"}) is policy
+    for path, settings in ((script(POOL), None), (TRAINING, {"limit": "2GiB"})):
+        with pytest.raises(cumr.Error, match="installed already .*training.lua"):
+            cumr.torch.install(path, settings=settings)
+    assert torch.cuda.get_allocator_backend() == "cumr"
 
-    def step(weights):
-        (gradient,) = torch.autograd.grad((inputs @ weights).tanh().square().mean(), weights)
-        weights.data -= 100 * gradient
 
-    graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-    torch.cuda.synchronize()
-    with torch.cuda.stream(side):
-        for weights in (eager, eager, eager, eager, graphed):
-            step(weights)
-    with torch.cuda.graph(graph, stream=side):
-        step(graphed)
+def has_context():
+    driver, flags, is_active = ctypes.CDLL("libcuda.so.1"), ctypes.c_uint(), ctypes.c_int()
+    driver.cuDevicePrimaryCtxGetState(0, ctypes.byref(flags), ctypes.byref(is_active))
+    return bool(is_active.value)
+
+
+def test_no_context_is_opened_before_the_first_tensor(torch):
+    cumr.torch.install(TRAINING)
+    with cumr.tag("early"):
+        torch.cuda.init()
+    torch.cuda.set_per_process_memory_fraction(0.5, 0)
+    torch.cuda.reset_peak_memory_stats(0)
     torch.cuda.empty_cache()
-    others = [bytes_tensor(size, 9) for size in (4, 4 * MIB) * 16]
-    for _ in range(3):
-        graph.replay()
-    assert torch.equal(eager, graphed)
-    assert all(bool((other == 9).all()) for other in others)
-    assert policy.cache_usage().pending_bytes >= 4 * MIB
-    del graph
-    torch.cuda.synchronize()
-    for _ in range(100):  # the driver says on a thread of its own that the graph is gone
-        torch.cuda.empty_cache()
-        if not policy.cache_usage().pending_bytes:
-            break
-        time.sleep(0.01)
-    assert policy.cache_usage().pending_bytes == 0
+    assert torch.cuda.memory_reserved(0) == 0 and torch.cuda.memory_snapshot() == []
+    assert not has_context()
+    bytes_tensor(1)
+    assert has_context()
 
 
-def test_without_a_cache_a_capture_survives_a_recorded_free_and_refuses_to_allocate(torch, script):
-    cumr.torch.install(script(POOL))
-    counter, recorded = bytes_tensor(1, 0), bytes_tensor(64 * MIB)
-    counter += 1
-    recorded.record_stream(torch.cuda.Stream())
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        del recorded
-        with pytest.raises(RuntimeError, match="CUDA graph.*CachingMemoryResource"):
-            bytes_tensor(1)
-        counter += 1
-    graph.replay()
-    assert counter.item() == 2
+def test_a_child_forked_after_the_install_can_use_cuda():
+    code = """
+import os, sys, cumr, torch
+policy = cumr.torch.install(sys.argv[1])
+if not os.fork():
+    tensor = torch.ones(4, device="cuda")
+    print(policy.stats().current_bytes, tensor.tolist(), flush=True)
+    os._exit(0)
+os.wait()
+"""
+    assert python(code, TRAINING).stdout == "16 [1.0, 1.0, 1.0, 1.0]\n"
 
 
-def test_a_capture_survives_the_refusal_of_a_block_that_is_routed_past_the_cache(torch, script):
-    cumr.torch.install(script(ROUTING))
-    inputs = bytes_tensor(1, 1) + 0
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        with pytest.raises(RuntimeError, match="CUDA graph.*would outlive"):
-            bytes_tensor(8 * MIB)
-        outputs = inputs + 1
-    torch.cuda.empty_cache()
-    graph.replay()
-    assert outputs.item() == 2
+def test_a_threads_first_tensor_gives_it_a_current_context(torch):
+    def context_after_a_tensor():
+        context = ctypes.c_void_p()
+        bytes_tensor(1)
+        ctypes.CDLL("libcuda.so.1").cuCtxGetCurrent(ctypes.byref(context))
+        return context.value
+
+    cumr.torch.install()
+    with ThreadPoolExecutor() as threads:
+        first = context_after_a_tensor()
+        assert first and threads.submit(context_after_a_tensor).result() == first
 
 
-def test_what_the_guide_says_cannot_be_done_raises(torch):
-    policy = cumr.torch.install()
-    images, kernel = torch.ones(1, 1, 8, 8, device="cuda"), torch.ones(1, 1, 3, 3, device="cuda")
+def test_raw_memory_can_be_had_and_a_wrong_pointer_raises(torch):
+    cumr.torch.install()
+    ptr = torch.cuda.caching_allocator_alloc(1000, stream=torch.cuda.Stream())
+    assert torch.cuda.memory_allocated() == 1024
+    torch.cuda.caching_allocator_delete(ptr)
+    with pytest.raises(RuntimeError, match="invalid device pointer"):
+        torch.cuda.caching_allocator_delete(ptr)
+
+
+def test_with_caching_off_a_free_gives_the_memory_back(torch):
+    cumr.torch.install()
+    torch.cuda.init()
+    torch.cuda.caching_allocator_enable(False)
+    bytes_tensor(64 * MIB, 1)
+    assert torch.cuda.memory_reserved() == 0
+
+
+@pytest.mark.parametrize("limit", ["quota", "cache", "fraction"])
+def test_cudnn_benchmark_asks_for_no_workspace_past_a_limit(torch, script, limit):
+    cache = 'return cumr.CachingMemoryResource:new(env.device, { limit = "400MiB" })'
+    cumr.torch.install(
+        script(cache) if limit == "cache" else TRAINING,
+        settings={"limit": "400MiB" if limit == "quota" else "100%"},
+    )
+    if limit == "fraction":
+        torch.cuda.set_per_process_memory_fraction(400 * MIB / torch.cuda.mem_get_info()[1])
     torch.backends.cudnn.benchmark = True
-    for action, message in (
-        (lambda: cumr.torch.install(policy), "installed already"),
-        (cumr.torch.mem_pool, "install has replaced"),
-        (torch.cuda.MemPool, "(?i)support"),
-        (torch.cuda.memory_allocated, "support"),
-        (torch.cuda.memory._snapshot, "support"),
-        (images.untyped_storage()._share_cuda_, "support"),
-        (lambda: torch.conv2d(images, kernel), "support"),
-    ):
-        with pytest.raises(RuntimeError, match=message):
-            action()
+    images = torch.ones(32, 64, 112, 112, device="cuda")
+    result = torch.conv2d(images, torch.ones(64, 64, 5, 5, device="cuda"))
+    assert result[3, 5, 7, 9].item() == pytest.approx(64 * 25, rel=1e-3)
+    assert torch.cuda.max_memory_allocated() <= 400 * MIB
+    assert torch.cuda.memory_stats()["num_ooms"] == 0
 
 
 def test_an_exit_with_live_tensors_is_clean_twenty_times(script, tmp_path):

@@ -3,6 +3,7 @@
 #include "core/buffer.h"
 #include "core/deferred.h"
 #include "core/front.h"
+#include "core/idle.h"
 #include "core/release.h"
 #include "core/tag.h"
 
@@ -52,16 +53,19 @@ static void try_again(cumr_resource *mr, cumr_block *block, const cumr_order *or
     last->is_injected = injected_faults != cumr_thread_state.injected_faults;
 }
 
-/* Before a shortage counts, releases that were put off are finished, replaced resources are
- * trimmed, the script's garbage is collected and on_exhausted is asked. An injected fault gets only
- * the last. */
+/* Before a shortage counts, the host's idle memory is reclaimed, releases that were put off are
+ * finished, replaced resources are trimmed, the script's garbage is collected and on_exhausted is
+ * asked. An injected fault gets only the last. */
 CUMR_SLOW_PATH static cumr_status retry(cumr_resource *mr, cumr_block *block,
                                         const cumr_order *order, cumr_status shortage,
                                         bool is_injected, cumr_buffer **substitute) {
     cumr_hooks *hooks = mr->hooks;
     outcome last = {.is_injected = is_injected};
     cumr_error_save(&last.error, shortage);
-    if (!is_injected && cumr_deferred_handles && !cumr_order_is_capturing(order)) {
+    if (!is_injected && cumr_idle_reclaim(cumr_resource_device(mr)))
+        try_again(mr, block, order, &last);
+    if (is_shortage(last.error.status) && !last.is_injected && cumr_deferred_handles &&
+        !cumr_order_is_capturing(order)) {
         cumr_poll();
         try_again(mr, block, order, &last);
     }

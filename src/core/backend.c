@@ -117,13 +117,6 @@ cumr_status cumr_backend_name(const char **name) {
     return CUMR_OK;
 }
 
-cumr_status cumr_sim_fail_device(void) {
-    /* Configuring nothing fails wherever the simulator is not the back end. */
-    CUMR_TRY(cumr_sim_configure(&(cumr_sim_options){.struct_size = sizeof(cumr_sim_options)}));
-    sim_fail_device();
-    return CUMR_OK;
-}
-
 /* The errors that stay until the process ends. */
 static bool is_fault(CUresult result) {
     static const CUresult faults[] = {CUDA_ERROR_ECC_UNCORRECTABLE,

@@ -198,9 +198,9 @@ cumr_status cumr_dlpack_copy_to_host(cumr_buffer *buffer, const cumr_dlpack_opti
     DLManagedTensorVersioned *self = *tensor;
     size_t size = self->dl_tensor.dtype.bits / 8U;
     for (int i = 0; i < self->dl_tensor.ndim; i++) size *= (size_t)self->dl_tensor.shape[i];
-    void *data = NULL;
-    if (size && posix_memalign(&data, DATA_ALIGNMENT, size))
-        return delete_after(tensor, CUMR_NO_HOST_MEMORY());
+    size_t padded = (size + DATA_ALIGNMENT - 1) / DATA_ALIGNMENT * DATA_ALIGNMENT;
+    void *data = size ? aligned_alloc(DATA_ALIGNMENT, padded) : NULL;
+    if (size && !data) return delete_after(tensor, CUMR_NO_HOST_MEMORY());
     cumr_status status = cumr_buffer_read(buffer, 0, data, size, stream);
     if (status != CUMR_OK) {
         free(data);

@@ -72,6 +72,7 @@ cumr_status cumr_record_stream(cumr_resource *mr, void *ptr, cumr_cuda_stream st
 
 /* A host's stream may have been given more work since it was recorded, and may be gone. */
 CUMR_SLOW_PATH cumr_status cumr_block_join_users(cumr_block *block) {
+    if (cumr_driver_is_down) return CUMR_OK;
     for (const cumr_user *user = block->users; user; user = user->next)
         if (user->order.stream && cumr_stream_has_lapsed(user->order.stream) &&
             user->order.handle != block->order.handle)

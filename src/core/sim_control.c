@@ -53,6 +53,12 @@ cumr_status cumr_sim_fail_call(size_t n) {
     return CUMR_OK;
 }
 
+cumr_status cumr_sim_fail_device(void) {
+    CUMR_TRY(require_simulator());
+    sim_fail_device();
+    return CUMR_OK;
+}
+
 bool cumr_sim_is_busy(void) {
     return sim_is_busy();
 }

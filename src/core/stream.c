@@ -9,6 +9,7 @@ _Atomic(cumr_owned_entry *) cumr_owned_streams[CUMR_STREAM_BUCKETS];
 
 static pthread_mutex_t registry_lock = PTHREAD_MUTEX_INITIALIZER;
 static cumr_stream *registry[CUMR_STREAM_BUCKETS];
+static cumr_capture_watch *watches;
 static uint64_t next_own_id = CUMR_FIRST_OWN_ID + CUMR_MAX_DEVICES;
 
 /* The functions down to cumr_stream_intern run under the registry's lock. */
@@ -158,6 +159,21 @@ void cumr_stream_release(cumr_stream *stream) {
     if (stream && atomic_fetch_sub(&stream->references, 1) == 1 && !cumr_is_forked) destroy(stream);
 }
 
+void cumr_capture_watch_stream(cumr_capture_watch *watch, int device, CUstream handle) {
+    pthread_mutex_lock(&registry_lock);
+    *watch = (cumr_capture_watch){watches, device, handle};
+    watches = watch;
+    pthread_mutex_unlock(&registry_lock);
+}
+
+void cumr_capture_unwatch(const cumr_capture_watch *watch) {
+    pthread_mutex_lock(&registry_lock);
+    cumr_capture_watch **link = &watches;
+    while (*link != watch) link = &(*link)->next;
+    *link = watch->next;
+    pthread_mutex_unlock(&registry_lock);
+}
+
 bool cumr_stream_any_capturing(const cumr_context *context) {
     bool capturing = false;
     cumr_scope scope;
@@ -166,6 +182,8 @@ bool cumr_stream_any_capturing(const cumr_context *context) {
         cumr_scope_leave(&scope, CUMR_OK);
     }
     pthread_mutex_lock(&registry_lock);
+    for (cumr_capture_watch *at = watches; at && !capturing && !cumr_driver_is_down; at = at->next)
+        if (at->device == context->ordinal) cumr_handle_is_capturing(at->handle, &capturing);
     for (size_t i = 0; i < CUMR_STREAM_BUCKETS && !cumr_driver_is_down; i++)
         for (cumr_stream *stream = registry[i]; stream && !capturing; stream = stream->next) {
             if (stream->context != context) continue;

@@ -82,19 +82,32 @@ cumr_status cumr_order_set_tag(const cumr_order *order, const char *name) {
     return status;
 }
 
+/* A default stream is known by its device's number alone, so tagging it opens no context. */
+static cumr_status find_order(int device, CUstream stream, cumr_context *unopened,
+                              cumr_order *order) {
+    int count;
+    cumr_context *context = unopened;
+    *unopened = (cumr_context){.ordinal = device};
+    CUMR_TRY(cumr_device_count(&count));
+    if (!cumr_is_token(stream) || device < 0 || device >= count)
+        CUMR_TRY(cumr_context_get(device, &context));
+    *order = cumr_order_of_handle(stream, context);
+    return CUMR_OK;
+}
+
 cumr_status cumr_stream_set_tag(int device, cumr_cuda_stream stream, const char *tag) {
-    cumr_context *context;
-    CUMR_TRY(cumr_context_get(device, &context));
-    cumr_order order = cumr_order_of_handle(stream, context);
+    cumr_context unopened;
+    cumr_order order;
+    CUMR_TRY(find_order(device, stream, &unopened, &order));
     return cumr_order_set_tag(&order, tag);
 }
 
 cumr_status cumr_stream_get_tag(int device, cumr_cuda_stream stream, const char **tag) {
     CUMR_REQUIRE(tag);
     *tag = NULL;
-    cumr_context *context;
-    CUMR_TRY(cumr_context_get(device, &context));
-    cumr_order order = cumr_order_of_handle(stream, context);
+    cumr_context unopened;
+    cumr_order order;
+    CUMR_TRY(find_order(device, stream, &unopened, &order));
     *tag = cumr_tag_name(cumr_order_tag(&order));
     return CUMR_OK;
 }

@@ -1,6 +1,7 @@
 /* Giving unused memory back. A resource that a reload has replaced lives as long as its last block,
  * and nothing allocates from it any more, so its free memory would otherwise be lost until then. */
 #include "core/front.h"
+#include "core/idle.h"
 
 cumr_status cumr_resource_trim_itself(cumr_resource *mr, size_t keep_bytes) {
     cumr_poll();
@@ -34,6 +35,7 @@ cumr_status cumr_resource_trim(cumr_resource *mr, size_t keep_bytes) {
     CUMR_REQUIRE(mr);
     cumr_entry entry;
     CUMR_TRY(cumr_resource_enter(mr, &entry));
+    cumr_idle_reclaim(cumr_resource_device(entry.mr));
     trim_replaced(mr, entry.mr, cumr_resource_trim_through, keep_bytes);
     return cumr_resource_leave(&entry, cumr_resource_trim_through(entry.mr, keep_bytes));
 }
@@ -77,7 +79,8 @@ bool cumr_resource_make_room(cumr_resource *mr) {
     cumr_hooks *hooks = mr->hooks;
     cumr_saved_error error;
     cumr_error_set_aside(&error);
-    bool has_released = hooks && hooks->functions->reclaim(hooks);
+    bool has_released = cumr_idle_reclaim(cumr_resource_device(mr));
+    has_released |= hooks && hooks->functions->reclaim(hooks);
     has_released |= !cumr_stream_any_capturing(mr->context) && cumr_trim_replaced();
     cumr_error_restore(&error);
     return has_released;

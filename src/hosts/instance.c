@@ -1,6 +1,7 @@
 #include "hosts/instance.h"
 
 #include "core/front.h"
+#include "core/idle.h"
 #include "hosts/variables.h"
 
 #include <stdlib.h>
@@ -100,14 +101,15 @@ CUMR_SLOW_PATH cumr_status cumr_instance_open_device(cumr_instance *self, int de
 cumr_status cumr_instance_open(const char *path, const cumr_setting *settings, size_t setting_count,
                                int device, bool has_stats, cumr_instance **instance) {
     *instance = NULL;
-    CUMR_TRY(cumr_check_device_number(device));
+    size_t device_count = device != CUMR_NO_DEVICE;
+    if (device_count) CUMR_TRY(cumr_check_device_number(device));
     cumr_instance *self = malloc(sizeof *self);
     if (!self) return CUMR_NO_HOST_MEMORY();
     *self =
         (cumr_instance){.lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP, .has_stats = has_stats};
-    cumr_status status =
-        cumr_policy_load_from_variables(path, settings, setting_count, &device, 1, &self->policy);
-    if (status == CUMR_OK) status = cumr_instance_open_device(self, device);
+    cumr_status status = cumr_policy_load_from_variables(path, settings, setting_count, &device,
+                                                         device_count, &self->policy);
+    if (status == CUMR_OK && device_count) status = cumr_instance_open_device(self, device);
     if (status != CUMR_OK) {
         cumr_saved_error error;
         cumr_error_save(&error, status);
@@ -123,6 +125,13 @@ cumr_status cumr_instance_open(const char *path, const cumr_setting *settings, s
 
 cumr_status cumr_instance_resource(cumr_instance *self, int device, cumr_resource **mr) {
     return cumr_instance_find(self, device, mr);
+}
+
+uint64_t cumr_instance_devices(const cumr_instance *self) {
+    uint64_t devices = 0;
+    for (int device = 0; device < CUMR_MAX_DEVICES; device++)
+        if (self->resources[device]) devices |= (uint64_t)1 << device;
+    return devices;
 }
 
 cumr_status cumr_instance_record_stream(cumr_instance *self, void *ptr, cumr_cuda_stream stream) {
@@ -192,6 +201,8 @@ void cumr_instance_close(cumr_instance *self) {
     bool was_closed = atomic_exchange(&self->is_closed, true);
     pthread_mutex_unlock(&self->lock);
     if (was_closed) return;
+    for (int device = 0; device < CUMR_MAX_DEVICES; device++)
+        if (self->resources[device]) cumr_idle_reclaim(device);
     for (int device = 0; device < CUMR_MAX_DEVICES; device++)
         cumr_resource_release(self->resources[device]);
     cumr_policy_close(self->policy);

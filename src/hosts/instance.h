@@ -22,7 +22,8 @@ typedef struct cumr_instance {
 } cumr_instance;
 
 /* Runs the script for device; with a NULL path it is a cache, and takes no settings. They win over
- * CUMR_SETTINGS. With has_stats each device gets a Stats over the script's resource. */
+ * CUMR_SETTINGS. With has_stats each device gets a Stats over the script's resource. With
+ * CUMR_NO_DEVICE the script is only compiled, and no driver is loaded. */
 CUMR_INTERNAL cumr_status cumr_instance_open(const char *path, const cumr_setting *settings,
                                              size_t setting_count, int device, bool has_stats,
                                              cumr_instance **instance);
@@ -30,6 +31,9 @@ CUMR_INTERNAL cumr_status cumr_instance_open(const char *path, const cumr_settin
 /* Gives no reference. The script runs for the device now if it has not yet. */
 CUMR_INTERNAL cumr_status cumr_instance_resource(cumr_instance *self, int device,
                                                  cumr_resource **mr);
+
+/* A bit for each device that the script has run for. */
+CUMR_INTERNAL uint64_t cumr_instance_devices(const cumr_instance *self);
 
 /* For a pointer of any device, since PyTorch does not say which. One that is not the instance's is
  * ignored, as PyTorch's own allocator does. */

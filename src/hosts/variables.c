@@ -1,7 +1,7 @@
 /* A policy's options, from the environment variables of a host that cannot pass any. */
 #include "hosts/variables.h"
 
-#include "core/base.h"
+#include "policy/compile.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -84,7 +84,7 @@ cumr_status cumr_policy_load_from_variables(const char *path, const cumr_setting
                                    .setting_count = settings.count};
     for (size_t i = 0; i < limits.count && status == CUMR_OK; i++)
         status = set_limit(&options, &limits.pairs[i]);
-    if (status == CUMR_OK && path) status = cumr_policy_load(path, &options, policy);
+    if (status == CUMR_OK && path) status = cumr_policy_compile(path, &options, policy);
     else if (status == CUMR_OK && settings.count)
         status = CUMR_FAIL(
             CUMR_ERROR_INVALID_ARGUMENT,

@@ -4,7 +4,8 @@
 #include <cumr/policy.h>
 
 /* Loads a policy with the options in CUMR_SETTINGS and CUMR_LIMITS. The given settings win over the
- * variable's. With a NULL path it gives no policy, and fails if there are settings. */
+ * variable's. With a NULL path it gives no policy, and fails if there are settings. With no devices
+ * the script runs for none yet. */
 cumr_status cumr_policy_load_from_variables(const char *path, const cumr_setting *given,
                                             size_t given_count, const int *devices,
                                             size_t device_count, cumr_policy **policy);

@@ -2,6 +2,7 @@
 #include "policy/policy.h"
 
 #include "core/front.h"
+#include "policy/compile.h"
 
 #include <lualib.h>
 #include <stdlib.h>
@@ -235,18 +236,15 @@ static cumr_status create(const cumr_policy_options *options, cumr_policy **made
     return CUMR_OK;
 }
 
-cumr_status cumr_policy_load(const char *path, const cumr_policy_options *options,
-                             cumr_policy **policy) {
-    CUMR_REQUIRE(policy);
-    *policy = NULL;
-    CUMR_REQUIRE(path);
+static cumr_status load(const char *path, const cumr_policy_options *options,
+                        bool has_default_device, cumr_policy **policy) {
     CUMR_REFUSE_IF_FORKED();
     cumr_policy_options own;
     script_run run = {.path = path};
     CUMR_TRY(cumr_read_struct("options", options, &own, sizeof own));
     CUMR_TRY(check_options(&own));
     CUMR_TRY(create(&own, &run.policy));
-    run.devices[0] = !own.device_count;
+    run.devices[0] = has_default_device && !own.device_count;
     for (size_t i = 0; i < own.device_count; i++) run.devices[own.devices[i]] = true;
 
     cumr_bridge *bridge = run.policy->bridge;
@@ -259,6 +257,20 @@ cumr_status cumr_policy_load(const char *path, const cumr_policy_options *option
     if (status == CUMR_OK) *policy = run.policy;
     else cumr_policy_close(run.policy);
     return cumr_error_restore(&error);
+}
+
+cumr_status cumr_policy_load(const char *path, const cumr_policy_options *options,
+                             cumr_policy **policy) {
+    CUMR_REQUIRE(policy);
+    *policy = NULL;
+    CUMR_REQUIRE(path);
+    return load(path, options, true, policy);
+}
+
+cumr_status cumr_policy_compile(const char *path, const cumr_policy_options *options,
+                                cumr_policy **policy) {
+    *policy = NULL;
+    return load(path, options, false, policy);
 }
 
 cumr_status cumr_policy_resource(cumr_policy *policy, int device, cumr_resource **mr) {

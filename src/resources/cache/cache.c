@@ -2,6 +2,7 @@
 #include "resources/cache/cache.h"
 
 #include "core/front.h"
+#include "resources/cache/capacity.h"
 #include "resources/charges.h"
 #include "resources/resources.h"
 
@@ -312,4 +313,11 @@ cumr_status cumr_cache_get_usage(cumr_resource *mr, cumr_cache_usage *usage) {
     cumr_poll();
     cache_read_usage((cache *)entry.mr, &own);
     return cumr_resource_leave(&entry, cumr_write_struct("usage", &own, sizeof own, usage));
+}
+
+cumr_status cumr_cache_get_capacity(cumr_resource *mr, size_t *bytes) {
+    cumr_entry entry;
+    CUMR_TRY(cumr_resource_enter_kind(mr, &ops, &entry));
+    *bytes = ((cache *)entry.mr)->capacity;
+    return cumr_resource_leave(&entry, CUMR_OK);
 }

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 NO_LIMIT = c_size_t(-1).value
+NO_DEVICE = -1
 PATH = str(Path(__file__).with_name("lib") / "libcumr_python.so")
 
 # A symbol is also searched for in the libraries that this one needs. Calls release the GIL.
@@ -25,6 +26,12 @@ class OutOfMemoryError(Error, MemoryError):
     """There is no memory (the code is "out_of_memory"), or the policy said no ("refused")."""
 
     __module__ = "cumr"
+
+
+def unsupported(message: str) -> Error:
+    error = Error(message)
+    error.code = "not_supported"
+    return error
 
 
 class Sized(ctypes.Structure):
@@ -77,6 +84,10 @@ class DLPackOptions(Sized):
     )
 
 
+class PoolId(ctypes.Structure):
+    _fields_ = (("first", c_uint64), ("second", c_uint64))
+
+
 StatsVisitor = ctypes.CFUNCTYPE(None, c_void_p, POINTER(StatsFigures))
 
 
@@ -126,6 +137,7 @@ device_count = _checked("device_count", POINTER(c_int))
 
 instance_open = _checked("instance_open", c_char_p, POINTER(Setting), c_size_t, c_int, c_bool, _out)
 instance_resource = _checked("instance_resource", _p, c_int, _out)
+instance_devices = _function("instance_devices", c_uint64, _p)
 instance_trim = _checked("instance_trim", _p, c_size_t)
 instance_reload = _checked("instance_reload", _p, c_char_p)
 instance_visit_stats = _checked("instance_visit_stats", _p, c_int, StatsVisitor, _p, _p)
@@ -155,7 +167,8 @@ buffer_read = _checked("buffer_read", _p, c_size_t, _p, c_size_t, _p)
 buffer_to_dlpack = _checked("buffer_to_dlpack", _p, POINTER(DLPackOptions), _p, _out)
 
 torch_bind = _function("torch_bind", None, _out)
-torch_install = _function("torch_install", None, _p)
+torch_poll = _function("torch_poll", None, c_int)
+torch_pool_set_policy = _checked("torch_pool_set_policy", c_int, PoolId, _p)
 torch_find_pool_hooks = _function("torch_find_pool_hooks", _out, _p)
 
 # This one keeps the GIL.

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from ctypes import c_int, c_void_p
 from typing import Any, TypeAlias
 
@@ -22,6 +22,12 @@ def _default_device() -> int:
     count = c_int()
     _native.device_count(count)
     return int(rank) % max(count.value, 1)  # ranks may share a device, or see only their own
+
+
+def script_path(path: StrPath | None) -> str | None:
+    if path is None:
+        path = os.environ.get("CUMR_POLICY") or None
+    return None if path is None else os.path.abspath(path)
 
 
 def _setting(name: str, value: object) -> _native.Setting:
@@ -55,6 +61,8 @@ class Policy:
     Any thread may call the methods. They raise `cumr.Error`.
     """
 
+    _guess: Callable[[], int | None]
+
     def __init__(
         self,
         path: StrPath | None = None,
@@ -63,13 +71,25 @@ class Policy:
         device: int | None = None,
         stats: bool = True,
     ) -> None:
-        if path is None:
-            path = os.environ.get("CUMR_POLICY") or None
+        number = _default_device() if device is None else _native.as_count(device, "device", 31)
+        self._open(path, settings, number, stats)
+
+    @classmethod
+    def _for_no_device(
+        cls, path: StrPath | None, settings: Settings | None, guess: Callable[[], int | None]
+    ) -> "Policy":
+        """Only compiles the script. `guess` names the device for a method that needs one first."""
+        self = cls.__new__(cls)
+        self._guess = guess
+        self._open(path, settings, _native.NO_DEVICE, True)
+        return self
+
+    def _open(
+        self, path: StrPath | None, settings: Settings | None, device: int, stats: bool
+    ) -> None:
         pairs = [_setting(name, value) for name, value in (settings or {}).items()]
-        self._path = None if path is None else os.path.abspath(path)
-        self._device = (
-            _default_device() if device is None else _native.as_count(device, "device", 31)
-        )
+        self._path = script_path(path)
+        self._device = device
         self._instance = c_void_p()
         _native.instance_open(
             None if self._path is None else _native.as_text(self._path, "path"),
@@ -87,10 +107,19 @@ class Policy:
 
     @property
     def device(self) -> int:
-        return self._device
+        """The default of the methods."""
+        if self._device != _native.NO_DEVICE:
+            return self._device
+        in_use, default = _native.instance_devices(self._instance), _default_device()
+        if in_use:
+            return default if in_use >> default & 1 else int(in_use & -in_use).bit_length() - 1
+        guess = self._guess()
+        return default if guess is None else guess
 
     def _number(self, device: int | None) -> int:
-        return self._device if device is None else _native.as_count(device, "device", 31)
+        number = self.device if device is None else _native.as_count(device, "device", 31)
+        _native.torch_poll(number)  # so that the figures have the frees that are done by now
+        return number
 
     def _resource(self, device: int | None) -> c_void_p:
         mr = c_void_p()
@@ -183,7 +212,8 @@ class Policy:
         raise TypeError("a Policy belongs to its process; load the script in the other one")
 
     def __repr__(self) -> str:
-        return f"<cumr.Policy {self._path or '(a cache)'}, device {self._device}>"
+        device = "" if self._device == _native.NO_DEVICE else f", device {self._device}"
+        return f"<cumr.Policy {self._path or '(a cache)'}{device}>"
 
 
 def as_policy(

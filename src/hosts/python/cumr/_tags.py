@@ -11,8 +11,8 @@ from . import _native
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
 
-# Gives a device and a stream. It is set for a framework that allocates on threads of its own.
-find_current_stream: Callable[[], tuple[int, int]] | None = None
+# Gives pairs of a device and a stream. It is set for a framework that allocates on its own threads.
+find_current_streams: Callable[[], list[tuple[int, int]]] = list
 
 # The open blocks of each thread and stream. Those of one stream, or of tasks on one thread, need
 # not end in the order that they began, so restoring the tag from before could leave a stale one.
@@ -44,8 +44,7 @@ def _block(name: str | None) -> Iterator[None]:
     text = _native.as_tag(name)
     with contextlib.ExitStack() as stack:
         stack.enter_context(_tagged(threading.get_ident(), _native.tag_set, text))
-        if find_current_stream:
-            stream = find_current_stream()
+        for stream in find_current_streams():
             set_tag = functools.partial(_native.stream_set_tag, *stream)
             stack.enter_context(_tagged(stream, set_tag, text))
         yield

@@ -6,13 +6,14 @@
 
 static cumr_status ask_if_capturing(int device, cumr_cuda_stream stream, bool *is_capturing) {
     cumr_context *context;
-    uint64_t id;
     *is_capturing = false;
-    if (cumr_is_legacy(stream)) return CUMR_OK;
+    if (cumr_is_legacy(stream) || cumr_driver_is_down) return CUMR_OK;
+    if (stream != CU_STREAM_PER_THREAD) {
+        CUMR_TRY(cumr_backend_load());
+        return cumr_handle_is_capturing(stream, is_capturing);
+    }
     CUMR_TRY(cumr_context_get(device, &context));
-    CUMR_TRY(cumr_stream_identify(context, stream, &id));
-    *is_capturing =
-        stream == CU_STREAM_PER_THREAD ? cumr_per_thread_stream_is_capturing(context) : !id;
+    *is_capturing = cumr_per_thread_stream_is_capturing(context);
     return CUMR_OK;
 }
 
@@ -58,14 +59,6 @@ void cumr_python_free(cumr_instance *instance, void *ptr, int device) {
     if (!ptr) return;
     cumr_status status = cumr_deallocate(instance->resources[device], ptr);
     if (status != CUMR_OK) cumr_report(status, "%s", cumr_last_error());
-}
-
-cumr_status cumr_python_record_stream(cumr_instance *instance, void *ptr, cumr_cuda_stream stream) {
-    return cumr_instance_record_stream(instance, ptr, stream);
-}
-
-cumr_status cumr_python_empty_cache(cumr_instance *instance) {
-    return instance->is_closed ? CUMR_OK : cumr_instance_trim(instance, 0);
 }
 
 /* Segments have a stream of their own, so that waiting for one is no wait for the job's kernels,

@@ -6,12 +6,12 @@ import threading
 from typing import TYPE_CHECKING, Any
 
 from .. import _native, _tags
-from .._policy import Policy, Settings, StrPath, as_policy
+from .._policy import Policy, Settings, StrPath, as_policy, script_path
 
 if TYPE_CHECKING:
     import torch
 
-__all__ = ["install", "mem_pool"]
+__all__ = ["install", "installed", "mem_pool"]
 
 # In the order of cumr_torch_symbols.
 _SYMBOLS = (
@@ -20,78 +20,113 @@ _SYMBOLS = (
         "St10shared_ptrIKNS_9LazyValueIS6_EEEPKv"
     ),
     "_ZTIN3c1016OutOfMemoryErrorE",
-    "aoti_torch_get_current_cuda_stream",
+)
+_TOO_LATE = (
+    "PyTorch has begun to use CUDA, and keeps its allocator from then on; call cumr.torch.install "
+    "earlier, or start the program with `python -m cumr.torch`, or use cumr.torch.mem_pool"
 )
 
 _lock = threading.Lock()
 _installed: Policy | None = None
+_installed_settings: dict[str, str] = {}
 
 # Older versions of MemPool hold no reference to their allocator, and its segments outlive it.
 _pool_allocators: dict[Policy, object] = {}
 
 
-def _unsupported(message: str) -> _native.Error:
-    error = _native.Error(message)
-    error.code = "not_supported"
-    return error
-
-
-@functools.cache
 def _torch() -> Any:
     import torch
 
     if torch.version.cuda is None:
-        raise _unsupported(f"PyTorch {torch.__version__} was built without CUDA")
-    try:
-        _native.torch_bind(_native.addresses_of(ctypes.CDLL(torch._C.__file__), *_SYMBOLS))
-    except AttributeError as error:
-        raise _unsupported(f"cumr does not work with PyTorch {torch.__version__}") from error
+        raise _native.unsupported(f"PyTorch {torch.__version__} was built without CUDA")
     return torch
 
 
-def _current_stream() -> tuple[int, int]:
+def _current_device() -> int | None:
+    cuda = _torch().cuda
+    return int(cuda.current_device()) if cuda.is_initialized() else None
+
+
+def _current_streams() -> list[tuple[int, int]]:
+    """Before PyTorch has chosen a device, it may be the default stream of any."""
+    if _current_device() is None:
+        count = ctypes.c_int()
+        _native.device_count(count)
+        return [(device, 0) for device in range(count.value)]
     stream = _torch().cuda.current_stream()
-    return stream.device_index, stream.cuda_stream
+    return [(stream.device_index, stream.cuda_stream)]
+
+
+def _as_texts(settings: Settings | None) -> dict[str, str]:
+    return {name: str(value) for name, value in (settings or {}).items()}
+
+
+def _asks_for(current: Policy, policy: Policy | StrPath | None, settings: Settings | None) -> bool:
+    if isinstance(policy, Policy):
+        return policy is current and settings is None
+    return (policy is None or script_path(policy) == current.path) and (
+        settings is None or _as_texts(settings) == _installed_settings
+    )
 
 
 def install(policy: Policy | StrPath | None = None, *, settings: Settings | None = None) -> Policy:
     """Makes a policy PyTorch's allocator, on every device and for good, and returns it.
 
     Call it before PyTorch first uses CUDA. The arguments are those of `cumr.Policy`, or a Policy.
-    A refusal raises `torch.OutOfMemoryError` with the policy's message.
+    A script is compiled now, and runs for each device at its first use. A refusal raises
+    `torch.OutOfMemoryError` with the policy's message.
     """
-    global _installed
-    torch = _torch()
+    global _installed, _installed_settings
+    from . import _build, _sharing
+
+    torch = _torch()  # under the launcher, this import installs
     with _lock:
+        if _installed and _asks_for(_installed, policy, settings):
+            return _installed
         if _installed:
-            raise _unsupported("a policy is installed already; its reload() can replace the script")
-        if torch.cuda.is_initialized():
-            raise _unsupported(
-                "PyTorch has begun to use CUDA, and keeps its allocator from then on; "
-                "call cumr.torch.install earlier, or use cumr.torch.mem_pool"
+            raise _native.unsupported(
+                f"another policy is installed already ({_installed.path or 'a cache'}); "
+                "its reload() can replace the script"
             )
-        loaded = as_policy(policy, settings)
-        allocator = torch.cuda.memory.CUDAPluggableAllocator(
-            _native.PATH, "cumr_torch_allocate", "cumr_torch_free"
-        )
-        hooks = allocator.allocator()
-        hooks.set_record_stream_fn(_native.address_of("cumr_torch_record_stream"))
-        hooks.set_reset_fn(_native.address_of("cumr_torch_empty_cache"))
-        hooks.set_begin_allocate_to_pool(_native.address_of("cumr_torch_begin_capture"))
-        hooks.set_end_allocate_to_pool_fn(_native.address_of("cumr_torch_end_capture"))
-        _native.torch_install(loaded._instance)
-        torch.cuda.memory.change_current_allocator(allocator)
-        _installed = loaded
-        _tags.find_current_stream = _current_stream
+        if torch.cuda.is_initialized():
+            raise _native.unsupported(_TOO_LATE)
+        switch = _build.load().cumr_c10_install
+        switch.restype, switch.argtypes = ctypes.c_bool, [ctypes.c_void_p]
+        if isinstance(policy, Policy):
+            loaded = as_policy(policy, settings)
+        else:
+            loaded = Policy._for_no_device(policy, settings, _current_device)
+        if not switch(loaded._instance):
+            raise _native.unsupported(_TOO_LATE)
+        _installed, _installed_settings = loaded, _as_texts(settings)
+        _tags.find_current_streams = _current_streams
+        _sharing.enable()
     return loaded
+
+
+def installed() -> Policy | None:
+    """The policy that `install` or `python -m cumr.torch` has put under PyTorch, if any."""
+    return _installed
+
+
+@functools.cache
+def _bind_errors() -> None:
+    torch = _torch()
+    try:
+        _native.torch_bind(_native.addresses_of(ctypes.CDLL(torch._C.__file__), *_SYMBOLS))
+    except AttributeError as error:
+        raise _native.unsupported(f"cumr does not work with PyTorch {torch.__version__}") from error
 
 
 def _pool_allocator(policy: Policy) -> object:
     with _lock:
         if policy not in _pool_allocators:
+            _bind_errors()
             hooks = _native.torch_find_pool_hooks(policy._instance)
             if not hooks:
-                raise _unsupported("too many policies have had a MemPool; pools can share a Policy")
+                raise _native.unsupported(
+                    "too many policies have had a MemPool; pools can share a Policy"
+                )
             _pool_allocators[policy] = _torch()._C._cuda_customAllocator(hooks[0], hooks[1])
         return _pool_allocators[policy]
 
@@ -104,9 +139,12 @@ def mem_pool(
     The arguments are as for `install`. The pool's attribute `policy` is the Policy.
     """
     torch = _torch()
+    device = torch.cuda.current_device()
+    loaded = as_policy(policy, settings, device)
     if _installed:
-        raise _unsupported("a MemPool needs PyTorch's own allocator, which install has replaced")
-    loaded = as_policy(policy, settings, torch.cuda.current_device())
-    pool = torch.cuda.MemPool(_pool_allocator(loaded))
+        pool = torch.cuda.MemPool()
+        _native.torch_pool_set_policy(device, _native.PoolId(*pool.id), loaded._instance)
+    else:
+        pool = torch.cuda.MemPool(_pool_allocator(loaded))
     pool.policy = loaded
     return pool

@@ -29,12 +29,6 @@ _SYSTEM_HEADERS = Path("/usr/include")
 _TOOLKIT = Path("/usr/local/cuda")
 
 
-def _unsupported(message: str) -> _native.Error:
-    error = _native.Error(message)
-    error.code = "not_supported"
-    return error
-
-
 @dataclasses.dataclass(frozen=True)
 class Torch:
     """What to compile against. `folder` has PyTorch's include and lib."""
@@ -49,7 +43,9 @@ class Torch:
     def release(self) -> tuple[int, int]:
         match = re.match(r"(\d+)\.(\d+)", self.version)
         if not match:
-            raise _unsupported(f"PyTorch's version {self.version!r} names no release; {_SUPPORTED}")
+            raise _native.unsupported(
+                f"PyTorch's version {self.version!r} names no release; {_SUPPORTED}"
+            )
         return int(match[1]), int(match[2])
 
 
@@ -64,15 +60,15 @@ def imported_torch() -> Torch:
         torch._C._GLIBCXX_USE_CXX11_ABI,
     )
     if found.release < OLDEST:
-        raise _unsupported(f"PyTorch {found.version} is too old: {_SUPPORTED}")
+        raise _native.unsupported(f"PyTorch {found.version} is too old: {_SUPPORTED}")
     if found.cuda is None:
-        raise _unsupported(f"PyTorch {found.version} was built without CUDA")
+        raise _native.unsupported(f"PyTorch {found.version} was built without CUDA")
     return found
 
 
 def _header_folders(torch: Torch) -> Iterator[Path]:
     """Where CUDA's headers may be. Those that came with PyTorch are first."""
-    for packages in (torch.folder.parent, *map(Path, filter(None, sys.path))):
+    for packages in (torch.folder.parent, *(Path(entry) for entry in sys.path if entry)):
         yield from sorted(packages.glob("nvidia/cu[0-9]*/include"))
         for name in ("nvidia/cuda_runtime", "nvidia/cuda_nvcc", "triton/backends/nvidia"):
             yield packages / name / "include"
@@ -103,7 +99,7 @@ def _cuda_headers(torch: Torch) -> list[Path]:
                 if os.path.exists(crt / "crt/host_defines.h"):
                     return list(dict.fromkeys((runtime, crt)))
     cuda = f"CUDA {major}" if major else "CUDA"
-    raise _unsupported(
+    raise _native.unsupported(
         f"the allocator for PyTorch {torch.version} is compiled at first use, and the runtime "
         f"headers of {cuda}, with their folder crt, are missing: pip install triton, or set "
         f"CUDA_HOME to a toolkit of {cuda}, or {_AHEAD} where they are"
@@ -114,9 +110,11 @@ def _compiler(torch: Torch) -> list[str]:
     try:
         words = shlex.split(os.environ.get("CXX", "")) or ["c++"]
     except ValueError as error:
-        raise _unsupported(f"CXX is {os.environ['CXX']!r}, which is no command: {error}") from None
+        raise _native.unsupported(
+            f"CXX is {os.environ['CXX']!r}, which is no command: {error}"
+        ) from None
     if not shutil.which(words[0]):
-        raise _unsupported(
+        raise _native.unsupported(
             f"the allocator for PyTorch {torch.version} is compiled at first use, and there is no "
             f"C++ compiler {words[0]!r}: install one (Debian: g++), or name one in CXX, or {_AHEAD} "
             "where there is one"
@@ -170,7 +168,7 @@ def _failure(torch: Torch, verb: str, advice: str, *details: str) -> _native.Err
     if torch.release > NEWEST:
         advice = f"That release is unsupported: {_SUPPORTED}"
     summary = f"the allocator does not {verb} with PyTorch {torch.version}. {advice}."
-    return _unsupported("\n".join((summary, *details)))
+    return _native.unsupported("\n".join((summary, *details)))
 
 
 def build(torch: Torch, output: Path) -> None:
@@ -255,7 +253,7 @@ def _from_cache(torch: Torch, name: str) -> Path:
             return path if path.exists() else _build_once(torch, path)
         except OSError as error:
             reasons.append(str(error))
-    raise _unsupported(
+    raise _native.unsupported(
         f"the allocator for PyTorch {torch.version} cannot be built ({'; '.join(reasons)}): set "
         f"CUMR_CACHE_DIR to a folder that this user can write, or {_AHEAD}"
     )
@@ -275,7 +273,7 @@ def build_ahead() -> Path:
     try:
         return path if path.exists() else _build_once(torch, path)
     except OSError as error:
-        raise _unsupported(
+        raise _native.unsupported(
             f"cannot build into the package ({error}): run this as the user who installed cumr"
         ) from None
 

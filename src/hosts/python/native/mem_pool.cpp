@@ -1,6 +1,6 @@
-/* The functions that PyTorch calls. They are C++ since PyTorch takes NULL for an address, so a
- * failure has to be thrown. They need none of its headers: the package looks up the three symbols
- * that they use in the PyTorch that is loaded. */
+/* The hooks of a MemPool under PyTorch's own allocator. They are C++ since a failure has to be
+ * thrown. They need none of PyTorch's headers, and so no compiler on the user's machine: the
+ * package looks up the two symbols that they use in the PyTorch that is loaded. */
 #include "hosts/python/native/native.h"
 
 #include <array>
@@ -15,7 +15,6 @@ struct cumr_torch_symbols {
     void (*construct_error)(void *self, std::string message, std::shared_ptr<const void> backtrace,
                             const void *caller);
     std::type_info *out_of_memory_error;
-    int32_t (*get_current_stream)(int32_t device, cumr_cuda_stream *stream);
 };
 
 struct cumr_torch_pool_hooks {
@@ -29,7 +28,6 @@ constexpr size_t error_room = 1024; /* c10::Error has 128 bytes in PyTorch 2.11 
 constexpr size_t pool_slots = 256;
 
 cumr_torch_symbols torch;
-cumr_instance *installed;
 
 void destroy_error(void *error) {
     static_cast<std::exception *>(error)->~exception();
@@ -70,14 +68,10 @@ constexpr auto pool_hooks = list_pool_hooks(std::make_index_sequence<pool_slots>
 
 } // namespace
 
-/* The package makes these three calls under its lock. */
+/* The package makes these two calls under its lock. */
 
 CUMR_API void cumr_torch_bind(const cumr_torch_symbols *symbols) {
     torch = *symbols;
-}
-
-CUMR_API void cumr_torch_install(cumr_instance *instance) {
-    installed = instance;
 }
 
 /* NULL if the slots are used up. */
@@ -87,39 +81,4 @@ CUMR_API const cumr_torch_pool_hooks *cumr_torch_find_pool_hooks(cumr_instance *
         if (pool_instances[slot] == instance) return &pool_hooks[slot];
     }
     return nullptr;
-}
-
-/* The hooks of the installed policy. */
-
-CUMR_API void *cumr_torch_allocate(size_t size, int device, cumr_cuda_stream stream) {
-    void *ptr;
-    cumr_python_look_for_captures();
-    check(cumr_python_allocate(installed, size, device, stream, &ptr));
-    return ptr;
-}
-
-CUMR_API void cumr_torch_free(void *ptr, size_t, int device, cumr_cuda_stream) {
-    cumr_python_look_for_captures();
-    cumr_python_free(installed, ptr, device);
-}
-
-CUMR_API void cumr_torch_record_stream(void *ptr, cumr_cuda_stream stream) {
-    cumr_python_look_for_captures();
-    check(cumr_python_record_stream(installed, ptr, stream));
-}
-
-CUMR_API void cumr_torch_empty_cache() {
-    cumr_python_look_for_captures();
-    check(cumr_python_empty_cache(installed));
-}
-
-/* These two get a pool's id and a filter too, which their caller destroys. */
-
-CUMR_API void cumr_torch_begin_capture(int device) {
-    cumr_cuda_stream stream;
-    if (torch.get_current_stream(device, &stream) == 0) cumr_python_expect_capture(device, stream);
-}
-
-CUMR_API void cumr_torch_end_capture(int device) {
-    cumr_python_expect_capture(device, nullptr);
 }

@@ -1,11 +1,11 @@
-"""The functions that PyTorch calls, on the simulator, where a stream can be held back."""
+"""The requests of CuPy and of a MemPool, on the simulator, where a stream can be held back."""
 
 import contextlib
 import ctypes
 from ctypes import c_int, c_size_t, c_void_p
 
 import pytest
-from support import LOGGING, MIB, ROOT, ROUTING, TRAINING, call, configure_devices, create_stream
+from support import LOGGING, MIB, ROOT, ROUTING, TRAINING, call, create_stream
 
 import cumr
 from cumr import _native
@@ -13,16 +13,11 @@ from cumr import _native
 Allocate = ctypes.CFUNCTYPE(c_void_p, c_size_t, c_int, c_void_p)
 Free = ctypes.CFUNCTYPE(None, c_void_p, c_size_t, c_int, c_void_p)
 
-allocate = Allocate(_native.address_of("cumr_torch_allocate"))
-free = Free(_native.address_of("cumr_torch_free"))
 
-
-@pytest.fixture
-def installed(capfd):
-    with cumr.Policy(TRAINING) as policy:
-        _native.torch_install(policy._instance)
-        yield policy
-    assert capfd.readouterr().err == ""
+def allocate(policy, size, stream):
+    ptr = c_void_p()
+    _native.allocate(policy._instance, size, 0, stream, ptr)
+    return ptr.value
 
 
 def queue_fill(ptr, stream):
@@ -33,40 +28,8 @@ def queue_fill(ptr, stream):
     assert call("buffer_release", buffer) == 0
 
 
-def test_record_stream_finds_the_pointers_device_and_holds_its_block_back(installed):
-    configure_devices(3)
-    side = create_stream()
-    installed.allocate(1)
-    for device in (0, 2):
-        ptr = allocate(4 * MIB, device, None)
-        assert call("sim_hold", 0, side) == 0
-        call("torch_record_stream", c_void_p(ptr), side)
-        free(ptr, 4 * MIB, device, None)
-        assert installed.cache_usage(device=device).pending_bytes == 4 * MIB
-        assert call("sim_resume", 0, side) == 0
-
-
-def test_record_stream_ignores_memory_from_elsewhere(installed):
-    with cumr.Policy().allocate(4 * MIB) as foreign:
-        status = call("python_record_stream", installed._instance, c_void_p(foreign.ptr), None)
-    assert status == 0
-
-
-def test_empty_cache_trims_and_a_free_may_follow_the_close(installed):
-    free(allocate(64 * MIB, 0, None), 64 * MIB, 0, None)
-    assert installed.cache_usage().reserved_bytes >= 64 * MIB
-    call("torch_empty_cache")
-    assert installed.cache_usage().reserved_bytes == 0
-    ptr = allocate(MIB, 0, None)
-    live = call("live_count", 0, result=c_size_t)
-    installed.close()
-    call("torch_empty_cache")
-    free(ptr, MIB, 0, None)
-    assert call("live_count", 0, result=c_size_t) == live - 1
-
-
 class Graph:
-    """Captures as PyTorch does: it says so to the hooks, and its kernels use bare pointers."""
+    """Captures as a framework does: its kernels use bare pointers."""
 
     def __init__(self):
         self.stream, self.graph = c_void_p(), c_void_p()
@@ -75,12 +38,10 @@ class Graph:
 
     @contextlib.contextmanager
     def capture(self):
-        call("python_expect_capture", 0, self.handle)
         assert call("stream_begin_capture", self.stream, ctypes.byref(self.graph)) == 0
         try:
             yield
         finally:
-            call("torch_end_capture", 0)
             assert call("graph_end_capture", self.graph) == 0
 
     def replay_and_close(self):
@@ -146,7 +107,6 @@ def policy(request, has_stats, script, capfd):
     path = script(source) if isinstance(source, str) else source
     violations = call("sim_violations", result=c_size_t)
     with cumr.Policy(path, settings=settings, stats=has_stats) as loaded:
-        _native.torch_install(loaded._instance)
         yield loaded
     assert call("sim_violations", result=c_size_t) == violations
     assert capfd.readouterr().err == ""
@@ -157,26 +117,25 @@ def policy(request, has_stats, script, capfd):
 def test_a_graphs_temporary_goes_to_nobody_else_and_outlasts_a_trim(policy, size):
     graph = Graph()
     with graph.capture():
-        temporary = c_void_p()
-        _native.allocate(policy._instance, size, 0, graph.handle, temporary)
-        queue_fill(temporary.value, graph.handle)
-        free(temporary, size, 0, graph.handle)
-    call("torch_empty_cache")
-    other = allocate(size, 0, graph.handle)
-    assert abs(other - temporary.value) >= size
+        temporary = allocate(policy, size, graph.handle)
+        queue_fill(temporary, graph.handle)
+        _native.free(policy._instance, temporary, 0)
+    policy.trim()
+    other = allocate(policy, size, graph.handle)
+    assert abs(other - temporary) >= size
     graph.replay_and_close()
-    free(other, size, 0, graph.handle)
+    _native.free(policy._instance, other, 0)
 
 
 @each_policy(UNSAFE_IN_A_GRAPH)
 def test_a_capture_is_refused_memory_that_its_graph_would_outlive_and_survives(policy, has_stats):
     graph, ptr = Graph(), c_void_p()
     with graph.capture(), pytest.raises(cumr.Error, match="CUDA graph.*CachingMemory") as caught:
-        _native.allocate(policy._instance, 8 * MIB, 0, graph.handle, ptr)  # the hook would throw
+        _native.allocate(policy._instance, 8 * MIB, 0, graph.handle, ptr)
     assert (caught.value.code, ptr.value) == ("not_supported", None)
     graph.replay_and_close()
     assert not has_stats or policy.stats().current_count == 0
-    free(allocate(8 * MIB, 0, graph.handle), 8 * MIB, 0, graph.handle)
+    _native.free(policy._instance, allocate(policy, 8 * MIB, graph.handle), 0)
 
 
 def pool_hooks(policy):

@@ -1,0 +1,197 @@
+/* The life of a block: from the policy or a pool, into the table and the statistics, and back. */
+#include "core/idle.h"
+#include "hosts/python/native/native.h"
+#include "hosts/torch/pending.h"
+#include "hosts/torch/pools.h"
+#include "hosts/torch/sharing.h"
+#include "hosts/torch/statistics.h"
+
+static void begin(torch_block *block) {
+    torch_stats_add(&block->extent);
+    torch_tell(CUMR_TORCH_ALLOC, block);
+    torch_table_add(block);
+}
+
+/* For one that has left the table. */
+static void end(torch_block *block, unsigned states) {
+    torch_stats_remove(&block->extent, states);
+    torch_tell(CUMR_TORCH_FREE_COMPLETED, block);
+    if (CUMR_UNLIKELY(block->span)) torch_pool_give(block);
+    else cumr_python_free(torch_instance, (void *)block->extent.address, block->extent.device);
+    free(block);
+}
+
+static void end_pending(torch_block *block) {
+    torch_shard *shard;
+    torch_table_find(block->extent.address, &shard);
+    torch_table_remove(shard, block);
+    torch_table_unlock(shard);
+    end(block, TORCH_WAS_ACTIVE);
+}
+
+CUMR_NOT_INLINE void cumr_torch_poll(int device) {
+    if (!cumr_is_forked && device >= 0 && device < CUMR_MAX_DEVICES)
+        torch_pending_collect(device, false, end_pending);
+}
+
+static bool reclaim(int device, bool may_call_out) {
+    bool has_finished = torch_pending_collect(device, true, end_pending);
+    if (has_finished) cumr_torch_count(device, CUMR_TORCH_SYNCS);
+    return torch_pools_reclaim(device, may_call_out) || has_finished;
+}
+
+/* The caller may be inside a script, which must not wait for another's lock, or for the GIL. */
+static bool reclaim_within_policy(int device) {
+    return reclaim(device, false);
+}
+
+void cumr_torch_install(cumr_instance *instance, const cumr_torch_host *host) {
+    torch_instance = instance;
+    torch_host = *host;
+    cumr_idle_set_reclaimer(reclaim_within_policy);
+}
+
+static cumr_status take(torch_block *block, bool *is_routed) {
+    cumr_torch_extent *extent = &block->extent;
+    if (CUMR_UNLIKELY(torch_has_routes(extent->device))) {
+        cumr_status status = torch_pool_take_routed(block);
+        *is_routed = status != CUMR_OK || block->span;
+        if (*is_routed) return status;
+    }
+    void *ptr;
+    cumr_status status = cumr_python_allocate(torch_instance, extent->requested, extent->device,
+                                              extent->stream, &ptr);
+    extent->address = (uintptr_t)ptr;
+    return status;
+}
+
+/* A script that refuses by itself has not made cumr reclaim anything. */
+CUMR_SLOW_PATH static cumr_status take_again(torch_block *block, cumr_status shortage,
+                                             bool is_routed) {
+    cumr_saved_error error;
+    cumr_error_save(&error, shortage);
+    if (!is_routed && torch_pool_take_spare(block)) return CUMR_OK;
+    cumr_torch_count(block->extent.device, CUMR_TORCH_RETRIES);
+    if (!reclaim(block->extent.device, true)) return cumr_error_restore(&error);
+    return take(block, &is_routed);
+}
+
+CUMR_WARM_PATH cumr_status cumr_torch_allocate(int device, size_t size, cumr_cuda_stream stream,
+                                               cumr_torch_extent *extent) {
+    CUMR_REFUSE_IF_FORKED();
+    CUMR_TRY(cumr_check_device_number(device));
+    if (CUMR_UNLIKELY(size > CUMR_MAX_SIZE))
+        return CUMR_FAIL(CUMR_ERROR_OUT_OF_MEMORY, "no device has %zu bytes", size);
+    if (CUMR_UNLIKELY(torch_has_pending(device))) cumr_torch_poll(device);
+    torch_block *block = malloc(sizeof *block);
+    if (CUMR_UNLIKELY(!block)) return CUMR_NO_HOST_MEMORY();
+    block->extent = (cumr_torch_extent){.size = torch_round_up(size, TORCH_UNIT),
+                                        .requested = size,
+                                        .stream = stream,
+                                        .device = device};
+    block->span = NULL;
+    block->uses = NULL;
+    block->is_pending = block->is_shared = false;
+    bool is_routed = false;
+    cumr_status status = take(block, &is_routed);
+    if (CUMR_UNLIKELY(torch_is_shortage(status))) status = take_again(block, status, is_routed);
+    if (CUMR_UNLIKELY(status != CUMR_OK)) {
+        free(block);
+        return status;
+    }
+    *extent = block->extent;
+    begin(block);
+    return CUMR_OK;
+}
+
+cumr_status cumr_torch_restore(const cumr_torch_extent *extent) {
+    torch_block *block = malloc(sizeof *block);
+    if (!block) return CUMR_NO_HOST_MEMORY();
+    *block = (torch_block){.extent = *extent};
+    cumr_status status = torch_pool_take_at(block);
+    if (status == CUMR_ERROR_INVALID_ARGUMENT &&
+        cumr_check_device_number(extent->device) == CUMR_OK) {
+        torch_pending_collect(extent->device, true, end_pending);
+        status = torch_pool_take_at(block);
+    }
+    if (status == CUMR_OK) begin(block);
+    else free(block);
+    return status;
+}
+
+static cumr_status lock_allocated(void *ptr, torch_block **block, torch_shard **shard) {
+    CUMR_REFUSE_IF_FORKED();
+    *block = torch_table_find((uintptr_t)ptr, shard);
+    if (*block && !(*block)->is_pending) return CUMR_OK;
+    if (*block) torch_table_unlock(*shard);
+    return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "invalid device pointer: %p", ptr);
+}
+
+CUMR_WARM_PATH cumr_status cumr_torch_free(void *ptr, cumr_torch_extent *extent) {
+    torch_block *block;
+    torch_shard *shard;
+    if (CUMR_UNLIKELY(cumr_is_forked)) {
+        *extent = (cumr_torch_extent){0};
+        return CUMR_OK;
+    }
+    CUMR_TRY(lock_allocated(ptr, &block, &shard));
+    if (CUMR_UNLIKELY(block->uses)) block->is_pending = true;
+    else torch_table_remove(shard, block);
+    torch_table_unlock(shard);
+    *extent = block->extent;
+    if (CUMR_UNLIKELY(block->is_shared)) cumr_torch_unshare(ptr);
+    torch_tell(CUMR_TORCH_FREE_REQUESTED, block);
+    if (CUMR_UNLIKELY(block->is_pending)) {
+        torch_stats_remove(extent, TORCH_WAS_ALLOCATED);
+        torch_pending_add(block);
+    } else {
+        end(block, TORCH_WAS_ALLOCATED | TORCH_WAS_ACTIVE);
+    }
+    return CUMR_OK;
+}
+
+static cumr_status find(void *ptr, bool is_shared, cumr_torch_extent *extent) {
+    torch_block *block;
+    torch_shard *shard;
+    CUMR_TRY(lock_allocated(ptr, &block, &shard));
+    *extent = block->extent;
+    block->is_shared |= is_shared;
+    torch_table_unlock(shard);
+    return CUMR_OK;
+}
+
+cumr_status cumr_torch_find(void *ptr, cumr_torch_extent *extent) {
+    return find(ptr, false, extent);
+}
+
+cumr_status cumr_torch_find_to_share(void *ptr, cumr_torch_extent *extent) {
+    return find(ptr, true, extent);
+}
+
+cumr_status cumr_torch_record_stream(void *ptr, int stream_device, cumr_cuda_stream stream) {
+    torch_block *block;
+    torch_shard *shard;
+    CUMR_TRY(lock_allocated(ptr, &block, &shard));
+    cumr_status status = torch_pending_record(block, stream_device, stream);
+    torch_table_unlock(shard);
+    return status;
+}
+
+/* Like PyTorch's own, it waits for the device, or pages with work queued would stay; and during a
+ * capture it does nothing. */
+static cumr_status empty_device(int device) {
+    cumr_resource *mr = torch_instance->resources[device];
+    if (!mr || torch_instance->is_closed) return CUMR_OK;
+    cumr_status status = cumr_device_sync(device);
+    if (status != CUMR_OK) return status == CUMR_ERROR_INVALID_ARGUMENT ? CUMR_OK : status;
+    cumr_torch_count(device, CUMR_TORCH_SYNCS);
+    return cumr_resource_trim(mr, 0);
+}
+
+cumr_status cumr_torch_empty_cache(cumr_torch_pool_id pool) {
+    for (int device = 0; device < CUMR_MAX_DEVICES && !cumr_is_forked; device++) {
+        bool has_reclaimed = reclaim(device, true);
+        if (has_reclaimed || !torch_is_pool(pool)) CUMR_TRY(empty_device(device));
+    }
+    return CUMR_OK;
+}

@@ -1,0 +1,160 @@
+/* The life of pools and routes. */
+#include "hosts/torch/pools.h"
+
+#include <inttypes.h>
+
+torch_pools torch_pools_of[CUMR_MAX_DEVICES] = {{.lock = PTHREAD_MUTEX_INITIALIZER}};
+
+static cumr_status refuse(cumr_torch_pool_id id, const char *cause) {
+    return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "the memory pool (%" PRIu64 ", %" PRIu64 ") %s",
+                     id.first, id.second, cause);
+}
+
+static cumr_status lock(int device) {
+    CUMR_REFUSE_IF_FORKED();
+    CUMR_TRY(cumr_check_device_number(device));
+    pthread_mutex_lock(&torch_pools_of[device].lock);
+    return CUMR_OK;
+}
+
+cumr_status torch_pools_unlock(int device, cumr_status status) {
+    pthread_mutex_unlock(&torch_pools_of[device].lock);
+    return status;
+}
+
+/* One without users is gone for good, and its id may name a new one. */
+static torch_pool *find(int device, cumr_torch_pool_id id) {
+    torch_pool *pool = torch_pools_of[device].list;
+    while (pool && !(pool->users && torch_is_same_pool(pool->id, id))) pool = pool->next;
+    return pool;
+}
+
+cumr_status torch_pool_lock(int device, cumr_torch_pool_id id, torch_pool **pool) {
+    CUMR_TRY(lock(device));
+    *pool = find(device, id);
+    return *pool ? CUMR_OK : torch_pools_unlock(device, refuse(id, "does not exist"));
+}
+
+static cumr_status retain(int device, cumr_torch_pool_id id, void *source, torch_pool **pool) {
+    *pool = find(device, id);
+    if (*pool && source) return refuse(id, "exists, and cannot be given another allocator");
+    if (!*pool) {
+        *pool = malloc(sizeof **pool);
+        if (!*pool) return CUMR_NO_HOST_MEMORY();
+        **pool = (torch_pool){.next = torch_pools_of[device].list,
+                              .id = id,
+                              .origin = {source ? NULL : torch_instance, source}};
+        torch_pools_of[device].list = *pool;
+    }
+    (*pool)->users++;
+    return CUMR_OK;
+}
+
+cumr_status cumr_torch_pool_retain(int device, cumr_torch_pool_id id, void *source) {
+    torch_pool *pool;
+    cumr_status status = lock(device);
+    if (status == CUMR_OK) status = torch_pools_unlock(device, retain(device, id, source, &pool));
+    if (status != CUMR_OK && source) torch_host.drop(source);
+    return status;
+}
+
+static torch_route *find_route(int device, cumr_torch_pool_id id) {
+    torch_route *route = torch_pools_of[device].routes;
+    while (route && !torch_is_same_pool(route->pool->id, id)) route = route->next;
+    return route;
+}
+
+static void unlink_route(int device, torch_route *route) {
+    torch_route *before = torch_pools_of[device].routes;
+    if (before == route) {
+        torch_pools_of[device].routes = route->next;
+        return;
+    }
+    while (before->next != route) before = before->next;
+    before->next = route->next;
+}
+
+static void destroy_route(torch_route *route) {
+    if (!route) return;
+    if (route->watch.handle) cumr_capture_unwatch(&route->watch);
+    torch_host.drop(route->filter);
+    free(route);
+}
+
+/* A capture that failed leaves its route behind, and the filter refers to the graph. */
+cumr_status cumr_torch_pool_release(int device, cumr_torch_pool_id id) {
+    torch_pool *pool;
+    if (cumr_is_forked) return CUMR_OK;
+    CUMR_TRY(torch_pool_lock(device, id, &pool));
+    torch_route *route = --pool->users ? NULL : find_route(device, id);
+    if (route) unlink_route(device, route);
+    torch_pools_unlock(device, CUMR_OK);
+    destroy_route(route);
+    return CUMR_OK;
+}
+
+cumr_status cumr_torch_pool_users(int device, cumr_torch_pool_id id, int *users) {
+    CUMR_TRY(lock(device));
+    const torch_pool *pool = find(device, id);
+    *users = pool ? pool->users : 0;
+    return torch_pools_unlock(device, CUMR_OK);
+}
+
+cumr_status cumr_torch_pool_set_policy(int device, cumr_torch_pool_id id, cumr_instance *instance) {
+    torch_pool *pool;
+    CUMR_TRY(torch_pool_lock(device, id, &pool));
+    if (pool->arenas || pool->origin.source)
+        return torch_pools_unlock(device, refuse(id, "has its source of memory already"));
+    pool->origin.instance = instance;
+    return torch_pools_unlock(device, CUMR_OK);
+}
+
+cumr_status cumr_torch_pool_set(int device, cumr_torch_pool_id id, cumr_torch_pool_option option,
+                                bool value) {
+    torch_pool *pool;
+    CUMR_TRY(torch_pool_lock(device, id, &pool));
+    *(option == CUMR_TORCH_USE_ON_OOM ? &pool->is_used_on_oom : &pool->is_unsplit) = value;
+    return torch_pools_unlock(device, CUMR_OK);
+}
+
+/* A graph's route begins just before its capture, and takes nothing until then. No other route's
+ * stream is watched, since it may be destroyed before the route ends. */
+static bool is_for_capture(void *filter, cumr_cuda_stream current) {
+    bool is_capturing = false;
+    if (cumr_is_token(current) || cumr_backend_load() != CUMR_OK) return false;
+    cumr_handle_is_capturing(current, &is_capturing);
+    return is_capturing || !torch_host.filter_takes(filter, current);
+}
+
+static cumr_status add_route(int device, cumr_torch_pool_id id, torch_route *route) {
+    if (find_route(device, id)) return refuse(id, "is already being allocated to");
+    CUMR_TRY(retain(device, id, NULL, &route->pool));
+    route->next = torch_pools_of[device].routes;
+    torch_pools_of[device].routes = route;
+    return CUMR_OK;
+}
+
+cumr_status cumr_torch_route_begin(int device, cumr_torch_pool_id id, void *filter,
+                                   cumr_cuda_stream current) {
+    torch_route *route = malloc(sizeof *route);
+    if (!route) {
+        torch_host.drop(filter);
+        return CUMR_NO_HOST_MEMORY();
+    }
+    *route = (torch_route){.filter = filter, .tag = cumr_thread_state.tag};
+    if (is_for_capture(filter, current)) cumr_capture_watch_stream(&route->watch, device, current);
+    cumr_status status = lock(device);
+    if (status == CUMR_OK) status = torch_pools_unlock(device, add_route(device, id, route));
+    if (status != CUMR_OK) destroy_route(route);
+    return status;
+}
+
+cumr_status cumr_torch_route_end(int device, cumr_torch_pool_id id) {
+    CUMR_TRY(lock(device));
+    torch_route *route = find_route(device, id);
+    if (route) unlink_route(device, route);
+    torch_pools_unlock(device, CUMR_OK);
+    if (!route) return refuse(id, "is not being allocated to");
+    destroy_route(route);
+    return CUMR_OK;
+}

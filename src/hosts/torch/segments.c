@@ -1,0 +1,61 @@
+#include "hosts/torch/segments.h"
+
+#include "hosts/python/native/native.h"
+
+enum { MIB = 1 << 20 };
+
+/* PyTorch's own sizes, but for a policy's small ones: a cache keeps those among its small blocks,
+ * where they do not come between the large segments. */
+size_t torch_segment_size(const torch_origin *origin, size_t block_size) {
+    if (block_size <= TORCH_LARGEST_SMALL) return (size_t)(origin->source ? 2 : 1) * MIB;
+    if (block_size < (size_t)10 * MIB) return (size_t)20 * MIB;
+    return torch_round_up(block_size, (size_t)2 * MIB);
+}
+
+static cumr_size_class class_of(const torch_segment *segment) {
+    return segment->is_large ? CUMR_LARGE : CUMR_SMALL;
+}
+
+/* The scope lets the source call the driver during a capture. */
+static cumr_status ask_source(void *source, const torch_segment *segment, void **ptr) {
+    const cumr_torch_extent *extent = &segment->extent;
+    cumr_context *context;
+    cumr_scope scope;
+    CUMR_TRY(cumr_context_get(extent->device, &context));
+    CUMR_TRY(cumr_footprint_charge(extent->device, class_of(segment), extent->size));
+    cumr_status status = cumr_scope_enter(&scope, context);
+    if (status == CUMR_OK)
+        status = cumr_scope_leave(&scope, torch_host.source_allocate(source, extent->size, ptr));
+    if (status != CUMR_OK) cumr_footprint_refund(extent->device, class_of(segment), extent->size);
+    return status;
+}
+
+static cumr_status ask_policy(cumr_instance *instance, cumr_tag_id tag,
+                              const cumr_torch_extent *extent, void **ptr) {
+    cumr_tag_id own = cumr_thread_state.tag;
+    cumr_thread_state.tag = tag;
+    cumr_status status = cumr_python_allocate_segment(instance, extent->size, extent->device, ptr);
+    cumr_thread_state.tag = own;
+    return status;
+}
+
+cumr_status torch_segment_allocate(const torch_origin *origin, cumr_tag_id tag,
+                                   torch_segment *segment) {
+    void *ptr;
+    cumr_torch_extent *extent = &segment->extent;
+    CUMR_TRY(origin->source ? ask_source(origin->source, segment, &ptr)
+                            : ask_policy(origin->instance, tag, extent, &ptr));
+    extent->address = (uintptr_t)ptr;
+    segment->range = origin->source ? 0 : torch_range_of(extent->device, extent->address);
+    return CUMR_OK;
+}
+
+void torch_segment_free(const torch_origin *origin, const torch_segment *segment) {
+    const cumr_torch_extent *extent = &segment->extent;
+    if (origin->source) {
+        torch_host.source_free(origin->source, (void *)extent->address);
+        cumr_footprint_refund(extent->device, class_of(segment), extent->size);
+    } else {
+        cumr_python_free(origin->instance, (void *)extent->address, extent->device);
+    }
+}
