@@ -102,20 +102,35 @@ static bool skim_until_it_fits(cumr_meter *meter, const cumr_cell *cell, size_t 
     return false;
 }
 
+/* The threads that wait for the lock have their memory already, so it belongs in the peak. Without
+ * it the peak would stay below what they need together, and they would never stop waiting. */
+static void make_room_for_arrivals(cumr_meter *meter, const cumr_cell *cell) {
+    size_t arriving = cell->account->arriving;
+    if (fits(cell, arriving) || skim_until_it_fits(meter, cell, arriving)) return;
+    call_in_credit(meter);
+    for (cumr_account *account = cell->account; account; account = account->parent)
+        if (account->ceiling < account->charged + arriving)
+            account->ceiling = account->charged + arriving;
+}
+
 CUMR_NOT_INLINE bool cumr_meter_take_slowly(cumr_meter *meter, cumr_cell *cell, size_t size,
                                             cumr_excess *excess) {
+    if (meter->follows_peak) cell->account->arriving += size;
     cumr_lock_acquire(&meter->lock);
-    if (!fits(cell, size) && !skim_until_it_fits(meter, cell, size)) call_in_credit(meter);
+    if (meter->follows_peak) {
+        make_room_for_arrivals(meter, cell);
+        cell->account->arriving -= size;
+    } else if (!fits(cell, size) && !skim_until_it_fits(meter, cell, size)) {
+        call_in_credit(meter);
+    }
     const cumr_account *tightest = cumr_account_tightest(cell->account);
     size_t room = cumr_account_room(tightest);
-    bool is_admitted = size <= room || meter->follows_peak;
+    bool is_admitted = size <= room;
     if (is_admitted) {
         size_t credit = size < room ? (room - size) / SHARE_OF_ROOM : 0;
         if (credit / REQUESTS_AHEAD > size) credit = size * REQUESTS_AHEAD;
-        for (cumr_account *account = cell->account; account; account = account->parent) {
+        for (cumr_account *account = cell->account; account; account = account->parent)
             account->charged += size + credit;
-            if (account->charged > account->ceiling) account->ceiling = account->charged;
-        }
         open_cell(meter, cell, credit);
     } else {
         *excess = (cumr_excess){tightest->key, tightest->charged, tightest->ceiling};

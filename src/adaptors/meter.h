@@ -25,7 +25,8 @@ typedef struct cumr_cell {
 typedef struct cumr_account {
     cumr_cell shared; /* for threads with no shard, or no memory for a cell */
     _Atomic(cumr_cell *) cells[CUMR_HOLD_SHARDS];
-    alignas(CUMR_APART) size_t charged; /* this and the rest are under the meter's lock */
+    alignas(CUMR_APART) atomic_size_t arriving; /* the requests that wait for the meter's lock */
+    size_t charged;                             /* this and the rest are under that lock */
     size_t ceiling;
     cumr_tag_id key;
     size_t number; /* it comes after its parent */

@@ -1,4 +1,6 @@
 /* Stats. One meter goes by tag and one by size class, and each account's ceiling is its peak. */
+#include "adaptors/stats.h"
+
 #include "adaptors/adaptor.h"
 #include "adaptors/meter.h"
 #include "adaptors/tracker.h"
@@ -7,7 +9,7 @@ typedef struct {
     cumr_adaptor adaptor;
     cumr_meter by_tag, by_size;
     cumr_tracker tracker;
-    bool tracks_live;
+    bool tracks_live, skips_sizes;
 } stats;
 
 static inline cumr_tag_id class_of(size_t size) {
@@ -38,7 +40,7 @@ static inline void subtract(cumr_meter *meter, cumr_tag_id key, size_t size) {
 
 static inline void note_release(stats *self, cumr_tag_id tag, size_t size) {
     subtract(&self->by_tag, tag, size);
-    subtract(&self->by_size, class_of(size), size);
+    if (!self->skips_sizes) subtract(&self->by_size, class_of(size), size);
 }
 
 static cumr_status stats_allocate(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
@@ -55,7 +57,7 @@ static cumr_status stats_allocate(cumr_resource *mr, cumr_block *block, const cu
         return status;
     }
     add(&self->by_tag, of_tag, size);
-    add(&self->by_size, of_size, size);
+    if (!self->skips_sizes) add(&self->by_size, of_size, size);
     if (tracked) cumr_tracker_add(&self->tracker, tracked, block);
     return CUMR_OK;
 }
@@ -75,7 +77,7 @@ CUMR_WARM_PATH static bool stats_allocate_raw(cumr_resource *mr, cumr_raw *raw,
     if (!of_tag || !of_size || self->tracks_live || !cumr_adaptor_allocate_raw(mr, raw, order))
         return false;
     add(&self->by_tag, of_tag, raw->size);
-    add(&self->by_size, of_size, raw->size);
+    if (!self->skips_sizes) add(&self->by_size, of_size, raw->size);
     return true;
 }
 
@@ -121,6 +123,12 @@ cumr_status cumr_stats_create(cumr_resource *upstream, const cumr_stats_options 
     stats *self = (stats *)*mr;
     self->tracks_live = own.track_live;
     self->by_tag.follows_peak = self->by_size.follows_peak = self->by_size.is_flat = true;
+    return CUMR_OK;
+}
+
+cumr_status cumr_stats_create_by_tag(cumr_resource *upstream, cumr_resource **mr) {
+    CUMR_TRY(cumr_stats_create(upstream, NULL, mr));
+    ((stats *)*mr)->skips_sizes = true;
     return CUMR_OK;
 }
 

@@ -1,5 +1,6 @@
 #include "hosts/instance.h"
 
+#include "adaptors/stats.h"
 #include "core/front.h"
 #include "core/idle.h"
 #include "hosts/variables.h"
@@ -28,7 +29,7 @@ static cumr_resource *behind(cumr_resource *mr) {
 static cumr_status count_source(cumr_resource *front, cumr_resource *source) {
     cumr_resource *stats = behind(front);
     if (stats && stats->upstream == behind(source)) return CUMR_OK;
-    CUMR_TRY(cumr_stats_create(behind(source), NULL, &stats));
+    CUMR_TRY(cumr_stats_create_by_tag(behind(source), &stats));
     cumr_status status = switch_to(front, stats);
     cumr_resource_release(stats);
     return status;

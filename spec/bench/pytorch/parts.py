@@ -45,13 +45,16 @@ def pairs(trio):
         report.timed_row(f"1 KiB pair through c10, {label} / PyTorch, ns", rounds, limit)
 
 
-def pool(trio):
-    trio.load("pool")
-    yield
-    yield
-    reserved = {name: size / MIB for name, size in trio.at_once("capture").items()}
-    report.row("16 graphs in one pool / PyTorch, MiB reserved", reserved, 1.05)
-    require_same(trio.at_once("replay"))
+def pool(label, is_rising):
+    def part(trio):
+        trio.load("pool", is_rising=is_rising)
+        yield
+        yield
+        reserved = {name: size / MIB for name, size in trio.at_once("capture").items()}
+        report.row(f"16 graphs in one pool, {label} / PyTorch, MiB reserved", reserved, 1.05)
+        require_same(trio.at_once("replay"))
+
+    return part
 
 
 def smallest_cap(label, **shape):

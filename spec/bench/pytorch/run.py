@@ -25,7 +25,8 @@ PARTS = {
     "resnet50": parts.steps("resnet50", "ResNet-50 step", is_graphed=False),
     "generate": parts.steps("generate", "a token of generate", is_graphed=False),
     "pairs": parts.pairs,
-    "pool": parts.pool,
+    "pool": parts.pool("largest first", is_rising=False),
+    "pool-rising": parts.pool("smallest first", is_rising=True),
     "cap": parts.smallest_cap("GPT-2", stream_count=1, layers=12, batch=8),
     "cap-streams": parts.smallest_cap("4 GPT-2s on 4 streams", stream_count=4, layers=4, batch=4),
 }

@@ -20,8 +20,10 @@ file(GLOB sources CONFIGURE_DEPENDS native/*.c native/*.cpp ../torch/*.c)
 add_library(cumr_python SHARED ${sources})
 set_target_properties(cumr_python PROPERTIES
   C_STANDARD 11 CXX_STANDARD 17 C_VISIBILITY_PRESET hidden CXX_VISIBILITY_PRESET hidden)
+get_target_property(has_ipo cumr INTERPROCEDURAL_OPTIMIZATION_RELEASE)
+set_target_properties(cumr_python PROPERTIES INTERPROCEDURAL_OPTIMIZATION_RELEASE ${has_ipo})
 target_compile_definitions(cumr_python PRIVATE _GNU_SOURCE)
-target_compile_options(cumr_python PRIVATE
+target_compile_options(cumr_python PRIVATE -fno-plt -fno-semantic-interposition
   -Wall -Wextra -Wpedantic -Wshadow -Wconversion $<$<BOOL:${CUMR_WERROR}>:-Werror>)
 target_include_directories(cumr_python PRIVATE ${root}/src)
 get_directory_property(cuda_headers DIRECTORY ${root} DEFINITION CUMR_CUDA_HEADERS)

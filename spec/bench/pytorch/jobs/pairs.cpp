@@ -12,14 +12,19 @@
 namespace {
 
 constexpr size_t BYTES = 1024;
-constexpr int WARMING_PAIRS = 500;
+constexpr int BATCH = 100; // of pairs between two looks at the clock
 
 // One block is always live, as in a real job.
-double nanoseconds_a_pair(c10::Allocator *allocator, int count) {
+double nanoseconds_a_pair(c10::Allocator *allocator, int milliseconds) {
     c10::DataPtr live = allocator->allocate(BYTES);
+    std::chrono::duration<double, std::nano> took;
     auto start = std::chrono::steady_clock::now();
-    for (int i = 0; i < count; i++) live = allocator->allocate(BYTES);
-    std::chrono::duration<double, std::nano> took = std::chrono::steady_clock::now() - start;
+    int count = 0;
+    do {
+        for (int i = 0; i < BATCH; i++) live = allocator->allocate(BYTES);
+        count += BATCH;
+        took = std::chrono::steady_clock::now() - start;
+    } while (took < std::chrono::milliseconds(milliseconds));
     return took.count() / count;
 }
 
@@ -27,15 +32,15 @@ double nanoseconds_a_pair(c10::Allocator *allocator, int count) {
 
 // Uses the allocator that made the storage, and returns the time of the slowest thread.
 extern "C" double time_pairs(c10::StorageImpl *storage, const c10::StreamId *streams,
-                             int thread_count, int count) {
+                             int thread_count, int milliseconds) {
     std::vector<double> times(thread_count);
     std::vector<std::thread> threads;
     std::atomic<int> warm_count{0};
     auto run = [&](int index) {
         c10::StreamGuard guard(c10::Stream(c10::Stream::UNSAFE, storage->device(), streams[index]));
-        nanoseconds_a_pair(storage->allocator(), WARMING_PAIRS);
+        nanoseconds_a_pair(storage->allocator(), 0);
         for (warm_count++; warm_count < thread_count;) std::this_thread::yield();
-        times[index] = nanoseconds_a_pair(storage->allocator(), count);
+        times[index] = nanoseconds_a_pair(storage->allocator(), milliseconds);
     };
     for (int index = 0; index < thread_count; index++) threads.emplace_back(run, index);
     for (std::thread &thread : threads) thread.join();

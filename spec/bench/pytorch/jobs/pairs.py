@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-PAIRS = {1: 200_000, 8: 10_000}  # in a round, by the count of threads
+MOST_THREADS, ROUND_MILLISECONDS = 8, 100
 
 
 class Job:
@@ -24,7 +24,7 @@ class Job:
     def time_round(self, threads):
         if self.storage is None:
             self.storage = torch.empty(1, device="cuda").untyped_storage()
-            ids = [torch.cuda.Stream().stream_id for _ in range(max(PAIRS))]
+            ids = [torch.cuda.Stream().stream_id for _ in range(MOST_THREADS)]
             self.streams = (ctypes.c_int64 * len(ids))(*ids)
         storage = ctypes.c_void_p(self.storage._cdata)
-        return self.time_pairs(storage, self.streams, threads, PAIRS[threads])
+        return self.time_pairs(storage, self.streams, threads, ROUND_MILLISECONDS)

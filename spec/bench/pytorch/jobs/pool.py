@@ -1,4 +1,4 @@
-"""Captures a model at 16 batch sizes into one pool, the largest first, as a server does."""
+"""Captures a model at 16 batch sizes into one pool, as a server does."""
 
 import torch
 from torch import nn
@@ -9,6 +9,9 @@ WIDTH, LAYERS, BATCHES = 2048, 4, range(8192, 0, -512)
 
 
 class Job:
+    def __init__(self, is_rising):
+        self.batches = sorted(BATCHES, reverse=not is_rising)
+
     @torch.no_grad()
     def capture(self):
         """Returns the bytes that the graphs add to what is reserved."""
@@ -27,7 +30,7 @@ class Job:
         torch.cuda.synchronize()
         torch.cuda.empty_cache()
         before, self.graphs = torch.cuda.memory_reserved(), {}
-        for batch in BATCHES:
+        for batch in self.batches:
             with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), pool=pool, stream=stream):
                 self.graphs[graph] = self.model(self.inputs[:batch])
         return torch.cuda.memory_reserved() - before

@@ -49,7 +49,8 @@ inline std::vector<cumr_torch_row> rows_of(int device, MempoolId_t pool) {
 
 inline DeviceIndex current_device() {
     DeviceIndex device = 0;
-    C10_CUDA_CHECK(c10::cuda::GetDevice(&device));
+    cudaError_t error = c10::cuda::GetDevice(&device);
+    if (C10_UNLIKELY(error)) C10_CUDA_CHECK(error); /* which is a call even for a success */
     return device;
 }
 

@@ -73,7 +73,7 @@ def _header_folders(torch: Torch) -> Iterator[Path]:
         for name in ("nvidia/cuda_runtime", "nvidia/cuda_nvcc", "triton/backends/nvidia"):
             yield packages / name / "include"
     named = (os.environ.get(name) for name in ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"))
-    for prefix in map(Path, filter(None, (*named, sys.prefix, _TOOLKIT))):
+    for prefix in (*(Path(name) for name in named if name), Path(sys.prefix), _TOOLKIT):
         yield prefix / "include"
         yield from sorted(prefix.glob("targets/*/include"))
     yield _SYSTEM_HEADERS
@@ -127,7 +127,9 @@ def _flags(torch: Torch) -> list[str]:
     return [
         "-std=c++20" if torch.release >= _FIRST_CXX20 else "-std=c++17",
         "-O2",
+        "-DNDEBUG",
         "-fPIC",
+        "-fno-plt",
         "-fvisibility=hidden",
         "-pthread",
         f"-DCUMR_TORCH_VERSION={major * 100 + minor}",
