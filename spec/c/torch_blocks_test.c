@@ -188,7 +188,7 @@ static size_t largest_request(void) {
 TEST(the_largest_request_is_within_the_fraction_and_the_tags_quota) {
     torch_open(EXAMPLE("tenants"), "limit.a", "10MiB");
     assert_true(largest_request() > 1024 * MIB);
-    allow(100 * MIB);
+    allow(110 * MIB); /* of which whole pages take 100 */
     void *ptr = torch_get(40 * MIB, main_stream);
     assert_int_equal(largest_request(), 60 * MIB);
     assert_ok(torch_try(largest_request(), main_stream));

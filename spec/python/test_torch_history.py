@@ -148,7 +148,9 @@ def test_an_observer_of_a_refusal_can_take_a_snapshot(torch):
     assert seen == [(0, 2 * GIB, "oom", 2 * GIB)]
 
 
-@pytest.mark.parametrize("setting", ["per_process_memory_fraction:0.25", "backend:cudaMallocAsync"])
+@pytest.mark.parametrize(
+    "setting", ["per_process_memory_fraction:0.25", "backend:native", "backend:cudaMallocAsync"]
+)
 def test_it_works_with_pytorchs_settings(setting):
     code = """
 import cumr, torch

@@ -15,7 +15,7 @@ CUMR_API cumr_status cumr_instance_open(const char *path, const cumr_setting *se
                                         size_t setting_count, int device, bool has_stats,
                                         cumr_instance **instance);
 CUMR_API uint64_t cumr_instance_devices(const cumr_instance *instance);
-CUMR_API bool cumr_c10_install(cumr_instance *instance);
+CUMR_API cumr_status cumr_c10_install(cumr_instance *instance);
 
 namespace c10::cuda::_internal {
 C10_CUDA_API void setHasPrimaryContext(bool (*function)(DeviceIndex));
@@ -130,7 +130,7 @@ int main(int argc, char **argv) try {
     cumr_setting limit = {"limit", "100MiB"};
     REQUIRE(argc == 2 && cumr_sim_configure(&options) == CUMR_OK);
     REQUIRE(cumr_instance_open(argv[1], &limit, 1, CUMR_NO_DEVICE, true, &instance) == CUMR_OK);
-    REQUIRE(cumr_c10_install(instance) && caching::name() == "cumr");
+    REQUIRE(cumr_c10_install(instance) == CUMR_OK && caching::name() == "cumr");
     c10::cuda::_internal::setHasPrimaryContext([](c10::DeviceIndex) { return true; });
     caching::init(device_count);
 

@@ -1,15 +1,17 @@
 """Builds the allocator against a release of PyTorch, and runs check.cpp on it. It needs no GPU.
 
-    run.py FOLDER (oldest | newest | MAJOR.MINOR)
+    run.py FOLDER (oldest | newest | MAJOR.MINOR) [--lint]
 
 It uses the installed package. The parts of PyTorch and CUDA that it needs are kept in FOLDER.
 """
 
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from cumr import _native
@@ -35,7 +37,18 @@ def fetch(folder, release):
         shutil.move(Path(scratch, "parts"), folder)
 
 
-def main(store, name):
+def lint(torch):
+    """On the checkout's files, beside which the linter finds its settings."""
+    flags = f"-I{ROOT}/src/hosts/torch", f"-I{ROOT}/src/include", *_build.compile_command(torch)[1:]
+
+    def check(path):
+        subprocess.run(["clang-tidy", "--quiet", path, "--", *flags], check=True)
+
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        list(threads.map(check, [*ROOT.glob("src/hosts/torch/c10/*.cpp"), *HERE.glob("*.cpp")]))
+
+
+def main(store, name, *options):
     ends = {"oldest": _build.OLDEST, "newest": _build.NEWEST}
     release = ends.get(name) or tuple(map(int, name.split(".")))
     version = "{}.{}".format(*release)
@@ -47,13 +60,20 @@ def main(store, name):
     allocator, program = folder / "libcumr_torch.so", folder / "check"
     _build.build(torch, allocator)
 
-    libraries = [allocator, *folder.glob("torch/lib/*.so"), *folder.glob("nvidia/*/lib/libcudart.so.*")]
+    libraries = [
+        allocator,
+        *folder.glob("torch/lib/*.so"),
+        *folder.glob("nvidia/*/lib/libcudart.so.*"),
+    ]
     libraries += Path(_native.PATH).parent.glob("libcumr*.so*")
     paths = ":".join({str(library.parent) for library in libraries})
     command = [*_build.compile_command(torch), "-O0", "-fvisibility=default", "-rdynamic"]
     command += [f"-I{ROOT}/src/include", *HERE.glob("*.cpp"), "-o", program]
     subprocess.run([*command, "-Wl,--no-as-needed", *libraries, f"-Wl,-rpath,{paths}"], check=True)
-    subprocess.run([program, ROOT / "examples/training.lua"], check=True)
+    settings = {"CUMR_BACKEND": "sim", "PYTORCH_CUDA_ALLOC_CONF": "backend:native"}
+    subprocess.run([program, ROOT / "examples/training.lua"], env=os.environ | settings, check=True)
+    if "--lint" in options:
+        lint(torch)
 
 
 if __name__ == "__main__":

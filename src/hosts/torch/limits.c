@@ -1,7 +1,7 @@
 /* How much of a device PyTorch may have, and how much of that is left. */
 #include "core/tag.h"
 #include "hosts/torch/host.h"
-#include "resources/cache/capacity.h"
+#include "resources/cache/room.h"
 
 cumr_status cumr_torch_set_fraction(int device, double fraction) {
     size_t total;
@@ -36,14 +36,7 @@ cumr_status cumr_torch_largest_request(int device, cumr_cuda_stream stream, size
     cumr_torch_poll(device);
     cumr_footprint_read(device, &footprint);
     keep_within(size, footprint.limit, (size_t)footprint.bytes[CUMR_ALL_SIZES].current);
-
-    cumr_cache_usage cache = {.struct_size = sizeof cache};
-    size_t capacity;
-    if (cumr_cache_get_usage(mr, &cache) == CUMR_OK &&
-        cumr_cache_get_capacity(mr, &capacity) == CUMR_OK) {
-        keep_within(size, capacity, cache.reserved_bytes);
-        if (*size < cache.largest_free_block) *size = cache.largest_free_block;
-    }
+    cumr_cache_largest_request(mr, *size, size); /* the policy need not have a cache */
 
     cumr_quota_usage quota = {.struct_size = sizeof quota};
     if (cumr_quota_get_usage(mr, cumr_tag_name(torch_tag_for(device, stream)), &quota) == CUMR_OK)

@@ -2,7 +2,7 @@
 #include "resources/cache/cache.h"
 
 #include "core/front.h"
-#include "resources/cache/capacity.h"
+#include "resources/cache/room.h"
 #include "resources/charges.h"
 #include "resources/resources.h"
 
@@ -315,9 +315,14 @@ cumr_status cumr_cache_get_usage(cumr_resource *mr, cumr_cache_usage *usage) {
     return cumr_resource_leave(&entry, cumr_write_struct("usage", &own, sizeof own, usage));
 }
 
-cumr_status cumr_cache_get_capacity(cumr_resource *mr, size_t *bytes) {
+cumr_status cumr_cache_largest_request(cumr_resource *mr, size_t room, size_t *size) {
     cumr_entry entry;
+    cumr_cache_usage usage;
     CUMR_TRY(cumr_resource_enter_kind(mr, &ops, &entry));
-    *bytes = ((cache *)entry.mr)->capacity;
+    cache *self = (cache *)entry.mr;
+    cache_read_usage(self, &usage);
+    if (room > self->capacity - usage.reserved_bytes) room = self->capacity - usage.reserved_bytes;
+    room -= room % self->large.page_size;
+    *size = room > usage.largest_free_block ? room : usage.largest_free_block;
     return cumr_resource_leave(&entry, CUMR_OK);
 }

@@ -37,6 +37,14 @@ void bind_context(cudaStream_t stream) {
     if (!is_bound) (void)cudaGetLastError();
 }
 
+/* PyTorch reads its settings when it first needs one, and fails if the backend that they name is
+ * not the current allocator. Others are left unread, since a script may still set the variable. */
+void read_settings_that_name_a_backend() {
+    for (const char *variable : {"PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"})
+        if (c10::utils::get_env(variable).value_or("").find("backend") != std::string::npos)
+            CUDAAllocatorConfig::release_lock_on_cudamalloc();
+}
+
 class Allocator final : public WithFigures {
   public:
     std::string name() override {
@@ -248,9 +256,12 @@ void observe(cumr_torch_action action, const cumr_torch_extent *extent) {
 } // namespace
 } // namespace cumr
 
-/* Called once. False means that PyTorch has begun to use its own allocator. */
-CUMR_API bool cumr_c10_install(cumr_instance *instance) {
-    if (cumr::get()->initialized()) return false;
+/* It must not be called again after a success. */
+CUMR_API cumr_status cumr_c10_install(cumr_instance *instance) try {
+    if (cumr::get()->initialized())
+        return cumr_set_error(CUMR_ERROR_NOT_SUPPORTED,
+                              "PyTorch has begun to use its allocator; install cumr earlier");
+    cumr::read_settings_that_name_a_backend();
     cumr::installed = new cumr::Allocator;
     cumr_torch_host host{};
     host.observe = cumr::observe;
@@ -258,5 +269,9 @@ CUMR_API bool cumr_c10_install(cumr_instance *instance) {
     cumr_torch_install(instance, &host);
     cumr::allocator.store(cumr::installed);
     c10::SetAllocator(c10::kCUDA, cumr::installed, UINT8_MAX); /* for torch.accelerator */
-    return true;
+    return CUMR_OK;
+} catch (const c10::Error &error) {
+    return cumr_set_error(CUMR_ERROR_INVALID_ARGUMENT, "%s", error.what_without_backtrace());
+} catch (const std::exception &error) {
+    return cumr_set_error(CUMR_ERROR_INVALID_ARGUMENT, "%s", error.what());
 }

@@ -21,10 +21,6 @@ _SYMBOLS = (
     ),
     "_ZTIN3c1016OutOfMemoryErrorE",
 )
-_TOO_LATE = (
-    "PyTorch has begun to use CUDA, and keeps its allocator from then on; call cumr.torch.install "
-    "earlier, or start the program with `python -m cumr.torch`, or use cumr.torch.mem_pool"
-)
 
 _lock = threading.Lock()
 _installed: Policy | None = None
@@ -89,15 +85,18 @@ def install(policy: Policy | StrPath | None = None, *, settings: Settings | None
                 "its reload() can replace the script"
             )
         if torch.cuda.is_initialized():
-            raise _native.unsupported(_TOO_LATE)
+            raise _native.unsupported(
+                "PyTorch has begun to use CUDA, and keeps its allocator from then on; call "
+                "cumr.torch.install earlier, or start the program with `python -m cumr.torch`, "
+                "or use cumr.torch.mem_pool"
+            )
         switch = _build.load().cumr_c10_install
-        switch.restype, switch.argtypes = ctypes.c_bool, [ctypes.c_void_p]
+        switch.errcheck = _native._check
         if isinstance(policy, Policy):
             loaded = as_policy(policy, settings)
         else:
             loaded = Policy._for_no_device(policy, settings, _current_device)
-        if not switch(loaded._instance):
-            raise _native.unsupported(_TOO_LATE)
+        switch(loaded._instance)
         _installed, _installed_settings = loaded, _as_texts(settings)
         _tags.find_current_streams = _current_streams
         _sharing.enable()
