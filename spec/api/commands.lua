@@ -29,6 +29,10 @@ function commands.read(prefix)
   for name in sources:gmatch('%("(CUMR_[%u_]+)"[,)]') do
     table.insert(lines, "variable " .. name)
   end
+  local package = shell.output("find src -name '*.py' -exec cat {} +")
+  for name in package:gmatch('environ%["(CUMR_[%u_]+)"%]') do
+    table.insert(lines, "variable " .. name)
+  end
   return lines
 end
 

@@ -264,7 +264,8 @@ def test_cupy_shares_managed_and_pinned_memory(matrix):
         policy, view = matrix(kind)
         with cupy.cuda.Stream(non_blocking=True) as stream:
             array = cupy.from_dlpack(view)
-            assert (array.data.ptr, array.tolist()) == (view.ptr, VALUES)
+            assert (array.data.ptr, (array + 0).tolist()) == (view.ptr, VALUES)
+            assert kind == "Pinned" or array.tolist() == VALUES
             array += 7
             stream.synchronize()
         assert view.read(0, 4) == struct.pack("f", 7)

@@ -129,6 +129,8 @@ CUMR_NOT_INLINE bool cumr_meter_take_slowly(cumr_meter *meter, cumr_cell *cell, 
     if (is_admitted) {
         size_t credit = size < room ? (room - size) / SHARE_OF_ROOM : 0;
         if (credit / REQUESTS_AHEAD > size) credit = size * REQUESTS_AHEAD;
+        if (size)
+            credit -= credit % size; /* the rest would be of no use here, and missed elsewhere */
         for (cumr_account *account = cell->account; account; account = account->parent)
             account->charged += size + credit;
         open_cell(meter, cell, credit);

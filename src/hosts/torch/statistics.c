@@ -48,7 +48,8 @@ static cell *lock_own_cell(account *self) {
     return own;
 }
 
-/* Half of the richest cell's credit, so that threads soon have what each of them needs. */
+/* Half of the richest cell's credit, so that threads soon have what each of them needs; and in
+ * whole debts, since a part of one would be of no use here and be missed elsewhere. */
 static void settle(account *self, cell *debtor, int size_class, int kind) {
     int64_t *own = &debtor->credit[size_class][kind];
     while (*own < 0) {
@@ -59,7 +60,8 @@ static void settle(account *self, cell *debtor, int size_class, int kind) {
             *own = 0;
             return;
         }
-        int64_t amount = *richest / 2 > -*own ? *richest / 2 : -*own;
+        int64_t debt = -*own, half = *richest / 2;
+        int64_t amount = half > debt ? half - half % debt : debt;
         if (amount > *richest) amount = *richest;
         *richest -= amount;
         *own += amount;
