@@ -116,7 +116,10 @@ static cumr_status attach(exported *self, cumr_buffer *buffer, const cumr_order 
     cumr_buffer *view;
     CUMR_TRY(cumr_buffer_slice(buffer, 0, buffer->size, &view));
     cumr_status status = hand_to(view, consumer);
-    if (status != CUMR_OK) return cumr_buffer_drop_after(view, status);
+    if (status != CUMR_OK) {
+        cumr_buffer_drop_after(view, status);
+        return status;
+    }
     self->managed.manager_ctx = view;
     self->shares_stream = !consumer || consumer->handle == view->order.handle;
     return CUMR_OK;

@@ -21,7 +21,7 @@ static uintptr_t end_of(const cumr_torch_row *row) {
 }
 
 static void append(list *self, cumr_torch_row row) {
-    if (self->count == self->room) {
+    if (!self->rows || self->count == self->room) {
         cumr_torch_row *rows = reallocarray(self->rows, 2 * self->room + 64, sizeof *rows);
         if (!rows) {
             self->has_failed = true;

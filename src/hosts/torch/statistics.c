@@ -32,12 +32,16 @@ static account accounts[CUMR_MAX_DEVICES];
 
 CUMR_SLOW_PATH static cell *add_cell(account *self, unsigned slot) {
     cell *made = slot == CUMR_SHARED_SLOT ? NULL : aligned_alloc(alignof(cell), sizeof *made);
-    if (!made) return self->of_slot[slot] = &self->first;
+    if (!made) {
+        self->of_slot[slot] = &self->first;
+        return &self->first;
+    }
     cumr_lock_acquire(&self->first.lock);
     *made = (cell){.next = self->first.next};
     self->first.next = made;
     cumr_lock_release(&self->first.lock);
-    return self->of_slot[slot] = made;
+    self->of_slot[slot] = made;
+    return made;
 }
 
 static cell *lock_own_cell(account *self) {

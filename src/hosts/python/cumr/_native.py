@@ -109,7 +109,7 @@ _NO_LUA_ADVICE = (
 )
 
 
-def _check(status: int, _function: object, _arguments: object) -> None:
+def check(status: int, _function: object = None, _arguments: object = None) -> None:
     if status:
         message = _last_error().decode(errors="replace")
         if _NO_LUA.search(message):
@@ -125,7 +125,7 @@ def _check(status: int, _function: object, _arguments: object) -> None:
 
 def _checked(name: str, *arguments: Any) -> Any:
     function = _function(name, c_int, *arguments)
-    function.errcheck = _check
+    function.errcheck = check
     return function
 
 

@@ -90,13 +90,12 @@ def install(policy: Policy | StrPath | None = None, *, settings: Settings | None
                 "cumr.torch.install earlier, or start the program with `python -m cumr.torch`, "
                 "or use cumr.torch.mem_pool"
             )
-        switch = _build.load().cumr_c10_install
-        switch.errcheck = _native._check
+        compiled = _build.load()
         if isinstance(policy, Policy):
             loaded = as_policy(policy, settings)
         else:
             loaded = Policy._for_no_device(policy, settings, _current_device)
-        switch(loaded._instance)
+        _native.check(compiled.cumr_c10_install(loaded._instance))
         _installed, _installed_settings = loaded, _as_texts(settings)
         _tags.find_current_streams = _current_streams
         _sharing.enable()
