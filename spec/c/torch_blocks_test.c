@@ -52,7 +52,7 @@ TEST(a_pointer_that_is_not_allocated_is_refused) {
     assert_invalid(cumr_torch_free(ptr, &block), "invalid device pointer");
     assert_true(resume());
     assert_fails(torch_try(SIZE_MAX, NULL), CUMR_ERROR_OUT_OF_MEMORY, "no device has");
-    assert_invalid(cumr_torch_allocate(64, 1, NULL, &block), "device 64");
+    assert_invalid(cumr_torch_allocate(64, 1, NULL, false, &block), "device 64");
 }
 
 TEST(many_blocks_in_one_chunk_are_all_found) {
@@ -159,6 +159,23 @@ TEST(pending_blocks_are_waited_for_when_a_script_refuses) {
     assert_int_equal(torch_counter(CUMR_TORCH_RETRIES), 1);
 }
 
+TEST(a_block_outlives_a_stream_that_may_end) {
+    cumr_torch_extent first, second;
+    torch_open(*state, NULL, NULL);
+    CUstream stream = host_stream_create();
+    assert_ok(cumr_torch_allocate(0, 3 * MIB, stream, true, &first));
+    torch_drop((void *)first.address);
+    assert_ok(cumr_torch_allocate(0, 3 * MIB, stream, true, &second));
+    assert_int_equal(first.address, second.address);
+    torch_fill((void *)second.address, 3 * MIB, 4, stream);
+    host_stream_destroy(stream);
+    torch_empty_cache();
+    torch_assert_filled((void *)second.address, 3 * MIB, 4);
+    torch_drop((void *)second.address);
+    torch_empty_cache();
+    assert_int_equal(policy_bytes(NULL), 0);
+}
+
 static void allow(size_t bytes) {
     size_t limit, total;
     assert_ok(cumr_torch_get_limit(0, &limit, &total));
@@ -246,6 +263,8 @@ int main(void) {
         TORCH(no_driver_error_frees_a_recorded_block_early_or_loses_it),
         TORCH(pending_blocks_are_waited_for_before_on_exhausted_runs),
         TORCH(pending_blocks_are_waited_for_when_a_script_refuses),
+        TORCH_WITH(a_block_outlives_a_stream_that_may_end, "cache", NULL),
+        TORCH_WITH(a_block_outlives_a_stream_that_may_end, "pool", EXAMPLE("counting")),
         TORCH_WITH(the_fraction_holds_under_any_policy, "cache", NULL),
         TORCH_WITH(the_fraction_holds_under_any_policy, "pool", EXAMPLE("counting")),
         TORCH_WITH(the_fraction_holds_under_any_policy, "cuMemAlloc", EXAMPLE("free_list")),

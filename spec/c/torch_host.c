@@ -93,13 +93,13 @@ cumr_resource *torch_resource(void) {
 
 void *torch_get(size_t size, CUstream stream) {
     cumr_torch_extent block;
-    assert_ok(cumr_torch_allocate(0, size, stream, &block));
+    assert_ok(cumr_torch_allocate(0, size, stream, false, &block));
     return (void *)block.address;
 }
 
 cumr_status torch_try(size_t size, CUstream stream) {
     cumr_torch_extent block;
-    CUMR_TRY(cumr_torch_allocate(0, size, stream, &block));
+    CUMR_TRY(cumr_torch_allocate(0, size, stream, false, &block));
     return cumr_torch_free((void *)block.address, &block);
 }
 

@@ -3,6 +3,12 @@
 
 #include <string.h>
 
+static void copy(void *to, void *from, size_t size) {
+    context_push();
+    assert_driver(cumr_driver.copy((CUdeviceptr)to, (CUdeviceptr)from, size, main_stream));
+    context_pop();
+}
+
 /* A graph that writes a temporary, and copies it to its output. */
 static torch_graph capture_step(cumr_torch_pool_id pool, size_t size, unsigned char byte,
                                 void **output) {
@@ -10,9 +16,7 @@ static torch_graph capture_step(cumr_torch_pool_id pool, size_t size, unsigned c
     void *temporary = torch_get(size, main_stream);
     *output = torch_get(KIB, main_stream);
     torch_fill(temporary, size, byte, main_stream);
-    context_push();
-    assert_driver(cumr_driver.copy((CUdeviceptr)*output, (CUdeviceptr)temporary, KIB, main_stream));
-    context_pop();
+    copy(*output, temporary, KIB);
     torch_drop(temporary);
     return torch_capture_end(pool);
 }
@@ -142,7 +146,7 @@ TEST(frees_and_empty_cache_do_not_ruin_a_capture) {
     torch_empty_cache();
     assert_ok(cumr_resource_trim(torch_resource(), 0));
     assert_ok(torch_try(64 * MIB, main_stream));
-    assert_int_equal(torch_gauge(CUMR_TORCH_ACTIVE).current, 1);
+    assert_int_equal(torch_gauge(CUMR_TORCH_ACTIVE).current, 2);
     torch_graph_destroy(torch_capture_end(POOL(2)));
     torch_empty_cache();
     assert_int_equal(policy_bytes(NULL), 0);
@@ -167,14 +171,91 @@ TEST(a_block_of_a_forked_stream_is_not_reused_in_its_capture) {
 }
 
 TEST(a_failed_capture_leaves_nothing_behind_its_graph) {
-    torch_open(NULL, NULL, NULL);
+    unsigned long long id;
+    torch_open(*state, NULL, NULL);
     torch_capture_begin(POOL(1), main_stream);
+    assert_int_not_equal(cumr_driver.stream_get_id(main_stream, &id), CUDA_SUCCESS);
     assert_ok(torch_try(12 * MIB, main_stream));
-    capture_end(); /* PyTorch does not end the route if that fails */
+    assert_false(capture_end()); /* after which PyTorch does not end the route */
     assert_ok(torch_try(64 * MIB, main_stream));
     torch_empty_cache();
-    assert_int_equal(torch_gauge(CUMR_TORCH_RESERVED_BYTES).current, 20 * MIB);
+    assert_int_equal(policy_bytes(NULL), 12 * MIB);
     assert_ok(cumr_torch_pool_release(0, POOL(1)));
+}
+
+static void *make_input(void) {
+    void *input = torch_get(32 * MIB, NULL);
+    torch_fill(input, 32 * MIB, 7, NULL);
+    assert_ok(cumr_device_sync(0));
+    return input;
+}
+
+TEST(an_input_that_is_freed_in_a_capture_does_not_become_the_graphs_memory) {
+    torch_open(NULL, NULL, NULL);
+    void *input = make_input();
+    torch_capture_begin(POOL(1), main_stream);
+    void *output = torch_get(KIB, main_stream);
+    copy(output, input, KIB);
+    torch_drop(input);
+    void *scratch = torch_get(32 * MIB, main_stream);
+    assert_ptr_not_equal(scratch, input);
+    torch_drop(scratch);
+    torch_drop(output);
+    torch_graph_destroy(torch_capture_end(POOL(1)));
+    assert_soon((cumr_torch_poll(0), !torch_gauge(CUMR_TORCH_ACTIVE).current));
+}
+
+TEST(an_input_that_is_recorded_in_a_capture_lasts_as_long_as_the_graph) {
+    torch_open(NULL, NULL, NULL);
+    void *input = make_input();
+    torch_capture_begin(POOL(1), main_stream);
+    void *output = torch_get(KIB, main_stream);
+    copy(output, input, KIB);
+    assert_ok(cumr_torch_record_stream(input, 0, main_stream));
+    torch_graph graph = torch_capture_end(POOL(1));
+    torch_drop(input);
+    torch_empty_cache();
+    void *next = torch_get(32 * MIB, NULL);
+    torch_fill(next, 32 * MIB, 9, NULL);
+    assert_ok(cumr_device_sync(0));
+    torch_graph_replay(graph, main_stream);
+    torch_assert_filled(output, KIB, 7);
+    torch_drop(output);
+    torch_graph_destroy(graph);
+    torch_drop(next);
+}
+
+TEST(a_pool_grows_without_a_wait_on_the_host_and_after_earlier_work) {
+    torch_open(NULL, NULL, NULL);
+    void *old = torch_get(12 * MIB, NULL);
+    late_read_begin(old, 12 * MIB, NULL);
+    torch_drop(old);
+    torch_pool_enter(POOL(1));
+    void *ptr = torch_get(12 * MIB, main_stream);
+    assert_ptr_equal(ptr, old);
+    torch_fill(ptr, 12 * MIB, 2, main_stream);
+    late_read_end();
+    torch_drop(ptr);
+    torch_pool_leave(POOL(1));
+}
+
+TEST(a_mem_pools_segments_stay_apart_and_its_end_spares_the_cache) {
+    cumr_torch_row *rows;
+    size_t count;
+    torch_open(NULL, NULL, NULL);
+    assert_ok(torch_try(200 * MIB, NULL));
+    assert_ok(cumr_torch_pool_retain(0, POOL(1), NULL));
+    torch_pool_enter(POOL(1));
+    void *first = torch_get(20 * MIB, NULL), *second = torch_get(20 * MIB, NULL);
+    torch_pool_leave(POOL(1));
+    assert_ok(cumr_torch_snapshot(0, POOL(1), &rows, &count));
+    assert_true(count == 4 && !rows[0].is_expandable && second == (char *)first + 20 * MIB);
+    free(rows);
+    torch_drop(first);
+    torch_drop(second);
+    assert_ok(cumr_torch_pool_release(0, POOL(1)));
+    assert_ok(cumr_torch_empty_cache(POOL(1)));
+    assert_int_equal(torch_gauge(CUMR_TORCH_RESERVED_BYTES).current, 160 * MIB);
 }
 
 TEST(a_block_is_restored_at_its_address_even_while_that_is_pending) {
@@ -295,7 +376,12 @@ int main(void) {
         UNDER(a_finished_graphs_memory_serves_the_next_request_under_a_limit, "budget"),
         UNDER_EACH_POLICY(frees_and_empty_cache_do_not_ruin_a_capture),
         TORCH(a_block_of_a_forked_stream_is_not_reused_in_its_capture),
-        TORCH(a_failed_capture_leaves_nothing_behind_its_graph),
+        UNDER(a_failed_capture_leaves_nothing_behind_its_graph, "training"),
+        UNDER(a_failed_capture_leaves_nothing_behind_its_graph, "free_list"),
+        TORCH(an_input_that_is_freed_in_a_capture_does_not_become_the_graphs_memory),
+        TORCH(an_input_that_is_recorded_in_a_capture_lasts_as_long_as_the_graph),
+        TORCH(a_pool_grows_without_a_wait_on_the_host_and_after_earlier_work),
+        TORCH(a_mem_pools_segments_stay_apart_and_its_end_spares_the_cache),
         TORCH(a_block_is_restored_at_its_address_even_while_that_is_pending),
         TORCH(routes_nest_and_count_as_users),
         TORCH(a_pool_can_lend_its_memory_and_can_keep_segments_whole),

@@ -117,7 +117,7 @@ static void write_ends(const tensor *self, unsigned char byte, CUstream stream) 
 
 static void create(tensor *self, CUstream stream) {
     size_t size = 1 + below((size_t[]){4 * KIB, MIB, 6 * MIB, 24 * MIB}[below(4)]);
-    cumr_status status = cumr_torch_allocate(0, size, stream, &self->extent);
+    cumr_status status = cumr_torch_allocate(0, size, stream, !below(8), &self->extent);
     if (status == CUMR_ERROR_OUT_OF_MEMORY || status == CUMR_ERROR_REFUSED) return;
     assert_ok(status);
     for (const tensor *other = model.tensors; other < model.tensors + SLOTS; other++)

@@ -2,6 +2,7 @@
 #include "c/torch_host.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum { THREADS = 6, ROUNDS = 1500, KEPT = 8 };
 
@@ -17,7 +18,7 @@ static void expect_ok(cumr_status status) {
 
 static void *get(size_t size, CUstream stream) {
     cumr_torch_extent block = {0};
-    expect_ok(cumr_torch_allocate(0, size, stream, &block));
+    expect_ok(cumr_torch_allocate(0, size, stream, false, &block));
     return (void *)block.address;
 }
 
@@ -93,9 +94,32 @@ TEST(blocks_change_threads_while_pools_come_and_go) {
     assert_int_equal(policy_bytes(NULL), 0);
 }
 
+static void *ask_for_a_share(void *unused) {
+    pthread_barrier_wait(&barrier);
+    void *ptr = get(6 * MIB, main_stream);
+    pthread_barrier_wait(&barrier);
+    drop(ptr);
+    return unused;
+}
+
+TEST(all_threads_get_the_memory_that_one_of_them_waits_for) {
+    torch_open(*state, strstr(*state, "budget") ? "budget" : "limit", "40MiB");
+    void *ptr = torch_get(38 * MIB, main_stream);
+    assert_ok(cumr_torch_record_stream(ptr, 0, side_stream));
+    hold(side_stream);
+    torch_drop(ptr);
+    resume_soon();
+    run_threads(ask_for_a_share, NULL);
+    assert_true(has_waited_for_resume());
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TORCH(the_peak_is_that_of_the_sum_and_not_the_sum_of_the_threads_peaks),
+        TORCH_WITH(all_threads_get_the_memory_that_one_of_them_waits_for, "quota",
+                   EXAMPLE("training")),
+        TORCH_WITH(all_threads_get_the_memory_that_one_of_them_waits_for, "script",
+                   EXAMPLE("budget")),
         TORCH_WITH(blocks_change_threads_while_pools_come_and_go, "cache", NULL),
         TORCH_WITH(blocks_change_threads_while_pools_come_and_go, "overrides", EXAMPLE("budget")),
     };

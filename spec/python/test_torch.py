@@ -1,6 +1,7 @@
 """cumr.torch.install, on a GPU."""
 
 import ctypes
+import os
 import re
 import sys
 import threading
@@ -213,6 +214,26 @@ def test_raw_memory_can_be_had_and_a_wrong_pointer_raises(torch):
     torch.cuda.caching_allocator_delete(ptr)
     with pytest.raises(RuntimeError, match="invalid device pointer"):
         torch.cuda.caching_allocator_delete(ptr)
+
+
+def test_a_tensor_outlives_the_external_stream_that_made_it(torch):
+    cumr.torch.install()
+    bytes_tensor(1)
+    driver, handle = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+    assert driver.cuStreamCreate(ctypes.byref(handle), 1) == 0
+    with torch.cuda.stream(torch.cuda.ExternalStream(handle.value)):
+        tensors = [bytes_tensor(size, 3) for size in (2, 8 * MIB)]
+    assert driver.cuStreamSynchronize(handle) == driver.cuStreamDestroy_v2(handle) == 0
+    assert tensors[0].tolist() == [3, 3]
+    del tensors
+    torch.cuda.empty_cache()
+    assert torch.cuda.memory_reserved() == 0
+
+
+def test_nccl_is_kept_from_registering_every_page(torch, monkeypatch):
+    monkeypatch.setenv("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", "1")
+    cumr.torch.install()
+    assert os.environ["TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"] == "0"
 
 
 def test_with_caching_off_a_free_gives_the_memory_back(torch):

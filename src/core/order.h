@@ -109,6 +109,7 @@ bool cumr_order_is_capturing(const cumr_order *order);
 cumr_status cumr_order_sync(const cumr_order *order);
 
 /* Orders waiter's later work after other's. With for_release, that work is only cumr's own free. */
-cumr_status cumr_order_wait(const cumr_order *waiter, const cumr_order *other, bool for_release);
+CUMR_INTERNAL cumr_status cumr_order_wait(const cumr_order *waiter, const cumr_order *other,
+                                          bool for_release);
 
 #endif

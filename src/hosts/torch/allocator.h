@@ -53,9 +53,10 @@ CUMR_API void cumr_torch_set_observed(bool is_observed);
 
 /* Blocks */
 
-/* size is above 0. The block's size is rounded up as PyTorch's statistics have it. */
+/* size is above 0. The block's size is rounded up as PyTorch's statistics have it. A policy's free
+ * uses the stream, so a block whose stream may end before that comes from a pool. */
 CUMR_API cumr_status cumr_torch_allocate(int device, size_t size, cumr_cuda_stream stream,
-                                         cumr_torch_extent *block);
+                                         bool may_stream_end, cumr_torch_extent *block);
 
 /* These fail with INVALID_ARGUMENT unless ptr is the start of a block that is allocated. */
 CUMR_API cumr_status cumr_torch_free(void *ptr, cumr_torch_extent *block);
@@ -69,7 +70,7 @@ CUMR_API cumr_status cumr_torch_find_to_share(void *ptr, cumr_torch_extent *bloc
 /* Finishes the frees whose recorded streams are done. Every allocation does so too. */
 CUMR_API void cumr_torch_poll(int device);
 
-/* Gives back what pools without users hold, and with no pool's id all other unused memory too. */
+/* Gives the device what pools without users hold, and with no pool's id all other unused memory. */
 CUMR_API cumr_status cumr_torch_empty_cache(cumr_torch_pool_id pool);
 
 /* Pools. A function that takes a filter or a source drops it in the end, also after a failure. */

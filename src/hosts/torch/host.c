@@ -17,6 +17,13 @@ uintptr_t torch_range_of(int device, uintptr_t address) {
     return range;
 }
 
+bool torch_is_capturing(cumr_cuda_stream stream) {
+    bool is_capturing = false;
+    if (!cumr_is_token(stream) && !cumr_driver_is_down && cumr_backend_load() == CUMR_OK)
+        cumr_handle_is_capturing(stream, &is_capturing);
+    return is_capturing;
+}
+
 cumr_tag_id torch_tag_for(int device, cumr_cuda_stream stream) {
     return cumr_tag_for(&(cumr_order){cumr_bind_token(stream), NULL, cumr_context_if_open(device)});
 }

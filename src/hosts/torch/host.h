@@ -19,6 +19,9 @@ extern atomic_bool torch_is_observed;
 /* Where the address range starts that has a mapping at address; 0 if cumr has mapped none. */
 uintptr_t torch_range_of(int device, uintptr_t address);
 
+/* False for a default stream, and if the driver cannot say. A ruined capture is still one. */
+bool torch_is_capturing(cumr_cuda_stream stream);
+
 /* The tag that the policy would charge this thread's request to. */
 cumr_tag_id torch_tag_for(int device, cumr_cuda_stream stream);
 

@@ -93,15 +93,21 @@ static bool mark_queue(use *head) {
     return head->event;
 }
 
-/* Moves to *taken the oldest uses of the queue at *link: those that are done, or with may_wait all
- * that have an event. Returns the link to the next queue. */
+static bool is_done(use *self, bool may_wait) {
+    if (!mark_queue(self)) return false;
+    return (may_wait ? cumr_driver.event_synchronize(self->event)
+                     : cumr_driver.event_query(self->event)) == CUDA_SUCCESS;
+}
+
+/* Moves to *taken the oldest uses of the queue at *link that are done. Returns the link to the next
+ * queue. */
 static use **take_from(use **link, bool may_wait, use **taken) {
     use *head = *link, *last = head->last, *next_queue = head->next_queue;
     cumr_scope scope;
     if (!enter(&scope, head)) return &head->next_queue;
-    while (head && mark_queue(head) &&
-           (may_wait || cumr_driver.event_query(head->event) == CUDA_SUCCESS)) {
+    while (head && is_done(head, may_wait)) {
         use *next = head->next;
+        cumr_driver.event_destroy(head->event);
         head->next = *taken;
         *taken = head;
         head = next;
@@ -114,20 +120,11 @@ static use **take_from(use **link, bool may_wait, use **taken) {
     return &head->next_queue;
 }
 
-static bool end_event(const use *self, bool may_wait) {
-    cumr_scope scope;
-    if (cumr_scope_enter(&scope, NULL) != CUMR_OK) return false;
-    bool is_done = !may_wait || cumr_driver.event_synchronize(self->event) == CUDA_SUCCESS;
-    if (is_done) cumr_driver.event_destroy(self->event);
-    cumr_scope_leave(&scope, CUMR_OK);
-    return is_done;
-}
-
+/* It waits under the lock, so that another thread that is short of memory waits as well. */
 bool torch_pending_collect(int device, bool may_wait, torch_finisher finish) {
     waiting_room *room = &rooms[device];
     use *taken = NULL;
     bool has_finished = false;
-    if (!torch_has_pending(device)) return false;
     if (may_wait) pthread_mutex_lock(&room->lock);
     else if (pthread_mutex_trylock(&room->lock) != 0) return false;
     for (use **link = &room->queues; *link;) link = take_from(link, may_wait, &taken);
@@ -135,12 +132,6 @@ bool torch_pending_collect(int device, bool may_wait, torch_finisher finish) {
 
     for (use *next; taken; taken = next) {
         next = taken->next;
-        if (!end_event(taken, may_wait)) {
-            pthread_mutex_lock(&room->lock);
-            enqueue(room, taken);
-            pthread_mutex_unlock(&room->lock);
-            continue;
-        }
         torch_pending_counts[device]--;
         if (atomic_fetch_sub(&taken->block->waits, 1) == 1) {
             finish(taken->block);

@@ -7,7 +7,7 @@
 
 typedef void (*torch_finisher)(torch_block *block);
 
-/* Under the lock of the block's shard. */
+/* Under the lock of the block's shard, or for a block that is being freed. */
 cumr_status torch_pending_record(torch_block *block, int stream_device, cumr_cuda_stream stream);
 
 /* For a block that has uses. */

@@ -44,7 +44,7 @@ static cumr_status cut_from_start(torch_block *block, torch_span *span) {
 
 static bool continues(const torch_arena *arena, const torch_segment *segment) {
     return segment->range && segment->range == arena->range &&
-           segment->extent.address == arena->end && !arena->pool->is_unsplit;
+           segment->extent.address == arena->end;
 }
 
 static void add_segment(torch_arena *arena, torch_segment *segment, torch_span *span) {
@@ -60,9 +60,12 @@ static void add_segment(torch_arena *arena, torch_segment *segment, torch_span *
     torch_span_give(span);
 }
 
-/* The lock is given up meanwhile. With must_continue, a segment is kept only if it came right after
- * the arena's last. */
-static cumr_status grow_by(torch_arena *arena, int device, size_t size, bool must_continue) {
+/* Whether a new segment is joined to the arena's last, if it comes right after that. With the
+ * third, it is not kept otherwise. */
+typedef enum { STAYS_APART, MAY_JOIN, MUST_JOIN } joining;
+
+/* The lock is given up meanwhile. */
+static cumr_status grow_by(torch_arena *arena, int device, size_t size, joining how) {
     torch_pool *pool = arena->pool;
     pthread_mutex_t *lock = &torch_pools_of[device].lock;
     const torch_arena before = *arena;
@@ -78,8 +81,8 @@ static cumr_status grow_by(torch_arena *arena, int device, size_t size, bool mus
                                    .is_large = arena->key.is_large};
         pool->calls++;
         pthread_mutex_unlock(lock);
-        status = torch_segment_allocate(&pool->origin, before.key.tag, segment);
-        is_kept = status == CUMR_OK && (!must_continue || continues(&before, segment));
+        status = torch_segment_allocate(&pool->origin, before.key.tag, how != STAYS_APART, segment);
+        is_kept = status == CUMR_OK && (how != MUST_JOIN || continues(&before, segment));
         if (is_kept) torch_tell_of_segment(&segment->extent, segment->range, true);
         else if (status == CUMR_OK) torch_segment_free(&pool->origin, segment);
         pthread_mutex_lock(lock);
@@ -96,43 +99,67 @@ static cumr_status grow_by(torch_arena *arena, int device, size_t size, bool mus
 
 /* What the free end of the arena's last segment lacks for the block; 0 if that cannot grow. */
 static size_t lack_at_end(const torch_arena *arena, size_t size) {
-    if (!arena->range || !arena->key.is_large || arena->pool->is_unsplit) return 0;
+    if (!arena->range || !arena->key.is_large) return 0;
     const torch_span *tail = torch_span_at(arena->by_address, arena->end - 1);
-    return tail ? torch_round_up(size - tail->size, EXTENSION_UNIT) : 0;
+    return tail && tail->arena == arena ? torch_round_up(size - tail->size, EXTENSION_UNIT) : 0;
 }
 
 /* A cache often has the addresses that follow, which makes the pool as tight as an expandable
  * segment. Near a limit, no more is asked for than the block needs. */
-static cumr_status grow(torch_arena *arena, int device, size_t size) {
-    size_t roomy = torch_segment_size(&arena->pool->origin, size), lack = lack_at_end(arena, size);
-    cumr_status status = lack && lack < roomy ? grow_by(arena, device, lack, true) : CUMR_OK;
+static cumr_status grow(torch_arena *arena, int device, size_t size, joining how) {
+    size_t roomy = torch_segment_size(size, how == MAY_JOIN);
+    size_t lack = how == MAY_JOIN ? lack_at_end(arena, size) : 0;
+    cumr_status status = lack && lack < roomy ? grow_by(arena, device, lack, MUST_JOIN) : CUMR_OK;
     if (status != CUMR_OK && !torch_is_shortage(status)) return status;
     if (torch_span_best_fit(arena, size)) return CUMR_OK;
-    status = grow_by(arena, device, roomy, false);
+    status = grow_by(arena, device, roomy, how);
     if (!torch_is_shortage(status) || roomy == size || arena->pool->origin.source) return status;
-    return grow_by(arena, device, size, false);
+    return grow_by(arena, device, size, how);
 }
 
-static cumr_status take_routed(torch_block *block) {
+/* NCCL registers a MemPool's segments one by one, and must find the same ones later. */
+static joining joining_in(const torch_pool *pool, bool is_captured) {
+    if (pool->origin.source || pool->is_unsplit) return STAYS_APART;
+    return pool->is_mem_pool && !is_captured ? STAYS_APART : MAY_JOIN;
+}
+
+static cumr_status take_from(torch_pool *pool, cumr_tag_id fallback, joining how,
+                             torch_block *block) {
     const cumr_torch_extent *extent = &block->extent;
-    const torch_route *route = torch_pools_of[extent->device].routes;
-    while (route && !torch_host.filter_takes(route->filter, extent->stream)) route = route->next;
-    if (!route) return CUMR_OK;
-    torch_arena_key key = key_of(extent, route->tag);
-    torch_arena *arena = find_arena(route->pool, key);
-    if (!arena) arena = add_arena(route->pool, key);
+    torch_arena_key key = key_of(extent, fallback);
+    torch_arena *arena = find_arena(pool, key);
+    if (!arena) arena = add_arena(pool, key);
     if (!arena) return CUMR_NO_HOST_MEMORY();
     for (;;) {
         torch_span *span = torch_span_best_fit(arena, extent->size);
         if (span) return cut_from_start(block, span);
-        CUMR_TRY(grow(arena, extent->device, extent->size));
+        CUMR_TRY(grow(arena, extent->device, extent->size, how));
     }
 }
 
-CUMR_NOT_INLINE cumr_status torch_pool_take_routed(torch_block *block) {
+/* A graph's filter takes nothing once its capture is ruined, and the policy could refuse that. */
+static bool takes(const torch_route *route, cumr_cuda_stream stream) {
+    return torch_host.filter_takes(route->filter, stream) ||
+           (route->watch.handle == stream && torch_is_capturing(stream));
+}
+
+static cumr_status take_routed(torch_block *block, bool may_stream_end) {
+    const cumr_torch_extent *extent = &block->extent;
+    const torch_route *route = torch_pools_of[extent->device].routes;
+    while (route && !takes(route, extent->stream)) route = route->next;
+    if (route)
+        return take_from(route->pool, route->tag, joining_in(route->pool, route->watch.handle),
+                         block);
+    if (!may_stream_end || cumr_is_token(extent->stream) || torch_is_capturing(extent->stream))
+        return CUMR_OK;
+    torch_pool *pool = torch_pool_of_no_id(extent->device);
+    return pool ? take_from(pool, CUMR_NO_TAG, MAY_JOIN, block) : CUMR_NO_HOST_MEMORY();
+}
+
+CUMR_NOT_INLINE cumr_status torch_pool_take_routed(torch_block *block, bool may_stream_end) {
     int device = block->extent.device;
     pthread_mutex_lock(&torch_pools_of[device].lock);
-    return torch_pools_unlock(device, take_routed(block));
+    return torch_pools_unlock(device, take_routed(block, may_stream_end));
 }
 
 bool torch_pool_take_spare(torch_block *block) {

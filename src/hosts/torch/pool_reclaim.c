@@ -42,12 +42,13 @@ static void gather(torch_pool *pool, harvest **all) {
     *all = self;
 }
 
-static void free_segments(harvest *self) {
+static void free_segments(harvest *self, size_t *bytes) {
     while (self->segments) {
         torch_segment *segment = self->segments;
         self->segments = segment->next;
         torch_tell_of_segment(&segment->extent, segment->range, false);
         torch_segment_free(&self->pool->origin, segment);
+        if (self->pool->origin.instance == torch_instance) *bytes += segment->extent.size;
         free(segment);
     }
 }
@@ -93,7 +94,7 @@ static void destroy(torch_pool *pool) {
     free(pool);
 }
 
-bool torch_pools_reclaim(int device, bool may_call_out) {
+bool torch_pools_reclaim(int device, bool may_call_out, size_t *bytes) {
     torch_pools *pools = &torch_pools_of[device];
     harvest *all = NULL;
     pthread_mutex_lock(&pools->lock);
@@ -103,7 +104,7 @@ bool torch_pools_reclaim(int device, bool may_call_out) {
 
     /* A graph may still be running, on any stream. The wait is refused during a capture. */
     bool may_free = all && cumr_device_sync(device) == CUMR_OK;
-    for (harvest *at = all; at && may_free; at = at->next) free_segments(at);
+    for (harvest *at = all; at && may_free; at = at->next) free_segments(at, bytes);
 
     pthread_mutex_lock(&pools->lock);
     for (harvest *next; all; all = next) {

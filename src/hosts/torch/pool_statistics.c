@@ -35,6 +35,7 @@ cumr_status cumr_torch_get_pool_stats(int device, cumr_torch_pool_stats **pools,
     *pools = calloc(room, sizeof **pools);
     if (!*pools) return torch_pools_unlock(device, CUMR_NO_HOST_MEMORY());
     for (const torch_pool *pool = torch_pools_of[device].list; pool; pool = pool->next) {
+        if (!torch_is_pool(pool->id)) continue;
         cumr_torch_pool_stats *row = &(*pools)[(*count)++];
         row->pool = pool->id;
         memcpy(row->reserved_bytes, pool->reserved_bytes, sizeof row->reserved_bytes);

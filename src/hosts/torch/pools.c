@@ -35,16 +35,29 @@ cumr_status torch_pool_lock(int device, cumr_torch_pool_id id, torch_pool **pool
     return *pool ? CUMR_OK : torch_pools_unlock(device, refuse(id, "does not exist"));
 }
 
-static cumr_status retain(int device, cumr_torch_pool_id id, void *source, torch_pool **pool) {
+static torch_pool *add_pool(int device, cumr_torch_pool_id id, void *source) {
+    torch_pool *pool = malloc(sizeof *pool);
+    if (!pool) return NULL;
+    *pool = (torch_pool){.next = torch_pools_of[device].list,
+                         .id = id,
+                         .origin = {source ? NULL : torch_instance, source}};
+    return torch_pools_of[device].list = pool;
+}
+
+torch_pool *torch_pool_of_no_id(int device) {
+    torch_pool *pool = torch_pools_of[device].list;
+    while (pool && torch_is_pool(pool->id)) pool = pool->next;
+    return pool ? pool : add_pool(device, (cumr_torch_pool_id){0}, NULL);
+}
+
+static cumr_status retain(int device, cumr_torch_pool_id id, void *source, bool is_mem_pool,
+                          torch_pool **pool) {
     *pool = find(device, id);
     if (*pool && source) return refuse(id, "exists, and cannot be given another allocator");
     if (!*pool) {
-        *pool = malloc(sizeof **pool);
+        *pool = add_pool(device, id, source);
         if (!*pool) return CUMR_NO_HOST_MEMORY();
-        **pool = (torch_pool){.next = torch_pools_of[device].list,
-                              .id = id,
-                              .origin = {source ? NULL : torch_instance, source}};
-        torch_pools_of[device].list = *pool;
+        (*pool)->is_mem_pool = is_mem_pool;
     }
     (*pool)->users++;
     return CUMR_OK;
@@ -53,7 +66,8 @@ static cumr_status retain(int device, cumr_torch_pool_id id, void *source, torch
 cumr_status cumr_torch_pool_retain(int device, cumr_torch_pool_id id, void *source) {
     torch_pool *pool;
     cumr_status status = lock(device);
-    if (status == CUMR_OK) status = torch_pools_unlock(device, retain(device, id, source, &pool));
+    if (status == CUMR_OK)
+        status = torch_pools_unlock(device, retain(device, id, source, true, &pool));
     if (status != CUMR_OK && source) torch_host.drop(source);
     return status;
 }
@@ -120,15 +134,13 @@ cumr_status cumr_torch_pool_set(int device, cumr_torch_pool_id id, cumr_torch_po
 /* A graph's route begins just before its capture, and takes nothing until then. No other route's
  * stream is watched, since it may be destroyed before the route ends. */
 static bool is_for_capture(void *filter, cumr_cuda_stream current) {
-    bool is_capturing = false;
-    if (cumr_is_token(current) || cumr_backend_load() != CUMR_OK) return false;
-    cumr_handle_is_capturing(current, &is_capturing);
-    return is_capturing || !torch_host.filter_takes(filter, current);
+    return !cumr_is_token(current) &&
+           (torch_is_capturing(current) || !torch_host.filter_takes(filter, current));
 }
 
 static cumr_status add_route(int device, cumr_torch_pool_id id, torch_route *route) {
     if (find_route(device, id)) return refuse(id, "is already being allocated to");
-    CUMR_TRY(retain(device, id, NULL, &route->pool));
+    CUMR_TRY(retain(device, id, NULL, false, &route->pool));
     route->next = torch_pools_of[device].routes;
     torch_pools_of[device].routes = route;
     return CUMR_OK;
@@ -156,5 +168,15 @@ cumr_status cumr_torch_route_end(int device, cumr_torch_pool_id id) {
     torch_pools_unlock(device, CUMR_OK);
     if (!route) return refuse(id, "is not being allocated to");
     destroy_route(route);
+    cumr_torch_poll(device); /* for what was freed in the capture, while its stream surely lives */
     return CUMR_OK;
+}
+
+cumr_cuda_stream torch_capturing_stream(int device) {
+    pthread_mutex_lock(&torch_pools_of[device].lock);
+    const torch_route *route = torch_pools_of[device].routes;
+    while (route && !torch_is_capturing(route->watch.handle)) route = route->next;
+    cumr_cuda_stream stream = route ? route->watch.handle : NULL;
+    pthread_mutex_unlock(&torch_pools_of[device].lock);
+    return stream;
 }

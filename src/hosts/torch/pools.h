@@ -12,7 +12,7 @@ typedef struct torch_pool {
     torch_origin origin;
     int users;
     int calls; /* that are using its origin, without the lock */
-    bool is_used_on_oom, is_unsplit;
+    bool is_mem_pool, is_used_on_oom, is_unsplit;
     torch_arena *arenas;
     torch_segment *segments;
     void *free_spans;
@@ -41,6 +41,10 @@ static inline bool torch_has_routes(int device) {
     return atomic_load_explicit(&torch_pools_of[device].routes, memory_order_relaxed);
 }
 
+/* Under the lock. The pool of no id is for the streams that may end: it has no users, so what is
+ * free in it goes back at each reclaim. NULL means no host memory. */
+torch_pool *torch_pool_of_no_id(int device);
+
 /* Unless it fails, the device's pools are locked, and the pool has users. */
 cumr_status torch_pool_lock(int device, cumr_torch_pool_id id, torch_pool **pool);
 cumr_status torch_pools_unlock(int device, cumr_status status);
@@ -49,14 +53,18 @@ cumr_status torch_pools_unlock(int device, cumr_status status);
 void torch_pool_count(torch_pool *pool, const torch_segment *segment, bool is_gained);
 void torch_pools_reset(int device, bool resets_peaks); /* or else the totals */
 
+/* The stream of a capture that a route is for and that is under way; else NULL. */
+cumr_cuda_stream torch_capturing_stream(int device);
+
 /* Frees the unused segments of the pools without users, after a wait for the device, and says
- * whether there were any. Those of another policy or a source are left unless may_call_out. */
-bool torch_pools_reclaim(int device, bool may_call_out);
+ * whether there were any. Those of another policy or a source are left unless may_call_out. It adds
+ * to *bytes what the installed policy got. */
+bool torch_pools_reclaim(int device, bool may_call_out, size_t *bytes);
 
 /* pool_blocks.c. The block has its device, stream and sizes, and these give it a span. */
 
-/* Leaves it without one if no route takes it. */
-cumr_status torch_pool_take_routed(torch_block *block);
+/* Leaves it without one if no route takes it, and its stream lasts or is capturing. */
+cumr_status torch_pool_take_routed(torch_block *block, bool may_stream_end);
 
 /* From the free memory of the pools that serve others when memory is out. */
 bool torch_pool_take_spare(torch_block *block);

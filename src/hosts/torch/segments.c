@@ -4,10 +4,10 @@
 
 enum { MIB = 1 << 20 };
 
-/* PyTorch's own sizes, but for a policy's small ones: a cache keeps those among its small blocks,
- * where they do not come between the large segments. */
-size_t torch_segment_size(const torch_origin *origin, size_t block_size) {
-    if (block_size <= TORCH_LARGEST_SMALL) return (size_t)(origin->source ? 2 : 1) * MIB;
+/* PyTorch's own sizes, but for the small ones that may be joined: a cache keeps those among its
+ * small blocks, where they do not come between the large segments. */
+size_t torch_segment_size(size_t block_size, bool may_join) {
+    if (block_size <= TORCH_LARGEST_SMALL) return (size_t)(may_join ? 1 : 2) * MIB;
     if (block_size < (size_t)10 * MIB) return (size_t)20 * MIB;
     return torch_round_up(block_size, (size_t)2 * MIB);
 }
@@ -34,19 +34,20 @@ static cumr_status ask_policy(cumr_instance *instance, cumr_tag_id tag,
                               const cumr_torch_extent *extent, void **ptr) {
     cumr_tag_id own = cumr_thread_state.tag;
     cumr_thread_state.tag = tag;
-    cumr_status status = cumr_python_allocate_segment(instance, extent->size, extent->device, ptr);
+    cumr_status status = cumr_python_allocate_segment_for(instance, extent->size, extent->device,
+                                                          extent->stream, ptr);
     cumr_thread_state.tag = own;
     return status;
 }
 
-cumr_status torch_segment_allocate(const torch_origin *origin, cumr_tag_id tag,
+cumr_status torch_segment_allocate(const torch_origin *origin, cumr_tag_id tag, bool may_join,
                                    torch_segment *segment) {
     void *ptr;
     cumr_torch_extent *extent = &segment->extent;
     CUMR_TRY(origin->source ? ask_source(origin->source, segment, &ptr)
                             : ask_policy(origin->instance, tag, extent, &ptr));
     extent->address = (uintptr_t)ptr;
-    segment->range = origin->source ? 0 : torch_range_of(extent->device, extent->address);
+    segment->range = may_join ? torch_range_of(extent->device, extent->address) : 0;
     return CUMR_OK;
 }
 

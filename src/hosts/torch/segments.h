@@ -21,10 +21,11 @@ typedef struct torch_segment {
 } torch_segment;
 
 /* The size to ask for, so that the next blocks of that kind fit as well. */
-size_t torch_segment_size(const torch_origin *origin, size_t block_size);
+size_t torch_segment_size(size_t block_size, bool may_join);
 
-/* Fills in the address and the range. The memory is ready for every stream. */
-cumr_status torch_segment_allocate(const torch_origin *origin, cumr_tag_id tag,
+/* Fills in the address, and with may_join the range. The memory is ready for the segment's stream.
+ */
+cumr_status torch_segment_allocate(const torch_origin *origin, cumr_tag_id tag, bool may_join,
                                    torch_segment *segment);
 
 /* No kernel may still be using it. */

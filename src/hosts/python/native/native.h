@@ -21,4 +21,10 @@ CUMR_API cumr_status cumr_python_allocate_segment(cumr_instance *instance, size_
                                                   void **ptr);
 CUMR_API void cumr_python_free_segment(cumr_instance *instance, void *ptr, int device);
 
+/* The same, but ready only for that stream, so the host waits only if that is capturing. Its free
+ * is cumr_python_free, once no kernel uses it. */
+CUMR_API cumr_status cumr_python_allocate_segment_for(cumr_instance *instance, size_t size,
+                                                      int device, cumr_cuda_stream stream,
+                                                      void **ptr);
+
 #endif

@@ -1,5 +1,5 @@
 /* A framework's requests, as calls on a policy's resource. */
-#include "core/stream.h"
+#include "core/order.h"
 #include "hosts/instance.h"
 #include "hosts/python/native/native.h"
 #include "resources/cache/captured.h"
@@ -61,8 +61,8 @@ void cumr_python_free(cumr_instance *instance, void *ptr, int device) {
     if (status != CUMR_OK) cumr_report(status, "%s", cumr_last_error());
 }
 
-/* Segments have a stream of their own, so that waiting for one is no wait for the job's kernels,
- * and is allowed during the job's captures. */
+/* Segments have a stream of their own, which lasts and never captures. It waits for the job's
+ * kernels only where it gets memory that those still use. */
 static _Atomic(cumr_stream *) segment_streams[CUMR_MAX_DEVICES];
 
 static cumr_status find_segment_stream(int device, cumr_stream **stream) {
@@ -76,8 +76,17 @@ static cumr_status find_segment_stream(int device, cumr_stream **stream) {
     return CUMR_OK;
 }
 
-cumr_status cumr_python_allocate_segment(cumr_instance *instance, size_t size, int device,
-                                         void **ptr) {
+/* With no waiter, the host waits. */
+static cumr_status wait_for(cumr_stream *stream, const cumr_cuda_stream *waiter) {
+    bool is_capturing = false;
+    if (waiter) CUMR_TRY(ask_if_capturing(stream->context->ordinal, *waiter, &is_capturing));
+    if (!waiter || is_capturing) return cumr_stream_sync(stream);
+    cumr_order own = cumr_order_of_stream(stream);
+    return cumr_order_wait(&(cumr_order){cumr_bind_token(*waiter), NULL, own.context}, &own, false);
+}
+
+static cumr_status allocate_segment(cumr_instance *instance, size_t size, int device,
+                                    const cumr_cuda_stream *waiter, void **ptr) {
     cumr_resource *mr;
     cumr_stream *stream;
     *ptr = NULL;
@@ -85,12 +94,22 @@ cumr_status cumr_python_allocate_segment(cumr_instance *instance, size_t size, i
     CUMR_TRY(find_segment_stream(device, &stream));
     CUMR_TRY(cumr_allocate(mr, size, cumr_stream_handle(stream), ptr));
     cumr_saved_error error;
-    cumr_error_save(&error, cumr_stream_sync(stream));
+    cumr_error_save(&error, wait_for(stream, waiter));
     if (error.status != CUMR_OK) {
         cumr_python_free(instance, *ptr, device);
         *ptr = NULL;
     }
     return cumr_error_restore(&error);
+}
+
+cumr_status cumr_python_allocate_segment(cumr_instance *instance, size_t size, int device,
+                                         void **ptr) {
+    return allocate_segment(instance, size, device, NULL, ptr);
+}
+
+cumr_status cumr_python_allocate_segment_for(cumr_instance *instance, size_t size, int device,
+                                             cumr_cuda_stream stream, void **ptr) {
+    return allocate_segment(instance, size, device, &stream, ptr);
 }
 
 void cumr_python_free_segment(cumr_instance *instance, void *ptr, int device) {

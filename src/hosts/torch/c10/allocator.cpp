@@ -6,6 +6,8 @@
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/util/env.h>
 
+#include <dlfcn.h>
+
 namespace cumr {
 namespace {
 
@@ -37,19 +39,26 @@ void bind_context(cudaStream_t stream) {
     if (!is_bound) (void)cudaGetLastError();
 }
 
-/* PyTorch reads its settings when it first needs one, and fails if the backend that they name is
- * not the current allocator. Others are left unread, since a script may still set the variable. */
-void read_settings_that_name_a_backend() {
-    for (const char *variable : {"PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"})
-        if (c10::utils::get_env(variable).value_or("").find("backend") != std::string::npos)
-            CUDAAllocatorConfig::release_lock_on_cudamalloc();
+/* PyTorch's own streams last. Another's has its handle for an id. */
+bool is_external(c10::StreamId id, cudaStream_t stream) {
+    return id && id == reinterpret_cast<c10::StreamId>(stream);
+}
+
+bool is_in_c10_cuda(void *code) {
+    Dl_info theirs, known;
+    return dladdr(code, &theirs) &&
+           dladdr(reinterpret_cast<void *>(c10::cuda::device_count), &known) &&
+           theirs.dli_fbase == known.dli_fbase;
 }
 
 class Allocator final : public WithFigures {
   public:
-    std::string name() override {
-        return "cumr";
+    /* The one caller in that library is the parser of PyTorch's settings, which asserts that a
+     * backend named there is the current allocator. */
+    C10_NOINLINE std::string name() override {
+        return is_in_c10_cuda(__builtin_return_address(0)) ? replaced->name() : "cumr";
     }
+
     bool initialized() override {
         return device_count > 0;
     }
@@ -63,7 +72,9 @@ class Allocator final : public WithFigures {
 
     c10::DataPtr allocate(size_t size) override {
         DeviceIndex device = current_device();
-        void *ptr = size ? take(device, size, c10::cuda::getCurrentCUDAStream(device)) : nullptr;
+        c10::cuda::CUDAStream current = c10::cuda::getCurrentCUDAStream(device);
+        cudaStream_t stream = current;
+        void *ptr = size ? take(device, size, stream, is_external(current.id(), stream)) : nullptr;
         return {ptr, ptr, delete_block, c10::Device(c10::kCUDA, device)};
     }
 
@@ -72,7 +83,8 @@ class Allocator final : public WithFigures {
     }
 
     void *raw_alloc_with_stream(size_t size, cudaStream_t stream) override {
-        return size ? take(current_device(), size, stream) : nullptr;
+        if (stream == c10::cuda::getCurrentCUDAStream().stream()) return raw_alloc(size);
+        return size ? take(current_device(), size, stream, true) : nullptr;
     }
 
     c10::DeleterFnPtr raw_deleter() const override {
@@ -163,26 +175,28 @@ class Allocator final : public WithFigures {
     }
 
   private:
-    void *take(DeviceIndex device, size_t size, cudaStream_t stream) {
+    void *take(DeviceIndex device, size_t size, cudaStream_t stream, bool may_stream_end) {
         bind_context(stream);
         if (C10_UNLIKELY(has_shared.load(std::memory_order_relaxed)) && size > largest_small)
             run_free_callbacks();
         Call call(*this, RecordContext::STATE);
         cumr_torch_extent block;
-        cumr_status status = cumr_torch_allocate(device, size, stream, &block);
+        cumr_status status = cumr_torch_allocate(device, size, stream, may_stream_end, &block);
         if (C10_UNLIKELY(status != CUMR_OK))
-            block = recover(status, {0, size, size, stream, {}, device});
+            block = recover(status, {0, size, size, stream, {}, device}, may_stream_end);
         if (const auto *tracer = c10::impl::GPUTrace::get_trace(); C10_UNLIKELY(tracer))
             (*tracer)->trace_gpu_memory_allocation(c10::kCUDA, block.address);
         if (C10_UNLIKELY(c10::memoryProfilingEnabled())) profile(block, 1);
         return pointer_to(block);
     }
 
-    C10_NOINLINE cumr_torch_extent recover(cumr_status status, const cumr_torch_extent &request) {
+    C10_NOINLINE cumr_torch_extent recover(cumr_status status, const cumr_torch_extent &request,
+                                           bool may_stream_end) {
         std::string cause = cumr_last_error();
         if (is_shortage(status) && run_free_callbacks()) {
             cumr_torch_extent block;
-            status = cumr_torch_allocate(request.device, request.size, request.stream, &block);
+            status = cumr_torch_allocate(request.device, request.size, request.stream,
+                                         may_stream_end, &block);
             if (status == CUMR_OK) return block;
             cause = cumr_last_error();
         }
@@ -261,7 +275,6 @@ CUMR_API cumr_status cumr_c10_install(cumr_instance *instance) try {
     if (cumr::get()->initialized())
         return cumr_set_error(CUMR_ERROR_NOT_SUPPORTED,
                               "PyTorch has begun to use its allocator; install cumr earlier");
-    cumr::read_settings_that_name_a_backend();
     cumr::installed = new cumr::Allocator;
     cumr_torch_host host{};
     host.observe = cumr::observe;

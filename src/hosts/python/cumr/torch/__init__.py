@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import os
 import threading
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,10 @@ _SYMBOLS = (
     ),
     "_ZTIN3c1016OutOfMemoryErrorE",
 )
+_REGISTERS_ALL_TENSORS = {
+    "NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK",
+    "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK",
+}
 
 _lock = threading.Lock()
 _installed: Policy | None = None
@@ -99,6 +104,9 @@ def install(policy: Policy | StrPath | None = None, *, settings: Settings | None
         _installed, _installed_settings = loaded, _as_texts(settings)
         _tags.find_current_streams = _current_streams
         _sharing.enable()
+        # It would leave pages registered that are gone. PyTorch ignores it for its own such pages.
+        for name in _REGISTERS_ALL_TENSORS & os.environ.keys():
+            os.environ[name] = "0"
     return loaded
 
 

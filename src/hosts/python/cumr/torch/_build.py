@@ -185,7 +185,7 @@ def build(torch: Torch, output: Path) -> None:
         needed = torch.folder / "lib/libc10.so", torch.folder / "lib/libc10_cuda.so", _native.PATH
         linked = scratch / output.name
         link = [*command, "-shared", "-Wl,--no-as-needed", "-o", str(linked), *objects.values()]
-        _run_together(torch, [[*link, *map(str, needed)]], scratch)
+        _run_together(torch, [[*link, *map(str, needed), "-ldl"]], scratch)
         linked.chmod(0o755)
         with linked.open("rb") as file:
             os.fsync(file.fileno())
