@@ -96,6 +96,11 @@ static void call_first(int first) {
     void *ptr;
     acquire_everything();
     fault();
+    if (first != POOL) { /* the driver goes on mapping pages */
+        EXPECT_OK(cumr_allocate(resources[first], 512 * MIB, NULL, &ptr));
+        EXPECT_FAILURE(cumr_device_sync(0), CUMR_ERROR_DRIVER, fault_name);
+        EXPECT_OK(cumr_deallocate(resources[first], ptr));
+    }
     for (int i = first; i < first + RESOURCES; i++)
         EXPECT_FAILURE(cumr_allocate(resources[i % RESOURCES], 512 * MIB, NULL, &ptr),
                        CUMR_ERROR_DRIVER, fault_name);
@@ -157,9 +162,9 @@ static const scene scenes[] = {
     {"releases are quiet, first a pool's", release_first, POOL, 0},
     {"releases are quiet, first those of virtual memory", release_first, VIRTUAL, 0},
     {"releases are quiet, first the synchronous ones", release_first, SYNCHRONOUS, 0},
-    {"calls name the fault, first the cache's", call_first, CACHE, 0},
+    {"calls name the fault, once one has met it after the cache's", call_first, CACHE, 0},
     {"calls name the fault, first a pool's", call_first, POOL, 0},
-    {"calls name the fault, first those of virtual memory", call_first, VIRTUAL, 0},
+    {"calls name the fault, once one has met it after virtual memory's", call_first, VIRTUAL, 0},
     {"a full cache names the fault", run_out, 0, 0},
     {"releases at exit are quiet", exit_with_everything, 0, 0},
     {"of the failures that have no caller, one is reported", go_on_through_the_plugin, 0, 1},

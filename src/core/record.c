@@ -77,6 +77,8 @@ CUMR_SLOW_PATH cumr_status cumr_block_join_users(cumr_block *block) {
         if (user->order.stream && cumr_stream_has_lapsed(user->order.stream) &&
             user->order.handle != block->order.handle)
             cumr_stream_mark_unknown(user->order.stream);
-    if (cumr_users_involve_capture(block->users, &block->order)) return CUMR_PUT_OFF;
-    return cumr_users_join(&block->users, &block->order) == CUMR_OK ? CUMR_OK : CUMR_PUT_OFF;
+    bool is_joined = !cumr_users_involve_capture(block->users, &block->order) &&
+                     cumr_users_join(&block->users, &block->order) == CUMR_OK;
+    return is_joined || cumr_driver_is_down ? CUMR_OK
+                                            : CUMR_PUT_OFF; /* a fault may show only now */
 }

@@ -65,7 +65,7 @@ static CUresult add(const sim_physical *value, CUmemGenericAllocationHandle *han
 
 CUresult sim_physical_create(CUmemGenericAllocationHandle *handle, size_t size,
                              const CUmemAllocationProp *properties, unsigned long long flags) {
-    SIM_CALL();
+    SIM_QUERY();
     sim_physical memory = {1, sim_locate(&properties->location), *properties, .size = size};
     if (!memory.device || properties->type != CU_MEM_ALLOCATION_TYPE_PINNED || !size ||
         size % SIM_GRANULARITY || flags ||

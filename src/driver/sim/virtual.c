@@ -51,7 +51,7 @@ static uintptr_t find_addresses(size_t size, size_t alignment, uintptr_t hint) {
 
 CUresult sim_address_reserve(CUdeviceptr *ptr, size_t size, size_t alignment, CUdeviceptr hint,
                              unsigned long long flags) {
-    SIM_CALL();
+    SIM_QUERY();
     if (!size || (size | hint) % SIM_GRANULARITY || alignment & (alignment - 1) || flags)
         return CUDA_ERROR_INVALID_VALUE;
     uintptr_t start =
@@ -80,7 +80,7 @@ CUresult sim_address_free(CUdeviceptr ptr, size_t size) {
 
 CUresult sim_map(CUdeviceptr ptr, size_t size, size_t offset, CUmemGenericAllocationHandle handle,
                  unsigned long long flags) {
-    SIM_CALL();
+    SIM_QUERY();
     if (flags) return CUDA_ERROR_INVALID_VALUE;
     SIM_TRY(sim_physical_check_whole(handle, offset, size));
     const reservation *range = find_reservation(ptr);
@@ -127,7 +127,7 @@ static void set_bit(uint32_t *bits, uint32_t bit, bool is_set) {
 }
 
 CUresult sim_set_access(CUdeviceptr ptr, size_t size, const CUmemAccessDesc *access, size_t count) {
-    SIM_CALL();
+    SIM_QUERY();
     if (!is_whole_mappings(ptr, size) || !count) return CUDA_ERROR_INVALID_VALUE;
     if (mprotect((void *)ptr, size, PROT_READ | PROT_WRITE) != 0) return CUDA_ERROR_OUT_OF_MEMORY;
     for (size_t covered = 0; covered < size;) {
