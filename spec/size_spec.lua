@@ -22,6 +22,7 @@ describe("cumr.size", function()
       [" .5kib\n"] = 512,
       ["2G"] = 2 << 30,
       ["0.1 KB"] = 100,
+      ["22.4GiB"] = 24051816857,
       ["9223372036854775807"] = math.maxinteger,
     } do
       assert.equal(bytes, cumr.size(given))
@@ -34,7 +35,7 @@ describe("cumr.size", function()
     ["is not a size"] = { "", " ", "MiB", ".", "+1", "nan", "inf" },
     ["unknown unit"] = { "1 XB", "1 MiB extra", "1e3", "0x10", "1,5 GiB", "1.2.3", "1 000" },
     ["is negative"] = { "-1", " -0.5 GiB" },
-    ["not a whole number"] = { "0.5", "0.1 KiB" },
+    ["not a whole number"] = { "0.5", "1.1 B" },
     ["too large"] = { "9223372036854775808", "8388608 TiB", "99999999999999999999 TiB" },
     ["too many digits"] = { ("9"):rep(400) },
   } do
@@ -47,7 +48,7 @@ describe("cumr.size", function()
     end)
   end
 
-  it("multiplies exactly, in any case and spacing, or says that bytes are split", function()
+  it("multiplies exactly and rounds down, in any case and spacing, but splits no byte", function()
     for unit, bytes in pairs(UNITS) do
       for _ = 1, 200 do
         local thousandths = math.random(0, 8000) * (math.random(2) == 1 and 125 or 1)
@@ -55,7 +56,7 @@ describe("cumr.size", function()
         local number = ("%d.%03d"):format(thousandths // 1000, thousandths % 1000)
         local text = number .. (" "):rep(math.random(0, 2)) .. spelling
         local ok, result = pcall(cumr.size, text)
-        if thousandths * bytes % 1000 == 0 then
+        if bytes > 1 or thousandths % 1000 == 0 then
           assert.equal(thousandths * bytes // 1000, result, text)
         else
           assert.is_false(ok, text)

@@ -120,6 +120,7 @@ end
 ---@param probes string[]
 local function read_header(text, functions, probes)
   text = text:gsub("/%*.-%*/", ""):gsub("\\\n", "")
+  text = text:gsub("\n#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM.-\n#endif", "") -- only variants
   for name, value in text:gmatch("\n#define ([%w_]+)([^\n]*)") do
     if name == "CUMR_VERSION" or name == "CUMR_API" then
       table.insert(probes, ('"macro %s\\n"'):format(name))

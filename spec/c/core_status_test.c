@@ -121,6 +121,14 @@ TEST(a_size_is_read_exactly) {
     }
 }
 
+TEST(a_size_is_written_as_people_read_it) {
+    assert_string_equal(cumr_format_size(1).text, "1 byte");
+    assert_string_equal(cumr_format_size(1023).text, "1023 bytes");
+    assert_string_equal(cumr_format_size(1024).text, "1.00 KiB");
+    assert_string_equal(cumr_format_size(1536 * MIB).text, "1.50 GiB");
+    assert_string_equal(cumr_format_size(SIZE_MAX).text, "16.00 EiB");
+}
+
 TEST(a_bad_size_is_refused_with_its_cause) {
     const struct {
         const char *text, *cause;
@@ -130,7 +138,7 @@ TEST(a_bad_size_is_refused_with_its_cause) {
                  {"nan", "not a size"},
                  {"-1", "negative"},
                  {"1.5", "whole number"},
-                 {"0.1KiB", "whole number"},
+                 {"0.1 B", "whole number"},
                  {"1 parsec", "unknown unit"},
                  {"1e3", "unknown unit"},
                  {"0x10", "unknown unit"},
@@ -164,6 +172,7 @@ int main(int count, char **arguments) {
         CHECKED(without_a_callback_a_report_is_printed),
         CHECKED(an_unknown_kind_has_a_live_count_of_zero),
         CHECKED(a_size_is_read_exactly),
+        CHECKED(a_size_is_written_as_people_read_it),
         CHECKED(a_bad_size_is_refused_with_its_cause),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

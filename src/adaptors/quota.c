@@ -1,10 +1,15 @@
 /* Quota. A request is charged before it goes upstream, and refunded once it has gone back there. */
 #include "adaptors/adaptor.h"
+#include "adaptors/graph_charges.h"
 #include "adaptors/meter.h"
+#include "resources/resources.h"
 
 typedef struct {
     cumr_adaptor adaptor;
     cumr_meter meter;
+    size_t unit; /* that its source rounds sizes up to, where that is much */
+    bool is_on_cache;
+    cumr_graph_charges graphs;
 } quota;
 
 static cumr_meter *meter_of(cumr_resource *mr) {
@@ -16,7 +21,7 @@ static inline void refund(cumr_resource *mr, cumr_tag_id tag, size_t size) {
     cumr_meter_give(meter, cumr_account_cell(cumr_meter_find(meter, tag)), size);
 }
 
-static cumr_status refuse(const cumr_block *block, const cumr_excess *excess) {
+static cumr_status refuse(const cumr_block *block, size_t size, const cumr_excess *excess) {
     const char *tag = cumr_tag_name(block->tag), *limited = cumr_tag_name(excess->key);
     if (excess->ceiling == CUMR_NO_CEILING)
         return CUMR_FAIL(CUMR_ERROR_OUT_OF_MEMORY, "out of memory: cannot allocate %zu bytes",
@@ -26,26 +31,46 @@ static cumr_status refuse(const cumr_block *block, const cumr_excess *excess) {
     if (!limited)
         return CUMR_FAIL(CUMR_OVER_QUOTA,
                          "%s asks for %zu bytes, and %zu are in use of the total limit of %zu",
-                         cumr_last_error(), block->size, excess->used, excess->ceiling);
+                         cumr_last_error(), size, excess->used, excess->ceiling);
     return CUMR_FAIL(CUMR_OVER_QUOTA,
                      "%s asks for %zu bytes, and '%s' uses %zu of its limit of %zu",
-                     cumr_last_error(), block->size, limited, excess->used, excess->ceiling);
+                     cumr_last_error(), size, limited, excess->used, excess->ceiling);
+}
+
+static size_t charge_for(const quota *self, size_t size) {
+    return self->unit == 1 ? size : (size + self->unit - 1) / self->unit * self->unit;
+}
+
+static cumr_graph_charge *capture_of(quota *self, const cumr_order *order, cumr_tag_id tag) {
+    return self->is_on_cache ? cumr_graph_charge_find(&self->graphs, order, tag) : NULL;
 }
 
 static cumr_status quota_allocate(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
+    quota *self = (quota *)mr;
     cumr_excess excess;
-    cumr_account *account = cumr_meter_account(meter_of(mr), block->tag);
+    cumr_account *account = cumr_meter_account(&self->meter, block->tag);
     if (!account) return CUMR_ERROR_OUT_OF_MEMORY;
-    if (!cumr_meter_take(meter_of(mr), cumr_account_cell(account), block->size, &excess))
-        return refuse(block, &excess);
-    cumr_status status = cumr_adaptor_allocate(mr, block, order);
-    if (status != CUMR_OK) refund(mr, block->tag, block->size);
+    cumr_graph_charge *graph = capture_of(self, order, block->tag);
+    size_t size = charge_for(self, block->size);
+    size_t paid = graph ? cumr_graph_charge_spend(graph, size) : 0, due = size - paid;
+    bool is_admitted =
+        !due || cumr_meter_take(&self->meter, cumr_account_cell(account), due, &excess);
+    cumr_status status =
+        is_admitted ? cumr_adaptor_allocate(mr, block, order) : refuse(block, due, &excess);
+    if (status != CUMR_OK && is_admitted && due) refund(mr, block->tag, due);
+    if (graph && status == CUMR_OK) cumr_graph_charge_own(graph, block);
+    else if (graph) cumr_graph_charge_keep(graph, paid);
     return status;
 }
 
 static cumr_status quota_release(cumr_resource *mr, cumr_block *block) {
+    quota *self = (quota *)mr;
+    size_t size = charge_for(self, block->metered);
     cumr_status status = cumr_adaptor_release(mr, block);
-    refund(mr, block->tag, block->metered);
+    if (cumr_graph_charges_release(&self->graphs, block, size)) return status;
+    cumr_graph_charge *graph = capture_of(self, &block->order, block->tag);
+    if (graph) cumr_graph_charge_keep(graph, size);
+    else refund(mr, block->tag, size);
     return status;
 }
 
@@ -91,7 +116,11 @@ cumr_status cumr_quota_create(cumr_resource *upstream, cumr_resource **mr) {
     *mr = NULL;
     CUMR_REQUIRE(upstream);
     CUMR_TRY(cumr_adaptor_new(sizeof(quota), &ops, upstream, mr));
-    ((cumr_adaptor *)*mr)->refund = refund_raw;
+    quota *self = (quota *)*mr;
+    self->adaptor.refund = refund_raw;
+    self->graphs = (cumr_graph_charges){.quota = *mr, .refund = refund};
+    self->unit = cumr_source_unit(upstream);
+    self->is_on_cache = cumr_source_is_cache(upstream);
     return CUMR_OK;
 }
 
@@ -150,11 +179,20 @@ cumr_status cumr_quota_get_usage(cumr_resource *mr, const char *tag, cumr_quota_
     CUMR_TRY(cumr_write_struct("usage", &own, sizeof own, usage));
     CUMR_REQUIRE(mr);
     cumr_entry entry;
-    cumr_account *account;
-    CUMR_TRY(freeze_account(mr, tag, &entry, &account));
-    own.used_bytes = account->charged;
-    own.limit = account->ceiling == CUMR_NO_CEILING ? CUMR_NO_LIMIT : account->ceiling;
+    cumr_tag_id nearest;
+    bool is_exact;
+    CUMR_TRY(cumr_tag_find_nearest(tag, &nearest, &is_exact));
+    CUMR_TRY(cumr_resource_enter_kind(mr, &ops, &entry));
+    quota *self = (quota *)entry.mr;
+    if (self->graphs.count) cumr_poll();
+    const cumr_account *account = cumr_meter_account(&self->meter, nearest);
+    if (!account) return cumr_resource_leave(&entry, CUMR_ERROR_OUT_OF_MEMORY);
+    cumr_meter_freeze(&self->meter);
+    own.used_bytes = is_exact ? account->charged : 0;
+    own.limit = is_exact && account->ceiling != CUMR_NO_CEILING ? account->ceiling : CUMR_NO_LIMIT;
     own.available_bytes = available_to(account);
-    cumr_meter_thaw(meter_of(entry.mr));
+    if (own.available_bytes != CUMR_NO_LIMIT)
+        own.available_bytes -= own.available_bytes % self->unit;
+    cumr_meter_thaw(&self->meter);
     return cumr_resource_leave(&entry, cumr_write_struct("usage", &own, sizeof own, usage));
 }

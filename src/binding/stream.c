@@ -33,7 +33,12 @@ static void fill(cumr_bridge *bridge, lua_State *L, lua_stream *self, cumr_strea
 void cumr_lua_create_stream(cumr_bridge *bridge, lua_State *L, const cumr_context *context) {
     lua_stream *self = new_stream(bridge, L);
     cumr_stream *stream;
-    cumr_lua_check(bridge, L, cumr_stream_create(context->ordinal, &stream));
+    cumr_status status = cumr_stream_create(context->ordinal, &stream);
+    if (status == CUMR_ERROR_OUT_OF_MEMORY) { /* garbage may hold some */
+        cumr_collector_collect(bridge, L);
+        status = cumr_stream_create(context->ordinal, &stream);
+    }
+    cumr_lua_check(bridge, L, status);
     fill(bridge, L, self, stream);
 }
 

@@ -54,8 +54,8 @@ static void try_again(cumr_resource *mr, cumr_block *block, const cumr_order *or
 }
 
 /* Before a shortage counts, the host's idle memory is reclaimed, releases that were put off are
- * finished, replaced resources are trimmed, the script's garbage is collected and on_exhausted is
- * asked. An injected fault gets only the last. */
+ * finished, the device's other sources are trimmed, the script's garbage is collected and
+ * on_exhausted is asked. An injected fault gets only the last. */
 CUMR_SLOW_PATH static cumr_status retry(cumr_resource *mr, cumr_block *block,
                                         const cumr_order *order, cumr_status shortage,
                                         bool is_injected, cumr_buffer **substitute) {
@@ -70,7 +70,7 @@ CUMR_SLOW_PATH static cumr_status retry(cumr_resource *mr, cumr_block *block,
         try_again(mr, block, order, &last);
     }
     if (last.error.status == CUMR_ERROR_OUT_OF_MEMORY && !last.is_injected &&
-        !cumr_order_is_capturing(order) && cumr_trim_replaced())
+        !cumr_order_is_capturing(order) && cumr_trim_neighbours(mr, block->size))
         try_again(mr, block, order, &last);
     for (int attempt = 1; hooks && is_shortage(last.error.status); attempt++) {
         if (!last.is_injected && hooks->functions->reclaim(hooks)) {

@@ -43,6 +43,12 @@ CUMR_INTERNAL void cumr_report(cumr_status status, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 CUMR_INTERNAL bool cumr_has_report_callback(void);
 
+/* A size as people read it, such as "1.50 GiB". */
+typedef struct {
+    char text[32];
+} cumr_size_text;
+CUMR_INTERNAL cumr_size_text cumr_format_size(size_t bytes);
+
 /* Copies a caller's growable struct over a zeroed one of ours. NULL leaves ours zeroed. */
 CUMR_INTERNAL cumr_status cumr_read_struct(const char *name, const void *theirs, void *ours,
                                            size_t our_size);

@@ -2,6 +2,7 @@
  *
  * A mark during a capture draws the stand-in into that capture, with no work of its own. It can
  * then tell when the capture is over, which the lapsed handle cannot be asked. */
+#include "core/captures.h"
 #include "core/stream.h"
 
 static cumr_status prepare(cumr_stream *stream) {
@@ -41,7 +42,7 @@ void cumr_stream_mark_unknown(cumr_stream *stream) {
 }
 
 static cumr_status cover_with_whole_context(cumr_stream *stream) {
-    CUMR_TRY(CUMR_DRIVER(context_record_event, stream->context->handle, stream->event));
+    CUMR_TRY(cumr_context_record_event(stream->context, stream->event));
     CUMR_TRY(CUMR_DRIVER(stream_wait_event, stream->stand_in, stream->event, 0));
     stream->uncovered = false;
     return CUMR_OK;
@@ -57,11 +58,12 @@ cumr_status cumr_stream_stand_in(cumr_stream *stream, CUstream *handle, bool *ca
     if (status != CUMR_OK || !uncovered) return status;
 
     /* The context's event ruins every capture, so it waits for all that we know of. */
-    *capturing = cumr_stream_any_capturing(stream->context);
+    *capturing = !cumr_captures_exclude(stream->context);
     if (*capturing) return CUMR_OK;
     pthread_mutex_lock(&stream->lock);
     status = cover_with_whole_context(stream);
     pthread_mutex_unlock(&stream->lock);
+    cumr_captures_allow(stream->context);
     return status;
 }
 

@@ -1,5 +1,6 @@
 #include "core/context.h"
 
+#include "core/captures.h"
 #include "core/stream.h"
 
 #include <pthread.h>
@@ -136,10 +137,13 @@ cumr_status cumr_device_sync(int device) {
     cumr_context *context;
     cumr_scope scope;
     CUMR_TRY(cumr_context_get(device, &context));
-    if (cumr_stream_any_capturing(context))
+    if (!cumr_captures_exclude(context))
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
                          "cannot wait for device %d while one of its streams is capturing", device);
-    CUMR_TRY(cumr_scope_enter(&scope, context));
-    return cumr_scope_leave(&scope, cumr_driver_check(cumr_driver.context_synchronize(),
-                                                      cumr_driver_name_context_synchronize));
+    cumr_status status = cumr_scope_enter(&scope, context);
+    if (status == CUMR_OK)
+        status = cumr_scope_leave(&scope, cumr_driver_check(cumr_driver.context_synchronize(),
+                                                            cumr_driver_name_context_synchronize));
+    cumr_captures_allow(context);
+    return status;
 }

@@ -1,6 +1,7 @@
 /* Capturing a stream, launching the graph, and the buffers that it keeps. */
 #include "core/graph.h"
 
+#include "core/captures.h"
 #include "core/release.h"
 
 typedef struct kept {
@@ -79,7 +80,7 @@ static cumr_status end_on_stream(cumr_graph_body *body) {
 static cumr_status begin_in(cumr_graph *graph, const cumr_use *use) {
     if (use->capturing)
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "the stream is already capturing");
-    CUMR_TRY(CUMR_DRIVER(stream_begin_capture, use->handle, CU_STREAM_CAPTURE_MODE_RELAXED));
+    CUMR_TRY(cumr_capture_begin(graph->body->stream->context, use->handle));
     graph->body->is_capturing = graph->body->may_run_again = true;
     CUMR_TRY(read_capture_id(use->handle, &graph->capture_id));
     pthread_mutex_lock(&list_lock);

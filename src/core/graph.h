@@ -50,6 +50,10 @@ CUMR_INTERNAL bool cumr_graph_any_capturing(void);
 /* If the work that follows goes into a graph of ours, that keeps the buffer. */
 cumr_status cumr_graph_keep_operand(const cumr_use *use, cumr_buffer *buffer);
 
+/* host_graph.c. The function runs once the graph and its instances are destroyed, on a thread of
+ * the driver's; or soon, if this fails. */
+cumr_status cumr_graph_call_at_end(CUgraph graph, CUhostFn function, void *user);
+
 /* order is NULL for the stream that was captured. */
 CUMR_INTERNAL cumr_status cumr_graph_launch_on(cumr_graph *graph, const cumr_order *order);
 

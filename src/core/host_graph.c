@@ -1,6 +1,7 @@
 /* Buffers that a graph of the host's keeps alive, through a user object. */
 #include "core/buffer.h"
 #include "core/deferred.h"
+#include "core/graph.h"
 #include "core/release.h"
 
 typedef struct {
@@ -19,13 +20,12 @@ static void on_graph_destroyed(void *self) {
     cumr_deferred_add(&((keeper *)self)->deferred);
 }
 
-/* It takes over self, also when it fails. */
-static cumr_status attach(keeper *self, CUgraph graph) {
+cumr_status cumr_graph_call_at_end(CUgraph graph, CUhostFn function, void *user) {
     CUuserObject object;
-    cumr_status status = CUMR_DRIVER(user_object_create, &object, self, on_graph_destroyed, 1,
+    cumr_status status = CUMR_DRIVER(user_object_create, &object, user, function, 1,
                                      CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
     if (status != CUMR_OK) {
-        on_graph_destroyed(self);
+        function(user);
         return status;
     }
     status = CUMR_DRIVER(graph_retain_user_object, graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
@@ -43,7 +43,7 @@ static cumr_status keep_in_scope(cumr_buffer *buffer, CUgraph graph) {
     /* The driver waits for the launches, and the host's stream may be gone by then. */
     cumr_order_drop(&self->view->order);
     self->view->order = cumr_order_default(buffer->context);
-    return attach(self, graph);
+    return cumr_graph_call_at_end(graph, on_graph_destroyed, self);
 }
 
 cumr_status cumr_buffer_keep_in_graph(cumr_buffer *buffer, cumr_cuda_graph graph) {

@@ -12,4 +12,11 @@ CUMR_INTERNAL void cumr_idle_set_reclaimer(bool (*reclaim)(int device));
 /* It leaves cumr_last_error() alone. */
 CUMR_INTERNAL bool cumr_idle_reclaim(int device);
 
+/* trim.c. For a source that found no memory for that size, or with 0 for an unknown one: if the
+ * device is short, its other sources give back what is idle. It says whether there were any. */
+bool cumr_trim_neighbours(const cumr_resource *mr, size_t size);
+
+/* What the process's limit on the device leaves. The sources keep that account, in sources.c. */
+size_t cumr_room_under_limit(int device);
+
 #endif

@@ -1,6 +1,7 @@
 /* Sizes written as text. */
 #include "core/base.h"
 
+#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 
@@ -59,7 +60,21 @@ cumr_status cumr_parse_size(const char *text, size_t *size) {
     if (!unit)
         return refuse(text, "has an unknown unit; use B, KiB, MiB, GiB, TiB, or KB, MB, GB, TB");
     if (digits * unit / divisor > CUMR_MAX_SIZE) return refuse(text, "is too large");
-    if (digits * unit % divisor) return refuse(text, "is not a whole number of bytes");
+    if (unit == 1 && digits % divisor) return refuse(text, "is not a whole number of bytes");
     *size = (size_t)(digits * unit / divisor);
     return CUMR_OK;
+}
+
+cumr_size_text cumr_format_size(size_t bytes) {
+    static const char *const units[] = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+    cumr_size_text made;
+    size_t power = 0;
+    while (power < sizeof units / sizeof *units && bytes >> 10 * (power + 1)) power++;
+    unsigned hundredths =
+        (unsigned)(((wide)bytes * 100 + ((wide)1 << 10 * power) / 2) >> 10 * power);
+    if (power)
+        snprintf(made.text, sizeof made.text, "%u.%02u %s", hundredths / 100, hundredths % 100,
+                 units[power - 1]);
+    else snprintf(made.text, sizeof made.text, "%zu byte%s", bytes, bytes == 1 ? "" : "s");
+    return made;
 }

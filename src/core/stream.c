@@ -1,6 +1,7 @@
 /* The registry of stream objects, and their lifetime. */
 #include "core/stream.h"
 
+#include "core/captures.h"
 #include "core/reserve.h"
 
 #include <stdlib.h>
@@ -9,7 +10,7 @@ _Atomic(cumr_owned_entry *) cumr_owned_streams[CUMR_STREAM_BUCKETS];
 
 static pthread_mutex_t registry_lock = PTHREAD_MUTEX_INITIALIZER;
 static cumr_stream *registry[CUMR_STREAM_BUCKETS];
-static cumr_capture_watch *watches;
+static atomic_size_t owned_count;
 static uint64_t next_own_id = CUMR_FIRST_OWN_ID + CUMR_MAX_DEVICES;
 
 /* The functions down to cumr_stream_intern run under the registry's lock. */
@@ -124,7 +125,14 @@ cumr_status cumr_stream_create(int device, cumr_stream **stream) {
     cumr_scope scope;
     CUMR_TRY(cumr_context_get(device, &context));
     CUMR_TRY(cumr_scope_enter(&scope, context));
-    return cumr_scope_leave(&scope, create_in_scope(context, stream));
+    cumr_status status = ++owned_count <= CUMR_MOST_STREAMS
+                             ? create_in_scope(context, stream)
+                             : CUMR_FAIL(CUMR_ERROR_OUT_OF_MEMORY,
+                                         "a process can have %d streams of cumr's; close those "
+                                         "that are done with, and what was allocated on them",
+                                         CUMR_MOST_STREAMS);
+    if (status != CUMR_OK) owned_count--;
+    return cumr_scope_leave(&scope, status);
 }
 
 static cumr_status destroy_handles(cumr_stream *stream) {
@@ -144,6 +152,7 @@ CUMR_SLOW_PATH static void destroy(cumr_stream *stream) {
     if (stream->kind == CUMR_STREAM_OWNED)
         find_entry(stream->handle, stream->handle)->handle = NULL;
     pthread_mutex_unlock(&registry_lock);
+    if (stream->kind == CUMR_STREAM_OWNED) owned_count--;
     if (cumr_driver_destroyed(destroy_handles(stream), "a stream") &&
         stream->kind == CUMR_STREAM_OWNED)
         cumr_live_add(CUMR_LIVE_STREAMS, -1);
@@ -159,21 +168,6 @@ void cumr_stream_release(cumr_stream *stream) {
     if (stream && atomic_fetch_sub(&stream->references, 1) == 1 && !cumr_is_forked) destroy(stream);
 }
 
-void cumr_capture_watch_stream(cumr_capture_watch *watch, int device, CUstream handle) {
-    pthread_mutex_lock(&registry_lock);
-    *watch = (cumr_capture_watch){watches, device, handle};
-    watches = watch;
-    pthread_mutex_unlock(&registry_lock);
-}
-
-void cumr_capture_unwatch(const cumr_capture_watch *watch) {
-    pthread_mutex_lock(&registry_lock);
-    cumr_capture_watch **link = &watches;
-    while (*link != watch) link = &(*link)->next;
-    *link = watch->next;
-    pthread_mutex_unlock(&registry_lock);
-}
-
 bool cumr_stream_any_capturing(const cumr_context *context) {
     bool capturing = false;
     cumr_scope scope;
@@ -182,8 +176,6 @@ bool cumr_stream_any_capturing(const cumr_context *context) {
         cumr_scope_leave(&scope, CUMR_OK);
     }
     pthread_mutex_lock(&registry_lock);
-    for (cumr_capture_watch *at = watches; at && !capturing && !cumr_driver_is_down; at = at->next)
-        if (at->device == context->ordinal) cumr_handle_is_capturing(at->handle, &capturing);
     for (size_t i = 0; i < CUMR_STREAM_BUCKETS && !cumr_driver_is_down; i++)
         for (cumr_stream *stream = registry[i]; stream && !capturing; stream = stream->next) {
             if (stream->context != context) continue;
@@ -192,7 +184,7 @@ bool cumr_stream_any_capturing(const cumr_context *context) {
             else capturing = cumr_stream_stand_in_is_capturing(stream);
         }
     pthread_mutex_unlock(&registry_lock);
-    return capturing;
+    return capturing || cumr_watched_is_capturing(context->ordinal);
 }
 
 cumr_cuda_stream cumr_stream_handle(const cumr_stream *stream) {

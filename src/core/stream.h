@@ -54,7 +54,7 @@ static inline CUstream cumr_unbind_token(CUstream handle) {
 }
 
 /* Finds cumr's own streams by handle without a lock. Entries are reused and never unlinked. */
-enum { CUMR_STREAM_BUCKETS = 256 };
+enum { CUMR_STREAM_BUCKETS = 256, CUMR_MOST_STREAMS = 32768 };
 
 typedef struct cumr_owned_entry {
     _Atomic(CUstream) handle;
@@ -102,17 +102,6 @@ CUMR_INTERNAL cumr_status cumr_stream_intern(cumr_context *context, CUstream han
 /* Whether a capture is under way on a blocking stream, on one of ours, or on a host's that was
  * marked in it or is watched. */
 bool cumr_stream_any_capturing(const cumr_context *context);
-
-/* For a host that announces its captures. The stream must live for as long as it is watched. */
-typedef struct cumr_capture_watch {
-    struct cumr_capture_watch *next;
-    int device;
-    CUstream handle;
-} cumr_capture_watch;
-
-CUMR_INTERNAL void cumr_capture_watch_stream(cumr_capture_watch *watch, int device,
-                                             CUstream handle);
-CUMR_INTERNAL void cumr_capture_unwatch(const cumr_capture_watch *watch);
 
 /* Inside a scope. The legacy stream counts as capturing while a blocking stream is. */
 static inline cumr_status cumr_handle_is_capturing(CUstream handle, bool *capturing) {

@@ -84,6 +84,18 @@ cumr_status cumr_tag_intern(const char *name, cumr_tag_id *tag) {
     return status;
 }
 
+cumr_status cumr_tag_find_nearest(const char *name, cumr_tag_id *tag, bool *is_exact) {
+    size_t length = name ? strlen(name) : 0, end = length;
+    *tag = CUMR_NO_TAG;
+    if (length) CUMR_TRY(check(name, length));
+    for (; end; end--) {
+        if (end == length || name[end] == '/') *tag = find(name, end);
+        if (*tag) break;
+    }
+    *is_exact = end == length;
+    return CUMR_OK;
+}
+
 const char *cumr_tag_name(cumr_tag_id tag) {
     return tag ? entries[tag]->name : NULL;
 }

@@ -15,20 +15,17 @@ cumr_status cumr_resource_trim_through(cumr_resource *mr, size_t keep_bytes) {
     return has_run ? CUMR_OK : cumr_resource_trim_itself(mr, keep_bytes);
 }
 
-/* Returns whether there was any. A failure is reported, since it is no reason to skip the rest. */
-static bool trim_replaced(const cumr_resource *mr, const cumr_resource *serving,
-                          cumr_status (*trim)(cumr_resource *, size_t), size_t keep_bytes) {
-    bool has_found = false;
+/* A failure is reported, since it is no reason to skip the rest. */
+static void trim_replaced(const cumr_resource *mr, const cumr_resource *serving,
+                          size_t keep_bytes) {
     for (cumr_generation *at = cumr_generations_of(mr); at; at = at->next) {
         if (at == at->front->current || !cumr_holds_enter(&at->holds)) continue;
         if (at->holds.resource != serving) {
-            cumr_status status = trim(at->holds.resource, keep_bytes);
+            cumr_status status = cumr_resource_trim_through(at->holds.resource, keep_bytes);
             if (status != CUMR_OK) cumr_report(status, "%s", cumr_last_error());
-            has_found = true;
         }
         cumr_holds_leave(&at->holds, 1);
     }
-    return has_found;
 }
 
 cumr_status cumr_resource_trim(cumr_resource *mr, size_t keep_bytes) {
@@ -36,43 +33,54 @@ cumr_status cumr_resource_trim(cumr_resource *mr, size_t keep_bytes) {
     cumr_entry entry;
     CUMR_TRY(cumr_resource_enter(mr, &entry));
     cumr_idle_reclaim(cumr_resource_device(entry.mr));
-    trim_replaced(mr, entry.mr, cumr_resource_trim_through, keep_bytes);
+    trim_replaced(mr, entry.mr, keep_bytes);
     return cumr_resource_leave(&entry, cumr_resource_trim_through(entry.mr, keep_bytes));
 }
 
-/* It runs no script: the caller may be inside one policy, and this may be another's. Its failure
- * is left to the allocation to report. */
-static cumr_status trim_source(cumr_resource *mr, size_t keep_bytes) {
-    while (mr->upstream) mr = mr->upstream;
-    if (mr->ops->trim) mr->ops->trim(mr, keep_bytes);
-    return CUMR_OK;
-}
+enum { LARGEST_PIECE = 64 << 20 };
 
 typedef struct {
-    uintptr_t after;
-    cumr_resource *found; /* watched */
-} search;
+    const cumr_resource *own;
+    cumr_resource **found; /* each with a reference */
+    size_t count, room;
+} neighbours;
 
-/* By address, since the list of resources may change between two searches. */
-static bool note_if_next(cumr_resource *mr, void *user) {
-    search *wanted = user;
-    if (mr->ops != &cumr_front_ops || ((cumr_front *)mr)->only || (uintptr_t)mr <= wanted->after ||
-        (wanted->found && (uintptr_t)mr > (uintptr_t)wanted->found))
+static bool note_neighbour(cumr_resource *mr, void *user) {
+    neighbours *self = user;
+    if (mr == self->own || mr->upstream || !mr->ops->trim || mr->context != self->own->context ||
+        mr->access & CUMR_HOST_ACCESSIBLE)
         return false;
-    cumr_resource_watch(mr);
-    if (wanted->found) cumr_resource_unwatch(wanted->found); /* never the last: it is listed */
-    wanted->found = mr;
+    if (!self->found) self->room++;
+    else if (self->count < self->room && cumr_resource_try_ref(mr)) self->found[self->count++] = mr;
     return false;
 }
 
-bool cumr_trim_replaced(void) {
-    bool has_found = false;
-    for (search wanted = {0};; wanted = (search){(uintptr_t)wanted.found, NULL}) {
-        cumr_resource_visit(note_if_next, &wanted);
-        if (!wanted.found) return has_found;
-        has_found |= trim_replaced(wanted.found, NULL, trim_source, 0);
-        cumr_resource_unwatch(wanted.found);
+/* False if the resource's own limit must be the cause, or if no trim could be enough. Memory is
+ * taken in pieces of up to LARGEST_PIECE. */
+static bool is_device_short(const cumr_context *context, size_t size) {
+    size_t free_bytes, total_bytes;
+    if (cumr_device_memory_info(context->ordinal, &free_bytes, &total_bytes) != CUMR_OK ||
+        size > total_bytes)
+        return false;
+    size_t room = cumr_room_under_limit(context->ordinal);
+    return (room < free_bytes ? room : free_bytes) < size + LARGEST_PIECE;
+}
+
+/* It runs no script: the caller may be inside one policy, and these may be another's. Their
+ * failures are left to the allocation to report. */
+bool cumr_trim_neighbours(const cumr_resource *mr, size_t size) {
+    if (mr->upstream || !mr->context || mr->access & CUMR_HOST_ACCESSIBLE) return false;
+    neighbours self = {.own = mr};
+    cumr_resource_visit(note_neighbour, &self);
+    if (!self.room || (size && !is_device_short(mr->context, size))) return false;
+    self.found = calloc(self.room, sizeof(cumr_resource *));
+    if (self.found) cumr_resource_visit(note_neighbour, &self);
+    for (size_t i = 0; i < self.count; i++) {
+        self.found[i]->ops->trim(self.found[i], 0);
+        cumr_resource_unref(self.found[i]);
     }
+    free(self.found);
+    return self.count;
 }
 
 bool cumr_resource_make_room(cumr_resource *mr) {
@@ -81,7 +89,7 @@ bool cumr_resource_make_room(cumr_resource *mr) {
     cumr_error_set_aside(&error);
     bool has_released = cumr_idle_reclaim(cumr_resource_device(mr));
     has_released |= hooks && hooks->functions->reclaim(hooks);
-    has_released |= !cumr_stream_any_capturing(mr->context) && cumr_trim_replaced();
+    has_released |= !cumr_stream_any_capturing(mr->context) && cumr_trim_neighbours(mr, 0);
     cumr_error_restore(&error);
     return has_released;
 }

@@ -10,6 +10,11 @@
 /* sources.c */
 cumr_status cumr_source_out_of_memory(const cumr_resource *mr, size_t size);
 
+/* Of the source at the bottom of a stack: whether it is a cache, and the size that it rounds every
+ * request up to, if that is a page or more; else 1. */
+bool cumr_source_is_cache(cumr_resource *mr);
+size_t cumr_source_unit(cumr_resource *mr);
+
 /* Whether a failure is for lack of the source's memory, and not of the host's heap. */
 bool cumr_source_is_exhausted(cumr_status status);
 

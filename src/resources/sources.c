@@ -1,9 +1,42 @@
 /* What several sources of memory do alike. */
 #include "resources/resources.h"
 
+#include "core/front.h"
+#include "core/idle.h"
 #include "resources/charges.h"
+#include "resources/virtual/virtual.h"
 
 #include <string.h>
+
+static const cumr_resource *bottom_of(const cumr_resource *mr) {
+    while (mr->upstream) mr = mr->upstream;
+    return mr;
+}
+
+bool cumr_source_is_cache(cumr_resource *mr) {
+    cumr_entry entry;
+    if (cumr_resource_enter(mr, &entry) != CUMR_OK) return false;
+    bool is_cache = cumr_resource_is_cache(bottom_of(entry.mr));
+    cumr_resource_leave(&entry, CUMR_OK);
+    return is_cache;
+}
+
+size_t cumr_source_unit(cumr_resource *mr) {
+    cumr_entry entry;
+    if (cumr_resource_enter(mr, &entry) != CUMR_OK) return 1;
+    const cumr_resource *source = bottom_of(entry.mr);
+    size_t unit =
+        source->ops == &virtual_ops ? ((const virtual_resource *)source)->settings.granularity : 1;
+    cumr_resource_leave(&entry, CUMR_OK);
+    return unit;
+}
+
+size_t cumr_room_under_limit(int device) {
+    cumr_footprint footprint;
+    cumr_footprint_read(device, &footprint);
+    size_t held = (size_t)footprint.bytes[CUMR_ALL_SIZES].current;
+    return footprint.limit > held ? footprint.limit - held : 0;
+}
 
 bool cumr_source_is_exhausted(cumr_status status) {
     return status == CUMR_ERROR_OUT_OF_MEMORY &&

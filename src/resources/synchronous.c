@@ -1,5 +1,6 @@
 /* The resources that make a driver call for each allocation: of device, pinned and managed memory.
  */
+#include "core/captures.h"
 #include "core/managed.h"
 #include "resources/charges.h"
 #include "resources/resources.h"
@@ -50,16 +51,22 @@ static cumr_status synchronous_allocate(cumr_resource *mr, cumr_block *block,
     return status == CUMR_ERROR_OUT_OF_MEMORY ? cumr_source_out_of_memory(mr, block->size) : status;
 }
 
+static cumr_status free_in_scope(const cumr_resource *mr, const cumr_block *block) {
+    bool is_pinned = mr->access & CUMR_HOST_ACCESSIBLE && !(mr->access & CUMR_MANAGED);
+    return is_pinned ? CUMR_DRIVER(host_free, (void *)block->ptr)
+                     : CUMR_DRIVER(memory_free, block->ptr);
+}
+
 /* The driver's free may wait for the whole device, which would ruin a capture on any stream. */
 static cumr_status free_memory(const cumr_resource *mr, const cumr_block *block,
                                const cumr_order *order) {
     cumr_scope scope;
-    if (cumr_stream_any_capturing(mr->context)) return CUMR_PUT_OFF;
-    CUMR_TRY(cumr_source_wait_for_release(order));
-    CUMR_TRY(cumr_scope_enter(&scope, mr->context));
-    bool is_pinned = mr->access & CUMR_HOST_ACCESSIBLE && !(mr->access & CUMR_MANAGED);
-    return cumr_scope_leave(&scope, is_pinned ? CUMR_DRIVER(host_free, (void *)block->ptr)
-                                              : CUMR_DRIVER(memory_free, block->ptr));
+    if (!cumr_captures_exclude(mr->context)) return CUMR_PUT_OFF;
+    cumr_status status = cumr_source_wait_for_release(order);
+    if (status == CUMR_OK) status = cumr_scope_enter(&scope, mr->context);
+    if (status == CUMR_OK) status = cumr_scope_leave(&scope, free_in_scope(mr, block));
+    cumr_captures_allow(mr->context);
+    return status;
 }
 
 static cumr_status synchronous_free(cumr_resource *mr, cumr_block *block, const cumr_order *order) {

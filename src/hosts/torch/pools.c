@@ -154,7 +154,9 @@ cumr_status cumr_torch_route_begin(int device, cumr_torch_pool_id id, void *filt
         return CUMR_NO_HOST_MEMORY();
     }
     *route = (torch_route){.filter = filter, .tag = cumr_thread_state.tag};
-    if (is_for_capture(filter, current)) cumr_capture_watch_stream(&route->watch, device, current);
+    if (cumr_check_device_number(device) == CUMR_OK && !cumr_is_forked &&
+        is_for_capture(filter, current))
+        cumr_capture_watch_stream(&route->watch, device, current);
     cumr_status status = lock(device);
     if (status == CUMR_OK) status = torch_pools_unlock(device, add_route(device, id, route));
     if (status != CUMR_OK) destroy_route(route);

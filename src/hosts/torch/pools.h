@@ -2,6 +2,7 @@
 #ifndef CUMR_HOSTS_TORCH_POOLS_H
 #define CUMR_HOSTS_TORCH_POOLS_H
 
+#include "core/captures.h"
 #include "core/stream.h"
 #include "hosts/torch/segments.h"
 #include "hosts/torch/spans.h"

@@ -56,4 +56,45 @@ CUMR_API cumr_status cumr_buffer_write(cumr_buffer *buffer, size_t offset, const
 CUMR_API cumr_status cumr_buffer_read(cumr_buffer *buffer, size_t offset, void *data, size_t size,
                                       cumr_cuda_stream stream);
 
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+CUMR_PER_THREAD_VARIANT(cumr_status, cumr_buffer_allocate,
+                        (cumr_resource * mr, size_t size, cumr_cuda_stream stream,
+                         cumr_buffer **buffer),
+                        (mr, size, stream, buffer))
+#define cumr_buffer_allocate cumr_buffer_allocate_ptsz
+CUMR_PER_THREAD_VARIANT(cumr_status, cumr_buffer_from_handle,
+                        (void *ptr, size_t size, cumr_resource *mr, cumr_buffer *owner,
+                         cumr_cuda_stream stream, cumr_buffer **buffer),
+                        (ptr, size, mr, owner, stream, buffer))
+#define cumr_buffer_from_handle cumr_buffer_from_handle_ptsz
+CUMR_PER_THREAD_VARIANT(cumr_status, cumr_buffer_release_on,
+                        (cumr_buffer * buffer, cumr_cuda_stream stream), (buffer, stream))
+#define cumr_buffer_release_on cumr_buffer_release_on_ptsz
+CUMR_PER_THREAD_VARIANT(cumr_status, cumr_buffer_set_deallocation_stream,
+                        (cumr_buffer * buffer, cumr_cuda_stream stream), (buffer, stream))
+#define cumr_buffer_set_deallocation_stream cumr_buffer_set_deallocation_stream_ptsz
+CUMR_PER_THREAD_VARIANT(cumr_status, cumr_buffer_record_stream,
+                        (cumr_buffer * buffer, cumr_cuda_stream stream), (buffer, stream))
+#define cumr_buffer_record_stream cumr_buffer_record_stream_ptsz
+CUMR_PER_THREAD_VARIANT(cumr_status, cumr_buffer_fill,
+                        (cumr_buffer * buffer, const void *pattern, size_t pattern_size,
+                         cumr_cuda_stream stream),
+                        (buffer, pattern, pattern_size, stream))
+#define cumr_buffer_fill cumr_buffer_fill_ptsz
+CUMR_PER_THREAD_VARIANT(cumr_status, cumr_buffer_copy,
+                        (cumr_buffer * destination, cumr_buffer *source, cumr_cuda_stream stream),
+                        (destination, source, stream))
+#define cumr_buffer_copy cumr_buffer_copy_ptsz
+CUMR_PER_THREAD_VARIANT(cumr_status, cumr_buffer_write,
+                        (cumr_buffer * buffer, size_t offset, const void *data, size_t size,
+                         cumr_cuda_stream stream),
+                        (buffer, offset, data, size, stream))
+#define cumr_buffer_write cumr_buffer_write_ptsz
+CUMR_PER_THREAD_VARIANT(cumr_status, cumr_buffer_read,
+                        (cumr_buffer * buffer, size_t offset, void *data, size_t size,
+                         cumr_cuda_stream stream),
+                        (buffer, offset, data, size, stream))
+#define cumr_buffer_read cumr_buffer_read_ptsz
+#endif
+
 #endif

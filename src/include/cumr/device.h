@@ -6,8 +6,18 @@
 
 #define CUMR_NO_DEVICE (-1)
 
-/* The same type as CUstream and cudaStream_t. NULL is the legacy default stream. */
+/* The same type as CUstream and cudaStream_t. NULL is the default stream: the legacy one, or
+ * the calling thread's in a file that is compiled with CUDA_API_PER_THREAD_DEFAULT_STREAM. */
 typedef struct CUstream_st *cumr_cuda_stream;
+
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+/* As in CUDA's headers, each function that takes a stream then stands for a variant of itself. */
+#define CUMR_PER_THREAD_VARIANT(result, name, parameters, arguments)                               \
+    static inline result name##_ptsz parameters {                                                  \
+        if (!stream) stream = (cumr_cuda_stream)2;                                                 \
+        return name arguments;                                                                     \
+    }
+#endif
 
 /* Chooses "cuda", "sim" or "auto" in place of CUMR_BACKEND. Fails with INVALID_ARGUMENT once
  * another back end is loaded, which the first use of a device does. */
@@ -33,7 +43,8 @@ CUMR_API cumr_status cumr_device_enable_peer_access(int device, int peer);
 /* A counted stream. Memory allocated on its handle keeps it alive. */
 typedef struct cumr_stream cumr_stream;
 
-/* Creates a stream that does not synchronize with the default stream. */
+/* Creates a stream that does not synchronize with the default stream. Fails with OUT_OF_MEMORY
+ * while the process has 32768 of them. */
 CUMR_API cumr_status cumr_stream_create(int device, cumr_stream **stream);
 CUMR_API cumr_stream *cumr_stream_retain(cumr_stream *stream);
 CUMR_API void cumr_stream_release(cumr_stream *stream); /* NULL is allowed */

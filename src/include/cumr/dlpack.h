@@ -21,4 +21,12 @@ CUMR_API cumr_status cumr_buffer_to_dlpack(cumr_buffer *buffer, const cumr_dlpac
                                            cumr_cuda_stream stream,
                                            struct DLManagedTensorVersioned **tensor);
 
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+CUMR_PER_THREAD_VARIANT(cumr_status, cumr_buffer_to_dlpack,
+                        (cumr_buffer * buffer, const cumr_dlpack_options *options,
+                         cumr_cuda_stream stream, struct DLManagedTensorVersioned **tensor),
+                        (buffer, options, stream, tensor))
+#define cumr_buffer_to_dlpack cumr_buffer_to_dlpack_ptsz
+#endif
+
 #endif

@@ -43,4 +43,10 @@ CUMR_API cumr_status cumr_buffer_keep_in_graph(cumr_buffer *buffer, cumr_cuda_gr
  * graph. What is still out at the capture's end is valid from a launch until its release. */
 CUMR_API cumr_status cumr_graph_memory_resource_create(int device, cumr_resource **mr);
 
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+CUMR_PER_THREAD_VARIANT(cumr_status, cumr_graph_launch,
+                        (cumr_graph * graph, cumr_cuda_stream stream), (graph, stream))
+#define cumr_graph_launch cumr_graph_launch_ptsz
+#endif
+
 #endif

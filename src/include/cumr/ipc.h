@@ -61,4 +61,12 @@ CUMR_API cumr_status cumr_ipc_descriptor_from_message(const void *message, size_
                                                       const int *fds, size_t count,
                                                       cumr_ipc_descriptor **descriptor);
 
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+CUMR_PER_THREAD_VARIANT(cumr_status, cumr_buffer_from_ipc_descriptor,
+                        (cumr_resource * mr, const cumr_ipc_descriptor *descriptor,
+                         cumr_cuda_stream stream, cumr_buffer **buffer),
+                        (mr, descriptor, stream, buffer))
+#define cumr_buffer_from_ipc_descriptor cumr_buffer_from_ipc_descriptor_ptsz
+#endif
+
 #endif

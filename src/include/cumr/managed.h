@@ -59,4 +59,11 @@ typedef struct cumr_managed_state {
 
 CUMR_API cumr_status cumr_buffer_get_managed_state(cumr_buffer *buffer, cumr_managed_state *state);
 
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+CUMR_PER_THREAD_VARIANT(cumr_status, cumr_buffer_prefetch,
+                        (cumr_buffer * buffer, cumr_location location, cumr_cuda_stream stream),
+                        (buffer, location, stream))
+#define cumr_buffer_prefetch cumr_buffer_prefetch_ptsz
+#endif
+
 #endif

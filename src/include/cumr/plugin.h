@@ -26,4 +26,19 @@ CUMR_API void cumr_plugin_trim(void);
 /* Closes the policy for good, as the end of the process does. Live pointers can still be freed. */
 CUMR_API void cumr_plugin_close(void);
 
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+CUMR_PER_THREAD_VARIANT(void *, cumr_plugin_alloc,
+                        (size_t size, int device, cumr_cuda_stream stream), (size, device, stream))
+#define cumr_plugin_alloc cumr_plugin_alloc_ptsz
+static inline void cumr_plugin_free_ptsz(void *ptr, size_t size, int device,
+                                         cumr_cuda_stream stream) {
+    cumr_plugin_free(ptr, size, device, stream ? stream : (cumr_cuda_stream)2);
+}
+#define cumr_plugin_free cumr_plugin_free_ptsz
+static inline void cumr_plugin_record_stream_ptsz(void *ptr, cumr_cuda_stream stream) {
+    cumr_plugin_record_stream(ptr, stream ? stream : (cumr_cuda_stream)2);
+}
+#define cumr_plugin_record_stream cumr_plugin_record_stream_ptsz
+#endif
+
 #endif

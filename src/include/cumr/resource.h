@@ -73,4 +73,22 @@ CUMR_API cumr_status cumr_resource_create(const cumr_resource_functions *functio
 /* A resource that passes every request to upstream, which it retains. */
 CUMR_API cumr_status cumr_adaptor_create(cumr_resource *upstream, cumr_resource **mr);
 
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+CUMR_PER_THREAD_VARIANT(cumr_status, cumr_allocate,
+                        (cumr_resource * mr, size_t size, cumr_cuda_stream stream, void **ptr),
+                        (mr, size, stream, ptr))
+#define cumr_allocate cumr_allocate_ptsz
+CUMR_PER_THREAD_VARIANT(cumr_status, cumr_allocate_aligned,
+                        (cumr_resource * mr, size_t size, size_t alignment, cumr_cuda_stream stream,
+                         void **ptr),
+                        (mr, size, alignment, stream, ptr))
+#define cumr_allocate_aligned cumr_allocate_aligned_ptsz
+CUMR_PER_THREAD_VARIANT(cumr_status, cumr_deallocate_on,
+                        (cumr_resource * mr, void *ptr, cumr_cuda_stream stream), (mr, ptr, stream))
+#define cumr_deallocate_on cumr_deallocate_on_ptsz
+CUMR_PER_THREAD_VARIANT(cumr_status, cumr_record_stream,
+                        (cumr_resource * mr, void *ptr, cumr_cuda_stream stream), (mr, ptr, stream))
+#define cumr_record_stream cumr_record_stream_ptsz
+#endif
+
 #endif

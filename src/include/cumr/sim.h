@@ -32,4 +32,13 @@ CUMR_API cumr_status cumr_sim_fail_device(void);
  * pending, use of a destroyed stream. */
 CUMR_API size_t cumr_sim_violations(void);
 
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+CUMR_PER_THREAD_VARIANT(cumr_status, cumr_sim_hold, (int device, cumr_cuda_stream stream),
+                        (device, stream))
+#define cumr_sim_hold cumr_sim_hold_ptsz
+CUMR_PER_THREAD_VARIANT(cumr_status, cumr_sim_resume, (int device, cumr_cuda_stream stream),
+                        (device, stream))
+#define cumr_sim_resume cumr_sim_resume_ptsz
+#endif
+
 #endif

@@ -61,7 +61,8 @@ typedef enum cumr_live_kind {
 CUMR_API size_t cumr_live_count(cumr_live_kind kind);
 
 /* Reads "4096", "512MiB" or "1.5 GB". KiB and K are 1024 bytes and KB is 1000, in either letter
- * case. Fails with INVALID_ARGUMENT unless the text is a whole number of bytes below 2^63. */
+ * case. A fraction of a larger unit is rounded down to whole bytes. Fails with INVALID_ARGUMENT for
+ * other text, and from 2^63 bytes on. */
 CUMR_API cumr_status cumr_parse_size(const char *text, size_t *size);
 
 #endif

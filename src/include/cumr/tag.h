@@ -23,4 +23,15 @@ CUMR_API cumr_status cumr_stream_get_tag(int device, cumr_cuda_stream stream, co
 /* That of the allocation that the buffer is, or is a part of; or NULL. */
 CUMR_API const char *cumr_buffer_tag(const cumr_buffer *buffer);
 
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+CUMR_PER_THREAD_VARIANT(cumr_status, cumr_stream_set_tag,
+                        (int device, cumr_cuda_stream stream, const char *tag),
+                        (device, stream, tag))
+#define cumr_stream_set_tag cumr_stream_set_tag_ptsz
+CUMR_PER_THREAD_VARIANT(cumr_status, cumr_stream_get_tag,
+                        (int device, cumr_cuda_stream stream, const char **tag),
+                        (device, stream, tag))
+#define cumr_stream_get_tag cumr_stream_get_tag_ptsz
+#endif
+
 #endif

@@ -2,6 +2,8 @@
  * crash in a later wait, so they are waited for first. */
 #include "resources/pool/pool.h"
 
+#include "core/captures.h"
+
 #include <time.h>
 
 static cumr_status wait_for_tracked_frees(pool *self) {
@@ -17,7 +19,11 @@ static cumr_status wait_in_scope(const cumr_context *context) {
     CUevent event;
     CUMR_TRY(CUMR_DRIVER(event_create, &event, CU_EVENT_DISABLE_TIMING));
     cumr_saved_error error;
-    cumr_status status = CUMR_DRIVER(context_record_event, context->handle, event);
+    cumr_status status = CUMR_PUT_OFF;
+    if (cumr_captures_exclude(context)) {
+        status = cumr_context_record_event(context, event);
+        cumr_captures_allow(context);
+    }
     cumr_error_save(&error, status == CUMR_OK ? CUMR_DRIVER(event_synchronize, event) : status);
     cumr_driver_destroyed(CUMR_DRIVER(event_destroy, event), "an event");
     return cumr_error_restore(&error);
@@ -25,7 +31,6 @@ static cumr_status wait_in_scope(const cumr_context *context) {
 
 static cumr_status wait_for_context(const cumr_context *context) {
     cumr_scope scope;
-    if (cumr_stream_any_capturing(context)) return CUMR_PUT_OFF;
     CUMR_TRY(cumr_scope_enter(&scope, context));
     return cumr_scope_leave(&scope, wait_in_scope(context));
 }
@@ -45,7 +50,9 @@ static void wait_for_known_streams(const pool *self) {
         CUstream handle = self->freed_on[i];
         cumr_stream *own = cumr_is_token(handle) ? NULL : cumr_stream_retain_owned(handle, 0);
         cumr_order order = {handle, own, own ? own->context : self->base.context};
+        cumr_captures_hold_off(order.context);
         if (handle && (own || cumr_is_token(handle))) cumr_order_sync(&order);
+        cumr_captures_allow(order.context);
         cumr_stream_release(own);
     }
 }

@@ -1,0 +1,36 @@
+/* A cache keeps for a graph what was allocated or released in its capture, so a quota goes on
+ * counting that until the graph is gone. What a capture has released pays for its later requests,
+ * as the cache reuses it for those. */
+#ifndef CUMR_ADAPTORS_GRAPH_CHARGES_H
+#define CUMR_ADAPTORS_GRAPH_CHARGES_H
+
+#include "core/resource.h"
+
+typedef struct {
+    cumr_resource *quota;
+    void (*refund)(cumr_resource *quota, cumr_tag_id tag, size_t size);
+    atomic_size_t count; /* of its charges */
+    cumr_lock lock;      /* for the trees, and for all that is in them */
+    void *charges, *blocks;
+} cumr_graph_charges;
+
+/* Of one tag, on one stream of one capture. */
+typedef struct cumr_graph_charge cumr_graph_charge;
+
+/* NULL unless the order is capturing. It lasts at least as long as the capture. */
+cumr_graph_charge *cumr_graph_charge_find(cumr_graph_charges *all, const cumr_order *order,
+                                          cumr_tag_id tag);
+
+/* Gives how much of a request is paid for already. */
+size_t cumr_graph_charge_spend(cumr_graph_charge *self, size_t size);
+
+/* Those bytes stay charged until the graph is gone. */
+void cumr_graph_charge_keep(cumr_graph_charge *self, size_t size);
+
+/* For a block that the capture allocated. */
+void cumr_graph_charge_own(cumr_graph_charge *self, const cumr_block *block);
+
+/* True if the graph that allocated the block takes over its charge. */
+bool cumr_graph_charges_release(cumr_graph_charges *all, const cumr_block *block, size_t size);
+
+#endif
