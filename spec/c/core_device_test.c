@@ -212,7 +212,7 @@ TEST(a_full_device_has_room_again_after_a_release) {
     cumr_resource *mr = source_create(SOURCE_OF(state));
     cumr_buffer *most = source_buffer(mr, 48 * MIB, NULL);
     assert_fails(cumr_allocate(mr, 32 * MIB, NULL, &ptr), CUMR_ERROR_OUT_OF_MEMORY,
-                 "of 67108864 are free");
+                 "of 64.00 MiB free");
     assert_ok(cumr_buffer_release(most));
     assert_ok(cumr_buffer_release(source_buffer(mr, 64 * MIB, NULL)));
     cumr_resource_release(mr);

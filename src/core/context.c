@@ -110,9 +110,11 @@ CUMR_SLOW_PATH cumr_status cumr_context_out_of_memory(cumr_context *context, siz
         return CUMR_FAIL(CUMR_ERROR_OUT_OF_MEMORY,
                          "out of memory: cannot allocate %zu bytes on device %d", size,
                          context->ordinal);
-    return CUMR_FAIL(CUMR_ERROR_OUT_OF_MEMORY,
-                     "out of memory: cannot allocate %zu bytes on device %d (%zu of %zu are free)",
-                     size, context->ordinal, free_bytes, total_bytes);
+    return CUMR_FAIL(
+        CUMR_ERROR_OUT_OF_MEMORY,
+        "out of memory: cannot allocate %zu bytes on device %d (%s asked for; %s of %s free)", size,
+        context->ordinal, cumr_format_size(size).text, cumr_format_size(free_bytes).text,
+        cumr_format_size(total_bytes).text);
 }
 
 cumr_status cumr_device_name(int device, const char **name) {

@@ -114,8 +114,9 @@ cumr_status cumr_footprint_name_limit(int device) {
     size_t held = taken(self);
     unlock(self);
     return CUMR_FAIL(CUMR_ERROR_OUT_OF_MEMORY,
-                     "%s; the process's limit on this device is %zu bytes, and it holds %zu",
-                     cumr_last_error(), limit, held);
+                     "%s; the process's limit on this device is %zu bytes (%s), and it holds %s",
+                     cumr_last_error(), limit, cumr_format_size(limit).text,
+                     cumr_format_size(held).text);
 }
 
 cumr_status cumr_footprint_promise(int device, size_t bytes) {
