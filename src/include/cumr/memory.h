@@ -32,4 +32,10 @@ typedef struct cumr_cache_usage {
 /* Fails with INVALID_ARGUMENT unless mr is a cache, or a policy or adaptor that stands on one. */
 CUMR_API cumr_status cumr_cache_get_usage(cumr_resource *mr, cumr_cache_usage *usage);
 
+/* Changes the limit of the cache that cumr_cache_get_usage would find: to at least 2 MiB, to
+ * CUMR_NO_LIMIT, or to a share of the device's memory from 0 to 1. A lower limit trims the cache to
+ * it. Live blocks stay, and their pages go back as they are released, until the limit is met. */
+CUMR_API cumr_status cumr_cache_set_limit(cumr_resource *mr, size_t bytes);
+CUMR_API cumr_status cumr_cache_set_share(cumr_resource *mr, double share);
+
 #endif

@@ -8,17 +8,11 @@
 
 #include <stdlib.h>
 
-#define MIB ((size_t)1 << 20)
-
-/* Large pages make a cold start short. Under a limit, small ones waste less at the ends of blocks.
- */
-#define USUAL_PAGE (20 * MIB)
-#define LARGEST_PAGE_UNDER_LIMIT (4 * MIB)
 #define FEWEST_ADDRESSES ((size_t)64 << 30)
 #define LARGEST_SMALL_RANGE ((size_t)1 << 40) /* its units have 32-bit numbers */
 
 /* Addresses are plentiful, and neither holes nor the old addresses of moved pages cost memory. */
-enum { ADDRESSES_PER_BYTE = 4, FEWEST_PAGES = 512 };
+enum { ADDRESSES_PER_BYTE = 4 };
 
 /* A stream besides the releasing one, or a graph, that a block must outlast. */
 typedef struct pin {
@@ -239,17 +233,17 @@ static cumr_status record_stream(cumr_resource *mr, cumr_block *block, const cum
     return status;
 }
 
-static const cumr_resource_ops ops = {.name = "CachingMemoryResource",
-                                      .allocate = allocate_block,
-                                      .free = free_block,
-                                      .trim = cache_trim,
-                                      .end = cache_end,
-                                      .export_range = cache_export,
-                                      .import = cache_refuse_import,
-                                      .record_stream = record_stream,
-                                      .allocate_raw = cache_allocate_raw,
-                                      .release_raw = cache_release_raw,
-                                      .surrender_raw = cache_surrender_raw};
+const cumr_resource_ops cache_ops = {.name = "CachingMemoryResource",
+                                     .allocate = allocate_block,
+                                     .free = free_block,
+                                     .trim = cache_trim,
+                                     .end = cache_end,
+                                     .export_range = cache_export,
+                                     .import = cache_refuse_import,
+                                     .record_stream = record_stream,
+                                     .allocate_raw = cache_allocate_raw,
+                                     .release_raw = cache_release_raw,
+                                     .surrender_raw = cache_surrender_raw};
 
 /* Under a limit both ranges have the same pages, so that one can be moved to the other. */
 static cumr_status open_ranges(cache *self, size_t limit) {
@@ -261,13 +255,10 @@ static cumr_status open_ranges(cache *self, size_t limit) {
     if (CACHE_CHUNK % granularity)
         return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
                          "the cache needs a device that maps memory in units of 2 MiB or less");
-    self->has_limit = limit && limit < total_bytes;
-    self->capacity = self->has_limit ? limit : total_bytes;
-    size_t page = self->capacity / FEWEST_PAGES / CACHE_CHUNK * CACHE_CHUNK;
-    size_t largest = self->has_limit ? LARGEST_PAGE_UNDER_LIMIT : USUAL_PAGE;
-    page = page < CACHE_CHUNK ? CACHE_CHUNK : page > largest ? largest : page;
-
-    size_t addresses = self->capacity < FEWEST_ADDRESSES ? FEWEST_ADDRESSES : self->capacity;
+    self->device_bytes = total_bytes;
+    cache_store_limit(self, limit ? limit : CUMR_NO_LIMIT);
+    size_t page = cache_page_size_for(self->capacity, self->has_limit);
+    size_t addresses = total_bytes < FEWEST_ADDRESSES ? FEWEST_ADDRESSES : total_bytes;
     CUMR_TRY(cache_range_open(&self->large, addresses * ADDRESSES_PER_BYTE, page));
     CUMR_TRY(cache_range_open(&self->small,
                               addresses < LARGEST_SMALL_RANGE ? addresses : LARGEST_SMALL_RANGE,
@@ -287,11 +278,9 @@ cumr_status cumr_caching_memory_resource_create(int device,
     cumr_resource *made;
     cumr_scope scope;
     CUMR_TRY(cumr_read_struct("options", options, &own, sizeof own));
-    if (own.limit && own.limit < CACHE_CHUNK)
-        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
-                         "limit %zu is less than the smallest page, which is 2 MiB", own.limit);
+    if (own.limit) CUMR_TRY(cache_check_limit(own.limit));
     CUMR_TRY(cumr_context_get(device, &context));
-    CUMR_TRY(cumr_resource_new(sizeof(cache), &ops, context, CUMR_DEVICE_ACCESSIBLE, &made));
+    CUMR_TRY(cumr_resource_new(sizeof(cache), &cache_ops, context, CUMR_DEVICE_ACCESSIBLE, &made));
     cumr_status status = cumr_scope_enter(&scope, context);
     if (status == CUMR_OK) status = cumr_scope_leave(&scope, open_ranges((cache *)made, own.limit));
     if (status == CUMR_OK) *mr = made;
@@ -300,7 +289,7 @@ cumr_status cumr_caching_memory_resource_create(int device,
 }
 
 bool cumr_resource_is_cache(const cumr_resource *mr) {
-    return mr->ops == &ops;
+    return mr->ops == &cache_ops;
 }
 
 cumr_status cumr_cache_get_usage(cumr_resource *mr, cumr_cache_usage *usage) {
@@ -309,7 +298,7 @@ cumr_status cumr_cache_get_usage(cumr_resource *mr, cumr_cache_usage *usage) {
     CUMR_TRY(cumr_write_struct("usage", &own, sizeof own, usage));
     CUMR_REQUIRE(mr);
     cumr_entry entry;
-    CUMR_TRY(cumr_resource_enter_kind(mr, &ops, &entry));
+    CUMR_TRY(cumr_resource_enter_kind(mr, &cache_ops, &entry));
     cumr_poll();
     cache_read_usage((cache *)entry.mr, &own);
     return cumr_resource_leave(&entry, cumr_write_struct("usage", &own, sizeof own, usage));
@@ -318,10 +307,11 @@ cumr_status cumr_cache_get_usage(cumr_resource *mr, cumr_cache_usage *usage) {
 cumr_status cumr_cache_largest_request(cumr_resource *mr, size_t room, size_t *size) {
     cumr_entry entry;
     cumr_cache_usage usage;
-    CUMR_TRY(cumr_resource_enter_kind(mr, &ops, &entry));
+    CUMR_TRY(cumr_resource_enter_kind(mr, &cache_ops, &entry));
     cache *self = (cache *)entry.mr;
     cache_read_usage(self, &usage);
-    if (room > self->capacity - usage.reserved_bytes) room = self->capacity - usage.reserved_bytes;
+    size_t own_room = cache_room(self, usage.reserved_bytes);
+    if (room > own_room) room = own_room;
     room -= room % self->large.page_size;
     *size = room > usage.largest_free_block ? room : usage.largest_free_block;
     return cumr_resource_leave(&entry, CUMR_OK);

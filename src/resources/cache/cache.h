@@ -92,8 +92,9 @@ enum { CACHE_STREAM_SLOTS = 1024, CACHE_ID_CLASSES = 4 };
 
 struct cache {
     cumr_resource base;
-    size_t capacity; /* the limit, or else the device's memory */
-    bool has_limit;
+    size_t device_bytes;
+    _Atomic size_t capacity; /* the limit, or else the device's memory; it changes under the lock */
+    atomic_bool has_limit;
     unsigned page_abilities; /* under the lock */
     cache_chunk *chunks;
     cache_slot *blocks;
@@ -141,6 +142,18 @@ static inline uint32_t cache_unit_of(const cache *self, uintptr_t ptr) {
 
 static inline cache_unit *cache_header_of(const cache *self, uintptr_t ptr) {
     return &cache_chunk_of(self, ptr)->headers[cache_unit_of(self, ptr) % CACHE_CHUNK_UNITS];
+}
+
+extern const cumr_resource_ops cache_ops;
+
+/* limit.c */
+cumr_status cache_check_limit(size_t limit);
+void cache_store_limit(cache *self, size_t limit);
+size_t cache_page_size_for(size_t capacity, bool has_limit);
+
+static inline size_t cache_room(const cache *self, size_t reserved_bytes) {
+    size_t capacity = self->capacity;
+    return capacity > reserved_bytes ? capacity - reserved_bytes : 0;
 }
 
 /* streams.c */

@@ -210,7 +210,7 @@ static bool has_donors(const filling *job, size_t wanted) {
 
 /* How many of them the cache's limit and the process's allow. */
 static size_t allowed_pages(const cache *self, const cache_range *range, size_t wanted) {
-    size_t bytes = wanted * range->page_size, own_room = self->capacity - self->reserved_bytes;
+    size_t bytes = wanted * range->page_size, own_room = cache_room(self, self->reserved_bytes);
     if (self->has_limit && own_room < bytes) bytes = own_room;
     size_t room = cumr_footprint_room(self->base.context->ordinal, bytes);
     return (room < bytes ? room : bytes) / range->page_size;
