@@ -65,6 +65,155 @@ describe("a Buffer that an allocate makes for a Lua caller", function()
   end)
 end)
 
+describe("the stream of a request", function()
+  local device = cumr.device(0)
+  local upstream, slab, stream, other, released
+
+  local function carve(self, size)
+    return self:adopt(slab:slice(0, size))
+  end
+
+  local function note_release(self, ptr, size, on)
+    table.insert(released, on)
+    return cumr.Adaptor.deallocate(self, ptr, size, on)
+  end
+
+  local function resource(allocate)
+    local mr = cumr.Adaptor:new(upstream)
+    mr.allocate, mr.deallocate = allocate, note_release
+    return mr
+  end
+
+  local function hand_made_class(allocate)
+    local Class = { allocate = allocate, deallocate = note_release }
+    Class.__index = Class
+    return setmetatable(Class, { __index = cumr.Adaptor })
+  end
+
+  before_each(function()
+    upstream, released = Pool:new(0), {}
+    stream, other = device:create_stream(), device:create_stream()
+    slab = upstream:allocate(4096, other)
+  end)
+
+  after_each(function()
+    slab:close()
+    stream:close()
+    other:close()
+  end)
+
+  local function nested(depth, self, size)
+    return (depth == 0 and carve(self, size) or nested(depth - 1, self, size))
+  end
+
+  local overrides = {
+    ["ends in a tail call"] = function(self, size, _)
+      return carve(self, size)
+    end,
+    ["has no stream parameter"] = carve,
+    ["takes ..."] = function(...)
+      return (carve(...))
+    end,
+    ["assigns to its parameter"] = function(self, size, on)
+      on = on and other
+      return carve(self, size), on
+    end,
+    ["goes a hundred calls deep"] = function(self, size)
+      return nested(100, self, size)
+    end,
+    ["works in a coroutine"] = function(self, size)
+      return coroutine.wrap(carve)(self, size)
+    end,
+    ["has no debug information"] = load(string.dump(function(self, size)
+      return self:carve(size)
+    end, true)),
+    ["is a callable table"] = setmetatable({}, {
+      __call = function(_, ...)
+        return carve(...)
+      end,
+    }),
+  }
+
+  local makers = {
+    ["an instance"] = resource,
+    ["a hand-made class"] = function(allocate)
+      return hand_made_class(allocate):new(upstream)
+    end,
+    ["a hand-made instance"] = function(allocate)
+      local mr = setmetatable({}, hand_made_class(allocate))
+      mr:init(upstream)
+      return mr
+    end,
+  }
+
+  for how, allocate in pairs(overrides) do
+    for whose, make in pairs(makers) do
+      it(("reaches the block when the allocate of %s %s"):format(whose, how), function()
+        local mr = make(allocate)
+        mr.carve = carve
+        mr:allocate(256, stream):close()
+        mr:allocate(256):close()
+        assert.same({ stream.id, device.default_stream.id }, { released[1].id, released[2].id })
+      end)
+    end
+  end
+
+  it("reaches a block that the base allocated without it", function()
+    local mr = resource(function(self, size)
+      return cumr.Adaptor.allocate(self, size)
+    end)
+    mr:allocate(256, stream):close()
+    assert.equal(stream, released[1])
+  end)
+
+  it("gives way to a stream that the script has set", function()
+    local mr = resource(function(self, size)
+      local buffer = carve(self, size)
+      buffer:set_deallocation_stream(other)
+      return buffer
+    end)
+    mr:allocate(256, stream):close()
+    assert.equal(other, released[1])
+  end)
+
+  it("is each coroutine's own, and nobody's while that is suspended", function()
+    local mr = resource(function(self, size)
+      coroutine.yield()
+      carve(self, size):close()
+    end)
+    local first, second = coroutine.wrap(mr.allocate), coroutine.wrap(mr.allocate)
+    first(mr, 256, stream)
+    second(mr, 256)
+    carve(mr, 256):close()
+    first()
+    second()
+    assert.same({ other.id, stream.id, device.default_stream.id }, {
+      released[1].id,
+      released[2].id,
+      released[3].id,
+    })
+  end)
+
+  it("is forgotten when the override raises, in a coroutine too", function()
+    local mr = resource(function()
+      error("no thanks")
+    end)
+    local thread = coroutine.create(mr.allocate)
+    assert.is_false((pcall(mr.allocate, mr, 256, stream)))
+    assert.is_false((coroutine.resume(thread, mr, 256, stream)))
+    carve(mr, 256):close()
+    assert.equal(other, released[1])
+  end)
+
+  it("is not taken from a function that only looks like an override", function()
+    local function lookalike(self, size, _)
+      return (carve(self, size))
+    end
+    lookalike(resource(), 256, stream):close()
+    assert.equal(other, released[1])
+  end)
+end)
+
 describe("a fallback with `or` whose every part fails", function()
   local function failing_policy(allocate)
     local mr = cumr.Adaptor:new(Pool:new(0))

@@ -164,7 +164,6 @@ describe("a release that the collector starts", function()
     end
   end)
 
-  -- A new function each time, since cumr remembers those that have been overrides.
   local function new_allocate()
     return function(self, ...)
       policy()
@@ -234,6 +233,16 @@ describe("a release that the collector starts", function()
         return self:carve(size)
       end
       mr:allocate(256)
+    end,
+    ["a function of any form that allocate ends with"] = function(mr)
+      function mr.allocate()
+        return policy()
+      end
+      mr:allocate(256)
+    end,
+    ["a trim that Lua calls"] = function(mr)
+      mr.trim = policy
+      mr:trim()
     end,
     ["a coroutine that allocate runs"] = function(mr)
       function mr.allocate()

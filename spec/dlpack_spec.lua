@@ -77,3 +77,24 @@ describe("a DLPack tensor", function()
     assert.equal(stalls + 2, cumr.sim.stalls())
   end)
 end)
+
+describe("memory that nobody can reach", function()
+  it("is not exported, if its resource says so", function()
+    local Nowhere = cumr.MemoryResource:extend("Nowhere")
+    Nowhere.is_device_accessible, Nowhere.is_host_accessible = false, false
+    function Nowhere.deallocate() end
+    local buffer <close> = cumr.Buffer.from_handle(4096, 8, { mr = Nowhere:new() })
+    helper.raises(function()
+      buffer:to_dlpack()
+    end, "neither the host nor a device")
+  end)
+
+  helper.it_on_simulator("is not exported, if its own device has no access", function()
+    cumr.sim.configure { devices = 2 }
+    local mr <close> = cumr.VirtualMemoryResource:new(0, { self_access = "none", peers = { 1 } })
+    local buffer <close> = mr:allocate(8)
+    helper.raises(function()
+      buffer:to_dlpack()
+    end, "cannot read")
+  end)
+end)

@@ -316,3 +316,33 @@ describe("a cache's Buffer", function()
     end, "a cache cannot import")
   end)
 end)
+
+describe("an import that grows", function()
+  for _, name in ipairs { "VirtualMemoryResource", "CachingMemoryResource" } do
+    it("never takes the bytes that follow it in a " .. name, function()
+      local exporter <close> = cumr[name]:new(0)
+      local mr <close> = Virtual:new(0)
+      local buffer <close> = assert(exporter:allocate(4096))
+      local descriptor <close> = buffer:ipc_descriptor()
+      local imported <close> = import(mr, descriptor)
+      for _, size in ipairs { 4097, 16 * PAGE } do
+        raises(function()
+          mr:modify_allocation(imported, size)
+        end, "ends inside a chunk")
+      end
+      local alias <close> = assert(mr:modify_allocation(imported, 4096))
+      assert.equal(4096, alias.size)
+    end)
+  end
+
+  it("gets memory of its own where it ends with its chunk", function()
+    local mr <close> = Virtual:new(0)
+    local buffer <close> = grown_buffer()
+    local descriptor <close> = buffer:slice(PAGE - 512, 512):ipc_descriptor()
+    local imported <close> = import(mr, descriptor)
+    local grown <close> = assert(mr:modify_allocation(imported, 1024))
+    local again <close> = assert(mr:modify_allocation(grown, 2048))
+    again:write("xy", 511)
+    assert.equal("sxam", buffer:read(PAGE - 2, 4))
+  end)
+end)

@@ -222,3 +222,26 @@ describe("virtual memory that sleeps", function()
     assert_holds(buffer, "ppp")
   end)
 end)
+
+describe("a sleep", function()
+  it("says what it left awake, and why", function()
+    local mr <close> = cumr.VirtualMemoryResource:new(0)
+    local _ <close> = assert(mr:allocate(PAGE))
+    local shared <close> = cumr.with_tag("shared", mr.allocate, mr, 3 * PAGE)
+    local _ <close> = assert(mr:modify_allocation(shared, 3 * PAGE))
+    local elsewhere <close> = cumr.VirtualMemoryResource:new(0):allocate(2 * PAGE)
+    local descriptor <close> = elsewhere:ipc_descriptor()
+    local _ <close> = cumr.Buffer.from_ipc_descriptor(mr, descriptor)
+    shared:ipc_descriptor():close()
+    assert.same({ 0 }, { mr:sleep { tag = "other" } })
+    assert.same(
+      { 0, { bytes = 3 * PAGE, exported = 3 * PAGE, imported = 0, other_tags = 0 } },
+      { mr:sleep { tag = "shared" } }
+    )
+    assert.same(
+      { PAGE, { bytes = 5 * PAGE, exported = 3 * PAGE, imported = 2 * PAGE, other_tags = 0 } },
+      { mr:sleep() }
+    )
+    assert.same({ PAGE }, { mr:wake() })
+  end)
+end)

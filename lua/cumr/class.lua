@@ -1,13 +1,14 @@
 -- Classes whose overrides C can know of without entering Lua.
 --
 -- __newindex fires only for absent keys. So a class or an instance keeps the four methods that C
--- calls in a table behind its __index, where every assignment to them is seen.
+-- calls in a table behind its __index, where every assignment to them is seen. An override is
+-- stored there inside a wrapper, which tells C of each call that Lua makes.
 
 ---@type cumr.native
 local native = ...
 
 local getmetatable, setmetatable, rawget, rawset = getmetatable, setmetatable, rawget, rawset
-local next, tostring = next, tostring
+local next, tostring, type, rawequal = next, tostring, type, rawequal
 
 -- The bits are those of CUMR_OVERRIDES_* in C.
 local METHODS = { allocate = 1, deallocate = 2, on_exhausted = 4, trim = 8 }
@@ -26,6 +27,13 @@ local is_ours = setmetatable({}, { __mode = "k" })
 
 ---@type table<table, cumr.metatable>
 local shared_metatables = setmetatable({}, { __mode = "k" })
+
+---For the methods of hand-made classes, which are wrapped as they are looked up.
+---@type table<string, table>
+local wrappers = {}
+for name in next, METHODS do
+  wrappers[name] = setmetatable({}, { __mode = "k" })
+end
 
 local class = {}
 
@@ -47,16 +55,72 @@ local function close(self)
   self:close()
 end
 
+---A callable table, such as a spy, keeps its fields and stays equal to its wrapper.
+---@param callable table
+---@return table
+local function wrap_table(callable)
+  local call = native.wrap(callable, true)
+  return setmetatable({}, {
+    __index = callable,
+    __newindex = callable,
+    __call = function(_, ...)
+      return call(...)
+    end,
+    __eq = function(a, b)
+      return rawequal(a, callable) or rawequal(b, callable)
+    end,
+  })
+end
+
+---@param name string
+---@param method any
+---@return any
+local function wrap(name, method)
+  if type(method) == "function" and method ~= native[name] then
+    return native.wrap(method, name == "allocate" or name == "on_exhausted")
+  end
+  local meta = name == "allocate" and type(method) == "table" and getmetatable(method)
+  return type(meta) == "table" and meta.__call and wrap_table(method) or method
+end
+
+---@param object table?
+---@return boolean
+local function has_hand_made_part(object)
+  while object do
+    local meta = own_metatable(object)
+    if not meta then
+      return true
+    end
+    object = meta.parent
+  end
+  return false
+end
+
+---An __index for what inherits from a class whose assignments cannot be seen.
+---@param parent table
+---@return fun(_: table, key: any): any
+local function wrapping_index(parent)
+  return function(_, key)
+    local value, known = parent[key], wrappers[key]
+    if not known or value == nil then
+      return value
+    end
+    known[value] = known[value] or wrap(key, value)
+    return known[value]
+  end
+end
+
 local assign
 
 ---@param parent table?
 ---@param has_methods boolean
 ---@return cumr.metatable
 local function new_metatable(parent, has_methods)
+  local index = parent and has_hand_made_part(parent) and wrapping_index(parent) or parent
   ---@type cumr.metatable
-  local meta = { parent = parent, __index = parent, __newindex = assign }
+  local meta = { parent = parent, __index = index, __newindex = assign }
   if has_methods then
-    meta.methods = setmetatable({}, { __index = parent })
+    meta.methods = setmetatable({}, { __index = index })
     meta.__index = meta.methods
   end
   is_ours[meta] = true
@@ -85,6 +149,7 @@ function assign(object, key, value)
     meta = instance_metatable(meta.parent, true)
     setmetatable(object, meta)
   end
+  value = wrap(key, value)
   meta.methods[key] = value
   if meta.copied then
     meta.copied[key] = nil
@@ -94,7 +159,7 @@ function assign(object, key, value)
       heir.methods[key] = value
     end
   end
-  native.method_changed(not meta.is_class and object or nil, value)
+  native.method_changed(not meta.is_class and object or nil)
 end
 
 ---@param parent table?
@@ -126,6 +191,22 @@ end
 function class.instantiate(parent)
   shared_metatables[parent] = shared_metatables[parent] or instance_metatable(parent, false)
   return setmetatable({}, shared_metatables[parent])
+end
+
+---An instance with a metatable of the script's own has nowhere to keep a wrapper but in itself.
+---@param instance any
+function class.watch_hand_made(instance)
+  if type(instance) ~= "table" or own_metatable(instance) then
+    return
+  end
+  local allocate, meta = rawget(instance, "allocate"), getmetatable(instance)
+  local parent = type(meta) == "table" and meta.__index
+  if allocate == nil and type(parent) == "table" and parent.allocate ~= native.allocate then
+    allocate = function(...)
+      return parent.allocate(...)
+    end
+  end
+  rawset(instance, "allocate", wrap("allocate", allocate))
 end
 
 ---"class", "instance", or nil for a table with a hand-made metatable, which could be either.

@@ -18,7 +18,9 @@ MemoryResource.adopt = native.adopt
 MemoryResource.trim = native.trim
 MemoryResource.close = native.close
 
-function MemoryResource.init() end
+function MemoryResource:init()
+  class.watch_hand_made(self)
+end
 
 ---@param value any
 ---@param method string
@@ -36,6 +38,7 @@ local function check_instance(instance)
   if class.role(instance) == "class" then
     fail(instance.__name .. " is a class, not a resource; make one with its new method")
   end
+  class.watch_hand_made(instance)
 end
 
 ---@param instance table
@@ -89,7 +92,6 @@ local unfinished = {
 function MemoryResource:new(...)
   check_class(self, "new")
   local instance = class.instantiate(self)
-  native.note_instance(instance)
   local guard <close> = setmetatable({ instance = instance }, unfinished)
   instance:init(...)
   guard.instance = nil

@@ -93,14 +93,14 @@ TEST(a_descriptor_imported_twice_survives_either_release_and_that_of_the_origina
 
 TEST(a_slice_exports_only_the_chunks_that_it_touches) {
     cumr_buffer *slice;
-    assert_ok(cumr_buffer_slice(buffer, PAGE + MIB, PAGE, &slice));
+    assert_ok(cumr_buffer_slice(buffer, MIB, PAGE + MIB, &slice));
     cumr_ipc_descriptor *part = export_buffer(slice);
     assert_int_equal(contents_of(part).chunk_count, 2);
     assert_int_equal(contents_of(part).offset, MIB);
     cumr_buffer *imported = import_buffer(mr, part), *grown = grow(mr, imported, 9 * PAGE);
-    assert_int_equal(cumr_buffer_size(imported), PAGE);
-    assert_true(has_marks(imported, PAGE, 1 + PAGE + MIB));
-    assert_true(has_marks(grown, PAGE, 1 + PAGE + MIB));
+    assert_int_equal(cumr_buffer_size(imported), PAGE + MIB);
+    assert_true(has_marks(imported, PAGE + MIB, 1 + MIB));
+    assert_true(has_marks(grown, PAGE + MIB, 1 + MIB));
     cumr_ipc_descriptor_release(part);
     assert_ok(cumr_buffer_release(slice));
     assert_ok(cumr_buffer_release(imported));
@@ -120,8 +120,11 @@ TEST(an_export_waits_for_the_buffers_stream) {
 }
 
 TEST(an_import_and_all_that_comes_of_it_refuse_export_and_say_to_forward) {
-    cumr_buffer *kin[3] = {import_buffer(mr, descriptor)};
-    cumr_ipc_descriptor *again;
+    cumr_buffer *whole = source_buffer(mr, PAGE, NULL);
+    cumr_ipc_descriptor *first = export_buffer(whole), *again;
+    cumr_buffer *kin[3] = {import_buffer(mr, first)};
+    cumr_ipc_descriptor_release(first);
+    assert_ok(cumr_buffer_release(whole));
     kin[1] = grow(mr, kin[0], 4 * PAGE);
     assert_ok(cumr_buffer_slice(kin[1], 3 * PAGE, PAGE, &kin[2]));
     for (size_t i = 0; i < COUNT_OF(kin); i++) {

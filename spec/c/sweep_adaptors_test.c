@@ -74,6 +74,7 @@ static void only_what_is_out_is_charged(void) {
     FAULTED(cumr_deallocate(mr, ptrs[0]));
     FAULTED(cumr_deallocate(mr, ptrs[1]));
     FAULTED(cumr_deallocate_on(mr, ptrs[2], NULL));
+    cumr_poll();
     assert_charged(mr, tag, 0);
 }
 

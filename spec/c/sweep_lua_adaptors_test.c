@@ -48,7 +48,7 @@ static const sweep rows[] = {
     MEMBER("Quota.set_limit", OVER("Quota", "{}"), "mr:set_limit('0%', tag)",
            "mr:usage(tag).limit == 0", ALL),
     MEMBER("Quota.usage", OVER("Quota", "{ limit = 7 }"), "return mr:usage(tag)",
-           "result.available_bytes == 7", HEAPS),
+           "result.available_bytes == 7", LUA),
 
     MEMBER("Stats.init", MR, "return cumr.Stats:new(mr, { track_live = true })",
            "serves(result) and result:snapshot().peak_bytes == 256", HEAPS),

@@ -9,6 +9,7 @@ cumr_status cumr_adaptor_allocate(cumr_resource *mr, cumr_block *block, const cu
                  ? cumr_allocate_held_buffer(mr->upstream, block->size, order, &inner)
                  : cumr_allocate_buffer(mr->upstream, block->size, order, false, &inner));
     block->metered = block->size;
+    block->is_charged = cumr_adaptor_is_quota(mr);
     cumr_block_back_with(block, inner);
     return CUMR_OK;
 }
@@ -37,6 +38,7 @@ cumr_status cumr_adaptor_surrender_raw(cumr_resource *mr, uintptr_t ptr, cumr_bl
     if (inner && has_passed(inner->held, mr)) {
         block->held = inner->held;
         inner->held = NULL;
+        inner->owner = NULL;
     }
     cumr_shard_unlock(shard);
     if (!inner || !block->held) {
@@ -47,6 +49,7 @@ cumr_status cumr_adaptor_surrender_raw(cumr_resource *mr, uintptr_t ptr, cumr_bl
     cumr_buffer_own(buffer, upstream, inner, false);
     cumr_block_back_with(block, buffer);
     block->metered = inner->size;
+    block->is_charged = cumr_adaptor_is_quota(mr);
     block->tag = inner->tag;
     block->order = cumr_order_copy(&inner->order);
     return CUMR_OK;
@@ -66,11 +69,17 @@ cumr_status cumr_adaptor_new(size_t size, const cumr_resource_ops *ops, cumr_res
                              cumr_resource **mr) {
     cumr_entry entry;
     CUMR_TRY(cumr_resource_enter(upstream, &entry));
+    unsigned depth = entry.mr->upstream ? ((cumr_adaptor *)entry.mr)->depth + 1 : 0;
+    if (depth == CUMR_MOST_ADAPTORS)
+        return cumr_resource_leave(&entry, CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                                                     "cannot stack more than %d adaptors",
+                                                     CUMR_MOST_ADAPTORS));
     cumr_status status = cumr_resource_new(size, ops, entry.mr->context, entry.mr->access, mr);
     if (status == CUMR_OK) {
         (*mr)->is_ipc_enabled = entry.mr->is_ipc_enabled;
         (*mr)->upstream = cumr_resource_retain(upstream);
         ((cumr_adaptor *)*mr)->has_handle = true;
+        ((cumr_adaptor *)*mr)->depth = depth;
     }
     return cumr_resource_leave(&entry, status);
 }

@@ -12,10 +12,18 @@
 typedef struct {
     cumr_resource base;
     bool has_handle; /* on its upstream; else a reference */
+    unsigned depth;  /* how many adaptors it stands on */
     /* What its release_raw does once upstream has the pointer, if anything. A Stats above it goes
      * past release_raw, and calls this last. */
     void (*refund)(cumr_resource *mr, const cumr_raw *raw);
 } cumr_adaptor;
+
+/* A call passes down through them by recursion. */
+enum { CUMR_MOST_ADAPTORS = 128 };
+
+static inline bool cumr_adaptor_is_quota(const cumr_resource *mr) {
+    return mr->upstream && ((const cumr_adaptor *)mr)->refund;
+}
 
 /* Allocates a zeroed struct that begins with a cumr_adaptor. */
 cumr_status cumr_adaptor_new(size_t size, const cumr_resource_ops *ops, cumr_resource *upstream,

@@ -4,6 +4,7 @@
 #include "adaptors/adaptor.h"
 #include "adaptors/meter.h"
 #include "adaptors/tracker.h"
+#include "core/unfreed.h"
 
 typedef struct {
     cumr_adaptor adaptor;
@@ -62,11 +63,33 @@ static cumr_status stats_allocate(cumr_resource *mr, cumr_block *block, const cu
     return CUMR_OK;
 }
 
+static void take_back(cumr_meter *meter, cumr_tag_id key, size_t size) {
+    cumr_cell *cell = cumr_account_cell(cumr_meter_find(meter, key));
+    cumr_excess never;
+    cumr_meter_take(meter, cell, size, &never);
+    count(cell, &cell->released_count, (uint64_t)-1);
+}
+
+/* Memory whose free has failed counts until a later try succeeds. */
+CUMR_SLOW_PATH static void count_on(stats *self, const cumr_block *block, size_t size) {
+    cumr_block *owed = cumr_block_new();
+    if (!owed) return;
+    *owed = (cumr_block){.ptr = block->ptr, .tag = block->tag, .metered = size};
+    take_back(&self->by_tag, block->tag, size);
+    if (!self->skips_sizes) take_back(&self->by_size, class_of(size), size);
+    if (cumr_unfreed_owe(&self->adaptor.base, owed)) return;
+    note_release(self, block->tag, size);
+    cumr_block_delete(owed);
+}
+
 static cumr_status stats_release(cumr_resource *mr, cumr_block *block) {
     stats *self = (stats *)mr;
-    note_release(self, block->tag,
-                 self->tracks_live ? cumr_tracker_remove(&self->tracker, block) : block->metered);
-    return cumr_adaptor_release(mr, block);
+    size_t size = self->tracks_live && block->backing ? cumr_tracker_remove(&self->tracker, block)
+                                                      : block->metered;
+    note_release(self, block->tag, size);
+    cumr_status status = cumr_adaptor_release(mr, block);
+    if (CUMR_UNLIKELY(status != CUMR_OK)) count_on(self, block, size);
+    return status;
 }
 
 CUMR_WARM_PATH static bool stats_allocate_raw(cumr_resource *mr, cumr_raw *raw,

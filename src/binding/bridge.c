@@ -129,7 +129,7 @@ cumr_bridge *cumr_bridge_create(lua_State *L) {
     new_table(bridge, L, CUMR_REF_CORES, "k");
     new_table(bridge, L, CUMR_REF_TABLES, "v");
     new_table(bridge, L, CUMR_REF_PINS, NULL);
-    new_table(bridge, L, CUMR_REF_METHODS, "k");
+    new_table(bridge, L, CUMR_REF_REQUESTS, "k");
     new_table(bridge, L, CUMR_REF_STREAMS, "v");
     new_table(bridge, L, CUMR_REF_DEVICES, NULL);
     new_table(bridge, L, CUMR_REF_LANES, NULL);

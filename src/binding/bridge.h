@@ -29,12 +29,12 @@ typedef struct cumr_task {
 /* The bridge's values in the registry. */
 typedef enum {
     CUMR_REF_MODULE,
-    CUMR_REF_CLASSES, /* what lua/cumr/resources.lua returned */
-    CUMR_REF_CORES,   /* resource table -> its core userdata; weak keys */
-    CUMR_REF_TABLES,  /* binding's number -> resource table; weak values */
-    CUMR_REF_PINS,    /* that, or an anchor's negative key -> what C holds; false reserves it */
-    CUMR_REF_METHODS, /* the set of override functions, and of instances; weak keys */
-    CUMR_REF_STREAMS, /* id -> Stream; weak values */
+    CUMR_REF_CLASSES,  /* what lua/cumr/resources.lua returned */
+    CUMR_REF_CORES,    /* resource table -> its core userdata; weak keys */
+    CUMR_REF_TABLES,   /* binding's number -> resource table; weak values */
+    CUMR_REF_PINS,     /* that, or an anchor's negative key -> what C holds; false reserves it */
+    CUMR_REF_REQUESTS, /* Lua thread -> its innermost call of an override; weak keys */
+    CUMR_REF_STREAMS,  /* id -> Stream; weak values */
     CUMR_REF_DEVICES,
     CUMR_REF_LANES,    /* the set of callback threads, true while one is unused */
     CUMR_REF_ERROR,    /* what an override raised, on its way to a Lua caller */
@@ -47,6 +47,7 @@ typedef enum {
     CUMR_REF_STREAM_TYPE,
     CUMR_REF_DEVICE_TYPE,
     CUMR_REF_CORE_TYPE,
+    CUMR_REF_REQUEST_TYPE,
     CUMR_REF_ATTRIBUTES_TYPE,
     CUMR_REF_GRAPH_TYPE,
     CUMR_REF_TENSOR_TYPE,
@@ -106,6 +107,7 @@ struct cumr_bridge {
     cumr_limits *limits;   /* NULL in a host's state */
     size_t nesting, most_nesting;
     int overrides_running;
+    uint64_t requests_made;
     bool wants_collection; /* an owned state has lost a resource, and may make no more garbage */
     const struct cumr_prepared *prepared; /* by the close that is calling the core */
     lua_State *finalizing;                /* the Lua thread whose __gc has called the core */
@@ -127,6 +129,10 @@ struct cumr_bridge {
     atomic_size_t open_buffers; /* other threads read it, as a hint */
     size_t open_bytes, settled_bytes;
     size_t objects_made, finalized;
+    struct { /* the last collection for a quota, if it let nothing go */
+        size_t open_buffers, objects_made;
+        double next_time;
+    } in_vain;
     size_t stream_uses; /* how often a Buffer got a stream, which may have been a host's */
 };
 
@@ -202,8 +208,8 @@ static inline void *cumr_held_object(const cumr_bridge *bridge, uint32_t slot) {
 /* collector.c */
 void cumr_collector_pace(cumr_bridge *bridge, lua_State *L); /* before making a finalized object */
 bool cumr_collector_collect(cumr_bridge *bridge, lua_State *L); /* true if anything was let go */
+bool cumr_collector_collect_sparingly(cumr_bridge *bridge, lua_State *L); /* or does not */
 void cumr_collector_poll_now(cumr_bridge *bridge);
 void cumr_collector_poll(cumr_bridge *bridge, lua_State *L); /* unless that interrupts a policy */
-bool cumr_collector_must_wait(cumr_bridge *bridge); /* for a release that a finalizer began */
 
 #endif

@@ -155,7 +155,7 @@ static int buffer_slice(lua_State *L) {
     cumr_buffer *slice;
     cumr_lua_check(bridge, L,
                    cumr_buffer_slice(cumr_lua_self_buffer(bridge, L), offset, size, &slice));
-    cumr_lua_follow_caller(bridge, L, slice);
+    cumr_lua_follow_request(bridge, L, slice);
     cumr_lua_fill_buffer(bridge, result, slice);
     result->has_owner = check_self(bridge, L)->has_owner;
     for (int value = CUMR_BUFFER_RESOURCE; value <= CUMR_BUFFER_OWNER; value++) {
@@ -215,7 +215,7 @@ static int buffer_from_handle(lua_State *L) {
     cumr_status status = cumr_buffer_wrap(ptr, size, mr, owner, has_order ? &order : NULL, &buffer);
     cumr_buffer_release(token);
     cumr_lua_check(bridge, L, status);
-    if (!has_order) cumr_lua_follow_caller(bridge, L, buffer);
+    if (!has_order) cumr_lua_follow_request(bridge, L, buffer);
     cumr_lua_fill_buffer(bridge, result, buffer);
     lua_pushvalue(L, MR);
     lua_setiuservalue(L, RESULT, CUMR_BUFFER_RESOURCE);

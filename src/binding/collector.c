@@ -3,7 +3,7 @@
 #include "binding/binding.h"
 
 #include <limits.h>
-#include <string.h>
+#include <time.h>
 
 enum {
     /* Finalized objects take two cycles to go, which a loop of them outruns without this. */
@@ -11,7 +11,9 @@ enum {
     STEP_KILOBYTES = 16,
     SMALL_HEAP_KILOBYTES = 256, /* below it, a cycle would mostly mark the same few objects again */
     MOST_CYCLES = 8,
-    FRAMES_TO_SEARCH = 64
+    MANY_BUFFERS = 4096,
+    BUFFERS_PER_REQUEST = 16,
+    REST_PER_COLLECTION = 20
 };
 
 #define BYTES_BEFORE_STEP ((size_t)32 << 20)
@@ -53,6 +55,33 @@ CUMR_SLOW_PATH bool cumr_collector_collect(cumr_bridge *bridge, lua_State *L) {
     return had_tasks || bridge->finalized != at_first;
 }
 
+static double seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+/* A collection walks every Buffer, and a tenant at its limit may be refused without end. So among
+ * many Buffers, one that was in vain is repeated only once there are more, after enough requests to
+ * pay for it, or after a rest that is many times as long as it took. */
+CUMR_SLOW_PATH bool cumr_collector_collect_sparingly(cumr_bridge *bridge, lua_State *L) {
+    double start = seconds();
+    size_t open = bridge->open_buffers;
+    if (open >= MANY_BUFFERS && open <= bridge->in_vain.open_buffers &&
+        bridge->objects_made - bridge->in_vain.objects_made < open / BUFFERS_PER_REQUEST &&
+        start < bridge->in_vain.next_time) {
+        bool had_tasks = bridge->first_task != NULL;
+        if (had_tasks) cumr_bridge_drain(bridge);
+        return had_tasks;
+    }
+    bool has_released = cumr_collector_collect(bridge, L);
+    double end = seconds();
+    bridge->in_vain.open_buffers = has_released ? 0 : open;
+    bridge->in_vain.objects_made = bridge->objects_made;
+    bridge->in_vain.next_time = end + REST_PER_COLLECTION * (end - start);
+    return has_released;
+}
+
 void cumr_collector_poll_now(cumr_bridge *bridge) {
     cumr_bridge_drain(bridge);
     cumr_lua_call call = cumr_lua_begin(bridge, NULL);
@@ -60,61 +89,6 @@ void cumr_collector_poll_now(cumr_bridge *bridge) {
     cumr_lua_end(bridge, call);
 }
 
-/* Pops a value, and says whether it is a key of one of the bridge's tables. */
-static bool is_in(const cumr_bridge *bridge, lua_State *L, cumr_ref table) {
-    cumr_bridge_push(bridge, L, table);
-    lua_insert(L, -2);
-    bool found = lua_rawget(L, -2) != LUA_TNIL;
-    lua_pop(L, 2);
-    return found;
-}
-
-/* Lua calls an override as any other method, unseen by the bridge, so only the stack can tell. A
- * tail call takes the override's own frame away, which is why any method of a resource counts. */
-static bool has_policy_frame(const cumr_bridge *bridge, lua_State *L) {
-    lua_Debug frame;
-    if (!lua_checkstack(L, 4)) return true;
-    for (int level = 1; level <= FRAMES_TO_SEARCH && lua_getstack(L, level, &frame); level++) {
-        lua_getinfo(L, "f", &frame);
-        if (is_in(bridge, L, CUMR_REF_METHODS)) return true;
-        const char *first = lua_getlocal(L, &frame, 1);
-        if (!first) continue;
-        bool is_method = strcmp(first, "self") == 0 && lua_istable(L, -1);
-        lua_pushvalue(L, -1);
-        bool is_instance = is_in(bridge, L, CUMR_REF_METHODS);
-        if ((is_in(bridge, L, CUMR_REF_CORES) || is_instance) && is_method) return true;
-    }
-    return false;
-}
-
-/* The Lua thread that is inside a policy, or NULL. An override may have resumed this coroutine. */
-static lua_State *find_policy(const cumr_bridge *bridge, lua_State *L) {
-    if (bridge->overrides_running || has_policy_frame(bridge, L)) return L;
-    lua_rawgeti(L, LUA_REGISTRYINDEX, LUA_RIDX_MAINTHREAD);
-    lua_State *main_thread = lua_tothread(L, -1);
-    lua_pop(L, 1);
-    return main_thread != L && has_policy_frame(bridge, main_thread) ? main_thread : NULL;
-}
-
 CUMR_SLOW_PATH void cumr_collector_poll(cumr_bridge *bridge, lua_State *L) {
-    if (!find_policy(bridge, L)) cumr_bridge_drain(bridge);
-}
-
-static void poll_on_return(lua_State *L, lua_Debug *event) {
-    (void)event;
-    cumr_bridge *bridge = cumr_bridge_of(L);
-    if (bridge && bridge->first_task && find_policy(bridge, L)) return;
-    lua_sethook(L, NULL, 0, 0);
-    if (!bridge) return;
-    cumr_lua_note_thread(bridge);
-    cumr_bridge_drain(bridge);
-}
-
-CUMR_SLOW_PATH bool cumr_collector_must_wait(cumr_bridge *bridge) {
-    lua_State *L = find_policy(bridge, bridge->finalizing);
-    if (!L) return false;
-    /* With a hook of the script's in the way, the next call into the module has to do. */
-    if (!bridge->overrides_running && !lua_gethook(L))
-        lua_sethook(L, poll_on_return, LUA_MASKRET, 0);
-    return true;
+    if (!cumr_lua_is_in_override(bridge, L)) cumr_bridge_drain(bridge);
 }

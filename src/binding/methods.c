@@ -1,6 +1,7 @@
 /* The methods that every resource inherits. Which memory they reach is the C side's business. */
 #include "binding/binding.h"
 #include "core/release.h"
+#include "resources/resources.h"
 
 static int push_failure(const cumr_bridge *bridge, lua_State *L) {
     cumr_status status = bridge->last_allocation.status;
@@ -83,7 +84,7 @@ void cumr_lua_adopt(cumr_bridge *bridge, lua_State *L, int resource, int index) 
     cumr_buffer *inner = cumr_lua_buffer_at(bridge, L, index, "buffer"), *buffer;
     cumr_lua_check(bridge, L, cumr_buffer_adopt(mr, inner, &buffer));
     cumr_lua_take_buffer(bridge, L, index);
-    if (buffer != inner) cumr_lua_follow_caller(bridge, L, buffer);
+    if (buffer != inner) cumr_lua_follow_request(bridge, L, buffer);
     cumr_lua_fill_buffer(bridge, result, buffer);
     lua_pushvalue(L, resource);
     lua_setiuservalue(L, -2, CUMR_BUFFER_RESOURCE);
@@ -122,6 +123,11 @@ static int resource_close(lua_State *L) {
     lua_pushboolean(L, true);
     cumr_lua_set_raw_field(L, 1, "is_closed");
     cumr_binding *binding = cumr_lua_find_binding(bridge, L, 1);
+    if (binding && cumr_pool_facts_of(binding->mr)) {
+        lua_pushnil(L);
+        cumr_lua_set_raw_field(L, 1, "handle");
+        binding = cumr_lua_find_binding(bridge, L, 1);
+    }
     if (binding) cumr_binding_close(binding, NULL);
     return 0;
 }

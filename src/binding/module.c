@@ -78,25 +78,10 @@ static int native_has_core(lua_State *L) {
     return 1;
 }
 
-/* Frames that have this value as their function or their self are a policy's. */
-static void note_policy_part(const cumr_bridge *bridge, lua_State *L, int index) {
-    cumr_bridge_push(bridge, L, CUMR_REF_METHODS);
-    lua_pushvalue(L, index);
-    lua_pushboolean(L, true);
-    lua_rawset(L, -3);
-}
-
-static int native_note_instance(lua_State *L) {
-    note_policy_part(cumr_lua_bridge(L), L, 1);
-    return 0;
-}
-
-/* (instance or nil for a class, the method's new value) */
+/* (instance, or nil for a class) */
 static int native_method_changed(lua_State *L) {
     cumr_bridge *bridge = cumr_lua_bridge_if_open(L);
     if (!bridge) return 0;
-    if (luaL_getmetafield(L, 2, "__call") != LUA_TNIL) lua_replace(L, 2);
-    if (lua_isfunction(L, 2) && !lua_iscfunction(L, 2)) note_policy_part(bridge, L, 2);
     if (lua_isnil(L, 1)) cumr_lua_refresh_all(bridge, L);
     else cumr_lua_refresh(bridge, L, 1);
     return 0;
@@ -117,11 +102,11 @@ static void run_source(lua_State *L, const char *name, int argument_count) {
 static void open_classes(cumr_bridge *bridge, lua_State *L, int sentinel, int module) {
     static const luaL_Reg helpers[] = {{"fail", native_fail},
                                        {"has_core", native_has_core},
-                                       {"note_instance", native_note_instance},
                                        {"method_changed", native_method_changed},
                                        {NULL, NULL}};
     static const luaL_Reg *const parts[] = {helpers,
                                             cumr_lua_resource_methods,
+                                            cumr_lua_request_functions,
                                             cumr_lua_source_functions,
                                             cumr_lua_pool_functions,
                                             cumr_lua_virtual_functions,
@@ -216,6 +201,7 @@ int luaopen_cumr(lua_State *L) {
     lua_setfield(L, module, "Buffer");
     cumr_lua_open_owned(bridge, L, sentinel, module);
     cumr_lua_open_core(bridge, L, sentinel);
+    cumr_lua_open_requests(bridge, L, sentinel);
     cumr_lua_open_attributes(bridge, L, sentinel);
     open_classes(bridge, L, sentinel, module);
     lua_newtable(L);

@@ -1,11 +1,16 @@
 /* The core's hooks: they run a script's allocate, deallocate, on_exhausted and trim for C. */
 #include "binding/binding.h"
+
+#include "adaptors/adaptor.h"
 #include "core/release.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-enum { CALL = 1, SELF, FIRST_RESULT };
+enum { CALL = 1, SELF, REQUEST, FIRST_RESULT };
+
+/* Where the stream is among the arguments, until the request is inserted beneath them. */
+enum { STREAM_ARGUMENT = REQUEST + 3 };
 
 typedef struct {
     cumr_binding *binding;
@@ -29,7 +34,9 @@ static bool push_method(lua_State *L, callback *call, cumr_ref name, lua_CFuncti
     if (!cumr_lua_push_table(call->binding, L)) return false;
     cumr_bridge_push(call->binding->bridge, L, name);
     bool is_nil = lua_gettable(L, SELF) == LUA_TNIL;
-    call->is_overridden = base ? lua_tocfunction(L, -1) != base : !is_nil;
+    lua_CFunction function = lua_tocfunction(L, -1);
+    call->is_overridden = base ? function != base : !is_nil;
+    if (function == cumr_lua_call_wrapped) cumr_lua_unwrap(L);
     lua_pushvalue(L, SELF);
     return call->is_overridden;
 }
@@ -73,6 +80,7 @@ static void take_result(lua_State *L, callback *call, int index) {
                        call->attempt ? "the Buffer that on_exhausted returned"
                                      : "the Buffer that allocate returned");
     call->buffer = cumr_lua_take_buffer(bridge, L, index);
+    cumr_buffer_note_served(call->buffer, call->order);
 }
 
 static int call_allocate(lua_State *L) {
@@ -80,6 +88,7 @@ static int call_allocate(lua_State *L) {
     if (!push_method(L, call, CUMR_REF_ALLOCATE, cumr_lua_base_allocate)) return 0;
     lua_pushinteger(L, (lua_Integer)call->size);
     push_stream(L, call);
+    cumr_lua_begin_request(call->binding->bridge, L, REQUEST, SELF, STREAM_ARGUMENT);
     cumr_saved_error *last_allocation = &call->binding->bridge->last_allocation;
     last_allocation->status = CUMR_OK;
     lua_call(L, 3, 3);
@@ -149,7 +158,9 @@ cumr_prepared cumr_lua_prepare_release(cumr_bridge *bridge, lua_State *L,
         return none;
     cumr_bridge_push(bridge, L, CUMR_REF_DEALLOCATE);
     lua_gettable(L, -2);
-    prepared.is_overridden = lua_tocfunction(L, -1) != cumr_lua_base_deallocate;
+    lua_CFunction function = lua_tocfunction(L, -1);
+    prepared.is_overridden = function != cumr_lua_base_deallocate;
+    if (function == cumr_lua_call_wrapped) cumr_lua_unwrap(L);
     if (cumr_held_object(bridge, self->slot) != buffer) return none;
     if (prepared.is_overridden) {
         lua_pushvalue(L, -2);
@@ -257,9 +268,10 @@ CUMR_WARM_PATH static cumr_status deallocate(cumr_hooks *hooks, cumr_block *bloc
     cumr_admission admission = cumr_bridge_enter(bridge);
     if (admission == CUMR_CLOSED) return cumr_release_alone(binding->mr, block);
     if (admission != CUMR_ENTERED) return release_later(binding, block, true);
-    cumr_status status = CUMR_UNLIKELY(bridge->finalizing) && cumr_collector_must_wait(bridge)
-                             ? release_later(binding, block, false)
-                             : release_now(binding, block);
+    cumr_status status =
+        CUMR_UNLIKELY(bridge->finalizing) && cumr_lua_is_in_override(bridge, bridge->finalizing)
+            ? release_later(binding, block, false)
+            : release_now(binding, block);
     cumr_bridge_leave(bridge);
     return status;
 }
@@ -269,7 +281,10 @@ static bool reclaim(cumr_hooks *hooks) {
     if (!bridge->open_buffers && !bridge->first_task && cumr_thread_state.script != bridge)
         return false;
     if (cumr_bridge_enter(bridge) != CUMR_ENTERED) return false;
-    bool has_released = cumr_collector_collect(bridge, bridge->lane);
+    /* Had the memory itself run out, its source would have collected in full already. */
+    bool has_released = cumr_adaptor_is_quota(((cumr_binding *)hooks)->mr)
+                            ? cumr_collector_collect_sparingly(bridge, bridge->lane)
+                            : cumr_collector_collect(bridge, bridge->lane);
     cumr_bridge_leave(bridge);
     return has_released;
 }
@@ -281,6 +296,7 @@ static int call_on_exhausted(lua_State *L) {
     lua_pushinteger(L, (lua_Integer)call->size);
     push_stream(L, call);
     lua_pushinteger(L, call->attempt);
+    cumr_lua_begin_request(bridge, L, REQUEST, SELF, STREAM_ARGUMENT);
     lua_call(L, 4, 1);
     if (cumr_lua_test(bridge, L, FIRST_RESULT, CUMR_REF_BUFFER_TYPE)) {
         cumr_lua_adopt(bridge, L, SELF, FIRST_RESULT);

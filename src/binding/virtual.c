@@ -78,12 +78,21 @@ static int modify_allocation(lua_State *L) {
     return 1;
 }
 
+static void push_left_awake(lua_State *L, const cumr_left_awake *left) {
+    lua_createtable(L, 0, 4);
+    cumr_lua_set_integer(L, "bytes", left->bytes);
+    cumr_lua_set_integer(L, "exported", left->exported);
+    cumr_lua_set_integer(L, "imported", left->imported);
+    cumr_lua_set_integer(L, "other_tags", left->other_tags);
+}
+
 static int shift(lua_State *L, const char *const *known, bool is_waking) {
     enum { OPTIONS_OF_SHIFT = 2, TAG };
     cumr_bridge *bridge = cumr_lua_bridge(L);
     cumr_lua_push_options(L, OPTIONS_OF_SHIFT, known);
-    cumr_sleep_options options = {.struct_size = sizeof options,
-                                  .tag = cumr_lua_optional_tag(L, TAG)};
+    cumr_left_awake left = {.struct_size = sizeof left};
+    cumr_sleep_options options = {
+        .struct_size = sizeof options, .left_awake = &left, .tag = cumr_lua_optional_tag(L, TAG)};
     options.discard =
         lua_istable(L, OPTIONS_OF_SHIFT) && cumr_lua_flag_option(L, OPTIONS_OF_SHIFT, "discard");
     const cumr_wake_options waking = {sizeof waking, options.tag};
@@ -95,7 +104,9 @@ static int shift(lua_State *L, const char *const *known, bool is_waking) {
     cumr_lua_end(bridge, call);
     if (cumr_lua_let_go(bridge, mr, status) != CUMR_OK) return cumr_lua_fail(bridge, L, status);
     lua_pushinteger(L, (lua_Integer)bytes);
-    return 1;
+    if (!left.bytes) return 1;
+    push_left_awake(L, &left);
+    return 2;
 }
 
 static int virtual_sleep(lua_State *L) {

@@ -4,6 +4,7 @@
 #include "core/deferred.h"
 #include "core/release.h"
 #include "core/reserve.h"
+#include "core/slab.h"
 
 #include <stdlib.h>
 
@@ -14,7 +15,7 @@ cumr_buffer *cumr_buffer_new(void) {
     return buffer;
 }
 
-void cumr_buffer_own(cumr_buffer *buffer, cumr_resource *mr, cumr_block *block, bool is_held) {
+void cumr_buffer_describe(cumr_buffer *buffer, cumr_resource *mr, cumr_block *block, bool is_held) {
     const cumr_buffer *adopted = block->kind == CUMR_BLOCK_ADOPTED ? block->backing : NULL;
     buffer->ptr = block->ptr;
     buffer->size = block->size;
@@ -25,6 +26,11 @@ void cumr_buffer_own(cumr_buffer *buffer, cumr_resource *mr, cumr_block *block, 
     buffer->block = block;
     buffer->refers_to_resource = !is_held;
     if (!is_held) cumr_resource_ref(mr);
+}
+
+void cumr_buffer_own(cumr_buffer *buffer, cumr_resource *mr, cumr_block *block, bool is_held) {
+    cumr_buffer_describe(buffer, mr, block, is_held);
+    block->owner = buffer;
 }
 
 void cumr_buffer_discard(cumr_buffer *buffer) {
@@ -129,7 +135,9 @@ cumr_status cumr_buffer_drop(cumr_buffer *buffer, const cumr_order *order, bool 
     while (buffer && drop_one(buffer, order, is_given)) {
         if (buffer->block) {
             cumr_status released =
-                cumr_release_block(buffer->resource, buffer->block, &buffer->order);
+                CUMR_UNLIKELY(buffer->is_pin)
+                    ? cumr_slab_unpin(buffer)
+                    : cumr_release_block(buffer->resource, buffer->block, &buffer->order);
             if (released != CUMR_OK) status = released;
         }
         order = &buffer->order;

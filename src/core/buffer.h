@@ -15,7 +15,8 @@ struct cumr_buffer {
     atomic_uint references;
     cumr_lock lock; /* for the order and the two lists, while there are several references */
     bool is_order_set;
-    bool refers_to_resource; /* false if held keeps the resource alive */
+    bool refers_to_resource : 1; /* false if held keeps the resource alive */
+    bool is_pin : 1;             /* see slab.h */
     uint8_t access;
     uintptr_t ptr;
     size_t size;
@@ -34,6 +35,9 @@ CUMR_INTERNAL cumr_buffer *cumr_buffer_new(void);
 
 /* Makes a new buffer the owner of an out block, with a reference to the resource unless is_held. */
 void cumr_buffer_own(cumr_buffer *buffer, cumr_resource *mr, cumr_block *block, bool is_held);
+
+/* All of that but the ownership. */
+void cumr_buffer_describe(cumr_buffer *buffer, cumr_resource *mr, cumr_block *block, bool is_held);
 
 /* Frees a buffer that has one reference and whose block, if any, has another owner now. */
 void cumr_buffer_discard(cumr_buffer *buffer);
@@ -69,6 +73,20 @@ static inline const cumr_buffer *cumr_buffer_source(const cumr_buffer *buffer) {
     return root && offset <= root->size && buffer->size <= root->size - offset ? root : NULL;
 }
 
+/* A release passes down through blocks by recursion, so their number is limited. */
+enum { CUMR_MOST_LAYERS = 256 };
+
+/* How many blocks lie beneath one. */
+static inline size_t cumr_block_layers(const cumr_block *block) {
+    size_t count = 0;
+    for (; block->kind != CUMR_BLOCK_NATIVE; count++) {
+        const cumr_buffer *root = cumr_buffer_root(block->backing);
+        if (!root) break;
+        block = root->block;
+    }
+    return count;
+}
+
 /* Orders an unshared buffer's stream after those on which its slices were let go. */
 cumr_status cumr_buffer_wait_for_users(cumr_buffer *buffer);
 
@@ -86,6 +104,10 @@ CUMR_INTERNAL cumr_status cumr_buffer_wrap(uintptr_t ptr, size_t size, cumr_reso
 /* Makes inner a block of mr. It takes over the caller's reference, unless it fails. */
 CUMR_INTERNAL cumr_status cumr_buffer_adopt(cumr_resource *mr, cumr_buffer *inner,
                                             cumr_buffer **buffer);
+
+/* For what a script's allocate has returned. A mere slice has no tag of its own, yet its memory now
+ * serves the caller's. */
+CUMR_INTERNAL void cumr_buffer_note_served(const cumr_buffer *buffer, const cumr_order *order);
 
 /* Ends a buffer that has passed the check, without a release; its block is then kept. */
 CUMR_INTERNAL cumr_status cumr_buffer_check_detach(cumr_buffer *buffer);

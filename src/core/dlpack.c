@@ -133,16 +133,22 @@ cumr_status cumr_dlpack_export(cumr_buffer *buffer, const cumr_dlpack_options *o
     CUMR_TRY(find_type(own.dtype ? own.dtype : "uint8", &type));
     if (cumr_buffer_is_asleep(buffer))
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, CUMR_ASLEEP_TEXT);
+    if (!(buffer->access & (CUMR_DEVICE_ACCESSIBLE | CUMR_HOST_ACCESSIBLE)))
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                         "cannot export memory that neither the host nor a device can reach");
     if (own.ndim) CUMR_REQUIRE(own.shape);
     if (own.ndim > CUMR_DLPACK_MOST_DIMENSIONS)
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
                          "the shape has %zu dimensions; the most is %d", own.ndim,
                          CUMR_DLPACK_MOST_DIMENSIONS);
+    const cumr_buffer *source = cumr_buffer_source(buffer);
+    bool has_access_rules = source && !source->resource->ops->is_graph_memory;
+    if (has_access_rules && !(buffer->access & CUMR_HOST_ACCESSIBLE))
+        CUMR_TRY(cumr_buffer_check_access(buffer, 0, buffer->size, buffer->context, false));
     size_t ndim = own.shape ? own.ndim : 1;
     exported *self = malloc(sizeof *self + 2 * ndim * sizeof *self->extents);
     if (!self) return CUMR_NO_HOST_MEMORY();
-    const cumr_buffer *source = cumr_buffer_source(buffer);
-    bool is_read_only = source && !source->resource->ops->is_graph_memory &&
+    bool is_read_only = has_access_rules &&
                         cumr_buffer_check_access(buffer, 0, buffer->size, buffer->context, true);
     self->managed =
         (DLManagedTensorVersioned){.version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},

@@ -2,7 +2,9 @@
 #include "core/buffer.h"
 #include "core/front.h"
 #include "core/release.h"
+#include "core/slab.h"
 #include "core/tag.h"
+#include "core/unfreed.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -36,12 +38,13 @@ typedef struct {
 } origin;
 
 static origin origin_of(cumr_resource *mr, cumr_block *block) {
-    origin found = {mr, block, true};
+    origin found = {mr, block, !block->was_pinned};
     while (found.block->kind != CUMR_BLOCK_NATIVE) {
         const cumr_buffer *inner = found.block->backing, *root = cumr_buffer_root(inner);
         if (!root) return (origin){0};
         found = (origin){root->resource, root->block,
-                         found.is_whole && inner == root && root->references == 1};
+                         found.is_whole && inner == root && root->references == 1 &&
+                             !root->block->was_pinned};
     }
     bool is_within = block->ptr - found.block->ptr < found.block->capacity;
     return is_within && found.mr->ops->retag ? found : (origin){0};
@@ -49,6 +52,28 @@ static origin origin_of(cumr_resource *mr, cumr_block *block) {
 
 static void pass_tag_down(origin beneath, cumr_tag_id tag) {
     if (beneath.block) beneath.mr->ops->retag(beneath.mr, beneath.block, tag, beneath.is_whole);
+}
+
+static cumr_status check_awake(origin beneath) {
+    if (!beneath.block || !beneath.mr->ops->is_asleep(beneath.mr, beneath.block)) return CUMR_OK;
+    return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, CUMR_ASLEEP_TEXT);
+}
+
+static cumr_status check_layers(const cumr_buffer *inner) {
+    const cumr_buffer *root = cumr_buffer_root(inner);
+    if (!root || cumr_block_layers(root->block) < CUMR_MOST_LAYERS) return CUMR_OK;
+    return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                     "the memory is already adopted or wrapped %d times over, which is the most",
+                     CUMR_MOST_LAYERS);
+}
+
+void cumr_buffer_note_served(const cumr_buffer *buffer, const cumr_order *order) {
+    const cumr_buffer *root = buffer->block ? NULL : cumr_buffer_root(buffer);
+    cumr_tag_id tag = root ? cumr_tag_for(order) : CUMR_NO_TAG;
+    if (tag == CUMR_NO_TAG) return;
+    origin beneath = origin_of(root->resource, root->block);
+    beneath.is_whole = false;
+    pass_tag_down(beneath, tag);
 }
 
 /* Leaves *found NULL if the resource has no block there. */
@@ -61,6 +86,7 @@ static cumr_status reissue(cumr_resource *mr, uintptr_t ptr, size_t size, cumr_b
         cumr_block_leave_release(block);
         cumr_block_set_state(block, CUMR_BLOCK_OUT);
         block->size = size;
+        block->is_freed_by_script = false;
     }
     cumr_shard_unlock(shard);
     if (is_out)
@@ -70,17 +96,21 @@ static cumr_status reissue(cumr_resource *mr, uintptr_t ptr, size_t size, cumr_b
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
                          "size %zu is more than the %zu bytes of the block at 0x%" PRIxPTR, size,
                          capacity, ptr);
+    if (block && block->is_unfreed) cumr_unfreed_settle(block);
     *found = block;
     return CUMR_OK;
 }
 
+/* The block takes over a reference to owner, unless this fails. */
 static cumr_status enter_foreign(cumr_resource *mr, uintptr_t ptr, size_t size, cumr_buffer *owner,
-                                 cumr_block **made) {
+                                 bool is_part, cumr_block **made) {
+    CUMR_TRY(check_layers(owner));
     cumr_block *block = malloc(sizeof *block);
     if (!block) return CUMR_NO_HOST_MEMORY();
     *block = (cumr_block){.ptr = ptr,
                           .kind = CUMR_BLOCK_FOREIGN,
                           .is_counted = !cumr_buffer_root(owner),
+                          .is_part = is_part,
                           .size = size,
                           .capacity = size,
                           .backing = owner};
@@ -89,10 +119,56 @@ static cumr_status enter_foreign(cumr_resource *mr, uintptr_t ptr, size_t size, 
         free(block);
         return status;
     }
-    block->order = owner ? cumr_buffer_copy_order(owner) : cumr_order_default(mr->context);
+    block->order =
+        owner && !is_part ? cumr_buffer_copy_order(owner) : cumr_order_default(mr->context);
     if (!block->order.context) block->order.context = mr->context;
     *made = block;
     return CUMR_OK;
+}
+
+typedef struct {
+    cumr_attachment attachment;
+    cumr_buffer *owner;
+} owner_link;
+
+static void drop_owner(cumr_attachment *attachment) {
+    cumr_buffer_drop_after(((owner_link *)attachment)->owner, CUMR_OK);
+    free(attachment);
+}
+
+/* Replaces *slab by a view of it that also has a reference to owner. */
+static cumr_status add_owner(cumr_buffer **slab, cumr_buffer *owner) {
+    cumr_buffer *view = cumr_buffer_new();
+    owner_link *link = malloc(sizeof *link);
+    if (!view || !link) {
+        free(view);
+        free(link);
+        return CUMR_NO_HOST_MEMORY();
+    }
+    *link = (owner_link){{.release = drop_owner}, cumr_buffer_retain(owner)};
+    cumr_buffer_attach(view, &link->attachment);
+    view->order = cumr_buffer_copy_order(owner);
+    view->parent = *slab;
+    *slab = view;
+    return CUMR_OK;
+}
+
+/* Unless its owner is cumr's memory already, the block stands on whichever of that is around it. */
+static cumr_status enter_new(cumr_resource *mr, const cumr_buffer *buffer, cumr_buffer *owner,
+                             cumr_block **made) {
+    cumr_buffer *slab = NULL;
+    if (!cumr_buffer_root(owner)) CUMR_TRY(cumr_slab_hold(mr, buffer->ptr, buffer->size, &slab));
+    if (!slab) {
+        CUMR_TRY(enter_foreign(mr, buffer->ptr, buffer->size, owner, false, made));
+        cumr_buffer_retain(owner);
+        return CUMR_OK;
+    }
+    cumr_status status = check_awake(origin_of(slab->resource, slab->block));
+    if (status == CUMR_OK && owner) status = add_owner(&slab, owner);
+    if (status == CUMR_OK)
+        status = enter_foreign(mr, buffer->ptr, buffer->size, slab, !owner, made);
+    if (status != CUMR_OK) cumr_buffer_drop_after(slab, status);
+    return status;
 }
 
 static cumr_status wrap_owning(cumr_buffer *buffer, cumr_resource *mr, cumr_buffer *owner,
@@ -101,13 +177,13 @@ static cumr_status wrap_owning(cumr_buffer *buffer, cumr_resource *mr, cumr_buff
     CUMR_TRY(cumr_enter_raw(mr, buffer->ptr));
     CUMR_TRY(reissue(mr, buffer->ptr, buffer->size, &block));
     origin beneath = block ? origin_of(mr, block) : (origin){0};
-    if (beneath.block && beneath.mr->ops->is_asleep(beneath.mr, beneath.block)) {
+    if (block && check_awake(beneath) != CUMR_OK) {
         cumr_block_keep(mr, block);
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, CUMR_ASLEEP_TEXT);
     }
     bool is_reissued = block != NULL;
-    if (is_reissued) buffer->parent = owner;
-    else CUMR_TRY(enter_foreign(mr, buffer->ptr, buffer->size, owner, &block));
+    if (is_reissued) buffer->parent = cumr_buffer_retain(owner);
+    else CUMR_TRY(enter_new(mr, buffer, owner, &block));
     if (order) {
         cumr_order bound = cumr_order_within(order, mr->context);
         cumr_order_assign(&block->order, &bound);
@@ -145,6 +221,11 @@ static cumr_status locate(cumr_buffer *buffer, const cumr_buffer *owner) {
     } else if (buffer->ptr) {
         CUMR_TRY(cumr_context_of_pointer(buffer->ptr, &buffer->context));
         if (buffer->context) CUMR_TRY(ask_access(buffer));
+        /* Pinned and managed memory is on no device, so only its block knows whose it is. */
+        cumr_context *own = buffer->context && buffer->access & CUMR_HOST_ACCESSIBLE
+                                ? cumr_slab_context(buffer->ptr, buffer->size)
+                                : NULL;
+        if (own) buffer->context = own;
     }
     return CUMR_OK;
 }
@@ -152,7 +233,7 @@ static cumr_status locate(cumr_buffer *buffer, const cumr_buffer *owner) {
 static cumr_status wrap_borrowing(cumr_buffer *buffer, cumr_buffer *owner,
                                   const cumr_order *order) {
     CUMR_TRY(locate(buffer, owner));
-    buffer->parent = owner;
+    buffer->parent = cumr_buffer_retain(owner);
     if (order) buffer->order = cumr_order_copy(order);
     else if (owner) buffer->order = cumr_buffer_copy_order(owner);
     if (!buffer->order.context) buffer->order.context = buffer->context;
@@ -176,7 +257,6 @@ cumr_status cumr_buffer_wrap(uintptr_t ptr, size_t size, cumr_resource *mr, cumr
         cumr_buffer_discard(buffer);
         return status;
     }
-    cumr_buffer_retain(owner);
     *made = buffer;
     return CUMR_OK;
 }
@@ -206,6 +286,7 @@ cumr_status cumr_buffer_adopt(cumr_resource *mr, cumr_buffer *inner, cumr_buffer
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
                          "a resource cannot adopt a slice of its own block; take the outer buffer "
                          "from an upstream resource");
+    CUMR_TRY(check_layers(inner));
     cumr_buffer *buffer = cumr_buffer_new();
     cumr_block *block = calloc(1, sizeof *block);
     cumr_status status = buffer && block ? CUMR_OK : CUMR_NO_HOST_MEMORY();
@@ -239,8 +320,9 @@ cumr_status cumr_buffer_check_detach(cumr_buffer *buffer) {
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
                          "cannot detach a buffer that a slice or C still holds");
     const cumr_block *block = buffer->block;
-    const cumr_buffer *root =
-        block && block->kind != CUMR_BLOCK_NATIVE ? cumr_buffer_root(block->backing) : NULL;
+    const cumr_buffer *root = block && block->kind != CUMR_BLOCK_NATIVE && !block->is_part
+                                  ? cumr_buffer_root(block->backing)
+                                  : NULL;
     if (root && root->resource == buffer->resource)
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
                          "cannot detach a buffer whose owner is a block of the same resource");
@@ -251,7 +333,8 @@ void cumr_buffer_detach(cumr_buffer *buffer) {
     cumr_block *block = buffer->block;
     if (block) {
         /* The block stays behind, so what keeps its memory alive must too. */
-        while (block->kind != CUMR_BLOCK_NATIVE && block->backing && buffer->attachments) {
+        while (block->kind != CUMR_BLOCK_NATIVE && !block->is_part && block->backing &&
+               buffer->attachments) {
             cumr_attachment *attachment = buffer->attachments;
             buffer->attachments = attachment->next;
             cumr_buffer_attach(block->backing, attachment);

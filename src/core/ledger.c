@@ -32,6 +32,7 @@ cumr_block *cumr_ledger_take_all(cumr_ledger *ledger) {
         cumr_shard *shard = &ledger->shards[i];
         cumr_lock_acquire(&shard->lock);
         list = empty_table(shard, list);
+        cumr_shard_drop_ranges(shard);
         reset(shard);
         cumr_shard_unlock(shard);
     }

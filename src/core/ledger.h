@@ -26,6 +26,11 @@ typedef struct cumr_block {
     _Atomic uint8_t state; /* whoever has claimed a block may change it without the lock */
     unsigned kind : 2;
     bool is_counted : 1;
+    bool is_charged : 1; /* to a quota, whose release_metered comes once the backing is gone */
+    bool is_part : 1;    /* foreign, and its backing is the slab that was found around it */
+    bool was_pinned : 1; /* see slab.h */
+    bool is_freed_by_script : 1; /* or was to be: after a failure it is still the script's */
+    bool is_unfreed : 1;         /* see unfreed.h */
     cumr_tag_id tag;
     uint32_t origin; /* where a script made it, if that script keeps track */
     size_t size;     /* as it was last handed out */
@@ -38,6 +43,7 @@ typedef struct cumr_block {
     union {
         struct cumr_release *release; /* the override in progress, for a kept block */
         struct cumr_block *next_claimed;
+        cumr_buffer *owner; /* of one that is out, and not held */
     };
     struct cumr_user *users; /* the streams from record_stream */
     union {                  /* 0 unless an adaptor's own allocate made it */
@@ -62,6 +68,7 @@ typedef struct {
     size_t count;
     size_t mask;
     cumr_block **buckets;
+    struct cumr_ranges *ranges; /* mostly NULL */
     cumr_block *small_table[CUMR_SMALLEST_TABLE];
 } cumr_shard;
 
@@ -127,6 +134,17 @@ static inline cumr_block *cumr_shard_find_raw(const cumr_shard *shard, uintptr_t
     return block;
 }
 
+/* Whether a block that had that address is still there. */
+static inline bool cumr_shard_has(const cumr_shard *shard, uintptr_t ptr, const cumr_block *block) {
+    const cumr_block *at = *cumr_shard_bucket(shard, ptr);
+    while (at && at != block) at = at->next;
+    return at && at->ptr == ptr;
+}
+
+/* ranges.c */
+void cumr_shard_change_ranges(cumr_shard *shard, cumr_block *block, bool is_added);
+void cumr_shard_drop_ranges(cumr_shard *shard);
+
 /* Keeps the old table if there is no memory for a new one. */
 void cumr_shard_resize(cumr_shard *shard, size_t buckets);
 
@@ -136,6 +154,7 @@ static inline void cumr_shard_link(cumr_shard *shard, cumr_block *block) {
     cumr_block **bucket = cumr_shard_bucket(shard, block->ptr);
     block->next = *bucket;
     *bucket = block;
+    if (CUMR_UNLIKELY(shard->ranges)) cumr_shard_change_ranges(shard, block, true);
 }
 
 static inline void cumr_ledger_add(cumr_ledger *ledger, cumr_block *block) {
@@ -148,6 +167,7 @@ static inline void cumr_shard_unlink(cumr_shard *shard, cumr_block *block) {
     cumr_block **link = cumr_shard_bucket(shard, block->ptr);
     while (*link != block) link = &(*link)->next;
     *link = block->next;
+    if (CUMR_UNLIKELY(shard->ranges)) cumr_shard_change_ranges(shard, block, false);
     /* A table of a few kilobytes is not worth shrinking. */
     if (CUMR_UNLIKELY(--shard->count < shard->mask / 16 && shard->mask > 512))
         cumr_shard_resize(shard, (shard->mask + 1) / 4);

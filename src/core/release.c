@@ -4,12 +4,15 @@
 #include "core/deferred.h"
 #include "core/front.h"
 #include "core/reserve.h"
+#include "core/slab.h"
+#include "core/unfreed.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
 static inline void forget(cumr_block *block) {
     if (CUMR_UNLIKELY(block->users)) cumr_users_forget(&block->users);
+    if (CUMR_UNLIKELY(block->is_unfreed)) cumr_unfreed_settle(block);
     if (block->is_counted) cumr_live_add(CUMR_LIVE_ALLOCATIONS, -1);
     cumr_order_drop(&block->order);
     cumr_block_delete(block);
@@ -46,7 +49,7 @@ static cumr_status put_off(cumr_resource *mr, cumr_block *block) {
     return CUMR_OK;
 }
 
-/* A native block that could not be freed is kept, so that the resource's end tries again. */
+/* A native block that could not be freed is kept, for later calls and the resource's end to try. */
 CUMR_SLOW_PATH static cumr_status recover(cumr_resource *mr, cumr_block *block,
                                           cumr_status status) {
     if (cumr_driver_is_down) {
@@ -56,11 +59,15 @@ CUMR_SLOW_PATH static cumr_status recover(cumr_resource *mr, cumr_block *block,
     cumr_saved_error error;
     cumr_error_save(&error, status);
     cumr_order_outlive(&block->order);
-    if (status == CUMR_PUT_OFF) cumr_error_save(&error, put_off(mr, block));
+    if (status == CUMR_PUT_OFF) {
+        block->is_freed_by_script = false;
+        cumr_error_save(&error, put_off(mr, block));
+    }
     if (error.status == CUMR_OK) return CUMR_OK;
     if (block->kind == CUMR_BLOCK_NATIVE && !mr->is_ending) {
         cumr_block_set_state(block, CUMR_BLOCK_KEPT);
         block->release = NULL;
+        if (!block->is_freed_by_script) cumr_unfreed_add(mr, block);
         cumr_ledger_add(&mr->ledger, block);
     } else {
         if (block->kind == CUMR_BLOCK_NATIVE) block->is_counted = false; /* it stays counted */
@@ -89,7 +96,8 @@ static bool take_if_kept(cumr_resource *mr, void *user) {
     cumr_shard *shard = cumr_ledger_lock(&mr->ledger, wanted->ptr);
     cumr_block *block = cumr_shard_find(shard, wanted->ptr);
     bool found = block && block->kind == CUMR_BLOCK_NATIVE;
-    if (found && cumr_block_state_of(block) == CUMR_BLOCK_KEPT && mr->ops->frees_foreign) {
+    if (found && cumr_block_state_of(block) == CUMR_BLOCK_KEPT && mr->ops->frees_foreign &&
+        !(block->was_pinned && cumr_slab_is_pinned(block))) {
         cumr_block_leave_release(block);
         cumr_shard_unlink(shard, block);
         wanted->taken = block;
@@ -117,10 +125,27 @@ cumr_status cumr_block_drop_backing(cumr_resource *mr, cumr_block *block) {
     return cumr_buffer_drop(block->backing, &block->order, true);
 }
 
+/* A base that is asked to free the whole of another's block cannot, while that has an owner. */
+CUMR_SLOW_PATH static cumr_status free_part(cumr_resource *mr, cumr_block *block) {
+    const cumr_buffer *slab = block->backing;
+    bool is_refused = block->size == slab->size && (slab->is_pin || slab->references > 1);
+    cumr_status status = is_refused ? check_foreign(mr, block) : CUMR_OK;
+    if (status == CUMR_OK) return cumr_block_drop_backing(mr, block);
+    cumr_saved_error error;
+    cumr_error_save(&error, status);
+    cumr_report_release(cumr_block_drop_backing(mr, block));
+    return cumr_error_restore(&error);
+}
+
 CUMR_NOT_INLINE static cumr_status free_other(cumr_resource *mr, cumr_block *block) {
     cumr_status status;
-    if (block->backing) {
-        status = cumr_block_drop_backing(mr, block);
+    if (block->is_charged) {
+        status = cumr_buffer_drop(block->backing, &block->order, true);
+        block->backing = NULL;
+        if (CUMR_UNLIKELY(status != CUMR_OK) && cumr_unfreed_owe(mr, block)) return status;
+        mr->ops->release_metered(mr, block);
+    } else if (block->backing) {
+        status = block->is_part ? free_part(mr, block) : cumr_block_drop_backing(mr, block);
     } else {
         status = check_foreign(mr, block);
         if (status == CUMR_OK) return free_memory(mr, block);
@@ -131,11 +156,17 @@ CUMR_NOT_INLINE static cumr_status free_other(cumr_resource *mr, cumr_block *blo
 
 /* Consumes a block that is in no ledger, on the stream in its order. */
 static inline cumr_status free_block(cumr_resource *mr, cumr_block *block) {
+    if (CUMR_UNLIKELY(block->was_pinned) && cumr_slab_free_later(block)) return CUMR_OK;
     return block->kind == CUMR_BLOCK_NATIVE ? free_memory(mr, block) : free_other(mr, block);
 }
 
+cumr_status cumr_block_free(cumr_resource *mr, cumr_block *block) {
+    block->is_freed_by_script = false;
+    return free_block(mr, block);
+}
+
 void cumr_block_free_or_report(cumr_resource *mr, cumr_block *block) {
-    cumr_report_release(free_block(mr, block));
+    cumr_report_release(cumr_block_free(mr, block));
 }
 
 static inline void set_order(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
@@ -169,8 +200,16 @@ static void unlink_block(cumr_resource *mr, cumr_block *block) {
     cumr_shard_unlock(shard);
 }
 
+/* For a foreign block that is in no ledger: nothing is freed, and what it stands on is let go. */
+static cumr_status let_go(cumr_resource *mr, cumr_block *block) {
+    cumr_status status = block->backing ? cumr_block_drop_backing(mr, block) : CUMR_OK;
+    forget(block);
+    return status;
+}
+
 cumr_status cumr_release_alone(cumr_resource *mr, cumr_block *block) {
     unlink_block(mr, block);
+    if (block->is_part) return let_go(mr, block);
     if (!only_script_can_free(mr, block)) return free_block(mr, block);
     cumr_report(CUMR_ERROR_STATE_CLOSED,
                 "leaked %zu bytes at 0x%" PRIxPTR ": only the script knew how to free them",
@@ -190,6 +229,9 @@ void cumr_block_keep(cumr_resource *mr, cumr_block *block) {
     if (only_script_can_free(mr, block)) {
         unlink_block(mr, block);
         forget(block);
+    } else if (block->is_part) {
+        unlink_block(mr, block);
+        cumr_report_release(let_go(mr, block));
     } else {
         set_kept(block, NULL);
     }
@@ -205,14 +247,25 @@ static cumr_status forget_foreign(cumr_resource *mr, cumr_block *block) {
     unlink_block(mr, block);
     if (block->users) cumr_block_join_users(block);
     cumr_order_outlive(&block->order);
-    if (block->backing) return free_other(mr, block);
-    forget(block);
-    return CUMR_OK;
+    return let_go(mr, block);
+}
+
+/* A script that has not caught its base's failure will not try again itself. */
+CUMR_SLOW_PATH static void take_over_failed_free(cumr_resource *mr, uintptr_t ptr) {
+    cumr_shard *shard = cumr_ledger_lock(&mr->ledger, ptr);
+    for (cumr_block *block = *cumr_shard_bucket(shard, ptr); block; block = block->next)
+        if (block->ptr == ptr && cumr_block_state_of(block) == CUMR_BLOCK_KEPT &&
+            block->is_freed_by_script)
+            cumr_unfreed_add(mr, block);
+    cumr_shard_unlock(shard);
 }
 
 void cumr_release_end(cumr_release *release, bool give_up) {
     cumr_resource *mr = release->mr;
-    if (!cumr_release_has_block(release)) return;
+    if (!cumr_release_has_block(release)) {
+        if (CUMR_UNLIKELY(give_up)) take_over_failed_free(mr, release->ptr);
+        return;
+    }
     cumr_shard *shard = cumr_ledger_lock(&mr->ledger, release->ptr);
     cumr_block *block = release->block;
     if (block) cumr_block_set_state(block, CUMR_BLOCK_CLAIMED);
@@ -245,6 +298,7 @@ CUMR_WARM_PATH cumr_status cumr_release_kept(cumr_resource *mr, uintptr_t ptr, s
     /* A bare handle is good only in its own release, so the same handle is the same stream. */
     if (!order || !cumr_order_is_bare(&block->order) || order->handle != block->order.handle)
         set_order(mr, block, order);
+    block->is_freed_by_script = true;
     return free_block(mr, block);
 }
 

@@ -52,7 +52,8 @@ static inline void cumr_report_release(cumr_status status) {
 /* Lets go of what an adopted, foreign or routed block stands for, on its stream. */
 cumr_status cumr_block_drop_backing(cumr_resource *mr, cumr_block *block);
 
-/* For a block that is in no ledger, with nobody to return a failure to. */
+/* For a block that is in no ledger; the second, with nobody to return a failure to. */
+cumr_status cumr_block_free(cumr_resource *mr, cumr_block *block);
 void cumr_block_free_or_report(cumr_resource *mr, cumr_block *block);
 
 #endif

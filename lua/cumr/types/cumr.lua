@@ -508,7 +508,7 @@ function cumr.VirtualMemoryResource:modify_allocation(buffer, size, options) end
 ---Gives the device the buffers' memory back, and keeps their addresses.
 ---@param options { tag: string?, discard: boolean? }? with discard, no copy is kept on the host
 ---@return integer? bytes
----@return string? message
+---@return cumr.LeftAwake|string|nil left what stayed awake, if any did; or a failure's message
 ---@return "out_of_memory"? code
 function cumr.VirtualMemoryResource:sleep(options) end
 
@@ -518,6 +518,13 @@ function cumr.VirtualMemoryResource:sleep(options) end
 ---@return string? message
 ---@return "out_of_memory"? code
 function cumr.VirtualMemoryResource:wake(options) end
+
+---The bytes that a sleep was asked for and could not give back: in all, and by cause.
+---@class cumr.LeftAwake
+---@field bytes integer
+---@field exported integer
+---@field imported integer
+---@field other_tags integer
 
 ---@class cumr.CacheUsage
 ---@field live_bytes integer

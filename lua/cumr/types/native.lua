@@ -4,8 +4,8 @@
 ---@class cumr.native
 ---@field fail fun(message: string) raises at the position of cumr's caller
 ---@field has_core fun(object: table): boolean
----@field note_instance fun(instance: table)
----@field method_changed fun(instance: table?, value: any) nil stands for any class
+---@field wrap fun(override: any, allocates: boolean): function one that records each call
+---@field method_changed fun(instance: table?) nil stands for any class
 ---@field allocate function
 ---@field deallocate function
 ---@field adopt function

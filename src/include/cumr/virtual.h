@@ -45,16 +45,26 @@ CUMR_API cumr_status cumr_virtual_memory_resource_create(int device,
  * either may be released first. No allocate override runs; deallocate sees both.
  *
  * options may be NULL. They apply to the added memory only, a zero field means the resource's, and
- * they cannot change its handle type or location. Fails as cumr_allocate does. */
+ * they cannot change its handle type or location. Fails as cumr_allocate does, and with
+ * NOT_SUPPORTED for an import that ends inside a chunk, whose rest is the exporter's. */
 CUMR_API cumr_status cumr_virtual_modify_allocation(cumr_resource *mr, cumr_buffer *buffer,
                                                     size_t size,
                                                     const cumr_virtual_memory_options *options,
                                                     cumr_buffer **result);
 
+/* The bytes that a sleep was asked for and could not give back: in all, and by cause. */
+typedef struct cumr_left_awake {
+    size_t struct_size;
+    size_t bytes;
+    size_t exported, imported; /* another process may have them */
+    size_t other_tags;         /* in an allocation that has also served a tag outside the sleep's */
+} cumr_left_awake;
+
 typedef struct cumr_sleep_options {
     size_t struct_size;
-    const char *tag; /* only the allocations with this one, or one beneath it */
-    bool discard;    /* makes no copy on the host, so they wake with any contents */
+    const char *tag;             /* only the allocations with this one, or one beneath it */
+    bool discard;                /* makes no copy on the host, so they wake with any contents */
+    cumr_left_awake *left_awake; /* is filled in, unless it is NULL */
 } cumr_sleep_options;
 
 /* Waits for the device, and gives it back the memory of mr's allocations. They keep their

@@ -18,6 +18,7 @@ typedef struct {
     CUstream stream;   /* for the copies */
     bool is_waking, discards;
     size_t bytes;
+    cumr_left_awake left;
     size_t lack; /* the device memory that a waking has to get */
 } shift;
 
@@ -40,12 +41,37 @@ static bool is_due(const shift *self, const virtual_chunk *chunk, cumr_tag_id ta
            (self->is_waking ? chunk->is_asleep : chunk->physical != NULL);
 }
 
+static void choose_none(virtual_mapping *mappings) {
+    for (virtual_mapping *at = mappings; at; at = at->older)
+        if (!at->is_torn) at->chunk->chosen_by = NULL;
+}
+
+static void count_if_left(cumr_left_awake *left, const virtual_chunk *chunk, cumr_tag_id tag) {
+    if (!chunk->physical ||
+        !(cumr_tag_is_within(chunk->tag, tag) || virtual_tags_have(&chunk->served, tag)))
+        return;
+    left->bytes += chunk->size;
+    if (chunk->is_imported) left->imported += chunk->size;
+    else if (chunk->is_exported) left->exported += chunk->size;
+    else left->other_tags += chunk->size;
+}
+
+/* Each chunk counts once, and none is chosen before or after. */
+static void count_left(shift *self, virtual_mapping *mappings, cumr_tag_id tag) {
+    for (virtual_mapping *at = mappings; at; at = at->older) {
+        if (at->is_torn || at->chunk->chosen_by || is_due(self, at->chunk, tag)) continue;
+        at->chunk->chosen_by = at;
+        count_if_left(&self->left, at->chunk, tag);
+    }
+    choose_none(mappings);
+}
+
 /* Returns a bit for each device that can use the chosen. A chunk's copy goes by one of its
  * mappings. */
 static uint64_t choose(shift *self, virtual_mapping *mappings, cumr_tag_id tag) {
     uint64_t devices = 0;
-    for (virtual_mapping *at = mappings; at; at = at->older)
-        if (!at->is_torn) at->chunk->chosen_by = NULL;
+    choose_none(mappings);
+    if (!self->is_waking) count_left(self, mappings, tag);
     for (virtual_mapping *at = mappings; at; at = at->older) {
         if (at->is_torn || at->chunk->chosen_by || !is_due(self, at->chunk, tag)) continue;
         at->chunk->chosen_by = at;
@@ -180,6 +206,7 @@ static cumr_status shift_locked(shift *self, cumr_tag_id tag) {
     cumr_scope scope;
     uint64_t devices = 0;
     self->bytes = 0;
+    self->left = (cumr_left_awake){0};
     for (size_t i = 0; i < self->count; i++) devices |= choose(self, mappings_of(self, i), tag);
     for (; devices && !self->is_waking; devices &= devices - 1)
         CUMR_TRY(cumr_device_sync(__builtin_ctzll(devices)));
@@ -223,7 +250,8 @@ static cumr_status add_entries(shift *self, cumr_resource *mr) {
     return self->count ? CUMR_OK : add_entry(self, mr);
 }
 
-static cumr_status run(shift self, cumr_resource *mr, const char *name, size_t *bytes) {
+static cumr_status run(shift self, cumr_resource *mr, const char *name, size_t *bytes,
+                       cumr_left_awake *left) {
     cumr_tag_id tag;
     CUMR_REFUSE_IF_FORKED();
     CUMR_TRY(cumr_tag_intern(name, &tag));
@@ -233,6 +261,8 @@ static cumr_status run(shift self, cumr_resource *mr, const char *name, size_t *
         if (status == CUMR_ERROR_OUT_OF_MEMORY && cumr_resource_make_room(self.mr))
             status = shift_once(&self, tag);
     }
+    if (status == CUMR_OK && left)
+        status = cumr_write_struct("left_awake", &self.left, sizeof self.left, left);
     if (status == CUMR_OK && bytes) *bytes = self.bytes;
     for (size_t i = 0; i < self.count; i++) cumr_holds_leave(self.entries[i].holds, 1);
     free(self.entries);
@@ -245,7 +275,10 @@ cumr_status cumr_virtual_sleep(cumr_resource *mr, const cumr_sleep_options *opti
     CUMR_REQUIRE(mr);
     cumr_sleep_options own;
     CUMR_TRY(cumr_read_struct("options", options, &own, sizeof own));
-    return run((shift){.discards = own.discard}, mr, own.tag, bytes);
+    const cumr_left_awake none = {0};
+    if (own.left_awake)
+        CUMR_TRY(cumr_write_struct("left_awake", &none, sizeof none, own.left_awake));
+    return run((shift){.discards = own.discard}, mr, own.tag, bytes, own.left_awake);
 }
 
 cumr_status cumr_virtual_wake(cumr_resource *mr, const cumr_wake_options *options, size_t *bytes) {
@@ -253,7 +286,7 @@ cumr_status cumr_virtual_wake(cumr_resource *mr, const cumr_wake_options *option
     CUMR_REQUIRE(mr);
     cumr_wake_options own;
     CUMR_TRY(cumr_read_struct("options", options, &own, sizeof own));
-    return run((shift){.is_waking = true}, mr, own.tag, bytes);
+    return run((shift){.is_waking = true}, mr, own.tag, bytes, NULL);
 }
 
 static cumr_status free_idle_copies(const virtual_resource *self) {

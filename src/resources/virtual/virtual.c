@@ -71,6 +71,11 @@ static bool virtual_is_asleep(const cumr_resource *mr, const cumr_block *block) 
     return answer;
 }
 
+static void note_served(virtual_chunk *chunk, cumr_tag_id tag) {
+    for (; tag != CUMR_NO_TAG; tag = cumr_tag_parent(tag))
+        chunk->served.words[tag / 64 % VIRTUAL_TAG_WORDS] |= (uint64_t)1 << tag % 64;
+}
+
 /* A sleep by tag may discard, so memory that serves several tags goes by what they have in common.
  */
 static void virtual_retag(cumr_resource *mr, cumr_block *block, cumr_tag_id tag, bool is_whole) {
@@ -79,7 +84,12 @@ static void virtual_retag(cumr_resource *mr, cumr_block *block, cumr_tag_id tag,
         virtual_chunk *chunk = at->chunk;
         is_whole &= at->references == 1;
         if (chunk->is_asleep) continue;
-        if (is_whole && chunk->references == 1) chunk->tag = tag;
+        if (is_whole && chunk->references == 1) {
+            chunk->tag = tag;
+            chunk->served = (virtual_tags){0};
+        }
+        note_served(chunk, chunk->tag);
+        note_served(chunk, tag);
         while (!cumr_tag_is_within(tag, chunk->tag)) chunk->tag = cumr_tag_parent(chunk->tag);
     }
     virtual_unlock(mr, CUMR_OK);
@@ -160,6 +170,12 @@ static cumr_status modify_locked(cumr_resource *mr, cumr_block *block, const mod
     virtual_mapping *chain = wanted->original->data, *last = chain;
     size_t offset = wanted->original->ptr - chain->first; /* an import can have one */
     size_t mapped = virtual_end(chain) - wanted->original->ptr;
+    size_t own = wanted->original->capacity;
+    if (chain->chunk->is_imported && own < mapped && wanted->size > own)
+        return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
+                         "cannot grow an import that ends inside a chunk: the %zu bytes after it "
+                         "are the exporter's",
+                         mapped - own);
     if (wanted->size <= mapped) chain->references++;
     else CUMR_TRY(add_chunk(mr, chain, wanted->size - mapped, &wanted->settings, &last));
     block->ptr = last->first + offset;

@@ -33,6 +33,16 @@ typedef struct virtual_resource {
     struct virtual_mapping *mappings;
 } virtual_resource;
 
+/* A set of tags that may also answer yes for others, once a process has more than it has bits. */
+enum { VIRTUAL_TAG_WORDS = 8 };
+typedef struct {
+    uint64_t words[VIRTUAL_TAG_WORDS];
+} virtual_tags;
+
+static inline bool virtual_tags_have(const virtual_tags *tags, cumr_tag_id tag) {
+    return tags->words[tag / 64 % VIRTUAL_TAG_WORDS] >> tag % 64 & 1;
+}
+
 typedef struct {
     size_t references;
     cumr_physical *physical; /* NULL while it sleeps */
@@ -41,6 +51,7 @@ typedef struct {
     virtual_access access;
     CUmemAllocationProp properties;
     cumr_tag_id tag;
+    virtual_tags served; /* of all its parts so far, with those above them */
     bool is_imported, is_exported;
     bool is_asleep, is_saved; /* the second, if that copy has its contents */
     void *copy; /* pinned, and kept for the next sleep, since pinning takes longer than copying */

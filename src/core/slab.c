@@ -1,0 +1,175 @@
+#include "core/slab.h"
+
+#include "core/ranges.h"
+#include "core/release.h"
+
+#include <search.h>
+
+typedef struct {
+    const cumr_block *block;
+    size_t count;
+    bool is_freed;
+} pins;
+
+/* It comes after a shard's lock. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static void *pinned;
+
+static int by_block(const void *left, const void *right) {
+    uintptr_t a = (uintptr_t)((const pins *)left)->block;
+    uintptr_t b = (uintptr_t)((const pins *)right)->block;
+    return (a > b) - (a < b);
+}
+
+static pins *pins_of(const cumr_block *block) {
+    pins **found = tfind(&(pins){.block = block}, &pinned, by_block);
+    return found ? *found : NULL;
+}
+
+static bool add_pin(const cumr_block *block) {
+    pthread_mutex_lock(&lock);
+    pins *self = pins_of(block);
+    if (!self) {
+        self = malloc(sizeof *self);
+        if (self) *self = (pins){.block = block};
+        if (self && !tsearch(self, &pinned, by_block)) free(self), self = NULL;
+    }
+    if (self) self->count++;
+    pthread_mutex_unlock(&lock);
+    return self != NULL;
+}
+
+CUMR_SLOW_PATH bool cumr_slab_is_pinned(const cumr_block *block) {
+    pthread_mutex_lock(&lock);
+    bool is_pinned = pins_of(block) != NULL;
+    pthread_mutex_unlock(&lock);
+    return is_pinned;
+}
+
+CUMR_SLOW_PATH bool cumr_slab_free_later(cumr_block *block) {
+    if (!cumr_slab_is_pinned(block)) return false;
+    cumr_order_outlive(&block->order);
+    pthread_mutex_lock(&lock);
+    pins *self = pins_of(block);
+    if (self) self->is_freed = true;
+    pthread_mutex_unlock(&lock);
+    return self != NULL;
+}
+
+/* The slab's free has to follow the work on each part's stream. */
+CUMR_SLOW_PATH cumr_status cumr_slab_unpin(cumr_buffer *pin) {
+    cumr_status status = cumr_driver_is_down ? CUMR_OK : cumr_buffer_record(pin, &pin->order);
+    if (status != CUMR_OK) status = cumr_order_sync(&pin->order);
+    pthread_mutex_lock(&lock);
+    pins *self = pins_of(pin->block);
+    bool is_last = --self->count == 0, is_due = is_last && self->is_freed;
+    if (is_last) {
+        tdelete(self, &pinned, by_block);
+        free(self);
+    }
+    pthread_mutex_unlock(&lock);
+    return is_due ? cumr_block_free(pin->resource, pin->block) : status;
+}
+
+typedef struct {
+    uintptr_t ptr;
+    size_t size;
+    cumr_resource *visiting;
+
+    cumr_resource *mr; /* watched */
+    cumr_block *block; /* only to be compared, once its shard is unlocked */
+    uintptr_t start;
+    size_t capacity, layers;
+    cumr_context *context;
+} search;
+
+static cumr_buffer *owner_of(const cumr_block *block) {
+    return cumr_block_state_of(block) == CUMR_BLOCK_OUT && !block->held ? block->owner : NULL;
+}
+
+/* A foreign block is forgotten without a free, so no pin could hold it back. */
+static bool can_hold(const cumr_block *block) {
+    if (block->kind == CUMR_BLOCK_FOREIGN) return block->backing && owner_of(block);
+    return block->kind != CUMR_BLOCK_ROUTED && cumr_block_state_of(block) != CUMR_BLOCK_CLAIMED;
+}
+
+/* The smallest block is best, and of those the uppermost: it keeps all that are beneath it. */
+static void consider(cumr_block *block, void *user) {
+    search *best = user;
+    if (!can_hold(block)) return;
+    size_t layers = cumr_block_layers(block);
+    if (best->mr && (block->capacity != best->capacity ? block->capacity > best->capacity
+                                                       : layers <= best->layers))
+        return;
+    cumr_resource_watch(best->visiting);
+    if (best->mr) cumr_resource_unwatch(best->mr); /* never the last: it is listed */
+    best->mr = best->visiting;
+    best->block = block;
+    best->start = block->ptr;
+    best->capacity = block->capacity;
+    best->layers = layers;
+    best->context = block->kind == CUMR_BLOCK_ADOPTED ? block->backing->context : best->mr->context;
+}
+
+static bool search_ledger(cumr_resource *mr, void *user) {
+    search *best = user;
+    best->visiting = mr;
+    for (int i = 0; i < CUMR_LEDGER_SHARDS; i++) {
+        cumr_shard *shard = &mr->ledger.shards[i];
+        cumr_lock_acquire(&shard->lock);
+        cumr_shard_visit_around(shard, best->ptr, best->size, consider, best);
+        cumr_shard_unlock(shard);
+    }
+    return false;
+}
+
+cumr_context *cumr_slab_context(uintptr_t ptr, size_t size) {
+    search best = {.ptr = ptr, .size = size};
+    cumr_resource_visit(search_ledger, &best);
+    if (best.mr) cumr_resource_unwatch(best.mr);
+    return best.context;
+}
+
+/* A pool that is given another's kept block frees it itself. */
+static bool is_taken_over(const cumr_resource *mr, const search *found) {
+    return mr->ops->frees_foreign && found->start == found->ptr &&
+           cumr_block_state_of(found->block) == CUMR_BLOCK_KEPT;
+}
+
+/* Under the shard's lock. */
+static cumr_status hold(const search *found, cumr_buffer **slab) {
+    cumr_block *block = found->block;
+    *slab = cumr_buffer_retain(owner_of(block));
+    if (*slab) return CUMR_OK;
+    cumr_buffer *pin = cumr_buffer_new();
+    if (!pin || !add_pin(block)) {
+        free(pin);
+        return CUMR_NO_HOST_MEMORY();
+    }
+    block->was_pinned = true;
+    cumr_buffer_describe(pin, found->mr, block, false);
+    pin->size = block->capacity;
+    pin->is_pin = true;
+    if (cumr_order_is_bare(&pin->order)) pin->order = cumr_order_default(pin->context);
+    *slab = pin;
+    return CUMR_OK;
+}
+
+cumr_status cumr_slab_hold(const cumr_resource *mr, uintptr_t ptr, size_t size,
+                           cumr_buffer **slab) {
+    search found = {.ptr = ptr, .size = size};
+    cumr_status status = CUMR_OK;
+    *slab = NULL;
+    cumr_resource_visit(search_ledger, &found);
+    if (!found.mr) return CUMR_OK;
+    if (cumr_resource_try_ref(found.mr)) {
+        cumr_shard *shard = cumr_ledger_lock(&found.mr->ledger, found.start);
+        if (cumr_shard_has(shard, found.start, found.block) && can_hold(found.block) &&
+            !is_taken_over(mr, &found))
+            status = hold(&found, slab);
+        cumr_shard_unlock(shard);
+        cumr_resource_unref(found.mr);
+    }
+    cumr_resource_unwatch(found.mr);
+    return status;
+}
