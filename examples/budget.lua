@@ -5,19 +5,21 @@ local env = assert(..., "this is a policy: a host loads it, as examples/policy_h
 
 local Budget = cumr.Adaptor:extend("Budget")
 local budget = cumr.size(env.settings.budget or "1GiB")
-local used = 0
+local cache = cumr.keep(env, "cache", cumr.CachingMemoryResource, env.device)
+local account = cumr.keep(env, "account", { used = 0 })
 
 ---@param size integer
 ---@param stream cumr.Stream?
 function Budget:allocate(size, stream)
-  if used + size > budget and env.host.evict then
-    env.host.evict(used + size - budget)
+  if account.used + size > budget and env.host.evict then
+    env.host.evict(account.used + size - budget)
   end
+  local used = account.used
   if used + size > budget then
     return nil, ("%d bytes would pass the budget: %d of %d are in use"):format(size, used, budget)
   end
   local buffer, message, code = cumr.Adaptor.allocate(self, size, stream)
-  used = used + (buffer and size or 0)
+  account.used = account.used + (buffer and size or 0)
   return buffer, message, code
 end
 
@@ -25,8 +27,8 @@ end
 ---@param size integer
 ---@param stream cumr.Stream
 function Budget:deallocate(ptr, size, stream)
-  used = used - size
+  account.used = account.used - size
   return cumr.Adaptor.deallocate(self, ptr, size, stream)
 end
 
-return Budget:new(cumr.CachingMemoryResource:new(env.device))
+return Budget:new(cache)

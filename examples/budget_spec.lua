@@ -25,6 +25,15 @@ describe("a budget of 4 KiB", function()
     assert.equal(2048, mr:allocate(2048).size)
   end)
 
+  it("is one budget for all reloads", function()
+    local first <close> = assert(mr:allocate(3072))
+    local env = { device = mr.device, settings = { budget = "4KiB" }, host = host, previous = mr }
+    mr = assert(loadfile("examples/budget.lua"))(env)
+    assert.is_nil((mr:allocate(2048)))
+    first:close()
+    assert.equal(4096, mr:allocate(4096).size)
+  end)
+
   it("asks the host for the bytes that are missing", function()
     local cached = assert(mr:allocate(3072))
     host.evict = spy.new(function()

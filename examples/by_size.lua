@@ -5,19 +5,14 @@ local cumr = require "cumr"
 local env = assert(..., "this is a policy: a host loads it, as examples/policy_host.c does")
 
 local threshold = cumr.size(env.settings.threshold or "1GiB")
-local Router = cumr.CachingMemoryResource:extend("Router")
-
----@param device cumr.Device
-function Router:init(device)
-  cumr.CachingMemoryResource.init(self, device)
-  self.large = cumr.VirtualMemoryResource:new(device)
-end
+local mr = cumr.keep(env, "small", cumr.CachingMemoryResource, env.device)
+mr.large = cumr.keep(env, "large", cumr.VirtualMemoryResource, env.device)
 
 -- A Buffer goes back to the resource that made it, so there is no deallocate to write. Only the
 -- cache keeps what a capture releases for as long as its graph may use it.
 ---@param size integer
 ---@param stream cumr.Stream?
-function Router:allocate(size, stream)
+function mr:allocate(size, stream)
   if size >= threshold and not (stream and stream.is_capturing) then
     return self.large:allocate(size, stream)
   end
@@ -25,9 +20,9 @@ function Router:allocate(size, stream)
 end
 
 ---@param keep cumr.Size?
-function Router:trim(keep)
+function mr:trim(keep)
   self.large:trim()
   return cumr.CachingMemoryResource.trim(self, keep)
 end
 
-return Router:new(env.device)
+return mr

@@ -1,13 +1,13 @@
--- A free list written in Lua, over cuMemAlloc. A block is reused for the same size on the stream
+-- A free list written in Lua, over the cache. A block is reused for the same size on the stream
 -- that released it, where that needs no wait. A graph may use at each launch what was allocated or
--- released in its capture, so those blocks are kept off the lists. C frees them all at the end.
+-- released in its capture, so those blocks go to the cache, which knows when the graph is gone.
 local cumr = require "cumr"
 ---@type cumr.Environment
 local env = assert(..., "this is a policy: a host loads it, as examples/policy_host.c does")
 
-local Base = cumr.SynchronousMemoryResource
-local FreeList = Base:extend("FreeList")
-local lists, captured = {}, {}
+local Base = cumr.CachingMemoryResource
+local mr = cumr.keep(env, "free list", Base, env.device)
+local lists, captured = cumr.keep(env, "lists", {}), cumr.keep(env, "captured", {})
 
 local function list_for(size, stream)
   local key = size .. " on " .. (stream or env.device.default_stream).id
@@ -15,7 +15,7 @@ local function list_for(size, stream)
   return lists[key]
 end
 
-function FreeList:allocate(size, stream)
+function mr:allocate(size, stream)
   local is_capturing = stream and stream.is_capturing
   local ptr = not is_capturing and table.remove(list_for(size, stream))
   if ptr then
@@ -28,15 +28,19 @@ function FreeList:allocate(size, stream)
   return buffer, message, code
 end
 
-function FreeList.deallocate(_, ptr, size, stream) -- without a call of the base, the block is kept
-  if not captured[ptr] and not stream.is_capturing then
-    table.insert(list_for(size, stream), ptr)
+function mr:deallocate(ptr, size, stream)
+  if captured[ptr] or stream.is_capturing then
+    captured[ptr] = nil
+    return Base.deallocate(self, ptr, size, stream)
   end
+  table.insert(list_for(size, stream), ptr) -- without a call of the base, the block is kept
 end
 
-function FreeList:trim(keep)
-  local old = lists
-  lists = {}
+function mr:trim(keep)
+  local old = {}
+  for key, list in pairs(lists) do
+    old[key], lists[key] = list, nil
+  end
   for _, list in pairs(old) do
     for _, ptr in ipairs(list) do
       Base.deallocate(self, ptr, list.size)
@@ -45,9 +49,9 @@ function FreeList:trim(keep)
   return Base.trim(self, keep)
 end
 
-function FreeList:on_exhausted(_, _, attempt)
+function mr:on_exhausted(_, _, attempt)
   self:trim()
   return attempt == 1
 end
 
-return FreeList:new(env.device)
+return mr

@@ -41,4 +41,4 @@ function Guarded:deallocate(ptr, size, stream)
   return cumr.Adaptor.deallocate(self, ptr, size, stream)
 end
 
-return Guarded:new(cumr.CachingMemoryResource:new(env.device))
+return Guarded:new(cumr.keep(env, "cache", cumr.CachingMemoryResource, env.device))

@@ -4,7 +4,8 @@ local cumr = require "cumr"
 ---@type cumr.Environment
 local env = assert(..., "this is a policy: a host loads it, as examples/policy_host.c does")
 
-local mr = cumr.Stats:new(cumr.CachingMemoryResource:new(env.device), { track_live = true })
+local cache = cumr.keep(env, "cache", cumr.CachingMemoryResource, env.device)
+local mr = cumr.keep(env, "tracker", cumr.Stats, cache, { track_live = true })
 
 local function report()
   for _, leak in ipairs(mr.is_closed and {} or mr:live_allocations()) do
@@ -14,6 +15,6 @@ local function report()
 end
 
 -- Lua finalizes the newest objects first, so this runs while the resource is still open.
-mr.reporter = setmetatable({}, { __gc = report })
+mr.reporter = mr.reporter or setmetatable({}, { __gc = report })
 
 return mr

@@ -11,11 +11,20 @@ static void check(cumr_status status) {
     exit(EXIT_FAILURE);
 }
 
+static cumr_status report(void *user, const cumr_value *arguments, size_t count,
+                          cumr_value *result) {
+    (void)user, (void)result;
+    if (count != 1 || arguments[0].type != CUMR_VALUE_STRING)
+        return cumr_set_error(CUMR_ERROR_INVALID_ARGUMENT, "it takes one string");
+    puts(arguments[0].as.string);
+    return CUMR_OK;
+}
+
 int main(int argc, char **argv) {
     if (argc != 2) check(cumr_set_error(CUMR_ERROR_INVALID_ARGUMENT, "usage: policy_host POLICY"));
-    const cumr_setting settings[] = {{"report", "yes"}};
+    const cumr_host_function functions[] = {{.name = "report", .callback = report}};
     const cumr_policy_options options = {
-        .struct_size = sizeof options, .settings = settings, .setting_count = 1};
+        .struct_size = sizeof options, .host_functions = functions, .host_function_count = 1};
     cumr_policy *policy;
     cumr_resource *mr;
     check(cumr_policy_load(argv[1], &options, &policy));

@@ -1,13 +1,16 @@
 -- Survives a full device: it trims, then asks the host to evict, and then spills to managed memory,
 -- which is slow but runs. Lua is entered only when the cache has run out. The setting limit bounds
--- the cache, and the host's function evict(size) returns whether it let go of anything.
+-- the cache, and budget all that is asked for, spills too. The host's function evict(size) returns
+-- whether it let go of anything.
 local cumr = require "cumr"
 ---@type cumr.Environment
 local env = assert(..., "this is a policy: a host loads it, as examples/policy_host.c does")
 
-local mr = cumr.CachingMemoryResource:new(env.device, { limit = env.settings.limit })
+local limit, budget = env.settings.limit, env.settings.budget
+local mr = cumr.keep(env, "primary", cumr.CachingMemoryResource, env.device, { limit = limit })
 local shared_pool = cumr.DeviceMemoryResource:new(env.device) -- what cudaMallocAsync uses
-local spill = cumr.ManagedMemoryResource:new(env.device, { preferred_location = "host" })
+local on_host = { preferred_location = "host" }
+local spill = cumr.keep(env, "spill", cumr.ManagedMemoryResource, env.device, on_host)
 
 local MOST_EVICTIONS = 16
 
@@ -27,4 +30,4 @@ function mr.on_exhausted(_, size, stream, attempt)
   end
 end
 
-return mr
+return budget and cumr.keep(env, "budget", cumr.Quota, mr, { limit = budget }) or mr

@@ -42,6 +42,16 @@ describe("a policy under pressure", function()
     assert.equal("still runs", spilled:read(0, 10))
   end)
 
+  it("counts what it spills against a budget, also across a reload", function()
+    local env = { device = cumr.device(0), settings = { limit = "8MiB", budget = "12MiB" } }
+    env.host = {}
+    local mr = assert(loadfile("examples/pressure.lua"))(env)
+    local _ <close> = assert(mr:allocate(10 * MiB))
+    env = { device = env.device, settings = env.settings, host = {}, previous = mr }
+    mr = assert(loadfile("examples/pressure.lua"))(env)
+    assert.equal("refused", select(3, mr:allocate(4 * MiB)))
+  end)
+
   it("does not spill in a capture, whose graph would outlive the block", function()
     local mr, stream = load {}, cumr.device(0):create_stream()
     local graph <close> = stream:begin_capture()

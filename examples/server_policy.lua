@@ -6,9 +6,8 @@ local LARGEST = cumr.size("1MiB")
 
 -- A reload keeps the warm pool, and the counts. Those are in a table that the old script shares,
 -- since the blocks that it made still go back through its deallocate.
-local previous = env.previous
-local pool = previous and previous.upstream or cumr.DeviceMemoryResource:new(env.device, {})
-local counts = previous and previous.counts or { granted = 0, refused = 0, in_use = 0 }
+local pool = cumr.keep(env, "pool", cumr.DeviceMemoryResource, env.device, {})
+local counts = cumr.keep(env, "counts", { granted = 0, refused = 0, in_use = 0 })
 
 local Base = cumr.Adaptor
 local Limited = Base:extend("Limited")
@@ -34,5 +33,4 @@ local report = "so far: %d granted, %d refused, %d bytes in use"
 print(report:format(counts.granted, counts.refused, counts.in_use))
 
 local mr = Limited:new(pool)
-mr.counts = counts
 return mr

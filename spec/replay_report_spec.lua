@@ -96,8 +96,9 @@ describe("the report of a replay", function()
     local page <close> = process.file("", ".html")
     local policy <close> = replay.policy([[
       local mr = cumr.DeviceMemoryResource:new(env.device)
+      local value = env.settings["<q>"]
       function mr:allocate(size)
-        if size == 9 then return nil, next(env.settings) end
+        if size == 9 then return nil, "<q>" .. value end
         return cumr.DeviceMemoryResource.allocate(self, size)
       end
       return mr]], markup)

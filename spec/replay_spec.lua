@@ -121,7 +121,7 @@ examples/budget.lua: first failure at line 3, allocating 10 MiB: ]]
   it("gives each policy the same rows of a log that grows meanwhile", function()
     local log <close> = process.file(LOG)
     local appends <close> = replay.policy([[
-      assert(io.open(env.settings.log, "a")):write("7,,allocate,0xc000,99000000,0\n"):close()
+      assert(os.execute("echo 7,,allocate,0xc000,99000000,0 >>" .. env.settings.log))
     ]] .. replay.EXACT)
     local found = replay.figures_of(process.run {
       process.cumr_lua, "replay", log.path, "--json", "--setting", "log=" .. log.path,
@@ -130,22 +130,51 @@ examples/budget.lua: first failure at line 3, allocating 10 MiB: ]]
     assert.equal(14 * MiB, found.policies[2].peak_requested_bytes)
   end)
 
-  it("refuses a policy whose Trace would overwrite the log, and writes any other", function()
+  it("gives a Trace another name where a file exists, be that the log or any other", function()
     local log <close> = process.file(LOG)
-    local other <close> = process.file("")
+    local other <close> = process.file("another rank's")
     local policy <close> = replay.policy [[
-      return cumr.Trace:new(cumr.DeviceMemoryResource:new(env.device), env.settings)]]
-    local function run(input, setting)
-      return shell(('"$0" replay %s --policy %s --setting %s'):format(input, policy.path, setting))
-    end
-    for _, input in ipairs { log.path, "- <" .. log.path } do
-      for _, option in ipairs { "path=", "dump_path=" } do
-        fails("would overwrite the log that is being replayed", run(input, option .. log.path))
-        assert.equal(LOG, process.read(log.path))
+      local mr = cumr.Trace:new(cumr.DeviceMemoryResource:new(env.device), env.settings)
+      mr:allocate(1 << 60)
+      return mr]]
+    local piped = "cat " .. log.path .. ' | "$0" replay -'
+    for _, input in ipairs { '"$0" replay ' .. log.path, piped } do
+      for path, text in pairs { [log.path] = LOG, [other.path] = "another rank's" } do
+        for _, option in ipairs { "path", "dump_path" } do
+          local line = "%s --policy %s --setting ' %s = %s '"
+          assert.equal(0, shell(line:format(input, policy.path, option, path)).code)
+          assert.equal(text, process.read(path))
+          contains(process.read(path .. ".replay-1"), ",allocate failure,")
+          os.remove(path .. ".replay-1")
+        end
       end
     end
-    assert.equal(0, run(log.path, "path=" .. other.path).code)
-    assert.equal(14 * MiB, figures(process.read(other.path)).log.peak_requested_bytes)
+  end)
+
+  it("lets a script's io and os change no file that exists", function()
+    local file <close> = process.file("the job's")
+    for _, change in ipairs {
+      'io.open(path, "w"):write("new"):close() assert(io.open(path):read("a") == "new")',
+      'io.open(path, "a"):write("!"):close() assert(io.lines(path)() == "the job\'s!")',
+      'io.open(path, "r+"):write("new"):close()',
+      'io.output(path):write("new"):close()',
+      "assert(os.remove(path))",
+      "assert(os.rename(os.tmpname(), path))",
+    } do
+      local body = ("local path = %q %s\n"):format(file.path, change)
+      local policy <close> = replay.policy(body .. replay.EXACT)
+      assert.equal(0, replay.run(LOG, "--policy", policy.path).code)
+      assert.equal("the job's", process.read(file.path))
+      os.remove(file.path .. ".replay-1")
+    end
+  end)
+
+  it("names a setting that none of the policies read", function()
+    local both = { "--policy=examples/budget.lua", "--policy=examples/training.lua" }
+    assert.equal(0, replay.run(LOG, "--setting=limit=1GiB", table.unpack(both)).code)
+    fails('"limt"', replay.run(LOG, "--setting=limt=1GiB", table.unpack(both)))
+    fails('"limit"', replay.run(LOG, "--setting=limit=1GiB", both[1]))
+    fails('"limit"', replay.run(LOG, "--setting=limit=1GiB", "--policy=cache"))
   end)
 
   it("calls the policy on the log's streams, with one of its own for each thread's 0x2", function()

@@ -4,7 +4,7 @@ local process = require "spec.support.process"
 local program = os.getenv("CUMR_BUILD") .. "/examples/server"
 local WORKERS = 4
 local NOTHING_LIVE = "live: 0 allocations, 0 pools, 0 streams"
-local SAME_POOL = "\nassert(cumr.live().pools == 1 and mr.upstream == previous.upstream) return mr"
+local SAME_POOL = "\nassert(cumr.live().pools == 1 and pool == env.previous.upstream) return mr"
 
 local original = process.read("examples/server_policy.lua")
 

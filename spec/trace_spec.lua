@@ -21,6 +21,16 @@ local function rows_of(path)
   return summary(process.read(path))
 end
 
+---What was moved aside, oldest first. It removes those files.
+local function take_older(path)
+  local texts = {}
+  while io.open(path .. "." .. #texts + 1) do
+    table.insert(texts, process.read(path .. "." .. #texts + 1))
+    os.remove(path .. "." .. #texts)
+  end
+  return texts
+end
+
 ---Runs code in another process, where `mr` is a Trace with those options.
 local function run_with(options, code, env)
   local make = "mr = cumr.Trace:new(cumr.DeviceMemoryResource:new(0), { %s }) "
@@ -72,6 +82,7 @@ describe("a Trace", function()
     assert.equal("free 1; allocate failure 101", rows_of(dump.path))
     mr:allocate(102)
     assert.equal("allocate failure 101; allocate failure 102", rows_of(dump.path))
+    assert.same({ "untouched" }, take_older(dump.path))
   end)
 
   it("dumps on request, but not over a log that is being written", function()
@@ -81,6 +92,7 @@ describe("a Trace", function()
     mr:allocate(1):close()
     assert.is_true(mr:dump(dump.path) and mr:flush())
     assert.equal(process.read(log.path), process.read(dump.path))
+    assert.same({ ("a longer file"):rep(100) }, take_older(dump.path))
     local bad = { [log.path] = "is being written", [log.path .. "/x"] = "cannot open" }
     for path, cause in pairs(bad) do
       local ok, message, code = mr:dump(path)
@@ -144,6 +156,27 @@ describe("a Trace", function()
     assert.equal("allocate 1; free 1", rows_of(file.path))
     process.prints("", run_with(options, ""))
     assert.equal("", rows_of(file.path))
+    assert.equal("allocate 1; free 1", summary(take_older(file.path)[1]))
+  end)
+
+  it("moves the log of each earlier run aside, also behind a link", function()
+    local file <close> = process.file("the crash")
+    local link <close> = process.unused_path()
+    assert(os.execute(("ln -s %s %s"):format(file.path, link.path)))
+    for size, path in ipairs { file.path, link.path } do
+      local mr <close> = trace { path = path }
+      mr:allocate(size):close()
+    end
+    local older = take_older(file.path)
+    assert.same({ 2, "the crash", "allocate 1; free 1" }, { #older, older[1], summary(older[2]) })
+    assert.equal("allocate 2; free 2", rows_of(file.path))
+  end)
+
+  it("has written all rows of a process that hangs for a second and is killed", function()
+    local file <close> = process.file("")
+    local code = "for _ = 1, 50 do mr:allocate(1):close() end os.execute('sleep 1; kill -9 $PPID')"
+    assert.not_equal(0, run_with(("path = %q"):format(file.path), code).code)
+    assert.equal(("allocate 1; free 1"):rep(50, "; "), rows_of(file.path))
   end)
 
   for _, case in ipairs { { "path", "stderr" }, { "dump_path", "stderr" }, { "path", "stdout" } } do

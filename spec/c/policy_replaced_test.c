@@ -1,7 +1,7 @@
 /* A policy's handle still reaches the resources that reloads have replaced, and a script's trim. */
 #include "c/script.h"
 
-#define CACHE "return cumr.Quota:new(cumr.CachingMemoryResource:new(env.device))"
+#define CACHE "return cumr.Stats:new(cumr.CachingMemoryResource:new(env.device))"
 #define VIRTUAL "return cumr.VirtualMemoryResource:new(env.device)"
 #define NOTING_TRIM                                                                                \
     "local mr = cumr.CachingMemoryResource:new(env.device)\n"                                      \

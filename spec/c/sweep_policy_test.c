@@ -95,6 +95,7 @@ static cumr_resource *resource_of(int device) {
 
 static cumr_resource *open_watched(const char *body) {
     cumr_policy_options options = options_with(define_globals_and_watch);
+    options.setting_count = 0;
     assert_ok(cumr_policy_load(script(body), &options, &policy));
     return resource_of(0);
 }
@@ -108,7 +109,8 @@ static void loading_is_all_or_nothing(void) {
     static char path[4 * KIB];
     if (!*path)
         snprintf(path, sizeof path, "%s",
-                 write_file("load.lua", "return require('cumr').DeviceMemoryResource:new(0, {})"));
+                 write_file("load.lua", "assert((...).settings.name)\n"
+                                        "return require('cumr').DeviceMemoryResource:new(0, {})"));
     cumr_policy_options options = options_with(watch);
     if (FAULTED(cumr_policy_load(path, &options, &policy))) {
         assert_serves_and_release(resource_of(0));
@@ -131,8 +133,10 @@ static void a_reload_switches_every_device_or_none(void) {
     configure_simulator(0, 2);
     cumr_resource *both[] = {open_watched(RECORDING), resource_of(1)};
     void *old = allocate(both[0], 256);
-    const char *path = script("assert(env.previous) return Base:new(env.device, {})");
-    bool is_reloaded = FAULTED(cumr_policy_reload(policy, path));
+    const char *path = script("assert(env.previous and (env.settings.name or true))\n"
+                              "return cumr.keep(env, 'pool', Base, env.device, {})");
+    bool is_reloaded =
+        FAULTED(cumr_policy_reload_with(policy, path, &(cumr_setting){"name", "new"}, 1));
     assert_ok(cumr_deallocate(both[0], old));
     assert_notes("freed 256");
     for (size_t i = 0; i < COUNT_OF(both); i++) {

@@ -48,7 +48,7 @@ static void check_graphs_that_share_a_pool(size_t size) {
 }
 
 TEST(graphs_share_a_pool_that_lasts_until_the_last_is_gone) {
-    torch_open(*state, "threshold", "4MiB");
+    torch_open(*state, *state && strstr(*state, "by_size") ? "threshold" : NULL, "4MiB");
     check_graphs_that_share_a_pool(4 * KIB);
     check_graphs_that_share_a_pool(12 * MIB);
 }

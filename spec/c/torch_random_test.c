@@ -222,8 +222,8 @@ TEST(blocks_figures_events_and_snapshots_agree_with_a_model) {
     model.seed = (seed ? (unsigned)strtoul(seed, NULL, 10) : 1) + (unsigned)strlen(*state) -
                  (unsigned)strlen(SOURCE_DIR);
     model.path = *state;
-    torch_open(model.path, strstr(model.path, "by_size") ? "threshold" : "limit.a",
-               strstr(model.path, "by_size") ? "8MiB" : "64MiB");
+    if (strstr(model.path, "by_size")) torch_open(model.path, "threshold", "8MiB");
+    else torch_open(model.path, strstr(model.path, "tenants") ? "limit.a" : NULL, "64MiB");
     context_push();
     model.scratch = raw_map(2 * MIB);
     context_pop();

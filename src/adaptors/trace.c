@@ -4,6 +4,7 @@
 #include "core/tag.h"
 
 #include <time.h>
+#include <unistd.h>
 
 enum { USUAL_RING = 1024, LARGEST_RING = 1 << 24 };
 
@@ -17,6 +18,7 @@ typedef struct {
     cumr_trace_event *ring;
     size_t ring_size;
     uint64_t event_count;
+    struct stat last_dump;
 } trace;
 
 static size_t remembered(const trace *self) {
@@ -43,6 +45,26 @@ static cumr_status dump_locked(const trace *self, const char *path) {
 static cumr_status dump(trace *self, const char *path) {
     pthread_mutex_lock(&self->mutex);
     cumr_status status = dump_locked(self, path);
+    pthread_mutex_unlock(&self->mutex);
+    return status;
+}
+
+static bool is_as_left(const struct stat *file, const struct stat *left) {
+    return S_ISREG(left->st_mode) && cumr_is_same_file(file, left) &&
+           file->st_size == left->st_size && file->st_mtim.tv_sec == left->st_mtim.tv_sec &&
+           file->st_mtim.tv_nsec == left->st_mtim.tv_nsec;
+}
+
+/* It replaces its own last dump, or a job that fails often would leave a file each time. */
+static cumr_status dump_failure(trace *self) {
+    struct stat file;
+    const char *path = self->dump_path;
+    pthread_mutex_lock(&self->mutex);
+    if (stat(path, &file) == 0 && is_as_left(&file, &self->last_dump) &&
+        cumr_trace_path_standard_fd(path) < 0 && truncate(path, 0) != 0)
+        self->last_dump = (struct stat){0};
+    cumr_status status = dump_locked(self, path);
+    if (status != CUMR_OK || stat(path, &self->last_dump) != 0) self->last_dump = (struct stat){0};
     pthread_mutex_unlock(&self->mutex);
     return status;
 }
@@ -78,7 +100,7 @@ CUMR_SLOW_PATH static cumr_status note_failure(trace *self, const cumr_block *bl
     cumr_error_save(&error, failure);
     note(self, (cumr_trace_event){.action = CUMR_TRACE_ALLOCATE_FAILURE, .size = block->size},
          block, order);
-    cumr_status status = self->dump_path ? dump(self, self->dump_path) : CUMR_OK;
+    cumr_status status = self->dump_path ? dump_failure(self) : CUMR_OK;
     if (!atomic_exchange(&self->has_failed_to_dump, status != CUMR_OK)) report(status);
     return cumr_error_restore(&error);
 }
@@ -124,6 +146,8 @@ static cumr_status set_up(trace *self, const cumr_trace_options *options) {
     CUMR_TRY(cumr_trace_path_expand(options->path, device_of(self), &path));
     cumr_status status =
         self->dump_path ? cumr_trace_file_check_dump(self->dump_path, path) : CUMR_OK;
+    if (status == CUMR_OK) status = cumr_trace_path_divert(&self->dump_path);
+    if (status == CUMR_OK) status = cumr_trace_path_divert(&path);
     if (status == CUMR_OK && path)
         status = cumr_trace_file_open(path, device_of(self), false, &self->file);
     free(path);
@@ -162,6 +186,7 @@ cumr_status cumr_trace_dump(cumr_resource *mr, const char *path) {
     char *expanded;
     CUMR_TRY(cumr_resource_enter_kind(mr, &ops, &entry));
     cumr_status status = cumr_trace_path_expand(path, device_of((trace *)entry.mr), &expanded);
+    if (status == CUMR_OK) status = cumr_trace_path_divert(&expanded);
     if (status == CUMR_OK) status = dump((trace *)entry.mr, expanded);
     free(expanded);
     return cumr_resource_leave(&entry, status);

@@ -14,6 +14,7 @@
 #define HEADER "Thread,Time,Action,Pointer,Size,Stream\n"
 
 enum { BUFFER_SIZE = 64 * 1024, LONGEST_ROW = 160, MICROSECONDS = 1000000 };
+enum { NANOSECONDS = 1000000000, FLUSH_PERIOD = NANOSECONDS / 2, MOST_MOVES = 8 };
 
 struct cumr_trace_file {
     cumr_trace_file *next; /* this and the references are under the list's lock */
@@ -21,13 +22,14 @@ struct cumr_trace_file {
     struct stat identity;
     int device;
     bool is_standard; /* the process's own output or errors, which it only adds to */
-    bool is_ours;     /* any other regular file, which may be cut */
+    bool is_dump;
+    bool is_ours; /* any other regular file, which may be cut */
 
     pthread_mutex_t mutex;
     int fd, cause; /* of the failure to write, or 0 */
     bool is_failure_known;
     off_t written;
-    time_t second; /* of the last row, which is also when the buffer was last written out */
+    time_t second; /* of the last row */
     struct tm clock;
     size_t used;
     char buffer[BUFFER_SIZE];
@@ -36,8 +38,9 @@ struct cumr_trace_file {
 
 static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
 static cumr_trace_file *open_files;
-static atomic_bool is_exiting; /* then each row is written at once */
-static struct stat replayed_log;
+static pthread_t flusher;
+static pthread_cond_t flusher_ends;
+static atomic_bool has_flusher, is_exiting; /* with none, or at exit, no row is buffered */
 
 /* A closed pipe and a limit on the file's size come as signals too, which would end the process. */
 static ssize_t write_quietly(int fd, const char *bytes, size_t size) {
@@ -110,7 +113,7 @@ cumr_status cumr_trace_file_append(cumr_trace_file *self, const cumr_trace_event
                          (int)(event->microseconds % MICROSECONDS), actions[event->action],
                          event->ptr, event->size, (uintptr_t)event->stream);
     if (is_new_second || self->used > BUFFER_SIZE - LONGEST_ROW || is_exiting ||
-        event->action == CUMR_TRACE_ALLOCATE_FAILURE)
+        (!has_flusher && !self->is_dump) || event->action == CUMR_TRACE_ALLOCATE_FAILURE)
         write_out(self);
     return finish(self, false);
 }
@@ -127,35 +130,60 @@ static void flush_all(void) {
     if (has_failed) cumr_report(CUMR_ERROR_IO, "%s", cumr_last_error());
 }
 
-void cumr_trace_file_spare(int fd) {
-    if (fstat(fd, &replayed_log) != 0) replayed_log = (struct stat){0};
+/* Writes out what a process that has gone quiet would leave buffered. The next row or flush tells
+ * of a failure. */
+static void *flush_regularly(void *unused) {
+    pthread_mutex_lock(&list_lock);
+    while (has_flusher && pthread_equal(flusher, pthread_self())) {
+        struct timespec next;
+        clock_gettime(CLOCK_MONOTONIC, &next);
+        next.tv_nsec += FLUSH_PERIOD;
+        next.tv_sec += next.tv_nsec / NANOSECONDS;
+        next.tv_nsec %= NANOSECONDS;
+        pthread_cond_timedwait(&flusher_ends, &list_lock, &next);
+        for (cumr_trace_file *at = open_files; at; at = at->next) {
+            pthread_mutex_lock(&at->mutex);
+            write_out(at);
+            pthread_mutex_unlock(&at->mutex);
+        }
+    }
+    pthread_mutex_unlock(&list_lock);
+    return unused;
 }
 
-static cumr_status refuse_replayed_log(const char *path) {
-    struct stat file;
-    if (!S_ISREG(replayed_log.st_mode) || stat(path, &file) != 0 ||
-        !cumr_is_same_file(&file, &replayed_log))
-        return CUMR_OK;
-    return CUMR_FAIL(
-        CUMR_ERROR_IO,
-        "the trace %s would overwrite the log that is being replayed; name another file", path);
+static void prepare_condition(void) {
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(&flusher_ends, &attributes);
+    pthread_condattr_destroy(&attributes);
 }
 
-/* 1 or 2 if the path leads to the file behind it, or else -1. Opened anew, as /dev/stderr is, that
- * file would be written from its start. */
-static int find_standard_fd(const char *path) {
-    struct stat named, standard;
-    if (stat(path, &named) != 0) return -1;
-    for (int fd = STDERR_FILENO; fd >= STDOUT_FILENO; fd--)
-        if (fstat(fd, &standard) == 0 && cumr_is_same_file(&named, &standard) &&
-            (fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDONLY)
-            return fd;
-    return -1;
+/* Under the list's lock. The thread takes none of the host's signals. */
+static void start_flusher(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    sigset_t all, before;
+    pthread_once(&once, prepare_condition);
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    has_flusher = pthread_create(&flusher, NULL, flush_regularly, NULL) == 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+/* Unlocks the list. */
+static void stop_flusher_if_idle(void) {
+    bool stops = has_flusher && !open_files;
+    pthread_t thread = flusher;
+    if (stops) {
+        has_flusher = false;
+        pthread_cond_broadcast(&flusher_ends);
+    }
+    pthread_mutex_unlock(&list_lock);
+    if (stops) pthread_join(thread, NULL);
 }
 
 cumr_status cumr_trace_file_check_dump(const char *path, const char *log) {
-    CUMR_TRY(refuse_replayed_log(path));
-    bool is_standard = find_standard_fd(path) >= 0;
+    bool is_standard = cumr_trace_path_standard_fd(path) >= 0;
     /* Whether /dev/stdout and /dev/stderr are one file is not the policy's doing. */
     if (log && (is_standard ? strcmp(path, log) == 0 : cumr_trace_paths_are_same(path, log)))
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
@@ -174,12 +202,24 @@ static cumr_status refuse_second_device(const cumr_trace_file *self, const cumr_
                      self->path);
 }
 
+/* A file is moved only under its lock, so the name may lead elsewhere by the time that is had. */
 static cumr_status claim(cumr_trace_file *self) {
-    if (flock(self->fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
-        return CUMR_FAIL(CUMR_ERROR_IO,
-                         "another process is writing the trace %s; put {pid} or {rank} in its name",
-                         self->path);
-    return ftruncate(self->fd, 0) == 0 ? CUMR_OK : fail("empty", self->path, errno, "");
+    for (int moves = 0; moves < MOST_MOVES; moves++) {
+        struct stat named;
+        if (flock(self->fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) break;
+        if (fstat(self->fd, &self->identity) != 0) return fail("open", self->path, errno, "");
+        if (stat(self->path, &named) == 0 && cumr_is_same_file(&named, &self->identity)) {
+            if (!named.st_size) return CUMR_OK;
+            int cause = cumr_trace_path_move_aside(self->path);
+            if (cause) return fail("move aside", self->path, cause, "; name another file");
+        }
+        close(self->fd);
+        self->fd = open(self->path, O_WRONLY | O_CREAT | O_CLOEXEC, self->identity.st_mode & 0666);
+        if (self->fd < 0) return fail("open", self->path, errno, "");
+    }
+    return CUMR_FAIL(CUMR_ERROR_IO,
+                     "another process is writing the trace %s; put {pid} or {rank} in its name",
+                     self->path);
 }
 
 /* Under the list's lock. *file becomes the one that is open already, if there is one. */
@@ -198,6 +238,7 @@ static cumr_status enlist(cumr_trace_file **file, bool is_exclusive) {
     }
     if (self->is_ours) CUMR_TRY(claim(self));
     if (!flushes_at_exit) flushes_at_exit = atexit(flush_all) == 0;
+    if (!has_flusher && !is_exclusive) start_flusher();
     self->next = open_files;
     open_files = self;
     return CUMR_OK;
@@ -206,14 +247,14 @@ static cumr_status enlist(cumr_trace_file **file, bool is_exclusive) {
 cumr_status cumr_trace_file_open(const char *path, int device, bool is_exclusive,
                                  cumr_trace_file **file) {
     *file = NULL;
-    if (path) CUMR_TRY(refuse_replayed_log(path));
-    int standard_fd = path ? find_standard_fd(path) : STDERR_FILENO;
+    int standard_fd = path ? cumr_trace_path_standard_fd(path) : STDERR_FILENO;
     const char *name = path ? path : "on stderr";
     cumr_trace_file *self = *file = calloc(1, sizeof *self + strlen(name) + 1);
     if (!self) return CUMR_NO_HOST_MEMORY();
     memcpy(self->path, name, strlen(name) + 1);
     self->references = 1;
     self->device = device;
+    self->is_dump = is_exclusive;
     self->is_standard = standard_fd >= 0;
     self->used = (size_t)snprintf(self->buffer, LONGEST_ROW, HEADER);
     pthread_mutex_init(&self->mutex, NULL);
@@ -245,6 +286,6 @@ cumr_status cumr_trace_file_close(cumr_trace_file *self) {
         if (close(self->fd) != 0 && !self->cause) status = fail("close", self->path, errno, "");
         free(self);
     }
-    pthread_mutex_unlock(&list_lock);
+    stop_flusher_if_idle();
     return status;
 }

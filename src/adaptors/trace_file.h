@@ -9,7 +9,8 @@
 
 typedef struct cumr_trace_file cumr_trace_file;
 
-/* A NULL path is stderr. With is_exclusive, a file that is open already is refused. */
+/* A NULL path is stderr. With is_exclusive, a file that is open already is refused. An older file
+ * with anything in it is moved aside. */
 cumr_status cumr_trace_file_open(const char *path, int device, bool is_exclusive,
                                  cumr_trace_file **file);
 cumr_status cumr_trace_file_close(cumr_trace_file *self);
@@ -21,11 +22,22 @@ cumr_status cumr_trace_file_flush(cumr_trace_file *self);
 /* Whether a later dump could go there, beside a log that may be NULL. It touches neither. */
 cumr_status cumr_trace_file_check_dump(const char *path, const char *log);
 
-/* For a replay, before it has threads: no trace of this process may write to the file behind fd. */
-CUMR_INTERNAL void cumr_trace_file_spare(int fd);
-
 /* trace_path.c. Fills in {pid}, {rank} and {device}. The caller frees the path; NULL gives NULL. */
 cumr_status cumr_trace_path_expand(const char *pattern, int device, char **path);
+
+/* Renames the file behind path to its name with the first free ending of .1, .2 and so on. Returns
+ * 0, or the cause as errno. */
+int cumr_trace_path_move_aside(const char *path);
+
+/* For a replay, before it has threads: from now on a path that leads to an existing file is
+ * diverted to the first free one with an ending of .replay-1, .replay-2 and so on. */
+CUMR_INTERNAL void cumr_trace_paths_spare_files(void);
+
+/* *path is from malloc, or NULL, and may be replaced. */
+CUMR_INTERNAL cumr_status cumr_trace_path_divert(char **path);
+
+/* 1 or 2 if the path leads to the file behind it, or else -1. */
+int cumr_trace_path_standard_fd(const char *path);
 
 /* These two also take files that do not exist yet. The first returns 0, or the cause as errno. */
 int cumr_trace_path_why_unwritable(const char *path);

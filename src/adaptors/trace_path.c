@@ -8,6 +8,8 @@
 #include <strings.h>
 #include <unistd.h>
 
+static bool spares_files;
+
 /* As torchrun, Open MPI, MPICH and Slurm say it. */
 static long find_rank(void) {
     static const char *const variables[] = {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK",
@@ -67,6 +69,49 @@ cumr_status cumr_trace_path_expand(const char *pattern, int device, char **path)
     if (!*path) return CUMR_NO_HOST_MEMORY();
     memcpy(*path, text, length);
     return CUMR_OK;
+}
+
+/* Opened anew, as /dev/stderr is, that file would be written from its start. */
+int cumr_trace_path_standard_fd(const char *path) {
+    struct stat named, standard;
+    if (stat(path, &named) != 0) return -1;
+    for (int fd = STDERR_FILENO; fd >= STDOUT_FILENO; fd--)
+        if (fstat(fd, &standard) == 0 && cumr_is_same_file(&named, &standard) &&
+            (fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDONLY)
+            return fd;
+    return -1;
+}
+
+static bool find_free_name(const char *path, const char *ending, char name[PATH_MAX]) {
+    struct stat file;
+    for (unsigned long number = 1;; number++) {
+        if (snprintf(name, PATH_MAX, "%s%s%lu", path, ending, number) >= PATH_MAX) return false;
+        if (lstat(name, &file) != 0) return true;
+    }
+}
+
+int cumr_trace_path_move_aside(const char *path) {
+    char real[PATH_MAX], name[PATH_MAX];
+    if (!realpath(path, real)) return errno;
+    if (!find_free_name(real, ".", name)) return ENAMETOOLONG;
+    return rename(real, name) == 0 ? 0 : errno;
+}
+
+void cumr_trace_paths_spare_files(void) {
+    spares_files = true;
+}
+
+cumr_status cumr_trace_path_divert(char **path) {
+    char name[PATH_MAX];
+    struct stat file;
+    if (!spares_files || !*path || stat(*path, &file) != 0 || !S_ISREG(file.st_mode) ||
+        cumr_trace_path_standard_fd(*path) >= 0)
+        return CUMR_OK;
+    if (!find_free_name(*path, ".replay-", name))
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "the path is too long");
+    free(*path);
+    *path = strdup(name);
+    return *path ? CUMR_OK : CUMR_NO_HOST_MEMORY();
 }
 
 static const char *folder_of(const char *path, char folder[PATH_MAX]) {

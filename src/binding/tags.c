@@ -1,5 +1,6 @@
 /* The module's functions for the thread's tag. */
 #include "binding/binding.h"
+#include "binding/parts.h"
 #include "core/tag.h"
 
 const char *cumr_lua_optional_tag(lua_State *L, int index) {
@@ -36,4 +37,6 @@ static int module_with_tag(lua_State *L) {
 const luaL_Reg cumr_lua_tag_functions[] = {{"get_tag", module_get_tag},
                                            {"set_tag", module_set_tag},
                                            {"with_tag", module_with_tag},
+                                           {"keep", cumr_lua_keep},
+                                           {"settings_under", cumr_lua_settings_under},
                                            {NULL, NULL}};

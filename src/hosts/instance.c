@@ -153,28 +153,37 @@ cumr_status cumr_instance_trim(cumr_instance *self, size_t keep_bytes) {
     return CUMR_OK;
 }
 
-static cumr_status load_first_script(cumr_instance *self, const char *path) {
+static cumr_status load_first_script(cumr_instance *self, const char *path,
+                                     const cumr_setting *settings, size_t setting_count) {
     int devices[CUMR_MAX_DEVICES];
     size_t count = 0;
     for (int device = 0; device < CUMR_MAX_DEVICES; device++)
         if (self->resources[device]) devices[count++] = device;
-    return cumr_policy_load_from_variables(path, NULL, 0, devices, count, &self->policy);
+    return cumr_policy_load_from_variables(path, settings, setting_count, devices, count,
+                                           &self->policy);
 }
 
-static cumr_status reload_locked(cumr_instance *self, const char *path) {
+static cumr_status reload_locked(cumr_instance *self, const char *path,
+                                 const cumr_setting *settings, size_t setting_count) {
     CUMR_TRY(cumr_instance_check_open(self));
     if (!path)
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
                          "there is no script to run again; give a path");
-    CUMR_TRY(self->policy ? cumr_policy_reload(self->policy, path) : load_first_script(self, path));
+    CUMR_TRY(self->policy ? cumr_policy_reload_with(self->policy, path, settings, setting_count)
+                          : load_first_script(self, path, settings, setting_count));
     for (int device = 0; device < CUMR_MAX_DEVICES; device++)
         if (self->resources[device]) CUMR_TRY(connect_front(self, device, self->resources[device]));
     return CUMR_OK;
 }
 
 cumr_status cumr_instance_reload(cumr_instance *self, const char *path) {
+    return cumr_instance_reload_with(self, path, NULL, 0);
+}
+
+cumr_status cumr_instance_reload_with(cumr_instance *self, const char *path,
+                                      const cumr_setting *settings, size_t setting_count) {
     CUMR_TRY(lock(self));
-    return unlock(self, reload_locked(self, path));
+    return unlock(self, reload_locked(self, path, settings, setting_count));
 }
 
 cumr_status cumr_instance_visit_stats(cumr_instance *self, int device, cumr_stats_visitor visit,

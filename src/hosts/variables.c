@@ -75,7 +75,7 @@ cumr_status cumr_policy_load_from_variables(const char *path, const cumr_setting
     pair_list settings = {0}, limits = {0};
     cumr_status status = read_pairs("CUMR_SETTINGS", given_count, &settings);
     for (size_t i = 0; i < given_count && status == CUMR_OK; i++)
-        settings.pairs[settings.count++] = given[i];
+        if (given[i].value) settings.pairs[settings.count++] = given[i];
     if (status == CUMR_OK) status = read_pairs("CUMR_LIMITS", 0, &limits);
     cumr_policy_options options = {.struct_size = sizeof options,
                                    .devices = devices,

@@ -1,6 +1,8 @@
 /* env, the argument of a policy script: the device, the host's settings and its functions. */
 #include "policy/policy.h"
 
+#include "binding/parts.h"
+
 enum { MOST_ARGUMENTS = 32 };
 
 typedef struct {
@@ -62,14 +64,28 @@ static int call_host(lua_State *L) {
     return 1;
 }
 
+void cumr_policy_push_settings(lua_State *L, const cumr_setting *settings, size_t count) {
+    lua_newtable(L);
+    for (size_t i = 0; i < count; i++) {
+        if (settings[i].value) lua_pushstring(L, settings[i].value);
+        else lua_pushboolean(L, false);
+        lua_setfield(L, -2, settings[i].name);
+    }
+}
+
+void cumr_policy_call(cumr_policy *policy, lua_State *L, const char *name, int arguments,
+                      int results) {
+    lua_rawgeti(L, LUA_REGISTRYINDEX, policy->runs);
+    lua_getfield(L, -1, name);
+    lua_replace(L, -2);
+    lua_insert(L, -1 - arguments);
+    lua_call(L, arguments, results);
+}
+
 void cumr_policy_store_options(cumr_policy *policy, lua_State *L,
                                const cumr_policy_options *options) {
-    lua_newtable(L);
-    for (size_t i = 0; i < options->setting_count; i++) {
-        lua_pushstring(L, options->settings[i].value);
-        lua_setfield(L, -2, options->settings[i].name);
-    }
-    policy->settings = luaL_ref(L, LUA_REGISTRYINDEX);
+    cumr_lua_push_part(L, "runs");
+    policy->runs = luaL_ref(L, LUA_REGISTRYINDEX);
 
     lua_newtable(L);
     for (size_t i = 0; i < options->host_function_count; i++) {
@@ -98,8 +114,6 @@ static int refuse_device(lua_State *L) {
 void cumr_policy_push_environment(cumr_policy *policy, lua_State *L, int device,
                                   cumr_context *context, const char *no_device) {
     lua_newtable(L);
-    push_copy(L, policy->settings);
-    lua_setfield(L, -2, "settings");
     push_copy(L, policy->host);
     lua_setfield(L, -2, "host");
     lua_rawgeti(L, LUA_REGISTRYINDEX, policy->resources);

@@ -14,6 +14,9 @@ typedef struct {
     const char *path; /* NULL for the script in use */
     bool devices[CUMR_MAX_DEVICES];
     cumr_resource *made[CUMR_MAX_DEVICES];
+    const cumr_setting *settings; /* to add to those in use */
+    size_t setting_count;
+    bool *was_read;    /* for each of them; if it is given, an unread one is no error */
     cumr_status cause; /* of a failure that is not the script's */
 } script_run;
 
@@ -71,9 +74,11 @@ static void push_environment(lua_State *L, script_run *run, int device) {
 static void run_for_device(lua_State *L, script_run *run, int device) {
     push_environment(L, run, device);
     int environment = lua_gettop(L);
+    cumr_policy_start_load_budget(run->policy, L);
+    lua_pushvalue(L, environment);
+    cumr_policy_call(run->policy, L, "enter", 1, 0);
     lua_pushvalue(L, CHUNK);
     lua_pushvalue(L, environment);
-    cumr_policy_start_load_budget(run->policy, L);
     lua_call(L, 1, 1);
     /* Else an override that mentions env would keep every resource before it alive. */
     lua_pushliteral(L, "previous");
@@ -92,7 +97,25 @@ static void run_for_device(lua_State *L, script_run *run, int device) {
         cumr_budget_describe(&run->policy->limits.budget);
         fail_run(L, run, CUMR_ERROR_SCRIPT);
     }
+    lua_pushvalue(L, result);
+    cumr_policy_call(run->policy, L, "leave", 1, 0);
     lua_rawseti(L, RESOURCES, device);
+}
+
+static void check_settings(lua_State *L, script_run *run) {
+    for (size_t i = 0; run->was_read && i < run->setting_count; i++) {
+        lua_pushstring(L, run->settings[i].name);
+        cumr_policy_call(run->policy, L, "was_read", 1, 1);
+        run->was_read[i] |= lua_toboolean(L, -1);
+        lua_pop(L, 1);
+    }
+    if (run->was_read) return;
+    cumr_policy_call(run->policy, L, "complaint", 0, 1);
+    if (!lua_isnil(L, -1)) {
+        run->cause = CUMR_ERROR_INVALID_ARGUMENT;
+        lua_error(L);
+    }
+    lua_pop(L, 1);
 }
 
 static int run_protected(lua_State *L) {
@@ -106,6 +129,9 @@ static int run_protected(lua_State *L) {
         lua_rawseti(L, RESOURCES, device);
     }
     lua_pop(L, 1);
+    cumr_policy_start_load_budget(policy, L);
+    cumr_policy_push_settings(L, run->settings, run->setting_count);
+    cumr_policy_call(policy, L, "begin", 1, 0);
     for (int device = 0; device < CUMR_MAX_DEVICES; device++) {
         if (!run->devices[device]) continue;
         run_for_device(L, run, device);
@@ -114,11 +140,21 @@ static int run_protected(lua_State *L) {
         if (status == CUMR_OK) status = cumr_front_reserve(*front);
         if (status != CUMR_OK) fail_run(L, run, status);
     }
+    cumr_budget_start(&policy->limits, L, CUMR_NO_LIMIT, "");
+    check_settings(L, run);
+    cumr_policy_call(policy, L, "commit", 0, 0);
     /* Nothing fails from here on. */
     lua_rawseti(L, LUA_REGISTRYINDEX, policy->resources);
     lua_rawseti(L, LUA_REGISTRYINDEX, policy->chunk);
     for (int device = 0; device < CUMR_MAX_DEVICES; device++)
         if (run->devices[device]) cumr_front_switch(policy->fronts[device], run->made[device]);
+    return 0;
+}
+
+static int undo_protected(lua_State *L) {
+    cumr_policy *policy = lua_touserdata(L, RUN);
+    cumr_budget_start(&policy->limits, L, CUMR_NO_LIMIT, "");
+    cumr_policy_call(policy, L, "undo", 0, 0);
     return 0;
 }
 
@@ -137,6 +173,7 @@ static cumr_status run_script(script_run *run) {
     policy->is_running_script = true;
     cumr_heap_begin_script(&policy->limits.heap);
     cumr_error_save(&error, cumr_bridge_call(policy->bridge, what, run_protected, run));
+    if (error.status != CUMR_OK) cumr_bridge_call(policy->bridge, what, undo_protected, policy);
     cumr_heap_end_script(&policy->limits.heap, error.status == CUMR_OK);
     policy->is_running_script = false;
     for (int device = 0; device < CUMR_MAX_DEVICES; device++)
@@ -237,13 +274,16 @@ static cumr_status create(const cumr_policy_options *options, cumr_policy **made
 }
 
 static cumr_status load(const char *path, const cumr_policy_options *options,
-                        bool has_default_device, cumr_policy **policy) {
+                        bool has_default_device, bool *was_read, cumr_policy **policy) {
     CUMR_REFUSE_IF_FORKED();
     cumr_policy_options own;
     script_run run = {.path = path};
     CUMR_TRY(cumr_read_struct("options", options, &own, sizeof own));
     CUMR_TRY(check_options(&own));
     CUMR_TRY(create(&own, &run.policy));
+    run.settings = own.settings;
+    run.setting_count = own.setting_count;
+    run.was_read = was_read;
     run.devices[0] = has_default_device && !own.device_count;
     for (size_t i = 0; i < own.device_count; i++) run.devices[own.devices[i]] = true;
 
@@ -264,13 +304,19 @@ cumr_status cumr_policy_load(const char *path, const cumr_policy_options *option
     CUMR_REQUIRE(policy);
     *policy = NULL;
     CUMR_REQUIRE(path);
-    return load(path, options, true, policy);
+    return load(path, options, true, NULL, policy);
+}
+
+cumr_status cumr_policy_load_among_others(const char *path, const cumr_policy_options *options,
+                                          bool *was_read, cumr_policy **policy) {
+    *policy = NULL;
+    return load(path, options, true, was_read, policy);
 }
 
 cumr_status cumr_policy_compile(const char *path, const cumr_policy_options *options,
                                 cumr_policy **policy) {
     *policy = NULL;
-    return load(path, options, false, policy);
+    return load(path, options, false, NULL, policy);
 }
 
 cumr_status cumr_policy_resource(cumr_policy *policy, int device, cumr_resource **mr) {
@@ -287,10 +333,18 @@ cumr_status cumr_policy_resource(cumr_policy *policy, int device, cumr_resource 
 }
 
 cumr_status cumr_policy_reload(cumr_policy *policy, const char *path) {
+    return cumr_policy_reload_with(policy, path, NULL, 0);
+}
+
+cumr_status cumr_policy_reload_with(cumr_policy *policy, const char *path,
+                                    const cumr_setting *settings, size_t setting_count) {
     CUMR_REQUIRE(policy);
     CUMR_REQUIRE(path);
+    if (setting_count) CUMR_REQUIRE(settings);
+    for (size_t i = 0; i < setting_count; i++) CUMR_REQUIRE(settings[i].name);
     CUMR_TRY(enter(policy));
-    script_run run = {.policy = policy, .path = path};
+    script_run run = {
+        .policy = policy, .path = path, .settings = settings, .setting_count = setting_count};
     for (int device = 0; device < CUMR_MAX_DEVICES; device++)
         run.devices[device] = serves(policy, device);
     cumr_status status = run_script(&run);

@@ -15,7 +15,7 @@ struct cumr_policy {
     /* In the registry: */
     int chunk;
     int resources; /* device -> what the script last returned for it */
-    int settings;
+    int runs;      /* the functions of lua/cumr/runs.lua */
     int host;
 };
 
@@ -24,9 +24,16 @@ cumr_status cumr_policy_check_limits(const cumr_policy_options *options);
 void cumr_policy_guard(cumr_policy *policy, lua_State *L, const cumr_policy_options *options);
 void cumr_policy_start_load_budget(cumr_policy *policy, lua_State *L);
 
-/* environment.c. Both may raise. */
+/* environment.c. All may raise. */
 void cumr_policy_store_options(cumr_policy *policy, lua_State *L,
                                const cumr_policy_options *options);
+
+/* Pushes a table of them, in which a NULL value is false. */
+void cumr_policy_push_settings(lua_State *L, const cumr_setting *settings, size_t count);
+
+/* Calls a function of lua/cumr/runs.lua with the values on top of the stack. */
+void cumr_policy_call(cumr_policy *policy, lua_State *L, const char *name, int arguments,
+                      int results);
 
 /* With no context, reading env.device raises no_device. */
 void cumr_policy_push_environment(cumr_policy *policy, lua_State *L, int device,

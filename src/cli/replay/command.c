@@ -31,7 +31,7 @@ static cumr_status play_in_child(const replay_options *options, size_t policy, l
     pid_t child = fork();
     if (child == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
-        cumr_trace_file_spare(source.fd);
+        cumr_trace_paths_spare_files();
         redirect_standard_files();
         cumr_error_save(&outcome->error, play_log(options, policy, source, outcome));
         outcome->is_finished = true;
@@ -47,6 +47,20 @@ static cumr_status play_in_child(const replay_options *options, size_t policy, l
         return CUMR_FAIL(CUMR_ERROR_SCRIPT, "the replay under %s exited with code %d", name,
                          WEXITSTATUS(ending));
     return cumr_error_restore(&outcome->error);
+}
+
+static cumr_status refuse_unread_setting(const replay_options *options,
+                                         const replay_outcome *outcomes) {
+    for (size_t setting = 0; setting < options->setting_count; setting++) {
+        bool was_read = false;
+        for (size_t i = 0; i < options->policy_count; i++)
+            was_read |= outcomes[i].was_read[setting];
+        if (!was_read)
+            return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                             "no policy read the setting \"%.64s\" while it loaded",
+                             options->settings[setting].name);
+    }
+    return CUMR_OK;
 }
 
 static cumr_status play_all(const replay_options *options, replay_outcome *outcomes) {
@@ -76,6 +90,7 @@ static cumr_status replay(const replay_options *options, replay_outcome *outcome
     CUMR_TRY(files_check_policies(options));
     if (options->report) CUMR_TRY(files_check_report(options));
     CUMR_TRY(play_all(options, outcomes));
+    if (options_share_settings(options)) CUMR_TRY(refuse_unread_setting(options, outcomes));
     (options->wants_json ? write_json : write_summary)(stdout, options, outcomes);
     if (fflush(stdout) != 0 || ferror(stdout))
         return CUMR_FAIL(CUMR_ERROR_IO, "cannot write the figures: %s", strerror(errno));

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define BLANKS " \t\r\n"
 #define MISUSE(...) CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
 #define PLAIN_CACHE "cache"
 
@@ -31,14 +32,22 @@ static cumr_status add_policy(replay_options *self, const char *value) {
     return CUMR_OK;
 }
 
+static char *copy_trimmed(const char *start, const char *end) {
+    while (start < end && strchr(BLANKS, *start)) start++;
+    while (start < end && strchr(BLANKS, end[-1])) end--;
+    return strndup(start, (size_t)(end - start));
+}
+
 static cumr_status add_setting(replay_options *self, const char *value) {
     const char *equals = strchr(value, '=');
-    if (!equals || equals == value)
+    if (!equals || equals == value + strspn(value, BLANKS))
         return MISUSE("--setting is \"%.64s\"; write NAME=VALUE", value);
-    char *name = strndup(value, (size_t)(equals - value));
-    if (!name) return CUMR_NO_HOST_MEMORY();
-    self->settings[self->setting_count++] = (cumr_setting){name, equals + 1};
-    return CUMR_OK;
+    if (self->setting_count == MOST_SETTINGS)
+        return MISUSE("there can be at most %d settings", MOST_SETTINGS);
+    cumr_setting *setting = &self->settings[self->setting_count++];
+    *setting =
+        (cumr_setting){copy_trimmed(value, equals), copy_trimmed(equals + 1, strchr(equals, '\0'))};
+    return setting->name && setting->value ? CUMR_OK : CUMR_NO_HOST_MEMORY();
 }
 
 static cumr_status set_device_memory(replay_options *self, const char *value) {
@@ -117,7 +126,10 @@ cumr_status options_parse(replay_options *self, char **words, const char *backen
 }
 
 void options_free(replay_options *self) {
-    for (size_t i = 0; i < self->setting_count; i++) free((char *)self->settings[i].name);
+    for (size_t i = 0; i < self->setting_count; i++) {
+        free((char *)self->settings[i].name);
+        free((char *)self->settings[i].value);
+    }
     free(self->settings);
     free((void *)self->policies);
 }

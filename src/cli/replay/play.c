@@ -2,6 +2,7 @@
 #include "cli/replay/clock.h"
 #include "cli/replay/progress.h"
 #include "cli/replay/replay.h"
+#include "policy/compile.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -194,9 +195,11 @@ static cumr_status open_device(player *self, size_t memory) {
 static cumr_status open_policy(player *self, const replay_options *options, const char *path) {
     cumr_policy_options given = {.struct_size = sizeof given,
                                  .settings = options->settings,
-                                 .setting_count = options->setting_count};
+                                 .setting_count = options->setting_count,
+                                 .prepare = spare_files};
     if (path) {
-        CUMR_TRY(cumr_policy_load(path, &given, &self->policy));
+        bool *was_read = options_share_settings(options) ? self->outcome->was_read : NULL;
+        CUMR_TRY(cumr_policy_load_among_others(path, &given, was_read, &self->policy));
         CUMR_TRY(cumr_policy_resource(self->policy, REPLAY_DEVICE, &self->mr));
     } else {
         CUMR_TRY(cumr_caching_memory_resource_create(REPLAY_DEVICE, NULL, &self->mr));

@@ -31,10 +31,13 @@ typedef struct {
     cumr_saved_error error;
 } replay_failure;
 
+enum { MOST_SETTINGS = 4096 };
+
 /* It passes between processes, so it holds no pointer. */
 typedef struct {
     bool is_finished;
     cumr_saved_error error; /* why there are no figures */
+    bool was_read[MOST_SETTINGS];
     char backend[8], device[128];
     uint64_t device_memory;
     log_figures log;
@@ -56,6 +59,14 @@ cumr_status options_parse(replay_options *self, char **words, const char *backen
 void options_free(replay_options *self);
 const char *options_log_name(const replay_options *self);
 const char *options_policy_name(const replay_options *self, size_t policy);
+
+/* Then a setting needs only one of the policies to read it. */
+static inline bool options_share_settings(const replay_options *self) {
+    return self->policy_count > 1 || !self->policies[0];
+}
+
+/* sparing.c. For the option prepare: what a script writes changes no file that exists. */
+void spare_files(struct lua_State *L, void *unused);
 
 /* files.c. The source's descriptor is the caller's to close, unless it is negative. */
 cumr_status files_open_log(const replay_options *options, log_source *source);

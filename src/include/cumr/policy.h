@@ -9,7 +9,7 @@ struct lua_State;
 
 typedef struct cumr_policy cumr_policy;
 
-/* The script sees env.settings[name] == value. */
+/* The script sees env.settings[name] == value, and must read it while it loads. */
 typedef struct cumr_setting {
     const char *name;
     const char *value;
@@ -72,9 +72,9 @@ typedef struct cumr_policy_options {
     size_t max_nesting;               /* of callbacks within callbacks; 64 */
 } cumr_policy_options;
 
-/* Runs the script. options may be NULL. Fails with INVALID_ARGUMENT if the file cannot be read or
- * a device does not exist, and with SCRIPT if it does not parse, raises, passes a limit or returns
- * no resource. */
+/* Runs the script. options may be NULL. Fails with INVALID_ARGUMENT if the file cannot be read, a
+ * device does not exist or the script leaves a setting unread, and with SCRIPT if it does not
+ * parse, raises, passes a limit or returns no resource. */
 CUMR_API cumr_status cumr_policy_load(const char *path, const cumr_policy_options *options,
                                       cumr_policy **policy);
 
@@ -86,6 +86,11 @@ CUMR_API cumr_status cumr_policy_resource(cumr_policy *policy, int device, cumr_
  * back to the resource that made them. After a failure the old script still serves every device. It
  * fails as a load does, and with NOT_SUPPORTED while the script is running. */
 CUMR_API cumr_status cumr_policy_reload(cumr_policy *policy, const char *path);
+
+/* The same with changed settings. The others stay as they are, and a NULL value removes one. After
+ * a failure all are as before. */
+CUMR_API cumr_status cumr_policy_reload_with(cumr_policy *policy, const char *path,
+                                             const cumr_setting *settings, size_t setting_count);
 
 /* Ends the state once its running callbacks have returned, and waits for that unless it is called
  * from one. From then on C frees alone. Other threads may go on using the resources, but not policy

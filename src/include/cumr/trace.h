@@ -1,6 +1,9 @@
 /* An adaptor that logs what passes through it, in RMM's CSV format: to a file, and to a ring of
  * recent events. A failure to write is reported once, and never fails an allocation.
  *
+ * An older file of the same name is moved aside, to NAME.1 or the next free number. A row reaches
+ * the file within a second.
+ *
  * In a path, {pid}, {rank} and {device} stand for those numbers. For mr, the functions take such an
  * adaptor, or a policy or adaptor that stands on one, and fail with INVALID_ARGUMENT for any other.
  */
@@ -11,7 +14,7 @@
 
 typedef struct cumr_trace_options {
     size_t struct_size;
-    const char *path;      /* overwritten, unless another trace of this device is writing it */
+    const char *path;      /* shared if another trace of this device is writing it */
     size_t ring;           /* how many events it remembers; 1024 by default */
     const char *dump_path; /* gets those at each failed allocation */
 } cumr_trace_options;

@@ -1,0 +1,107 @@
+-- A Quota that takes another's place at a reload counts what that one still holds. It does so in
+-- an override, which removes itself once the older blocks are gone.
+
+---@type table
+local cumr = ...
+
+local Quota = cumr.Quota
+local next, rawequal, setmetatable = next, rawequal, setmetatable
+
+local MOST_ATTEMPTS = 64
+
+---@type table<table, table<integer, table>>
+local forebears_of = setmetatable({}, { __mode = "k" })
+
+---@param forebears table<integer, table>
+---@param tag string?
+---@return integer
+local function held_by(forebears, tag)
+  local bytes = 0
+  for _, old in next, forebears do
+    bytes = bytes + (old.is_closed and 0 or Quota.usage(old, tag).used_bytes)
+  end
+  return bytes
+end
+
+---Why a request does not fit, if the older blocks are the reason.
+---@param quota table
+---@param size integer
+---@param tag string?
+---@return string?
+local function refusal(quota, size, tag)
+  while true do
+    local usage, held = Quota.usage(quota, tag), held_by(forebears_of[quota], tag)
+    if usage.limit and held > 0 and size > usage.limit - usage.used_bytes - held then
+      local text = "quota exceeded: %d bytes are asked for, and %d are in use of the %s of %d, "
+        .. "%d of them from before a reload"
+      local limit = tag and "limit for '" .. tag .. "'" or "total limit"
+      return text:format(size, usage.used_bytes + held, limit, usage.limit, held)
+    elseif not tag then
+      return nil
+    end
+    tag = tag:match("^(.*)/")
+  end
+end
+
+---@param quota table
+---@param size integer
+---@param stream cumr.Stream?
+---@return string? message
+---@return cumr.Buffer? substitute
+local function make_room(quota, size, stream)
+  local tag = cumr.get_tag(stream or quota.device and quota.device.default_stream)
+  if not refusal(quota, size, tag) then
+    return nil
+  end
+  cumr.collect()
+  for attempt = 1, MOST_ATTEMPTS do
+    local message = refusal(quota, size, tag)
+    local answer = message and quota.on_exhausted and quota:on_exhausted(size, stream, attempt)
+    if answer ~= true then
+      return message, answer or nil
+    end
+  end
+  return refusal(quota, size, tag)
+end
+
+local heirs = {}
+
+---@param quota table
+---@param replaced table
+function heirs.inherit(quota, replaced)
+  -- Weak, since a replaced resource lasts as long as its blocks. Calls that are under way may still
+  -- add to the latest, so that one counts even if it holds nothing now.
+  local forebears, count = setmetatable({ replaced }, { __mode = "v" }), 1
+  for _, old in next, forebears_of[replaced] or {} do
+    count = count + 1
+    forebears[count] = not rawequal(old, quota) and old or nil
+  end
+  local is_first = not forebears_of[quota]
+  forebears_of[quota] = forebears
+  if not is_first then
+    return
+  end
+  local allocate, guarded = quota.allocate, nil
+
+  ---@param self table
+  ---@param size any
+  ---@param stream cumr.Stream?
+  local function guard(self, size, stream)
+    if forebears_of[self] and held_by(forebears_of[self]) > 0 then
+      local message, substitute = make_room(self, cumr.size(size), stream)
+      if substitute then
+        return self:adopt(substitute)
+      elseif message then
+        return nil, message, "refused"
+      end
+    elseif rawequal(self.allocate, guarded) then
+      self.allocate, forebears_of[self] = allocate, nil
+    end
+    local buffer, message, code = allocate(self, size, stream)
+    return buffer, message, code
+  end
+  quota.allocate = guard
+  guarded = quota.allocate -- as it is stored
+end
+
+return heirs

@@ -1,0 +1,124 @@
+-- env.settings, which notes what a script reads of it while it loads.
+
+local concat, sort = table.concat, table.sort
+local next, rawset, setmetatable, type = next, rawset, setmetatable, type
+
+---@class cumr.reading
+---@field values table<string, string>
+---@field asked table<any, boolean> by name, whether or not there is such a setting
+---@field is_listed boolean? a script has gone through all of them with pairs
+
+---@type table<table, cumr.reading>
+local readings = setmetatable({}, { __mode = "k" })
+
+local settings = {}
+
+---A table for one run, and a function that makes it a plain one.
+---@param reading cumr.reading
+---@return table
+---@return function
+function settings.watch(reading)
+  local view, values = {}, {}
+  for name, value in next, reading.values do
+    values[name] = value
+  end
+  readings[view] = { values = values, asked = reading.asked }
+  setmetatable(view, {
+    __index = function(_, name)
+      if type(name) == "string" then
+        reading.asked[name] = true
+      end
+      return values[name]
+    end,
+    __newindex = values,
+    __pairs = function()
+      reading.is_listed = true
+      return next, values
+    end,
+  })
+  return view, function()
+    readings[view] = nil
+    for name, value in next, values do
+      rawset(view, name, value)
+    end
+    setmetatable(view, nil)
+  end
+end
+
+---@param env table
+---@param prefix string
+---@return table<string, string>
+function settings.under(env, prefix)
+  local found, given = {}, env.settings or {}
+  for name in next, readings[given] and readings[given].values or given do
+    if type(name) == "string" and name:sub(1, #prefix) == prefix then
+      found[name:sub(#prefix + 1)] = given[name]
+    end
+  end
+  return found
+end
+
+---Whether they differ only in case, in one character, or in the order of two.
+---@param a string
+---@param b string
+---@return boolean
+local function is_slip(a, b)
+  if a == b or #b < 4 then
+    return false
+  end
+  a, b = a:lower(), b:lower()
+  local at = 1
+  while at <= #a and a:byte(at) == b:byte(at) do
+    at = at + 1
+  end
+  a, b = a:sub(at), b:sub(at)
+  return a:sub(2) == b:sub(2) or a == b:sub(2) or a:sub(2) == b
+    or a:sub(1, 2):reverse() .. a:sub(3) == b
+end
+
+---A loop does not show which settings it used. So it counts for all but those whose first word is
+---a slip for a name that the script asked for.
+---@param reading cumr.reading
+---@param name string
+---@return boolean
+function settings.was_read(reading, name)
+  if reading.asked[name] or not reading.is_listed then
+    return reading.asked[name] or false
+  end
+  local word = name:match("^[%w_]*")
+  for asked in next, reading.asked do
+    if is_slip(word, asked) and not reading.asked[word] then
+      return false
+    end
+  end
+  return true
+end
+
+---@param names table<string, any>
+---@return string
+local function list(names)
+  local quoted = {}
+  for name in next, names do
+    quoted[#quoted + 1] = '"' .. name .. '"'
+  end
+  sort(quoted)
+  return concat(quoted, ", ")
+end
+
+---@param reading cumr.reading
+---@param names table<string, boolean> those that have to be read
+---@return string?
+function settings.complaint(reading, names)
+  local unread = {}
+  for name in next, names do
+    unread[name] = not settings.was_read(reading, name) or nil
+  end
+  local first = next(unread)
+  return first and ("the script did not read the setting%s %s while it loaded; it read %s"):format(
+    next(unread, first) and "s" or "",
+    list(unread),
+    next(reading.asked) and list(reading.asked) or "none"
+  )
+end
+
+return settings

@@ -1,0 +1,152 @@
+/* What lasts across reloads: kept values, limits and settings. */
+#include "c/script.h"
+
+#define CACHE "cumr.CachingMemoryResource:new(env.device)"
+#define LIMIT "{ limit = env.settings.limit or '8MiB', tags = { a = '4MiB' } }"
+#define PLAIN "return cumr.Quota:new(" CACHE ", " LIMIT ")"
+#define SUBCLASS "return cumr.Quota:extend():new(" CACHE ", " LIMIT ")"
+#define OVER_A_SCRIPTS_POOL "return cumr.Quota:new(Base:extend():new(env.device, {}), " LIMIT ")"
+
+static cumr_status reload_with(const char *body, const char *name, const char *value) {
+    return cumr_policy_reload_with(policy, script(body), &(cumr_setting){name, value},
+                                   name != NULL);
+}
+
+static void reload(const char *body) {
+    assert_ok(reload_with(body, NULL, NULL));
+}
+
+static size_t limit_of(cumr_resource *mr) {
+    cumr_quota_usage usage = {.struct_size = sizeof usage};
+    assert_ok(cumr_quota_get_usage(mr, NULL, &usage));
+    return usage.limit;
+}
+
+static void assert_limits_hold(const char *body) {
+    cumr_resource *mr = policy_open(body);
+    void *ptr, *first = allocate(mr, 3 * MIB);
+    reload(body);
+    assert_ok(cumr_tag_set("a/b"));
+    void *second = allocate(mr, 3 * MIB);
+    reload(body);
+    reload(body);
+    assert_fails(cumr_allocate(mr, 2 * MIB, NULL, &ptr), CUMR_ERROR_REFUSED, "'a'");
+    assert_ok(cumr_tag_set(NULL));
+    assert_fails(cumr_allocate(mr, 3 * MIB, NULL, &ptr), CUMR_ERROR_REFUSED, "total limit");
+    assert_ok(cumr_deallocate(mr, first));
+    assert_ok(cumr_deallocate(mr, allocate(mr, 5 * MIB)));
+    assert_ok(cumr_deallocate(mr, second));
+    assert_ok(cumr_deallocate(mr, allocate(mr, 8 * MIB)));
+
+    assert_ok(cumr_quota_set_limit(mr, NULL, MIB));
+    reload(body);
+    reload(body);
+    assert_int_equal(limit_of(mr), MIB);
+    assert_ok(reload_with(body, "limit", "2MiB"));
+    assert_int_equal(limit_of(mr), 2 * MIB);
+}
+
+TEST(a_quota_that_is_made_at_each_run_keeps_its_limits) {
+    assert_limits_hold(PLAIN);
+}
+
+TEST(so_does_a_subclass_of_quota) {
+    assert_limits_hold(SUBCLASS);
+}
+
+TEST(so_does_a_quota_over_a_new_resource) {
+    assert_limits_hold(OVER_A_SCRIPTS_POOL);
+}
+
+TEST(a_cache_that_is_made_at_each_run_keeps_its_limit_and_loses_its_overrides) {
+#define LIMITED "local mr = cumr.CachingMemoryResource:new(env.device, { limit = '8MiB' })\n"
+    cumr_resource *mr = policy_open(LIMITED "function mr.on_exhausted() note('old') end return mr");
+    void *ptr, *first = allocate(mr, 6 * MIB);
+    assert_fails(reload_with(LIMITED "function mr.on_exhausted() end error('no')", NULL, NULL),
+                 CUMR_ERROR_SCRIPT, "no");
+    assert_int_equal(cumr_allocate(mr, 6 * MIB, NULL, &ptr), CUMR_ERROR_OUT_OF_MEMORY);
+    assert_notes("old");
+    reload(LIMITED "return mr");
+    assert_int_equal(cumr_allocate(mr, 6 * MIB, NULL, &ptr), CUMR_ERROR_OUT_OF_MEMORY);
+    assert_notes("");
+    assert_ok(cumr_deallocate(mr, first));
+}
+
+TEST(a_cache_loses_a_limit_that_only_an_earlier_script_set) {
+    cumr_resource *mr = policy_open("local mr = " CACHE " mr:set_limit('2MiB') return mr");
+    void *ptr;
+    assert_fails(reload_with("env.previous:set_limit(nil) error('no')", NULL, NULL),
+                 CUMR_ERROR_SCRIPT, "no");
+    assert_int_equal(cumr_allocate(mr, 4 * MIB, NULL, &ptr), CUMR_ERROR_OUT_OF_MEMORY);
+    reload("return " CACHE);
+    assert_ok(cumr_deallocate(mr, allocate(mr, 4 * MIB)));
+}
+
+TEST(a_failed_reload_leaves_limits_and_settings_as_they_were) {
+    cumr_resource *mr = policy_open(PLAIN);
+    assert_fails(reload_with("local mr = (function() " PLAIN " end)() error('no')", "limit", "1"),
+                 CUMR_ERROR_SCRIPT, "no");
+    assert_int_equal(limit_of(mr), 8 * MIB);
+    reload(PLAIN);
+    assert_int_equal(limit_of(mr), 8 * MIB);
+    assert_ok(reload_with(PLAIN, "limit", "1"));
+    reload(PLAIN);
+    assert_int_equal(limit_of(mr), 1);
+    assert_ok(reload_with(PLAIN, "limit", NULL));
+    assert_int_equal(limit_of(mr), 8 * MIB);
+}
+
+TEST(a_value_is_kept_while_runs_ask_for_it_with_the_same_arguments) {
+    const char *body = "local state = cumr.keep(env, 'state', { runs = 0 })\n"
+                       "state.runs = state.runs + 1\n"
+                       "note(state.runs)\n"
+                       "cumr.keep(env, 'call', function(x) note(x) end, env.settings.x or 'x')\n"
+                       "return cumr.Adaptor:new(cumr.keep(env, 'pool', Base, env.device, {}))";
+    cumr_resource *mr = policy_open(body);
+    void *ptr = allocate(mr, 256);
+    reload(body);
+    assert_ok(reload_with(body, "x", "y"));
+    assert_notes("1; x; 2; 3; y");
+    assert_live(CUMR_LIVE_POOLS, 1);
+    assert_ok(cumr_deallocate(mr, ptr));
+    reload("return Base:new(env.device)");
+    assert_live(CUMR_LIVE_POOLS, 0);
+    reload(body);
+    assert_notes("1; y");
+}
+
+TEST(a_setting_that_is_not_read_is_named) {
+#define LOOP "for _ in pairs(env.settings) do end "
+    static const struct {
+        const char *body, *name;
+        bool is_read;
+    } cases[] = {{PLAIN, "limt", false},
+                 {"function late() return env.settings.x end " PLAIN, "x", false},
+                 {"note(cumr.settings_under(env, 'limit.').a) " PLAIN, "limit.a", true},
+                 {"cumr.settings_under(env, 'limit.') " PLAIN, "lmt.a", false},
+                 {LOOP PLAIN, "limit.b", true},
+                 {LOOP PLAIN, "limt.b", false},
+                 {LOOP PLAIN, "Limit", false},
+                 {LOOP PLAIN, "liimt", false}};
+    policy_open(PLAIN);
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        cumr_status status = reload_with(cases[i].body, cases[i].name, "1");
+        if (cases[i].is_read) assert_ok(status);
+        else assert_fails(status, CUMR_ERROR_INVALID_ARGUMENT, cases[i].name);
+    }
+    assert_notes("1");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        SCRIPTED(a_quota_that_is_made_at_each_run_keeps_its_limits),
+        SCRIPTED(so_does_a_subclass_of_quota),
+        SCRIPTED(so_does_a_quota_over_a_new_resource),
+        SCRIPTED(a_cache_that_is_made_at_each_run_keeps_its_limit_and_loses_its_overrides),
+        SCRIPTED(a_cache_loses_a_limit_that_only_an_earlier_script_set),
+        SCRIPTED(a_failed_reload_leaves_limits_and_settings_as_they_were),
+        SCRIPTED(a_value_is_kept_while_runs_ask_for_it_with_the_same_arguments),
+        SCRIPTED(a_setting_that_is_not_read_is_named),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
