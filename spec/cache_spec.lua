@@ -13,6 +13,8 @@ describe("CachingMemoryResource", function()
       ["2 MiB"] = { limit = "1MiB" },
       ["lots"] = { limit = "lots" },
       ["-1"] = { limit = -1 },
+      ["150%"] = { limit = "150%" },
+      ["write a share"] = { limit = 0.5 },
     } do
       helper.raises(function()
         Cache:new(0, options)
@@ -36,6 +38,13 @@ describe("CachingMemoryResource", function()
     assert.equal(2 * MiB, mr:usage().reserved_bytes)
   end)
 
+  it("takes a share of the device as its limit", function()
+    local _, total = cumr.device(0):memory_info()
+    local mr <close> = Cache:new(0, { limit = "1%" })
+    assert.is_nil((mr:allocate(total // 100 + 1)))
+    assert(mr:allocate(total // 101 - 4 * MiB)):close()
+  end)
+
   it("has no figures once closed, nor for another kind of resource", function()
     local mr = Cache:new(0)
     mr:close()
@@ -57,7 +66,7 @@ describe("CachingMemoryResource", function()
     local buffer, message, code = mr:allocate(4 * MiB)
     assert.same({ nil, "out_of_memory" }, { buffer, code })
     assert.stub(on_exhausted).was_called(1)
-    helper.contains(message, 4 * MiB .. " bytes", 6 * MiB .. " bytes live", "limit is " .. 8 * MiB)
+    helper.contains(message, 4 * MiB .. " bytes", "6.00 MiB live", "limit is 8.00 MiB")
   end)
 
   it("adopts the buffer that on_exhausted returns, which its figures leave out", function()

@@ -251,7 +251,8 @@ TEST(a_capture_gets_the_memory_of_a_graph_that_was_destroyed_just_before_it) {
 
 TEST(the_end_of_a_cache_waits_for_a_capture_that_another_has_seen) {
     cumr_resource *ending = source_cache(0);
-    assert_ok(cumr_deallocate(ending, allocate_on(ending, size, other)));
+    for (int i = 0; i < 600; i++) /* until its frees get no more marks */
+        assert_ok(cumr_deallocate(ending, allocate_on(ending, size, other)));
     begin_beside_an_absent_stream();
     size_t reservations = live_count(CUMR_LIVE_RESERVATIONS);
     cumr_resource_release(ending);

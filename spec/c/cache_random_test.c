@@ -16,6 +16,8 @@ typedef struct {
     unsigned replacements; /* of a stream, in a hundred steps */
     int lone_steps;        /* at the start, on one stream alone */
     bool is_repetitive;    /* large sizes recur, on streams that have been busy from their start */
+    bool is_crowded;       /* tasks come and go on streams of their own, and leave blocks behind */
+    bool changes_limit;    /* between the whole limit and a quarter of it */
 } scenario;
 
 typedef struct {
@@ -35,7 +37,7 @@ static struct model {
     CUstream streams[STREAMS], gate_streams[GATES];
     cumr_stream *own[STREAMS];
     gate *gates[GATES];
-    size_t gate_count, others_bytes, live_bytes, allocations, sample_count;
+    size_t limit, gate_count, others_bytes, live_bytes, allocations, sample_count;
     block blocks[BLOCKS];
     CUdeviceptr samples;
     unsigned char expected[MOST_SAMPLES];
@@ -54,6 +56,7 @@ static size_t any_size(void) {
     static const size_t edges[] = {1, 512, 513, MIB - 1, MIB, MIB + 1, 2 * MIB, 2 * MIB + 1};
     size_t kind = below(16);
     if (model.scenario->is_repetitive && below(2)) return (3 + below(3)) * MIB / 2 - below(512);
+    if (model.scenario->is_crowded && below(2)) return below(2) ? 700 * KIB : 1 + below(KIB);
     if (kind < 2) return edges[below(COUNT_OF(edges))];
     if (kind < 7) return 1 + below(8 * KIB);
     if (kind < 11) return 1 + below(MIB);
@@ -61,7 +64,7 @@ static size_t any_size(void) {
 }
 
 static size_t capacity(void) {
-    return model.scenario->limit ? model.scenario->limit : model.scenario->device_memory;
+    return model.limit ? model.limit : model.scenario->device_memory;
 }
 
 static void close_stream(size_t i) {
@@ -148,14 +151,15 @@ static size_t bytes_of_pages_in_use(void) {
     return pages * PAGE;
 }
 
-static void take(block *self) {
-    block made = {.size = any_size(), .home = any_stream()};
+static void take_on(block *self, size_t stream) {
+    block made = {.size = any_size(), .home = stream};
     cumr_status status = allocate_block(&made);
     if (status == CUMR_ERROR_OUT_OF_MEMORY && capacity()) {
         assert_true(bytes_of_pages_in_use() + made.size + PAGE > capacity());
         return;
     }
     assert_ok(status);
+    if (model.limit && made.size > MIB) assert_true(model.live_bytes + made.size <= model.limit);
     assert_int_equal((uintptr_t)made.ptr % CUMR_ALIGNMENT, 0);
     for (const block *at = model.blocks; at < model.blocks + BLOCKS; at++)
         assert_true(!at->ptr || at->ptr + at->size <= made.ptr || made.ptr + made.size <= at->ptr);
@@ -194,14 +198,35 @@ static void give(block *self) {
     *self = (block){0};
 }
 
-static void replace_a_stream(void) {
-    size_t i = FIRST_OWN + below(STREAMS - FIRST_OWN),
-           heir = (i + 1 + below(STREAMS - 1)) % STREAMS;
+static void replace_stream(size_t i) {
+    size_t heir = (i + 1 + below(STREAMS - 1)) % STREAMS;
     for (block *at = model.blocks; at < model.blocks + BLOCKS; at++)
         if (at->ptr && at->home == i) move(at, heir);
     close_stream(i);
     open_stream(i);
     make_busy(i);
+}
+
+/* Some free more than gets marks, and end with work pending on what they freed. */
+static void run_a_task(block *result) {
+    size_t i = FIRST_OWN + below(STREAMS - FIRST_OWN);
+    replace_stream(i);
+    for (size_t count = below(8) ? 0 : 600; count--;) {
+        block passing = {.size = KIB, .home = i};
+        if (allocate_block(&passing) != CUMR_OK) break;
+        assert_ok(passing.buffer ? cumr_buffer_release(passing.buffer)
+                                 : cumr_deallocate(model.mr, passing.ptr));
+    }
+    block scratch = {0};
+    take_on(&scratch, i);
+    if (scratch.ptr) give(&scratch);
+    take_on(result, i);
+}
+
+static void change_limit(void) {
+    open_gates();
+    model.limit = model.scenario->limit / 4 * (1 + below(4));
+    assert_ok(cumr_cache_set_limit(model.mr, model.limit));
 }
 
 static size_t device_bytes_in_use(void) {
@@ -215,7 +240,8 @@ static void check_usage(void) {
     assert_int_equal(usage.live_bytes, model.live_bytes);
     assert_true(usage.live_bytes + usage.pending_bytes + usage.largest_free_block <=
                 usage.reserved_bytes);
-    if (capacity()) assert_true(usage.reserved_bytes <= capacity());
+    size_t most = model.scenario->changes_limit ? model.scenario->limit : capacity();
+    if (most) assert_true(usage.reserved_bytes <= most);
     if (gate_is_simulated())
         assert_int_equal(device_bytes_in_use() - model.others_bytes, usage.reserved_bytes);
 }
@@ -227,9 +253,11 @@ static void take_a_step(void) {
     else if (choice < 9) open_gate(below(model.gate_count));
     else if (choice < 17 && at->ptr) use_on_the_side(at);
     else if (at->ptr) give(at);
-    else take(at);
+    else if (model.scenario->is_crowded && below(2)) run_a_task(at);
+    else take_on(at, any_stream());
     if (model.step >= model.scenario->lone_steps && below(100) < model.scenario->replacements)
-        replace_a_stream();
+        replace_stream(FIRST_OWN + below(STREAMS - FIRST_OWN));
+    if (model.scenario->changes_limit && !below(60)) change_limit();
     /* A trim behind a hold waits a while, so only one is. */
     if (!below(150) || model.step == STEPS / 2) {
         if (model.step != STEPS / 2) open_gates();
@@ -245,6 +273,7 @@ static void begin(const scenario *chosen, uint32_t seed) {
                            .first_seed = seed,
                            .seed = seed * 2654435761U,
                            .mr = source_cache(chosen->limit),
+                           .limit = chosen->limit,
                            .streams = {NULL, CU_STREAM_PER_THREAD},
                            .gate_count = gate_is_simulated() ? GATES : 1};
     for (size_t i = FIRST_OWN; i < STREAMS; i++) open_stream(i);
@@ -321,6 +350,10 @@ int main(void) {
         SCENARIO("no limit, recurring sizes", .replacements = 2, .is_repetitive = true),
         SCENARIO("a tight limit, recurring sizes", .limit = 64 * MIB, .replacements = 2,
                  .is_repetitive = true),
+        SCENARIO("no limit, a stream for each task", .is_crowded = true),
+        SCENARIO("a tight limit, a stream for each task", .limit = 24 * MIB, .is_crowded = true),
+        SCENARIO("a limit that changes", .limit = 64 * MIB, .replacements = 2,
+                 .changes_limit = true),
         SCENARIO("a small device", .device_memory = 40 * MIB, .replacements = 5),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -164,9 +164,10 @@ TEST(a_failure_gives_the_request_and_the_figures) {
     void *live = allocate(mr, 2 * PAGE - 7);
     give(allocate(mr, 3 * PAGE));
     assert_fails(cumr_allocate(mr, 6 * PAGE, NULL, &ptr), CUMR_ERROR_OUT_OF_MEMORY,
-                 "cannot allocate 12582912 bytes on device 0; the cache has 4194297 bytes live, "
-                 "12582912 reserved and 2097152 pending, its largest free block is 6291456, and "
-                 "its limit is 16777216");
+                 "cannot allocate 12582912 bytes (12.00 MiB) on device 0: the cache is full, and "
+                 "its limit is 16.00 MiB; the cache has 4.00 MiB live, 12.00 MiB reserved and "
+                 "2.00 MiB pending, and its largest free block is 6.00 MiB; the device's size is ");
+    assert_contains(cumr_last_error(), "iB is free");
     graph_destroy(graph);
     give(live);
     assert_soon(source_usage(mr).pending_bytes == 0);

@@ -95,6 +95,25 @@ static void a_capture_survives(void) {
     give(take(size, a), a);
 }
 
+static void a_limit_changes_under_live_blocks(void) {
+    void *wall = allocate_on(mr, 4 * MIB, b), *ptr = take_with_read_pending(a);
+    FAULTED(cumr_cache_set_limit(mr, 2 * MIB));
+    give(ptr, a);
+    resume();
+    late_read_end();
+    give(wall, b);
+    FAULTED(cumr_cache_set_share(mr, 0.5));
+    give(take(size, b), b);
+    cumr_cache_set_limit(mr, LIMIT);
+}
+
+static void a_spilled_block_keeps_its_order(void) {
+    size = 700 * KIB;
+    give(take_with_read_pending(a), a);
+    give(take(size, b), b);
+    finish_read();
+}
+
 static void the_end_waits_for_pending_work(void) {
     assert_ok(cumr_deallocate(mr, take_with_read_pending(a)));
     FAULTED_VOID(cumr_resource_release(mr));
@@ -110,6 +129,8 @@ static const sweep rows[] = {
     SWEEP(pages_move_only_after_their_work, DRIVER | HOST, .over = sizes),
     SWEEP(a_recorded_stream_keeps_its_block, DRIVER | HOST, .over = sizes),
     SWEEP(a_capture_survives, DRIVER | HOST, .over = sizes),
+    SWEEP(a_limit_changes_under_live_blocks, DRIVER, .over = sizes),
+    SWEEP(a_spilled_block_keeps_its_order, DRIVER | HOST),
     SWEEP(the_end_waits_for_pending_work, DRIVER, .over = sizes),
 };
 

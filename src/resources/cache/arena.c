@@ -16,10 +16,56 @@ bool cache_arena_remove_chunk(cache_arena *self, size_t *chunk) {
     return true;
 }
 
+uint32_t cache_arena_detach(cache_arena *self, size_t chunk) {
+    cache_unit *headers = self->chunks[chunk].headers;
+    uint32_t first = CACHE_NO_UNIT;
+    cache_arena_settle(self);
+    for (unsigned unit = 0; unit < CACHE_CHUNK_UNITS; unit += headers[unit].units) {
+        if (headers[unit].state != CACHE_FREE) continue;
+        cache_arena_unlist(self, &headers[unit]);
+        headers[unit].next = first;
+        first = (uint32_t)(chunk * CACHE_CHUNK_UNITS + unit);
+    }
+    self->chunk_count--;
+    return first;
+}
+
+void cache_arena_merge_chain(cache_arena *self, uint32_t first) {
+    while (first != CACHE_NO_UNIT) {
+        uint32_t next = cache_arena_unit(self, first)->next;
+        cache_arena_merge(self, first);
+        first = next;
+    }
+}
+
+static unsigned highest_bit(uint64_t bits) {
+    return CACHE_WORD_BITS - 1 - (unsigned)__builtin_clzll(bits);
+}
+
+uint32_t cache_arena_find_largest(const cache_arena *self) {
+    if (!self->used_words) return CACHE_NO_UNIT;
+    unsigned word = highest_bit(self->used_words);
+    return self->bins[word * CACHE_WORD_BITS + highest_bit(self->used_bins[word])];
+}
+
 size_t cache_arena_largest_free(cache_arena *self) {
     cache_arena_settle(self);
-    if (!self->used_words) return 0;
-    size_t word = CACHE_WORD_BITS - 1 - (size_t)__builtin_clzll(self->used_words);
-    size_t units = (word + 1) * CACHE_WORD_BITS - (size_t)__builtin_clzll(self->used_bins[word]);
-    return units * CACHE_UNIT;
+    uint32_t number = cache_arena_find_largest(self);
+    return number == CACHE_NO_UNIT ? 0 : (size_t)cache_arena_unit(self, number)->units * CACHE_UNIT;
+}
+
+size_t cache_arena_spare(const cache_arena *self, unsigned units, size_t *steps) {
+    size_t bytes = 0;
+    for (uint64_t words = self->used_words; words; words ^= 1ULL << highest_bit(words)) {
+        unsigned word = highest_bit(words);
+        for (uint64_t bits = self->used_bins[word]; bits; bits ^= 1ULL << highest_bit(bits)) {
+            unsigned bin = word * CACHE_WORD_BITS + highest_bit(bits);
+            if (bin + 1 < units || !*steps) return bytes;
+            for (uint32_t at = self->bins[bin]; at != CACHE_NO_UNIT && *steps; --*steps) {
+                bytes += (size_t)(bin + 1) * CACHE_UNIT;
+                at = cache_arena_unit(self, at)->next;
+            }
+        }
+    }
+    return bytes;
 }

@@ -7,18 +7,26 @@
 #define CUMR_CACHE_ARENA_H
 
 #include "core/holds.h"
+#include "core/order.h"
 
 enum {
     CACHE_UNIT = 512,
     CACHE_CHUNK_UNITS = 4096,
     CACHE_CHUNK = CACHE_UNIT * CACHE_CHUNK_UNITS,
     CACHE_LARGEST_SMALL = CACHE_CHUNK / 2,
+    CACHE_HARMLESS_WASTE = CACHE_CHUNK_UNITS / 40, /* in units */
     CACHE_WORD_BITS = 64
 };
 
 #define CACHE_NO_UNIT UINT32_MAX
 
 typedef enum { CACHE_INSIDE, CACHE_FREE, CACHE_TAKEN } cache_unit_state;
+
+/* What a raw pointer's header cannot hold once its chunk has left the stream of its allocation. */
+typedef struct {
+    cumr_holds *held;
+    cumr_order order;
+} cache_origin;
 
 typedef struct {
     uint16_t units;
@@ -27,8 +35,10 @@ typedef struct {
     unsigned slack : 9;    /* bytes beyond the request */
     unsigned state : 2;
     bool owns_stream : 1; /* a reference to the stream in its owner's order */
+    bool has_origin : 1;
     union {
-        cumr_holds *held; /* for a taken block whose header is its ledger entry */
+        cumr_holds *held;     /* for a taken block whose header is its ledger entry */
+        cache_origin *origin; /* in its place, with has_origin */
         struct {
             uint32_t next, previous;
         };
@@ -40,6 +50,7 @@ typedef struct {
     _Atomic(struct cache_stream *) owner;
     cache_unit *headers;
     struct cache_span *span;
+    unsigned waste; /* the units that its blocks may leave over, as the cache has counted them */
 } cache_chunk;
 
 typedef struct {
@@ -146,9 +157,27 @@ static inline void cache_arena_settle(cache_arena *self) {
     self->last_freed = NULL;
 }
 
-/* NULL if no free block is large enough. */
+/* The units that blocks of one size leave over in a chunk; 0 if they are too few to matter. */
+static inline unsigned cache_waste_of(unsigned units) {
+    unsigned waste = CACHE_CHUNK_UNITS % units;
+    return waste > CACHE_HARMLESS_WASTE ? waste : 0;
+}
+
+static inline bool cache_arena_would_waste(const cache_arena *self, uint32_t number,
+                                           unsigned units) {
+    return units > CACHE_HARMLESS_WASTE &&
+           cache_arena_unit(self, number)->units == CACHE_CHUNK_UNITS &&
+           cache_waste_of(units) > self->chunks[number / CACHE_CHUNK_UNITS].waste;
+}
+
+static inline unsigned cache_units_for(size_t size) {
+    return (unsigned)((size + CACHE_UNIT - 1) / CACHE_UNIT);
+}
+
+/* NULL if no free block is large enough, or only an empty chunk of which it would waste more than
+ * is counted. */
 static inline cache_unit *cache_arena_take(cache_arena *self, size_t size, uint32_t *number) {
-    unsigned units = (unsigned)((size + CACHE_UNIT - 1) / CACHE_UNIT);
+    unsigned units = cache_units_for(size);
     cache_unit *block = self->last_freed;
     if (block && block->units == units) {
         *number = self->last_freed_number;
@@ -156,7 +185,9 @@ static inline cache_unit *cache_arena_take(cache_arena *self, size_t size, uint3
     } else {
         cache_arena_settle(self);
         *number = cache_arena_find(self, units);
-        if (CUMR_UNLIKELY(*number == CACHE_NO_UNIT)) return NULL;
+        if (CUMR_UNLIKELY(*number == CACHE_NO_UNIT ||
+                          cache_arena_would_waste(self, *number, units)))
+            return NULL;
         block = cache_arena_split(self, *number, units);
     }
     block->slack = -size % CACHE_UNIT;
@@ -176,6 +207,16 @@ void cache_arena_add_chunk(cache_arena *self, size_t chunk);
 /* Takes out a chunk in which nothing is taken; false if there is none. */
 bool cache_arena_remove_chunk(cache_arena *self, size_t *chunk);
 
+/* Takes out a chunk, and returns its free blocks as a chain for the second, which makes them free
+ * in the arena that has the chunk by then. */
+uint32_t cache_arena_detach(cache_arena *self, size_t chunk);
+void cache_arena_merge_chain(cache_arena *self, uint32_t first);
+
+/* The first unit of the largest free block, or CACHE_NO_UNIT. */
+uint32_t cache_arena_find_largest(const cache_arena *self);
 size_t cache_arena_largest_free(cache_arena *self);
+
+/* The bytes in free blocks of at least that many units, largest first, over *steps at most. */
+size_t cache_arena_spare(const cache_arena *self, unsigned units, size_t *steps);
 
 #endif

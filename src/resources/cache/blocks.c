@@ -61,6 +61,10 @@ CUMR_NOT_INLINE static cumr_status wait_for_pieces(cache *self, cache_range *ran
     return status;
 }
 
+cumr_status cache_wait_for_chunk(cache *self, cache_span *span, const cache_caller *caller) {
+    return wait_for_pieces(self, &self->small, span, caller, true);
+}
+
 static inline void give_large(cache *self, cache_span *span, const cache_mark *mark) {
     cache_forget_span(self, span);
     cache_heap_give(&self->large.heap, span, mark);
@@ -71,13 +75,17 @@ CUMR_SLOW_PATH static cumr_status take_large_slowly(cache *self, size_t size,
                                                     cache_span **span) {
     CUMR_TRY(cache_admit(self, caller));
     *span = caller->graph ? cache_graph_reuse(self, caller->graph, size) : NULL;
-    return *span ? CUMR_OK : cache_take(self, &self->large, size, caller, may_reclaim, span);
+    if (*span) return CUMR_OK;
+    if (self->is_over_limit && !cache_fits_lowered_limit(self, size, caller))
+        return CUMR_ERROR_OUT_OF_MEMORY;
+    return cache_take(self, &self->large, size, caller, may_reclaim, span);
 }
 
 static inline bool is_routine(const cache *self, const cache_caller *caller) {
     uint64_t sole_id = atomic_load_explicit(&self->sole_id, memory_order_relaxed);
-    return !self->with_pending &&
-           (sole_id == caller->id || (sole_id == CACHE_SHARED && !self->sole && !caller->graph));
+    return !self->with_pending.count &&
+           (sole_id == caller->id ||
+            (sole_id == CACHE_SHARED && !self->sole && !caller->graph && !self->is_over_limit));
 }
 
 static inline cumr_status take_large(cache *self, size_t size, const cache_caller *caller,
@@ -92,7 +100,9 @@ static inline cumr_status take_large(cache *self, size_t size, const cache_calle
 
 static inline void hand_out(cache *self, cache_span *span, size_t size, const cache_raw *raw,
                             uintptr_t *ptr) {
-    cache_slot *slot = cache_block_slot(self, span->start);
+    cache_slots *slots = cache_slots_of(self, span->start);
+    cache_slot *slot = cache_unit_slot(slots, span->start);
+    if (!slot) slot = &slots->only;
     slot->span = span;
     span->requested = size;
     *ptr = span->start;
@@ -126,28 +136,49 @@ CUMR_SLOW_PATH static void correct_count(cache *self, const cache_caller *caller
     cumr_lock_release(&stream->lock);
 }
 
+static inline cumr_status take_block(cache *self, size_t size, const cache_caller *caller,
+                                     bool may_reclaim, cache_span **span) {
+    size_t rounded = (size + CACHE_UNIT - 1) / CACHE_UNIT * CACHE_UNIT;
+    *span = NULL;
+    bool is_counted = take_stashed(self, size, rounded, caller, span);
+    if (*span) return CUMR_OK;
+    cumr_lock_acquire(&self->lock);
+    cumr_status status = take_large(self, rounded, caller, may_reclaim, span);
+    if (status == CUMR_OK) {
+        self->large_live_bytes += size;
+        self->large_live_count++;
+    }
+    if (cache_is_shared(self) && is_counted != (status == CUMR_OK))
+        correct_count(self, caller, !is_counted);
+    cumr_lock_release(&self->lock);
+    return status;
+}
+
 CUMR_WARM_PATH CUMR_NOT_INLINE static cumr_status allocate_large(cache *self, size_t size,
                                                                  const cache_caller *caller,
                                                                  const cache_raw *raw,
                                                                  uintptr_t *ptr) {
-    if (CUMR_UNLIKELY(size > self->capacity)) return CUMR_ERROR_OUT_OF_MEMORY;
-    size_t rounded = (size + CACHE_UNIT - 1) / CACHE_UNIT * CACHE_UNIT;
-    cache_span *span = NULL;
-    bool is_counted = take_stashed(self, size, rounded, caller, &span);
-    if (!span) {
-        cumr_lock_acquire(&self->lock);
-        cumr_status status = take_large(self, rounded, caller, !raw, &span);
-        if (status == CUMR_OK) {
-            self->large_live_bytes += size;
-            self->large_live_count++;
-        }
-        if (cache_is_shared(self) && is_counted != (status == CUMR_OK))
-            correct_count(self, caller, !is_counted);
-        cumr_lock_release(&self->lock);
-        CUMR_TRY(status);
-    }
+    if (CUMR_UNLIKELY(size > atomic_load_explicit(&self->capacity, memory_order_relaxed)))
+        return CUMR_ERROR_OUT_OF_MEMORY;
+    cache_span *span;
+    CUMR_TRY(take_block(self, size, caller, !raw, &span));
     hand_out(self, span, size, raw, ptr);
     return CUMR_OK;
+}
+
+/* The slots that it may need are set aside first, as a block that was waited for cannot go back. */
+cumr_status cache_spill(cache *self, size_t size, const cache_caller *caller, const cache_raw *raw,
+                        bool may_reclaim, uintptr_t *ptr) {
+    cache_slot *each = atomic_exchange(&self->spare_slots, NULL), *none = NULL;
+    if (!each) each = calloc(CACHE_UNITS_PER_SLOTS, sizeof *each);
+    if (!each) return CUMR_NO_HOST_MEMORY();
+    cache_span *span;
+    cumr_status status = take_block(self, size, caller, may_reclaim, &span);
+    if (status != CUMR_OK ||
+        !atomic_compare_exchange_strong(&cache_slots_of(self, span->start)->each, &none, each))
+        free(atomic_exchange(&self->spare_slots, each));
+    if (status == CUMR_OK) hand_out(self, span, size, raw, ptr);
+    return status;
 }
 
 /* With the stream's lock. */
@@ -159,7 +190,6 @@ static inline bool take_small(cache *self, cache_stream *stream, size_t size, co
     block->held = raw ? raw->held : NULL;
     if (raw) {
         stream->order = cumr_order_copy(raw->order);
-        stream->is_order_own = true;
         block->tag = raw->tag;
         block->owns_stream = raw->order->stream != NULL;
     }
@@ -168,74 +198,12 @@ static inline bool take_small(cache *self, cache_stream *stream, size_t size, co
     return true;
 }
 
-static bool lock_and_take_small(cache *self, cache_stream *stream, size_t size,
-                                const cache_raw *raw, uintptr_t *ptr) {
+bool cache_take_small(cache *self, cache_stream *stream, size_t size, const cache_raw *raw,
+                      uintptr_t *ptr) {
     cumr_lock_acquire(&stream->lock);
     bool is_taken = take_small(self, stream, size, raw, ptr);
     cumr_lock_release(&stream->lock);
     return is_taken;
-}
-
-static cumr_status add_chunk(cache *self, cache_stream *stream, const cache_caller *caller,
-                             bool may_reclaim) {
-    cache_span *span;
-    CUMR_TRY(cache_take(self, &self->small, CACHE_CHUNK, caller, may_reclaim, &span));
-    cache_chunk *chunk = cache_chunk_of(self, span->start);
-    if (!chunk->headers) chunk->headers = calloc(CACHE_CHUNK_UNITS, sizeof(cache_unit));
-    if (!chunk->headers) {
-        cache_heap_untake(&self->small.heap, span);
-        return CUMR_NO_HOST_MEMORY();
-    }
-    CUMR_TRY(wait_for_pieces(self, &self->small, span, caller, true));
-    chunk->span = span;
-    cumr_lock_acquire(&stream->lock);
-    chunk->owner = stream;
-    cache_arena_add_chunk(&stream->arena, (size_t)(chunk - self->chunks));
-    cumr_lock_release(&stream->lock);
-    return CUMR_OK;
-}
-
-/* With no chunk left, a block comes from another stream's arena, after that stream's work. The
- * block is taken before the mark is made, so that the mark covers its last free. */
-static cumr_status borrow_small(cache *self, size_t size, const cache_caller *caller,
-                                uintptr_t *ptr) {
-    for (cache_stream *other = self->streams; other; other = other->next) {
-        if (other->is_graph || !lock_and_take_small(self, other, size, NULL, ptr)) continue;
-        cache_mark mark;
-        cumr_status status = CUMR_ERROR_OUT_OF_MEMORY;
-        if (other->id == caller->id) status = CUMR_OK;
-        else if (cache_mark_absent(other, true, &mark)) status = cache_marks_wait(caller, &mark, 1);
-        if (status == CUMR_OK) return CUMR_OK;
-        cumr_lock_acquire(&other->lock);
-        cache_free_small(self, other, *ptr);
-        cumr_lock_release(&other->lock);
-        if (status != CUMR_ERROR_OUT_OF_MEMORY) return status;
-    }
-    return CUMR_ERROR_OUT_OF_MEMORY;
-}
-
-static cumr_status refill_and_take(cache *self, size_t size, const cache_caller *caller,
-                                   const cache_raw *raw, uintptr_t *ptr) {
-    cache_stream *stream;
-    CUMR_TRY(cache_stream_get(self, caller, &stream));
-    cache_pending_poll(self);
-    cumr_status status = CUMR_OK;
-    /* Another thread on the same stream may use up the new chunk first. */
-    stream->pins++;
-    while (status == CUMR_OK && !lock_and_take_small(self, stream, size, raw, ptr))
-        status = add_chunk(self, stream, caller, !raw);
-    stream->pins--;
-    if (status != CUMR_ERROR_OUT_OF_MEMORY || raw || caller->graph) return status;
-    return borrow_small(self, size, caller, ptr);
-}
-
-CUMR_SLOW_PATH static cumr_status allocate_small_slowly(cache *self, size_t size,
-                                                        const cache_caller *caller,
-                                                        const cache_raw *raw, uintptr_t *ptr) {
-    cumr_lock_acquire(&self->lock);
-    cumr_status status = refill_and_take(self, size, caller, raw, ptr);
-    cumr_lock_release(&self->lock);
-    return status;
 }
 
 cumr_status cache_allocate(cache *self, size_t size, const cache_caller *caller,
@@ -248,7 +216,7 @@ cumr_status cache_allocate(cache *self, size_t size, const cache_caller *caller,
         cumr_lock_release(&stream->lock);
         if (is_taken) return CUMR_OK;
     }
-    return allocate_small_slowly(self, size, caller, raw, ptr);
+    return cache_allocate_small_slowly(self, size, caller, raw, ptr);
 }
 
 void cache_retire(cache *self, uintptr_t ptr, cache_pending *entry) {
@@ -264,7 +232,7 @@ void cache_retire(cache *self, uintptr_t ptr, cache_pending *entry) {
     owner->live_bytes -= cache_unit_requested(block);
     entry->bytes = (size_t)block->units * CACHE_UNIT;
     cumr_lock_release(&owner->lock);
-    entry->kind = CACHE_SMALL_BLOCK;
+    entry->kind = CACHE_SMALL_BLOCKS;
     entry->ptr = ptr;
     cache_pending_add(self, entry);
 }
@@ -274,11 +242,19 @@ CUMR_SLOW_PATH static cumr_status free_large_slowly(cache *self, cache_span *spa
     cache_stream *stream;
     cache_mark mark;
     CUMR_TRY(cache_admit(self, caller));
-    bool needs_mark = self->sole_id != caller->id;
-    if (needs_mark) CUMR_TRY(cache_stream_get(self, caller, &stream));
-    if (needs_mark) CUMR_TRY(cache_mark_caller(stream, caller, &mark));
-    if (needs_mark) correct_count(self, caller, false);
-    give_large(self, span, needs_mark ? &mark : NULL);
+    if (self->sole_id == caller->id) {
+        cumr_lock_acquire(&self->sole->lock);
+        cache_mark_for_free(self->sole, caller);
+        cumr_lock_release(&self->sole->lock);
+        give_large(self, span, NULL);
+        return CUMR_OK;
+    }
+    CUMR_TRY(cache_stream_get(self, caller, &stream));
+    CUMR_TRY(cache_mark_caller(stream, caller, &mark));
+    correct_count(self, caller, false);
+    size_t size = span->size;
+    give_large(self, span, &mark);
+    if (self->is_over_limit) cache_shed_after_release(self, size, caller);
     return CUMR_OK;
 }
 
@@ -292,9 +268,11 @@ CUMR_NOT_INLINE static cumr_status free_with_stash(cache *self, cache_stream *st
     cumr_lock_release(&stream->lock);
     CUMR_TRY(status);
     spans[count++] = span;
+    size_t size = span->size;
     cumr_lock_acquire(&self->lock);
     while (count) give_large(self, spans[--count], &mark);
-    cache_stash_resize(stream, self->large_live_bytes);
+    if (CUMR_UNLIKELY(self->is_over_limit)) cache_shed_after_release(self, size, caller);
+    else cache_stash_resize(stream, self->large_live_bytes);
     if (self->sole == stream) cache_admit(self, caller); /* it may have spans stranded */
     cumr_lock_release(&self->lock);
     return CUMR_OK;
@@ -311,7 +289,9 @@ cumr_status cache_free_large(cache *self, uintptr_t ptr, const cache_caller *cal
     }
     cumr_status status = CUMR_OK;
     cumr_lock_acquire(&self->lock);
-    if (self->sole_id == caller->id && !self->with_pending) give_large(self, span, NULL);
+    if (self->sole_id == caller->id && !self->with_pending.count &&
+        !atomic_load_explicit(&self->sole->marked_frees, memory_order_relaxed))
+        give_large(self, span, NULL);
     else status = free_large_slowly(self, span, caller);
     cumr_lock_release(&self->lock);
     return status;

@@ -3,16 +3,9 @@
 
 #include "core/front.h"
 #include "resources/cache/room.h"
-#include "resources/charges.h"
 #include "resources/resources.h"
 
 #include <stdlib.h>
-
-#define FEWEST_ADDRESSES ((size_t)64 << 30)
-#define LARGEST_SMALL_RANGE ((size_t)1 << 40) /* its units have 32-bit numbers */
-
-/* Addresses are plentiful, and neither holes nor the old addresses of moved pages cost memory. */
-enum { ADDRESSES_PER_BYTE = 4 };
 
 /* A stream besides the releasing one, or a graph, that a block must outlast. */
 typedef struct pin {
@@ -48,11 +41,12 @@ static void add_pin(cumr_block *block, pin *unused, cache_stream *stream, bool i
     stream->pins++;
 }
 
-static void drop_pins(cumr_block *block) {
+static void drop_pins(cache *self, cumr_block *block) {
     while (block->data) {
         pin *old = block->data;
         block->data = old->next;
-        old->stream->pins--;
+        if (old->is_graph) cache_graph_let_go(self, old->stream);
+        else old->stream->pins--;
         free(old);
     }
 }
@@ -62,18 +56,7 @@ static cumr_status explain(cache *self, size_t size, cumr_status status) {
         return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
                          "the stream cannot be used now: a capture that involves it has failed, or "
                          "is on another stream");
-    if (!cumr_source_is_exhausted(status)) return status;
-    cumr_cache_usage usage;
-    cache_read_usage(self, &usage);
-    if (cumr_driver_is_down) return CUMR_DRIVER_IS_DOWN(); /* which is why no wait would end */
-    cumr_set_error(CUMR_ERROR_OUT_OF_MEMORY,
-                   "out of memory: cannot allocate %zu bytes on device %d; the cache has %zu "
-                   "bytes live, %zu reserved and %zu pending, its largest free block is %zu, and "
-                   "%s %zu",
-                   size, self->base.context->ordinal, usage.live_bytes, usage.reserved_bytes,
-                   usage.pending_bytes, usage.largest_free_block,
-                   self->has_limit ? "its limit is" : "the device's size is", self->capacity);
-    return cumr_footprint_name_limit(self->base.context->ordinal);
+    return cumr_source_is_exhausted(status) ? cache_explain_shortage(self, size) : status;
 }
 
 static cumr_status allocate_in_capture(cache *self, cumr_block *block, const cache_caller *caller) {
@@ -121,10 +104,8 @@ static cumr_status find_uncaptured(cache *self, const cache_caller *caller, cach
     if (own && own->kind == CUMR_STREAM_OWNED)
         return cache_stream_get(self, &(cache_caller){own->id, own->handle, own->context, NULL},
                                 found);
-    if (!self->uncaptured) {
+    if (!self->uncaptured)
         CUMR_TRY(cache_stream_get_unnamed(self, self->base.context, &self->uncaptured));
-        self->uncaptured->pins++;
-    }
     *found = self->uncaptured;
     return CUMR_OK;
 }
@@ -158,8 +139,9 @@ static cumr_status free_when_done(cache *self, cumr_block *block, const cache_ca
         cache_mark *mark = &entry->marks[entry->count++];
         if (!cache_mark_absent(user->stream, false, mark)) *mark = cache_mark_promise(user->stream);
     }
-    drop_pins(block);
+    drop_pins(self, block);
     cache_retire(self, block->ptr, entry);
+    if (self->is_over_limit) cache_shed_after_release(self, block->size, caller);
     return CUMR_OK;
 }
 
@@ -177,9 +159,9 @@ static bool has_other_users(const cumr_block *block, const cache_caller *caller)
 static bool free_into_own_arena(cache *self, uintptr_t ptr, const cache_caller *caller) {
     cache_stream *owner = cache_chunk_of(self, ptr)->owner;
     cumr_lock_acquire(&owner->lock);
-    bool is_own = owner->id == caller->id;
+    bool is_own = owner->id == caller->id && cache_chunk_of(self, ptr)->owner == owner;
     if (is_own) {
-        cache_mark_if_wanted(owner, caller);
+        cache_mark_for_free(owner, caller);
         cache_free_small(self, owner, ptr);
     }
     cumr_lock_release(&owner->lock);
@@ -203,7 +185,7 @@ static cumr_status free_block(cumr_resource *mr, cumr_block *block, const cumr_o
     else if (status == CUMR_OK && !is_plain_large &&
              !(is_alone && free_into_own_arena(self, block->ptr, &caller)))
         status = free_when_done(self, block, &caller);
-    if (cumr_source_is_done_with_block(mr, status)) drop_pins(block);
+    if (cumr_source_is_done_with_block(mr, status)) drop_pins(self, block);
     cumr_lock_release(&self->lock);
     return is_plain_large ? cache_free_large(self, block->ptr, &caller) : status;
 }
@@ -245,27 +227,26 @@ const cumr_resource_ops cache_ops = {.name = "CachingMemoryResource",
                                      .release_raw = cache_release_raw,
                                      .surrender_raw = cache_surrender_raw};
 
-/* Under a limit both ranges have the same pages, so that one can be moved to the other. */
-static cumr_status open_ranges(cache *self, size_t limit) {
-    size_t free_bytes, total_bytes, granularity;
+static cumr_status open_cache(cache *self, size_t limit) {
+    size_t granularity;
     CUMR_TRY(cumr_mapping_granularity(self->base.context, &granularity));
     CUMR_TRY(cumr_physical_abilities(self->base.context, &self->page_abilities));
     self->base.is_ipc_enabled = self->page_abilities & CUMR_PHYSICAL_EXPORTABLE;
-    CUMR_TRY(CUMR_DRIVER(memory_get_info, &free_bytes, &total_bytes));
+    CUMR_TRY(CUMR_DRIVER(memory_get_info, &self->free_on_device, &self->device_bytes));
     if (CACHE_CHUNK % granularity)
         return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
                          "the cache needs a device that maps memory in units of 2 MiB or less");
-    self->device_bytes = total_bytes;
     cache_store_limit(self, limit ? limit : CUMR_NO_LIMIT);
-    size_t page = cache_page_size_for(self->capacity, self->has_limit);
-    size_t addresses = total_bytes < FEWEST_ADDRESSES ? FEWEST_ADDRESSES : total_bytes;
-    CUMR_TRY(cache_range_open(&self->large, addresses * ADDRESSES_PER_BYTE, page));
-    CUMR_TRY(cache_range_open(&self->small,
-                              addresses < LARGEST_SMALL_RANGE ? addresses : LARGEST_SMALL_RANGE,
-                              self->has_limit ? page : CACHE_CHUNK));
+    CUMR_TRY(cache_open_ranges(self));
     self->blocks = calloc(self->large.size / CACHE_LARGEST_SMALL, sizeof *self->blocks);
     self->chunks = calloc(self->small.size / CACHE_CHUNK, sizeof *self->chunks);
-    return self->blocks && self->chunks ? CUMR_OK : CUMR_NO_HOST_MEMORY();
+    if (!self->blocks || !self->chunks) return CUMR_NO_HOST_MEMORY();
+    cache_ring_init(&self->named);
+    cache_ring_init(&self->with_chunks);
+    cache_ring_init(&self->with_pending);
+    self->listener.notice = cache_graph_expect;
+    cumr_capture_listen(&self->listener);
+    return CUMR_OK;
 }
 
 cumr_status cumr_caching_memory_resource_create(int device,
@@ -282,7 +263,7 @@ cumr_status cumr_caching_memory_resource_create(int device,
     CUMR_TRY(cumr_context_get(device, &context));
     CUMR_TRY(cumr_resource_new(sizeof(cache), &cache_ops, context, CUMR_DEVICE_ACCESSIBLE, &made));
     cumr_status status = cumr_scope_enter(&scope, context);
-    if (status == CUMR_OK) status = cumr_scope_leave(&scope, open_ranges((cache *)made, own.limit));
+    if (status == CUMR_OK) status = cumr_scope_leave(&scope, open_cache((cache *)made, own.limit));
     if (status == CUMR_OK) *mr = made;
     else cumr_resource_release(made);
     return status;
@@ -312,7 +293,9 @@ cumr_status cumr_cache_largest_request(cumr_resource *mr, size_t room, size_t *s
     cache_read_usage(self, &usage);
     size_t own_room = cache_room(self, usage.reserved_bytes);
     if (room > own_room) room = own_room;
+    cumr_lock_acquire(&self->lock);
     room -= room % self->large.page_size;
+    cumr_lock_release(&self->lock);
     *size = room > usage.largest_free_block ? room : usage.largest_free_block;
     return cumr_resource_leave(&entry, CUMR_OK);
 }

@@ -6,15 +6,18 @@
 #ifndef CUMR_CACHE_CACHE_H
 #define CUMR_CACHE_CACHE_H
 
+#include "core/capture_notice.h"
 #include "core/deferred.h"
 #include "core/resource.h"
 #include "resources/cache/arena.h"
 #include "resources/cache/heap.h"
+#include "resources/cache/ring.h"
 #include "resources/cache/timeline.h"
 #include "resources/mapping.h"
 
 typedef struct cache cache;
 typedef struct cache_pending cache_pending;
+typedef struct cache_raw cache_raw;
 
 /* The stream of the call in progress. */
 typedef struct {
@@ -38,30 +41,34 @@ typedef struct {
 /* A stream, or one stream's part in a capture. These are reused, and freed only with the cache. */
 typedef struct cache_stream {
     alignas(CUMR_CACHE_LINE) cumr_lock lock; /* for the fields down to the arena */
-    atomic_bool is_dead;                     /* its handle has been seen with another id */
+    _Atomic unsigned marked_frees; /* how many more get a mark; until 0, the last covers them all */
     _Atomic uint64_t id;
-    cumr_order order;  /* of the raw pointers in its arena */
-    bool is_order_own; /* and not left by a dead stream that had the arena */
+    cumr_order order;  /* of the raw pointers that it allocated in its arena */
     size_t live_bytes; /* its share of the sum, which may be below zero */
     cache_timeline timeline;
     cache_stash stash;
     cache_arena arena;
 
     struct cache_stream *next;
+    struct cache_stream *next_in_bucket; /* or among the spare records */
+    cache_link in_named, in_with_chunks, in_with_pending;
     CUstream handle; /* to compare; only the legacy stream's and cumr's own are ever used */
     cumr_context *context;
     size_t pins; /* live blocks and calls that name it */
     struct {     /* the latest mark that some other streams have been made to wait for */
         uint64_t id, serial;
     } waiters[CACHE_WAITERS];
-    bool is_retiring;
+    size_t latest_chunk;
+    bool is_own;        /* cumr created it */
+    bool is_quiet;      /* it has not been looked up since its last turn in the ring */
+    bool is_stuck;      /* only the last resort can give the mark that is wanted of it */
+    bool has_lost_room; /* to another stream, since it last needed some */
     cache_pending *first_pending, *last_pending;
-    struct cache_stream *next_with_pending;
 
     /* While a graph exists: its only mark is done when the driver destroys it. */
     bool is_graph;
     unsigned long long capture_id;
-
+    size_t spilled_bytes;
     cumr_order witness;   /* so that the capture counts as seen */
     cache_span *reusable; /* large blocks that began and ended in the capture */
     cumr_deferred destroyed;
@@ -79,14 +86,21 @@ typedef struct {
     cache_heap heap;
 } cache_range;
 
-/* For the large block that starts in one MiB of the range. */
+/* For a block in the large range. */
 typedef struct {
     cache_span *span;
     _Atomic uintptr_t
         raw; /* its address, while its header is a ledger entry; a release claims it */
 } cache_slot;
 
-enum { CACHE_STREAM_SLOTS = 1024, CACHE_ID_CLASSES = 4 };
+/* For the blocks that start in one MiB of it: one, until a small block has been spilled there. */
+typedef struct {
+    cache_slot only;
+    _Atomic(cache_slot *) each; /* by unit */
+} cache_slots;
+
+enum { CACHE_UNITS_PER_SLOTS = CACHE_LARGEST_SMALL / CACHE_UNIT };
+enum { CACHE_STREAM_SLOTS = 1024, CACHE_STREAM_BUCKETS = 4096, CACHE_ID_CLASSES = 4 };
 
 #define CACHE_SHARED UINT64_MAX
 
@@ -97,7 +111,7 @@ struct cache {
     atomic_bool has_limit;
     unsigned page_abilities; /* under the lock */
     cache_chunk *chunks;
-    cache_slot *blocks;
+    cache_slots *blocks;
     _Atomic(cache_stream *) recent[CACHE_STREAM_SLOTS];
 
     /* While one stream has had all large blocks, this is its id, its frees record no events and
@@ -106,16 +120,28 @@ struct cache {
 
     alignas(CUMR_CACHE_LINE) cumr_lock lock;
     size_t large_live_bytes, large_live_count, reserved_bytes, pending_bytes;
-    cache_stream *with_pending;
-    cache_pending *moved; /* old addresses, during the take that moved their pages */
-    cache_stream *sole;   /* kept until its free spans have a mark */
-    cache_span *stranded; /* those spans, while it cannot be reached to make one */
+    cache_ring with_pending; /* streams; a graph's queue waits for its end */
+    bool is_over_limit;      /* it was lowered below what the cache could give back */
+    cache_pending *moved;    /* old addresses, during the take that moved their pages */
+    cache_stream *sole;      /* kept until its free spans have a mark */
+    cache_span *stranded;    /* those spans, while it cannot be reached to make one */
     cache_range large, small;
 
-    cache_stream *streams;
+    size_t free_on_device;      /* when it was last asked, less what was taken since */
+    size_t released_over_limit; /* since pages last went back */
+    size_t wasted_units;        /* the sum over the chunks */
+    size_t usual_spare_bytes;   /* of arenas, as streams have shown by coming back for them */
+    _Atomic(cache_slot *) spare_slots;
+    bool has_spilled;
+
+    cache_stream *streams, *spare_records;
     cache_stream *uncaptured; /* stands for what host streams had queued before they captured */
-    size_t stream_count, newly_dead, arrivals_since_sweep, usual_streams;
-    uint64_t newest_id[CACHE_ID_CLASSES], newest_swept_id[CACHE_ID_CLASSES], last_own_id;
+    cache_stream *commons;    /* has the chunks that no stream does; nobody is using their room */
+    cache_ring named, with_chunks;
+    size_t graph_count, stuck_count, usual_streams;
+    uint64_t newest_retired_id[CACHE_ID_CLASSES], last_own_id;
+    cache_stream *buckets[CACHE_STREAM_BUCKETS]; /* streams by id, and graphs by their capture's */
+    cumr_capture_listener listener;
     atomic_size_t ended_graphs; /* whose references to the cache are still to be dropped */
     cumr_deferred graphs_ended, ending;
 };
@@ -128,8 +154,21 @@ static inline bool cache_range_has(const cache_range *range, uintptr_t ptr) {
     return ptr - range->start < range->size;
 }
 
-static inline cache_slot *cache_block_slot(const cache *self, uintptr_t ptr) {
+static inline cache_slots *cache_slots_of(const cache *self, uintptr_t ptr) {
     return &self->blocks[(ptr - self->large.start) / CACHE_LARGEST_SMALL];
+}
+
+/* NULL if that MiB has only the one. */
+static inline cache_slot *cache_unit_slot(const cache_slots *slots, uintptr_t ptr) {
+    cache_slot *each = atomic_load_explicit(&slots->each, memory_order_acquire);
+    return CUMR_UNLIKELY(each) ? &each[ptr / CACHE_UNIT % CACHE_UNITS_PER_SLOTS] : NULL;
+}
+
+/* Of a live block, which may be older than the slots of its MiB's units. */
+static inline cache_slot *cache_block_slot(const cache *self, uintptr_t ptr) {
+    cache_slots *slots = cache_slots_of(self, ptr);
+    cache_slot *slot = cache_unit_slot(slots, ptr);
+    return slot && slot->span ? slot : &slots->only;
 }
 
 static inline cache_chunk *cache_chunk_of(const cache *self, uintptr_t ptr) {
@@ -150,6 +189,21 @@ extern const cumr_resource_ops cache_ops;
 cumr_status cache_check_limit(size_t limit);
 void cache_store_limit(cache *self, size_t limit);
 size_t cache_page_size_for(size_t capacity, bool has_limit);
+
+/* While the cache is over its limit: the first gives back what it can at once, and the second does
+ * so if enough has been released since. The third says whether a new block would fit under it. */
+void cache_shed(cache *self, const cache_caller *caller);
+void cache_shed_after_release(cache *self, size_t size, const cache_caller *caller);
+bool cache_fits_lowered_limit(cache *self, size_t size, const cache_caller *caller);
+
+/* Gives an empty range the pages that suit the limit. */
+void cache_fit_pages_to_limit(cache *self);
+
+/* addresses.c, in a scope. */
+cumr_status cache_open_ranges(cache *self);
+
+/* shortage.c. It needs no lock, sets the message and returns the status. */
+cumr_status cache_explain_shortage(cache *self, size_t size);
 
 static inline size_t cache_room(const cache *self, size_t reserved_bytes) {
     size_t capacity = self->capacity;
@@ -173,14 +227,25 @@ static inline cache_stream *cache_stream_lock_recent(cache *self, uint64_t id) {
 
 cumr_status cache_stream_get(cache *self, const cache_caller *caller, cache_stream **found);
 
-/* One that no caller's id finds. */
-cumr_status cache_stream_get_unnamed(cache *self, cumr_context *context, cache_stream **stream);
+cache_stream *cache_stream_find(cache *self, uint64_t id); /* NULL if it has no record */
 
-/* marks.c. The first two need the stream's lock and not the cache's. Where a blocking stream's
+/* One that no caller's id finds, and its way back when it has no chunk and no marks to come. */
+cumr_status cache_stream_get_unnamed(cache *self, cumr_context *context, cache_stream **stream);
+void cache_stream_put_unnamed(cache *self, cache_stream *stream);
+
+static inline cache_stream **cache_bucket(cache *self, uint64_t key) {
+    return &self->buckets[key * 0x9E3779B97F4A7C15ULL >> 52];
+}
+
+void cache_bucket_add(cache *self, uint64_t key, cache_stream *stream);
+void cache_bucket_remove(cache *self, uint64_t key, const cache_stream *stream);
+
+/* marks.c. The first three need the stream's lock and not the cache's. Where a blocking stream's
  * capture keeps the legacy stream from being used, the result is CUMR_PUT_OFF. */
 cumr_status cache_mark_caller_locked(cache_stream *stream, const cache_caller *caller,
                                      cache_mark *mark);
 void cache_mark_if_wanted(cache_stream *stream, const cache_caller *caller);
+void cache_mark_for_free(cache_stream *stream, const cache_caller *caller);
 cumr_status cache_mark_caller(cache_stream *stream, const cache_caller *caller, cache_mark *mark);
 
 /* Marks a stream that is not the caller's. If its handle cannot be used, that takes the last
@@ -190,21 +255,31 @@ bool cache_mark_absent(cache_stream *stream, bool last_resort, cache_mark *mark)
 /* The mark that the stream's next call, or the last resort, will issue. */
 cache_mark cache_mark_promise(cache_stream *stream);
 
+/* Marks the caller's stream, and then that many more of its frees. */
+void cache_mark_next_frees(cache_stream *stream, const cache_caller *caller, unsigned count);
+
+/* One that covers all that the stream has freed, but for its stash. The first is issued, if it can
+ * be had as cache_mark_absent's can. The second may be a promise, and needs the stream's lock. */
+bool cache_mark_frees(cache_stream *stream, bool last_resort, cache_mark *mark);
+cache_mark cache_mark_frees_locked(cache_stream *stream);
+
 /* These need no lock. */
+bool cache_mark_is_wanted(cache_stream *stream);
 cache_mark cache_mark_last(cache_stream *stream);
 cumr_status cache_mark_sync(const cache_mark *mark);
 bool cache_mark_is_done(const cache_mark *mark);
 cumr_status cache_marks_wait(const cache_caller *caller, const cache_mark *marks, size_t count);
 
 /* pending.c: memory that is out of use until some marks are done. */
-typedef enum { CACHE_SMALL_BLOCK, CACHE_SPAN, CACHE_OLD_ADDRESS } cache_pending_kind;
+typedef enum { CACHE_SMALL_BLOCKS, CACHE_SPAN, CACHE_OLD_ADDRESS } cache_pending_kind;
 
 struct cache_pending {
     cache_pending *next;
     cache_pending_kind kind;
     cache_range *range;
     cache_span *span;
-    uintptr_t ptr;
+    uintptr_t ptr; /* of a small block, or with is_chain of the first in a detached chain */
+    bool is_chain;
     size_t bytes; /* for pending_bytes */
     size_t count;
     cache_mark marks[];
@@ -215,8 +290,14 @@ cache_pending *cache_pending_for_pieces(const cache_span *span);
 void cache_pending_add(cache *self, cache_pending *entry);
 void cache_pending_add_span(cache *self, cache_pending *entry, cache_range *range,
                             cache_span *span);
-bool cache_pending_poll(cache *self); /* true if any entry got further */
-bool cache_pending_has(const cache *self,
+
+/* True if any entry got further. The second looks at a few streams' queues, each in its turn. */
+bool cache_pending_poll(cache *self);
+bool cache_pending_poll_some(cache *self);
+void cache_pending_poll_stream(cache *self, cache_stream *stream);
+cache_stream *cache_pending_turn(cache *self);
+bool cache_pending_will_advance(cache *self); /* without a new mark */
+bool cache_pending_has(cache *self,
                        cache_pending_kind kind); /* one that a wait on the host would free */
 
 /* Puts the spans back to use although their work is not done, by making the caller wait for it. */
@@ -226,7 +307,7 @@ cumr_status cache_pending_force(cache *self, const cache_caller *caller);
 void cache_pending_discard(cache *self);
 
 /* pages.c */
-cumr_status cache_range_open(cache_range *range, size_t size, size_t page_size);
+cumr_status cache_range_open(cache_range *range, size_t page_size); /* once it has addresses */
 void cache_range_close(cache *self, cache_range *range);
 
 /* How many pages that lie wholly in a free span a part of it would touch. */
@@ -256,27 +337,63 @@ cumr_status cache_admit(cache *self, const cache_caller *caller); /* before a la
 cumr_status cache_share(cache *self, const cache_caller *caller); /* caller may be NULL */
 
 /* Makes a stream's empty chunks and its stash pending, and issues the mark that is wanted of it. */
-void cache_collect_from(cache *self, cache_stream *stream, const cache_caller *caller);
-void cache_collect_all(cache *self, const cache_caller *caller);
+void cache_collect_from(cache *self, cache_stream *stream, const cache_caller *caller,
+                        bool last_resort);
+void cache_collect_all(cache *self, const cache_caller *caller, bool last_resort);
 
-/* If much is pending, issues every mark that is wanted, by the last resort where it must. Returns
- * whether it issued any. */
-bool cache_keep_promises(cache *self, const cache_caller *caller);
+void cache_collect_stash(cache *self, cache_stream *stream);
+void cache_keep_promise(cache *self, cache_stream *stream, const cache_caller *caller,
+                        bool last_resort);
+
+/* If much is pending, issues the marks that are wanted of streams within reach. */
+void cache_keep_promises(cache *self, const cache_caller *caller);
+
+/* chunks.c: chunks come to an arena, and leave it for the heap or, with live blocks, the commons.
+ */
+cumr_status cache_chunk_add(cache *self, cache_stream *stream, size_t size,
+                            const cache_caller *caller, bool may_reclaim);
+
+/* Gives the stream a chunk of the commons that has room for size. The second first takes what other
+ * streams have to spare, if that is much and the cache would have to grow. */
+bool cache_chunk_adopt(cache *self, cache_stream *stream, size_t size);
+bool cache_chunk_adopt_idle(cache *self, cache_stream *stream, size_t size);
+
+/* Takes the stream's chunks that have a free block of that many units; with 0, all. */
+void cache_chunks_collect(cache *self, cache_stream *stream, unsigned units);
+void cache_chunks_free_pending(cache *self, const cache_pending *entry);
+void cache_chunk_note_need(cache *self, cache_stream *stream);
+size_t cache_tolerated_spare(const cache *self); /* free bytes in all arenas together */
+
+/* small.c: a small block that its stream's arena has no room for. It needs no lock. */
+cumr_status cache_allocate_small_slowly(cache *self, size_t size, const cache_caller *caller,
+                                        const cache_raw *raw, uintptr_t *ptr);
 
 /* take.c. It returns a span whose pieces the caller must wait for. With may_reclaim it does all
  * that it can before it fails, and may let go of the lock for a while. */
 cumr_status cache_take(cache *self, cache_range *range, size_t size, const cache_caller *caller,
                        bool may_reclaim, cache_span **span);
 
+/* Waits for every mark that has been issued, without the lock. */
+cumr_status cache_wait_on_host(cache *self);
+
 /* blocks.c. These need no lock. A raw block has held and order, and is tried only the quick way. */
-typedef struct {
+struct cache_raw {
     cumr_holds *held;
     const cumr_order *order;
     cumr_tag_id tag;
-} cache_raw;
+};
 
 cumr_status cache_allocate(cache *self, size_t size, const cache_caller *caller,
                            const cache_raw *raw, uintptr_t *ptr);
+
+/* A small block in the large range. */
+cumr_status cache_spill(cache *self, size_t size, const cache_caller *caller, const cache_raw *raw,
+                        bool may_reclaim, uintptr_t *ptr);
+bool cache_take_small(cache *self, cache_stream *stream, size_t size, const cache_raw *raw,
+                      uintptr_t *ptr);
+
+/* With the cache's lock. After a failure the span is back in its heap. */
+cumr_status cache_wait_for_chunk(cache *self, cache_span *span, const cache_caller *caller);
 
 /* Frees a block that only the caller's stream has used. */
 cumr_status cache_free_large(cache *self, uintptr_t ptr, const cache_caller *caller);
@@ -286,7 +403,6 @@ void cache_retire(cache *self, uintptr_t ptr, cache_pending *entry);
 
 /* With the cache's lock: the span is no longer a live block. */
 static inline void cache_forget_span(cache *self, const cache_span *span) {
-
     self->large_live_bytes -= span->requested;
     self->large_live_count--;
 }
@@ -307,6 +423,8 @@ void cache_stash_resize(cache_stream *stream, size_t live_bytes); /* needs no lo
 
 /* graphs.c */
 cumr_status cache_graph_get(cache *self, cache_caller *caller, const cumr_order *order);
+void cache_graph_expect(cumr_capture_listener *listener, const cumr_order *order); /* no lock */
+void cache_graph_let_go(cache *self, cache_stream *graph);                         /* of one pin */
 cache_span *cache_graph_reuse(cache *self, cache_stream *graph, size_t size);
 void cache_graph_keep(cache *self, cache_stream *graph, cache_span *span);
 
@@ -322,7 +440,8 @@ cumr_status cache_export(cumr_resource *mr, const cumr_block *block, uintptr_t p
 cumr_status cache_refuse_import(cumr_resource *mr, cumr_block *block,
                                 const cumr_ipc_descriptor *descriptor);
 
-/* upkeep.c. They need no lock. */
+/* upkeep.c. Only the first needs the lock. */
+size_t cache_live_bytes(cache *self);
 void cache_read_usage(cache *self, cumr_cache_usage *usage);
 cumr_status cache_trim(cumr_resource *mr, size_t keep_bytes);
 void cache_end(cumr_resource *mr);

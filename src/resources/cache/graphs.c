@@ -18,15 +18,31 @@ static cache_span *unlist(cache *self, cache_stream *graph, cache_span *span) {
     return span;
 }
 
-/* What was released in a capture also waits for the work before it, which only now can be marked.
- */
+/* What was released in a host's capture also waits for the work before it, which only the last
+ * resort can mark. No capture can take that, so it is taken before the next one would run out. */
+static void mark_uncaptured(cache *self) {
+    size_t most = self->reserved_bytes + self->free_on_device;
+    if (most > self->capacity) most = self->capacity;
+    if (!self->uncaptured || self->pending_bytes < most / 8) return;
+    size_t bytes = 0;
+    for (const cache_pending *at = self->uncaptured->first_pending; at; at = at->next)
+        bytes += at->bytes;
+    if (bytes >= most / 8) cache_keep_promise(self, self->uncaptured, NULL, true);
+}
+
 static void let_cache_go(cumr_deferred *deferred) {
     cache *self = CUMR_CONTAINER_OF(deferred, cache, graphs_ended);
     cumr_lock_acquire(&self->lock);
+    mark_uncaptured(self);
     cache_keep_promises(self, NULL);
     cumr_lock_release(&self->lock);
     for (size_t count = atomic_exchange(&self->ended_graphs, 0); count; count--)
         cumr_resource_unref(&self->base);
+}
+
+/* Without the host memory to collect its chunks, the record stays and a trim collects them. */
+void cache_graph_let_go(cache *self, cache_stream *graph) {
+    if (!--graph->pins && !graph->arena.chunk_count) cache_stream_put_unnamed(self, graph);
 }
 
 /* It may run during another capture, so the cache's end, which could ruin that, has to wait. */
@@ -37,19 +53,19 @@ static void finish_graph(cumr_deferred *deferred) {
     cumr_order witness = graph->witness;
     graph->is_graph = false;
     graph->handle = NULL;
-    graph->is_retiring = true;
+    self->graph_count--;
+    cache_bucket_remove(self, graph->capture_id, graph);
     cumr_lock_acquire(&graph->lock);
     graph->timeline.done = ++graph->timeline.issued;
     graph->timeline.is_wanted = false;
-    graph->is_dead = true;
-    for (size_t chunk; cache_arena_remove_chunk(&graph->arena, &chunk);) {
-        self->chunks[chunk].owner = NULL;
-        cache_heap_give(&self->small.heap, self->chunks[chunk].span, NULL);
-    }
+    graph->marked_frees = 1; /* that mark covers them all */
     cumr_lock_release(&graph->lock);
     while (graph->reusable)
         cache_heap_give(&self->large.heap, unlist(self, graph, graph->reusable), NULL);
-    cache_pending_poll(self);
+    cache_pending_poll_stream(self, graph);
+    cache_chunks_collect(self, graph, 0);
+    cache_graph_let_go(self, graph);
+    if (self->is_over_limit) cache_shed(self, NULL);
     cumr_lock_release(&self->lock);
     cumr_order_drop(&witness);
     if (self->ended_graphs++) return;
@@ -67,17 +83,20 @@ static cumr_status add_graph(cache *self, const cache_caller *caller, cumr_order
     cache_stream *graph;
     CUuserObject object;
     CUMR_TRY(cache_stream_get_unnamed(self, caller->context, &graph));
-    graph->is_retiring = true;
-    CUMR_TRY(CUMR_DRIVER(user_object_create, &object, graph, on_graph_destroyed, 1,
-                         CU_USER_OBJECT_NO_DESTRUCTOR_SYNC));
+    cumr_status status = CUMR_DRIVER(user_object_create, &object, graph, on_graph_destroyed, 1,
+                                     CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+    if (status != CUMR_OK) {
+        cache_stream_put_unnamed(self, graph);
+        return status;
+    }
     cumr_resource_ref(&self->base);
+    self->graph_count++;
     graph->is_graph = true;
-    graph->is_retiring = false;
-
+    graph->pins = 1;
+    graph->spilled_bytes = 0;
     graph->destroyed.retry = finish_graph;
     graph->witness = cumr_order_copy(witness);
-    cumr_status status =
-        CUMR_DRIVER(graph_retain_user_object, handle, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
+    status = CUMR_DRIVER(graph_retain_user_object, handle, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
     if (status != CUMR_OK) {
         cumr_driver.user_object_release(object, 1);
         return status;
@@ -94,10 +113,10 @@ cumr_status cache_graph_get(cache *self, cache_caller *caller, const cumr_order 
     CUMR_TRY(CUMR_DRIVER(stream_get_capture_info, caller->handle, &state, &capture_id, &handle,
                          NULL, NULL, NULL));
     if (state != CU_STREAM_CAPTURE_STATUS_ACTIVE) return CUMR_PUT_OFF;
-    cache_stream *graph = self->streams;
+    cache_stream *graph = *cache_bucket(self, capture_id);
     while (graph && !(graph->is_graph && graph->capture_id == capture_id &&
                       graph->handle == cumr_bind_token(caller->handle)))
-        graph = graph->next;
+        graph = graph->next_in_bucket;
     if (!graph) {
         /* First of all, so that the capture counts as seen in whatever it takes to make a record.
          */
@@ -107,10 +126,26 @@ cumr_status cache_graph_get(cache *self, cache_caller *caller, const cumr_order 
         cumr_order_drop(&witness);
         CUMR_TRY(status);
         graph->capture_id = capture_id;
+        cache_bucket_add(self, capture_id, graph);
     }
     caller->graph = graph;
     caller->id = graph->id;
     return CUMR_OK;
+}
+
+/* With this mark the capture can have what the stream has freed, once that work is done. */
+void cache_graph_expect(cumr_capture_listener *listener, const cumr_order *order) {
+    cache *self = CUMR_CONTAINER_OF(listener, cache, listener);
+    cache_caller caller;
+    if (!cache_identify_quickly(order, &caller)) return;
+    cumr_lock_acquire(&self->lock);
+    cache_stream *stream = cache_stream_find(self, caller.id);
+    if (stream) {
+        cache_collect_stash(self, stream);
+        cache_keep_promise(self, stream, &caller, false);
+        cache_mark_next_frees(stream, &caller, 1);
+    }
+    cumr_lock_release(&self->lock);
 }
 
 cache_span *cache_graph_reuse(cache *self, cache_stream *graph, size_t size) {

@@ -129,6 +129,16 @@ cache_span *cache_heap_find(cache_heap *self, size_t size) {
     return best;
 }
 
+cache_span *cache_heap_find_next(cache_heap *self, const cache_span *span) {
+    if (span == self->tail) return NULL;
+    cache_span *best = NULL;
+    for (cache_span *at = self->bins[bin_of(span->size)]; at;
+         at = is_before(span, at) ? at->left : at->right)
+        if (is_before(span, at)) best = at;
+    if (!best) best = cache_heap_find(self, span->size + 1);
+    return best ? best : self->tail;
+}
+
 /* Leaves the pieces below the second span with the first, and moves the others over. */
 static void divide_pieces(cache_heap *self, cache_span *first, cache_span *second) {
     cache_piece *last = NULL, *piece = first->pieces;

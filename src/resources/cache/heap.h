@@ -75,6 +75,9 @@ static inline bool cache_heap_prepare(cache_heap *self) {
 
 cache_span *cache_heap_find(cache_heap *self, size_t size); /* NULL if the range is used up */
 
+/* The free span that best fit would choose after that one, or NULL. */
+cache_span *cache_heap_find_next(cache_heap *self, const cache_span *span);
+
 /* Takes part of a free span, after cache_heap_prepare. If that part is not at the span's start, the
  * span's header goes on standing for what is before it. */
 cache_span *cache_heap_take(cache_heap *self, cache_span *span, uintptr_t start, size_t size);

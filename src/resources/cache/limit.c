@@ -30,12 +30,71 @@ size_t cache_page_size_for(size_t capacity, bool has_limit) {
     return page < CACHE_CHUNK ? CACHE_CHUNK : page > largest ? largest : page;
 }
 
+static bool is_empty(const cache_range *range) {
+    return !range->heap.taken_count && !cache_largest_mapped(range);
+}
+
+static void set_page_size(cache_range *range, size_t page_size) {
+    if (range->page_size == page_size) return;
+    range->page_size = page_size;
+    range->page_count = 0;
+}
+
+void cache_fit_pages_to_limit(cache *self) {
+    size_t page = cache_page_size_for(self->capacity, true);
+    if (!self->has_limit || page >= self->large.page_size || !is_empty(&self->large)) return;
+    if (is_empty(&self->small)) set_page_size(&self->small, page);
+    set_page_size(&self->large, self->small.page_size);
+}
+
+/* A failure leaves the pages for the next time. */
+void cache_shed(cache *self, const cache_caller *caller) {
+    bool is_unfinished = false;
+    self->released_over_limit = 0;
+    cache_collect_all(self, caller, false);
+    if (cache_release_pages(self, &self->large, self->capacity, &is_unfinished) == CUMR_OK)
+        cache_release_pages(self, &self->small, self->capacity, &is_unfinished);
+    cache_fit_pages_to_limit(self);
+    self->is_over_limit = self->reserved_bytes > self->capacity;
+}
+
+/* Each try looks at the whole cache, so there are few of them while it is far over. */
+void cache_shed_after_release(cache *self, size_t size, const cache_caller *caller) {
+    enum { TRIES = 16 };
+    self->released_over_limit += size;
+    if (self->released_over_limit * TRIES + self->capacity >= self->reserved_bytes)
+        cache_shed(self, caller);
+}
+
+bool cache_fits_lowered_limit(cache *self, size_t size, const cache_caller *caller) {
+    if (cache_live_bytes(self) + size > self->capacity) return false;
+    cache_shed_after_release(self, size, caller);
+    return true;
+}
+
+/* No stream keeps an arena or a stash, so that every call comes by the limit. */
+static cumr_status begin_to_shed(cache *self) {
+    self->is_over_limit = self->reserved_bytes > self->capacity;
+    if (!self->is_over_limit) return CUMR_OK;
+    CUMR_TRY(cache_share(self, NULL));
+    for (cache_stream *stream = self->streams; stream; stream = stream->next) {
+        stream->stash.most_bytes = 0;
+        if (!stream->is_graph) cache_chunks_collect(self, stream, 0);
+    }
+    cache_shed(self, NULL);
+    return CUMR_OK;
+}
+
 static cumr_status set_limit(cache *self, size_t limit) {
     CUMR_TRY(cache_check_limit(limit));
     cumr_lock_acquire(&self->lock);
     cache_store_limit(self, limit);
     cumr_lock_release(&self->lock);
-    return cache_trim(&self->base, limit);
+    cumr_status trimmed = cache_trim(&self->base, limit);
+    cumr_lock_acquire(&self->lock);
+    cumr_status status = begin_to_shed(self);
+    cumr_lock_release(&self->lock);
+    return status != CUMR_OK ? status : trimmed;
 }
 
 cumr_status cumr_cache_set_limit(cumr_resource *mr, size_t bytes) {

@@ -32,6 +32,21 @@ CUMR_NOT_INLINE void cache_mark_if_wanted(cache_stream *stream, const cache_call
         cache_mark_caller_locked(stream, caller, &mark);
 }
 
+void cache_mark_for_free(cache_stream *stream, const cache_caller *caller) {
+    cache_mark mark;
+    if (!stream->marked_frees) cache_mark_if_wanted(stream, caller);
+    else if (cache_mark_caller_locked(stream, caller, &mark) == CUMR_OK) stream->marked_frees--;
+    else stream->marked_frees = 0;
+}
+
+void cache_mark_next_frees(cache_stream *stream, const cache_caller *caller, unsigned count) {
+    cache_mark mark;
+    cumr_lock_acquire(&stream->lock);
+    bool is_marked = cache_mark_caller_locked(stream, caller, &mark) == CUMR_OK;
+    stream->marked_frees = is_marked ? stream->marked_frees + count : 0;
+    cumr_lock_release(&stream->lock);
+}
+
 cumr_status cache_mark_caller(cache_stream *stream, const cache_caller *caller, cache_mark *mark) {
     cumr_lock_acquire(&stream->lock);
     cumr_status status = cache_mark_caller_locked(stream, caller, mark);
@@ -65,13 +80,35 @@ bool cache_mark_absent(cache_stream *stream, bool last_resort, cache_mark *mark)
     return is_marked;
 }
 
-cache_mark cache_mark_promise(cache_stream *stream) {
-    stream->is_retiring = false; /* so that the next sweep keeps the promise */
-    cumr_lock_acquire(&stream->lock);
+static cache_mark promise(cache_stream *stream) {
     stream->timeline.is_wanted = true;
-    cache_mark mark = {stream, stream->timeline.issued + 1};
+    return (cache_mark){stream, stream->timeline.issued + 1};
+}
+
+cache_mark cache_mark_promise(cache_stream *stream) {
+    cumr_lock_acquire(&stream->lock);
+    cache_mark mark = promise(stream);
     cumr_lock_release(&stream->lock);
     return mark;
+}
+
+bool cache_mark_frees(cache_stream *stream, bool last_resort, cache_mark *mark) {
+    cumr_lock_acquire(&stream->lock);
+    bool is_covered = stream->marked_frees;
+    *mark = (cache_mark){stream, stream->timeline.issued};
+    cumr_lock_release(&stream->lock);
+    return is_covered || cache_mark_absent(stream, last_resort, mark);
+}
+
+cache_mark cache_mark_frees_locked(cache_stream *stream) {
+    return stream->marked_frees ? (cache_mark){stream, stream->timeline.issued} : promise(stream);
+}
+
+bool cache_mark_is_wanted(cache_stream *stream) {
+    cumr_lock_acquire(&stream->lock);
+    bool is_wanted = stream->timeline.is_wanted;
+    cumr_lock_release(&stream->lock);
+    return is_wanted;
 }
 
 cache_mark cache_mark_last(cache_stream *stream) {

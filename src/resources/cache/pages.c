@@ -27,13 +27,11 @@ static void set_page(cache_range *range, size_t page, cumr_physical *physical) {
     while (range->pages[page_at(range, range->dense_end)]) range->dense_end += range->page_size;
 }
 
-cumr_status cache_range_open(cache_range *range, size_t size, size_t page_size) {
-    size_t count = (size + page_size - 1) / page_size;
+/* The array has room for the smallest pages, which a lower limit may call for. */
+cumr_status cache_range_open(cache_range *range, size_t page_size) {
     range->page_size = page_size;
-    range->pages = calloc(count + 1, sizeof(cumr_physical *));
+    range->pages = calloc(range->size / CACHE_CHUNK + 1, sizeof(cumr_physical *));
     if (!range->pages) return CUMR_NO_HOST_MEMORY();
-    CUMR_TRY(cumr_address_reserve(count * page_size, 0, 0, &range->start));
-    range->size = count * page_size;
     range->dense_end = range->start;
     return cache_heap_init(&range->heap, range->start, range->size) ? CUMR_OK
                                                                     : CUMR_NO_HOST_MEMORY();
@@ -216,12 +214,40 @@ static size_t allowed_pages(const cache *self, const cache_range *range, size_t 
     return (room < bytes ? room : bytes) / range->page_size;
 }
 
+/* The driver takes this back from its pool before it lets an allocation fail. */
+static size_t idle_in_device_pool(const cache *self) {
+    CUmemoryPool pool;
+    cuuint64_t reserved, used;
+    bool is_known =
+        cumr_driver.device_get_pool(&pool, self->base.context->device) == CUDA_SUCCESS &&
+        cumr_driver.pool_get_attribute(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved) ==
+            CUDA_SUCCESS &&
+        cumr_driver.pool_get_attribute(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &used) ==
+            CUDA_SUCCESS;
+    return is_known && reserved > used ? reserved - used : 0;
+}
+
+/* Pages that were made for a request that then fails would be missed by others meanwhile. Asking
+ * takes time too, so a modest request is trusted while the device seemed to have room. */
+static size_t pages_on_device(cache *self, const cache_range *range, size_t wanted) {
+    static const size_t modest = (size_t)256 << 20;
+    size_t bytes = wanted * range->page_size, room, total_bytes;
+    if (wanted < 2 || (bytes < modest && bytes <= self->free_on_device) ||
+        cumr_driver.memory_get_info(&room, &total_bytes) != CUDA_SUCCESS)
+        return wanted;
+    self->free_on_device = room;
+    if (room < bytes) room += idle_in_device_pool(self);
+    return room < bytes ? room / range->page_size : wanted;
+}
+
 /* Stops early, and succeeds, when the device has no more. */
 static cumr_status create_pages(cache *self, const cache_range *range, cumr_physical **fresh,
                                 size_t wanted, size_t *count) {
     for (; *count < wanted; ++*count) {
         cumr_status status = cumr_physical_create_at_best(self->base.context, &self->page_abilities,
                                                           range->page_size, &fresh[*count]);
+        bool is_room_left = status == CUMR_OK && self->free_on_device > range->page_size;
+        self->free_on_device = is_room_left ? self->free_on_device - range->page_size : 0;
         if (status != CUMR_OK) return cumr_source_is_exhausted(status) ? CUMR_OK : status;
         self->reserved_bytes += range->page_size;
     }
@@ -259,6 +285,7 @@ static cumr_status fill(filling *job, cumr_physical *const *fresh, size_t *count
 static cumr_status create_and_fill(filling *job, size_t missing) {
     cache *self = job->cache;
     size_t count = 0, allowed = allowed_pages(self, job->range, missing);
+    allowed = pages_on_device(self, job->range, allowed);
     if (!has_donors(job, missing - allowed)) return CUMR_ERROR_OUT_OF_MEMORY;
     cumr_physical **fresh = calloc(missing, sizeof(cumr_physical *));
     if (!fresh) return CUMR_NO_HOST_MEMORY();

@@ -30,11 +30,8 @@ static cumr_status unmap(const cache *self, const cache_span *span) {
 
 static void finish(cache *self, cache_pending *entry, const cache_mark *mark) {
     self->pending_bytes -= entry->bytes;
-    if (entry->kind == CACHE_SMALL_BLOCK) {
-        cache_stream *owner = cache_chunk_of(self, entry->ptr)->owner;
-        cumr_lock_acquire(&owner->lock);
-        cache_arena_merge(&owner->arena, cache_unit_of(self, entry->ptr));
-        cumr_lock_release(&owner->lock);
+    if (entry->kind == CACHE_SMALL_BLOCKS) {
+        cache_chunks_free_pending(self, entry);
     } else if (entry->kind == CACHE_SPAN ||
                cumr_driver_destroyed(unmap(self, entry->span), "a moved page's old address")) {
         cache_heap_give(&entry->range->heap, entry->span, mark);
@@ -45,13 +42,8 @@ static void finish(cache *self, cache_pending *entry, const cache_mark *mark) {
 static void enqueue(cache *self, cache_pending *entry) {
     cache_stream *stream = entry->marks[entry->count - 1].stream;
     entry->next = NULL;
-    if (stream->first_pending) {
-        stream->last_pending->next = entry;
-    } else {
-        stream->first_pending = entry;
-        stream->next_with_pending = self->with_pending;
-        self->with_pending = stream;
-    }
+    *(stream->first_pending ? &stream->last_pending->next : &stream->first_pending) = entry;
+    if (!stream->is_graph) cache_ring_add(&self->with_pending, &stream->in_with_pending);
     stream->last_pending = entry;
 }
 
@@ -75,26 +67,35 @@ void cache_pending_add_span(cache *self, cache_pending *entry, cache_range *rang
     cache_pending_add(self, entry);
 }
 
-/* Returns as a list the entries that lead their queues and pass the test. */
-static cache_pending *take_while(cache *self, bool (*test)(const cache_mark *mark)) {
-    cache_pending *taken = NULL, **end = &taken;
-    for (cache_stream **link = &self->with_pending; *link;) {
-        cache_stream *stream = *link;
-        cache_pending *entry = stream->first_pending;
-        for (; entry && (!test || test(&entry->marks[entry->count - 1])); entry = entry->next) {
-            *end = entry;
-            end = &entry->next;
-        }
-        stream->first_pending = entry;
-        if (entry) link = &stream->next_with_pending;
-        else *link = stream->next_with_pending;
+cache_stream *cache_pending_turn(cache *self) {
+    return CUMR_CONTAINER_OF(cache_ring_turn(&self->with_pending), cache_stream, in_with_pending);
+}
+
+typedef bool (*mark_test)(const cache_mark *mark);
+
+/* Adds to a list the entries that lead the stream's queue and pass the test. Returns its end. */
+static cache_pending **take_from(cache *self, cache_stream *stream, mark_test test,
+                                 cache_pending **end) {
+    cache_pending *entry = stream->first_pending;
+    for (; entry && (!test || test(&entry->marks[entry->count - 1])); entry = entry->next) {
+        *end = entry;
+        end = &entry->next;
     }
     *end = NULL;
+    stream->first_pending = entry;
+    if (entry) cache_ring_add(&self->with_pending, &stream->in_with_pending);
+    else cache_ring_remove(&self->with_pending, &stream->in_with_pending);
+    return end;
+}
+
+static cache_pending *take_while(cache *self, mark_test test, size_t most_streams) {
+    cache_pending *taken = NULL, **end = &taken;
+    for (size_t turns = cache_ring_turns(&self->with_pending, most_streams); turns--;)
+        end = take_from(self, cache_pending_turn(self), test, end);
     return taken;
 }
 
-bool cache_pending_poll(cache *self) {
-    cache_pending *next = take_while(self, cache_mark_is_done);
+static bool advance_all(cache *self, cache_pending *next) {
     bool has_moved = next != NULL;
     while (next) {
         cache_pending *entry = next;
@@ -102,6 +103,21 @@ bool cache_pending_poll(cache *self) {
         advance(self, entry);
     }
     return has_moved;
+}
+
+bool cache_pending_poll(cache *self) {
+    return advance_all(self, take_while(self, cache_mark_is_done, SIZE_MAX));
+}
+
+bool cache_pending_poll_some(cache *self) {
+    enum { FEW_STREAMS = 8 };
+    return advance_all(self, take_while(self, cache_mark_is_done, FEW_STREAMS));
+}
+
+void cache_pending_poll_stream(cache *self, cache_stream *stream) {
+    cache_pending *taken;
+    take_from(self, stream, cache_mark_is_done, &taken);
+    advance_all(self, taken);
 }
 
 static bool can_be_waited_for(const cache_pending *entry) {
@@ -115,11 +131,17 @@ static bool can_be_waited_for(const cache_pending *entry) {
     return is_issued;
 }
 
-bool cache_pending_has(const cache *self, cache_pending_kind kind) {
-    for (const cache_stream *stream = self->with_pending; stream;
-         stream = stream->next_with_pending)
-        for (const cache_pending *entry = stream->first_pending; entry; entry = entry->next)
+bool cache_pending_has(cache *self, cache_pending_kind kind) {
+    for (size_t turns = self->with_pending.count; turns--;)
+        for (const cache_pending *entry = cache_pending_turn(self)->first_pending; entry;
+             entry = entry->next)
             if (entry->kind == kind && can_be_waited_for(entry)) return true;
+    return false;
+}
+
+bool cache_pending_will_advance(cache *self) {
+    for (size_t turns = self->with_pending.count; turns--;)
+        if (can_be_waited_for(cache_pending_turn(self)->first_pending)) return true;
     return false;
 }
 
@@ -136,7 +158,7 @@ cumr_status cache_pending_force(cache *self, const cache_caller *caller) {
     cache_stream *own;
     CUMR_TRY(cache_stream_get(self, caller, &own));
     cumr_status status = CUMR_OK;
-    for (cache_pending *next = take_while(self, NULL); next;) {
+    for (cache_pending *next = take_while(self, NULL, SIZE_MAX); next;) {
         cache_pending *entry = next;
         cache_mark mark;
         next = entry->next;
@@ -149,7 +171,7 @@ cumr_status cache_pending_force(cache *self, const cache_caller *caller) {
 }
 
 void cache_pending_discard(cache *self) {
-    for (cache_pending *next = take_while(self, NULL); next;) {
+    for (cache_pending *next = take_while(self, NULL, SIZE_MAX); next;) {
         cache_pending *entry = next;
         next = entry->next;
         finish(self, entry, NULL);

@@ -2,6 +2,8 @@
  * lookup and one lock. Whatever is out of the ordinary is left to the general path. */
 #include "resources/cache/cache.h"
 
+#include <stdlib.h>
+
 static inline bool is_known_not_to_capture(CUstream handle) {
     CUstreamCaptureStatus state;
     return cumr_driver.stream_is_capturing(handle, &state) == CUDA_SUCCESS &&
@@ -62,7 +64,6 @@ static inline cache_unit *lock_small(cache *self, uintptr_t ptr, cache_stream **
     return NULL;
 }
 
-/* A block may date from a dead stream whose arena has passed to this one. */
 static inline cumr_order order_of_small(const cache_stream *owner, const cache_unit *block) {
     cumr_order order = owner->order;
     if (!block->owns_stream) order.stream = NULL;
@@ -71,12 +72,16 @@ static inline cumr_order order_of_small(const cache_stream *owner, const cache_u
 
 /* Returns the header of a raw pointer, which is then no ledger entry any more; or NULL. */
 static inline cache_span *claim_large(cache *self, uintptr_t ptr) {
-    cache_slot *slot = cache_block_slot(self, ptr);
-    return atomic_compare_exchange_strong(&slot->raw, &ptr, 0) ? slot->span : NULL;
+    cache_slots *slots = cache_slots_of(self, ptr);
+    uintptr_t expected = ptr;
+    if (atomic_compare_exchange_strong(&slots->only.raw, &expected, 0)) return slots->only.span;
+    cache_slot *slot = cache_unit_slot(slots, ptr);
+    return slot && atomic_compare_exchange_strong(&slot->raw, &ptr, 0) ? slot->span : NULL;
 }
 
 /* The stream's id is not asked for. Should the handle belong to a new stream by now, the arena is a
- * dead stream's, and nothing leaves it before an event for the whole context. */
+ * dead stream's whose frees have no marks, and its room goes to nobody before an event for the
+ * whole context. */
 static inline bool is_same_stream(const cumr_order *own, const CUstream *given) {
     if (cumr_is_legacy(own->handle)) return !given || cumr_is_legacy(*given);
     if (given && cumr_bind_token(*given) != own->handle) return false;
@@ -91,8 +96,8 @@ static inline bool release_small(cache *self, cumr_raw *raw, const CUstream *str
     const cache_unit *block = lock_small(self, ptr, &owner);
     if (!block) return false;
     cumr_order order = order_of_small(owner, block);
-    bool is_plain = block->held == raw->held && owner->is_order_own && !owner->timeline.is_wanted &&
-                    !atomic_load_explicit(&owner->is_dead, memory_order_relaxed) &&
+    bool is_plain = block->held == raw->held && !owner->timeline.is_wanted &&
+                    !atomic_load_explicit(&owner->marked_frees, memory_order_relaxed) &&
                     (!stream || order.context == self->base.context) &&
                     is_same_stream(&order, stream);
     raw->size = cache_unit_requested(block);
@@ -144,8 +149,13 @@ cumr_status cache_surrender_raw(cumr_resource *mr, uintptr_t ptr, cumr_block *bl
     cache_stream *owner;
     cache_unit *unit = cache_range_has(&self->small, ptr) ? lock_small(self, ptr, &owner) : NULL;
     if (unit) {
-        fill_in(block, (cumr_raw){ptr, cache_unit_requested(unit), unit->held, unit->tag},
-                order_of_small(owner, unit));
+        cache_origin origin = unit->has_origin
+                                  ? *unit->origin
+                                  : (cache_origin){unit->held, order_of_small(owner, unit)};
+        fill_in(block, (cumr_raw){ptr, cache_unit_requested(unit), origin.held, unit->tag},
+                origin.order);
+        if (unit->has_origin) free(unit->origin);
+        unit->has_origin = false;
         unit->held = NULL;
         cumr_lock_release(&owner->lock);
     }

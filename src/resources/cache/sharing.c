@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-enum { MOST_ROUNDS = 4, SHORT_PAUSES = 4 };
+enum { MOST_ROUNDS = 4, SHORT_PAUSES = 4, MOST_ASKED = 64 };
 
 #define MUCH_PENDING ((size_t)32 << 20)
 
@@ -25,9 +25,12 @@ static cache_span *take_stranded(cache *self) {
     return span;
 }
 
+/* A stream that is out of reach may never be seen again, so nobody is made to wait for it. */
 static void rescue_stranded(cache *self, const cache_caller *caller) {
     cache_mark mark;
-    if (self->stranded && !mark_now(self->sole, caller, false, &mark)) return;
+    if (self->stranded && !mark_now(self->sole, caller, false, &mark) &&
+        !(cache_mark_frees(self->sole, false, &mark) && cache_mark_is_done(&mark)))
+        return;
     while (self->stranded) cache_heap_give(&self->large.heap, take_stranded(self), &mark);
     self->sole = NULL;
 }
@@ -37,36 +40,34 @@ static void make_stranded_pending(cache *self) {
     while (self->stranded) {
         cache_pending *entry = cache_pending_new(1);
         if (!entry) return;
-        entry->marks[entry->count++] = cache_mark_promise(self->sole);
+        cumr_lock_acquire(&self->sole->lock);
+        entry->marks[entry->count++] = cache_mark_frees_locked(self->sole);
+        cumr_lock_release(&self->sole->lock);
         cache_pending_add_span(self, entry, &self->large, take_stranded(self));
     }
     self->sole = NULL;
 }
 
-static void keep_promise(cache *self, cache_stream *stream, const cache_caller *caller) {
+void cache_keep_promise(cache *self, cache_stream *stream, const cache_caller *caller,
+                        bool last_resort) {
     if (stream == self->sole && cache_is_shared(self)) rescue_stranded(self, caller);
     if (stream == self->sole && cache_is_shared(self)) make_stranded_pending(self);
-    cumr_lock_acquire(&stream->lock);
-    bool is_wanted = stream->timeline.is_wanted;
-    cumr_lock_release(&stream->lock);
     cache_mark mark;
-    if (is_wanted) mark_now(stream, caller, true, &mark);
+    if (cache_mark_is_wanted(stream)) mark_now(stream, caller, last_resort, &mark);
 }
 
-bool cache_keep_promises(cache *self, const cache_caller *caller) {
-    if (self->pending_bytes < MUCH_PENDING && self->pending_bytes < self->capacity / 8)
-        return false;
-    uint64_t issued = 0;
-    for (cache_stream *stream = self->streams; stream; stream = stream->next) {
-        if (stream->is_graph) continue;
-        uint64_t before = cache_mark_last(stream).serial;
-        keep_promise(self, stream, caller);
-        issued += cache_mark_last(stream).serial - before;
+void cache_keep_promises(cache *self, const cache_caller *caller) {
+    if (self->stranded && cache_is_shared(self)) rescue_stranded(self, caller);
+    if (self->pending_bytes < MUCH_PENDING && self->pending_bytes < self->capacity / 8) return;
+    bool has_issued = false;
+    for (size_t turns = cache_ring_turns(&self->with_pending, MOST_ASKED); turns--;) {
+        cache_stream *stream = cache_pending_turn(self);
+        cache_mark mark;
+        has_issued |= cache_mark_is_wanted(stream) && mark_now(stream, caller, false, &mark);
     }
     /* On an idle device the new events are done within microseconds. */
-    for (int pause = 0; issued && !cache_pending_poll(self) && pause < SHORT_PAUSES; pause++)
+    for (int pause = 0; has_issued && !cache_pending_poll(self) && pause < SHORT_PAUSES; pause++)
         nanosleep(&(struct timespec){0, 1}, NULL);
-    return issued != 0;
 }
 
 /* What the sole stream freed has no mark, and nobody else may have it until it has one. Only the
@@ -113,25 +114,8 @@ cumr_status cache_admit(cache *self, const cache_caller *caller) {
     cumr_lock_acquire(&stream->lock);
     cache_mark_if_wanted(stream, caller);
     cumr_lock_release(&stream->lock);
-    cache_pending_poll(self);
+    cache_pending_poll_some(self);
     return CUMR_OK;
-}
-
-/* The chunk waits for the stream's next mark, which covers every free that went into it. */
-static bool collect_chunk(cache *self, cache_stream *stream) {
-    cache_pending *entry = cache_pending_new(1);
-    size_t chunk;
-    cumr_lock_acquire(&stream->lock);
-    bool is_found = entry && cache_arena_remove_chunk(&stream->arena, &chunk);
-    if (is_found) self->chunks[chunk].owner = NULL;
-    cumr_lock_release(&stream->lock);
-    if (!is_found) {
-        free(entry);
-        return false;
-    }
-    entry->marks[entry->count++] = cache_mark_promise(stream);
-    cache_pending_add_span(self, entry, &self->small, self->chunks[chunk].span);
-    return true;
 }
 
 static bool collect_stashed(cache *self, cache_stream *stream) {
@@ -145,19 +129,25 @@ static bool collect_stashed(cache *self, cache_stream *stream) {
     return true;
 }
 
-void cache_collect_from(cache *self, cache_stream *stream, const cache_caller *caller) {
-    if (stream->is_graph) return;
-    while (collect_chunk(self, stream) || collect_stashed(self, stream)) {
+void cache_collect_stash(cache *self, cache_stream *stream) {
+    while (collect_stashed(self, stream)) {
     }
-    keep_promise(self, stream, caller);
+}
+
+void cache_collect_from(cache *self, cache_stream *stream, const cache_caller *caller,
+                        bool last_resort) {
+    if (stream->is_graph) return;
+    cache_chunks_collect(self, stream, CACHE_CHUNK_UNITS);
+    cache_collect_stash(self, stream);
+    cache_keep_promise(self, stream, caller, last_resort);
 }
 
 /* A small block that stops being pending may leave its chunk empty, so it goes round again. */
-void cache_collect_all(cache *self, const cache_caller *caller) {
+void cache_collect_all(cache *self, const cache_caller *caller, bool last_resort) {
     int rounds = 0;
     cache_pending_poll(self);
     do {
         for (cache_stream *stream = self->streams; stream; stream = stream->next)
-            cache_collect_from(self, stream, caller);
+            cache_collect_from(self, stream, caller, last_resort);
     } while (cache_pending_poll(self) && ++rounds < MOST_ROUNDS);
 }

@@ -1,85 +1,118 @@
 /* The streams that the cache knows. Nobody tells it when one is destroyed, so as new ones come it
- * collects from the old and gives their records to the new. */
+ * collects from those that have gone quiet and gives their records to the new. */
 #include "resources/cache/cache.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-/* A sweep takes the last resort, so one happens only on good evidence that streams come and go. */
-enum {
-    DEAD_BEFORE_SWEEP = 16,
-    FEWEST_BEFORE_SWEEP = 64,
-    MOST_USUAL_STREAMS = 1024,
-    SPARE_RECORDS = 16
-};
+enum { FEWEST_BEFORE_RETIRING = 64, MOST_USUAL_STREAMS = 1024, TURNS_PER_ARRIVAL = 8 };
+
+/* Nothing can be asked of a stream that may be gone, so one that is short-lived has to leave marks
+ * as it goes. */
+enum { FIRST_MARKED_FREES = 256 };
+
+/* Records that wait for the last resort would pile up without end. */
+enum { MOST_STUCK = 256, MOST_STUCK_WITH_MEMORY = 64, MUCH_STUCK_MEMORY = 128 << 20 };
 
 #define FIRST_UNNAMED_ID ((uint64_t)1 << 62)
 
 /* Ids rise with age within each of the driver's, the legacy streams' and the per-thread streams'.
  */
-static size_t id_class(uint64_t id) {
-    return id >> 48 < CACHE_ID_CLASSES ? id >> 48 : CACHE_ID_CLASSES - 1;
+static uint64_t *newest_retired_like(cache *self, uint64_t id) {
+    return &self->newest_retired_id[id >> 48 < CACHE_ID_CLASSES ? id >> 48 : CACHE_ID_CLASSES - 1];
 }
 
-/* A dead stream's chunks pass on with its record, live blocks and all. A stream that is only
- * suspected may still free into its arena, so it has to be left with none. */
-static bool try_to_retire(cache *self, cache_stream *stream) {
-    if (!stream->is_retiring || stream->pins || stream->first_pending || stream->is_graph ||
-        stream == self->sole)
-        return false;
+void cache_bucket_add(cache *self, uint64_t key, cache_stream *stream) {
+    cache_stream **bucket = cache_bucket(self, key);
+    stream->next_in_bucket = *bucket;
+    *bucket = stream;
+}
+
+void cache_bucket_remove(cache *self, uint64_t key, const cache_stream *stream) {
+    cache_stream **link = cache_bucket(self, key);
+    while (*link && *link != stream) link = &(*link)->next_in_bucket;
+    if (*link) *link = stream->next_in_bucket;
+}
+
+static void set_stuck(cache *self, cache_stream *stream, bool is_stuck) {
+    self->stuck_count += (size_t)is_stuck - stream->is_stuck;
+    stream->is_stuck = is_stuck;
+}
+
+void cache_stream_put_unnamed(cache *self, cache_stream *stream) {
+    stream->next_in_bucket = self->spare_records;
+    self->spare_records = stream;
+}
+
+static void try_to_retire(cache *self, cache_stream *stream) {
+    uint64_t id = stream->id;
+    cache_pending_poll_stream(self, stream);
     cache_mark last = cache_mark_last(stream);
-    if (!cache_mark_is_done(&last)) return false;
+    if (stream->pins || stream->first_pending || stream == self->sole || !cache_mark_is_done(&last))
+        return;
     cumr_lock_acquire(&stream->lock);
     bool is_idle = stream->timeline.issued == last.serial && !stream->timeline.is_wanted &&
-                   !stream->stash.count && (stream->is_dead || !stream->arena.chunk_count);
+                   !stream->stash.count && !stream->arena.chunk_count;
     if (is_idle) stream->id = 0;
     cumr_lock_release(&stream->lock);
-    stream->is_retiring = !is_idle && stream->is_dead;
-    return is_idle;
+    if (!is_idle) return;
+    if (id > *newest_retired_like(self, id)) *newest_retired_like(self, id) = id;
+    cache_bucket_remove(self, id, stream);
+    cache_ring_remove(&self->named, &stream->in_named);
+    cache_stream_put_unnamed(self, stream);
 }
 
-static void sweep(cache *self, bool takes_all) {
-    self->newly_dead = 0;
-    for (cache_stream *stream = self->streams; stream; stream = stream->next) {
-        if (stream->is_graph || stream->is_retiring || !(takes_all || stream->is_dead)) continue;
-        cache_mark mark;
-        cache_collect_from(self, stream, NULL);
-        stream->is_retiring = !stream->is_dead || cache_mark_absent(stream, true, &mark);
+/* Without its slot, a stream that is in use has to be looked up, which shows that it is. */
+static void take_turn(cache *self, cache_stream *stream) {
+    if (stream->handle == CU_STREAM_LEGACY) return;
+    if (!stream->is_quiet) {
+        _Atomic(cache_stream *) *slot = cache_stream_slot(self, stream->id);
+        if (*slot == stream) *slot = NULL;
+        stream->is_quiet = true;
+        return;
     }
-    if (!takes_all) return;
-    self->arrivals_since_sweep = 0;
-    memcpy(self->newest_swept_id, self->newest_id, sizeof self->newest_id);
+    cache_chunks_collect(self, stream, 0);
+    cache_collect_from(self, stream, NULL, false);
+    set_stuck(self, stream, cache_mark_is_wanted(stream));
+    if (!stream->is_stuck) try_to_retire(self, stream);
 }
 
-static cache_stream *find_retired(cache *self, const cumr_context *context) {
-    cache_pending_poll(self);
-    cache_stream *stream = self->streams;
-    while (stream && !(stream->context == context && try_to_retire(self, stream)))
-        stream = stream->next;
+static cache_stream *turn(cache *self) {
+    return CUMR_CONTAINER_OF(cache_ring_turn(&self->named), cache_stream, in_named);
+}
+
+/* A capture refuses the first as it would all. They count again at their next turns. */
+static void free_the_stuck(cache *self) {
+    bool is_possible = true;
+    for (size_t turns = self->named.count; turns--;) {
+        cache_stream *stream = turn(self);
+        cache_mark mark;
+        if (is_possible && stream->is_stuck && cache_mark_is_wanted(stream))
+            is_possible = cache_mark_absent(stream, true, &mark);
+        set_stuck(self, stream, false);
+    }
+}
+
+static void retire_some(cache *self) {
+    if (self->named.count < FEWEST_BEFORE_RETIRING + self->usual_streams) return;
+    for (int i = 0; i < TURNS_PER_ARRIVAL; i++) take_turn(self, turn(self));
+    size_t most = self->pending_bytes < MUCH_STUCK_MEMORY ? MOST_STUCK : MOST_STUCK_WITH_MEMORY;
+    if (self->stuck_count >= most && self->stuck_count >= self->named.count / TURNS_PER_ARRIVAL)
+        free_the_stuck(self);
+}
+
+/* A record's events are of one context. */
+static cache_stream *take_spare(cache *self, const cumr_context *context) {
+    cache_stream **link = &self->spare_records;
+    while (*link && (*link)->context != context) link = &(*link)->next_in_bucket;
+    cache_stream *stream = *link;
+    if (stream) *link = stream->next_in_bucket;
     return stream;
-}
-
-static bool is_short_of_records(const cache *self) {
-    size_t spare = 0;
-    for (const cache_stream *stream = self->streams; stream; stream = stream->next)
-        spare += stream->is_retiring && !stream->pins;
-    return spare < SPARE_RECORDS;
-}
-
-/* It sweeps before the spare records run out, as a swept one is of no use until its work is done.
- */
-static cache_stream *find_unused(cache *self, const cumr_context *context) {
-    if (self->newly_dead >= DEAD_BEFORE_SWEEP) sweep(self, false);
-    if (++self->arrivals_since_sweep >= SPARE_RECORDS &&
-        self->stream_count >= FEWEST_BEFORE_SWEEP + self->usual_streams &&
-        is_short_of_records(self))
-        sweep(self, true);
-    return find_retired(self, context);
 }
 
 static cumr_status add(cache *self, uint64_t id, CUstream handle, cumr_context *context,
                        cache_stream **added) {
-    cache_stream *stream = find_unused(self, context);
+    cache_stream *stream = take_spare(self, context);
     if (!stream) {
         stream = aligned_alloc(alignof(cache_stream), sizeof *stream);
         if (!stream) return CUMR_NO_HOST_MEMORY();
@@ -89,50 +122,48 @@ static cumr_status add(cache *self, uint64_t id, CUstream handle, cumr_context *
         stream->context = context;
         stream->next = self->streams;
         self->streams = stream;
-        self->stream_count++;
     }
     stream->handle = handle;
+    stream->is_own = !cumr_is_token(handle) && cumr_stream_find_owned(handle);
+    stream->has_lost_room = false;
     cumr_lock_acquire(&stream->lock);
     stream->id = id;
-    stream->is_dead = false;
-    stream->is_order_own = false;
+    stream->marked_frees = cumr_is_legacy(handle) ? 0 : FIRST_MARKED_FREES;
     stream->stash.frees = stream->stash.live = 0;
     cumr_lock_release(&stream->lock);
     *added = stream;
     return CUMR_OK;
 }
 
-static void note_arrival(cache *self, const cache_caller *caller) {
-    size_t class = id_class(caller->id);
-    if (caller->id > self->newest_id[class]) self->newest_id[class] = caller->id;
-    /* One that comes back after a sweep shows that the host keeps that many. */
-    if (caller->id <= self->newest_swept_id[class] && self->usual_streams < MOST_USUAL_STREAMS)
+static cumr_status add_named(cache *self, const cache_caller *caller, cache_stream **added) {
+    /* One that comes back after it was retired shows that the host keeps that many. */
+    if (caller->id <= *newest_retired_like(self, caller->id) &&
+        self->usual_streams < MOST_USUAL_STREAMS)
         self->usual_streams++;
-    if (cumr_is_token(caller->handle)) return;
-    for (cache_stream *old = self->streams; old; old = old->next) {
-        if (old->handle != caller->handle || old->is_dead || old->is_graph) continue;
-        cumr_lock_acquire(&old->lock);
-        old->is_dead = true;
-        cumr_lock_release(&old->lock);
-        old->is_retiring = false;
-        self->newly_dead++;
-    }
+    retire_some(self);
+    CUstream handle = caller->handle ? caller->handle : CU_STREAM_LEGACY;
+    cumr_order order = cumr_order_locate(&(cumr_order){handle, NULL, caller->context});
+    CUMR_TRY(add(self, caller->id, handle, order.context, added));
+    cache_bucket_add(self, caller->id, *added);
+    cache_ring_add(&self->named, &(*added)->in_named);
+    return CUMR_OK;
+}
+
+cache_stream *cache_stream_find(cache *self, uint64_t id) {
+    cache_stream *stream = *cache_bucket(self, id);
+    while (stream && stream->id != id) stream = stream->next_in_bucket;
+    return stream;
 }
 
 cumr_status cache_stream_get(cache *self, const cache_caller *caller, cache_stream **found) {
     *found = caller->graph;
     if (*found) return CUMR_OK;
-    _Atomic(cache_stream *) *slot = cache_stream_slot(self, caller->id);
-    cache_stream *stream = *slot;
-    if (!stream || stream->id != caller->id) stream = self->streams;
-    while (stream && stream->id != caller->id) stream = stream->next;
-    if (!stream) {
-        note_arrival(self, caller);
-        CUstream handle = caller->handle ? caller->handle : CU_STREAM_LEGACY;
-        cumr_order order = cumr_order_locate(&(cumr_order){handle, NULL, caller->context});
-        CUMR_TRY(add(self, caller->id, handle, order.context, &stream));
-    }
-    *slot = *found = stream;
+    cache_stream *stream = cache_stream_find(self, caller->id);
+    if (!stream) CUMR_TRY(add_named(self, caller, &stream));
+    stream->is_quiet = false;
+    set_stuck(self, stream, false);
+    atomic_store_explicit(cache_stream_slot(self, caller->id), stream, memory_order_release);
+    *found = stream;
     return CUMR_OK;
 }
 

@@ -51,24 +51,21 @@ static cumr_status take_fewest_pages(request *wanted) {
 /* A graph runs whenever it is launched and cannot wait for work outside it, so it gets only memory
  * that nobody is using. */
 static cumr_status take_unused(request *wanted) {
-    cache_span *best = NULL;
-    uintptr_t best_start = 0;
-    for (cache_span *span = wanted->range->heap.tail; span; span = span->previous) {
-        if (!span->is_free || span->size < wanted->size || (best && span->size > best->size))
-            continue;
+    cache_heap *heap = &wanted->range->heap;
+    for (cache_span *span = cache_heap_find(heap, wanted->size); span;
+         span = cache_heap_find_next(heap, span)) {
         uintptr_t start = span->start;
         for (const cache_piece *piece = span->pieces; piece && piece->start < start + wanted->size;
              piece = piece->next)
             if (!cache_mark_is_done(&piece->mark)) start = piece->end;
-        if (cache_span_end(span) - start < wanted->size) continue;
-        best = span;
-        best_start = start;
+        if (cache_span_end(span) - start >= wanted->size)
+            return take_at(wanted, span, start, false);
     }
-    return take_at(wanted, best, best_start, false);
+    return CUMR_ERROR_OUT_OF_MEMORY;
 }
 
 /* Other threads go on meanwhile: one of them may be what a stream is waiting for. */
-static cumr_status wait_on_host(cache *self) {
+cumr_status cache_wait_on_host(cache *self) {
     cumr_status status = CUMR_OK;
     for (cache_stream *stream = self->streams; stream && status == CUMR_OK; stream = stream->next) {
         cache_mark last = cache_mark_last(stream);
@@ -86,20 +83,20 @@ static cumr_status give_back(cache *self, cache_range *range) {
     bool is_unfinished = false;
     CUMR_TRY(cache_release_pages(self, range, 0, &is_unfinished));
     if (!is_unfinished) return CUMR_OK;
-    CUMR_TRY(wait_on_host(self));
+    CUMR_TRY(cache_wait_on_host(self));
     return cache_release_pages(self, range, 0, &is_unfinished);
 }
 
 static cumr_status reclaim_for_graph(request *wanted) {
     cache *self = wanted->cache;
-    cache_collect_all(self, NULL);
+    cache_collect_all(self, NULL, false);
     CUMR_TRY(give_back(self, &self->large));
     CUMR_TRY(give_back(self, &self->small));
     return take_unused(wanted);
 }
 
-static cumr_status take_from_others(request *wanted) {
-    cache_collect_all(wanted->cache, wanted->caller);
+static cumr_status take_from_others(request *wanted, bool last_resort) {
+    cache_collect_all(wanted->cache, wanted->caller, last_resort);
     CUMR_TRY(cache_pending_force(wanted->cache, wanted->caller));
     cumr_status status = take_best_fit(wanted, true);
     return status == CUMR_ERROR_OUT_OF_MEMORY ? take_fewest_pages(wanted) : status;
@@ -117,16 +114,17 @@ static cumr_status reclaim(request *wanted) {
     cache *self = wanted->cache;
     CUMR_TRY(cache_share(self, wanted->caller));
     cumr_status status = take_best_fit(wanted, true);
-    if (status == CUMR_ERROR_OUT_OF_MEMORY) status = take_from_others(wanted);
-
+    if (status == CUMR_ERROR_OUT_OF_MEMORY) status = take_from_others(wanted, false);
     if (status != CUMR_ERROR_OUT_OF_MEMORY || is_hopeless(wanted)) return status;
+    if (self->pending_bytes) status = take_from_others(wanted, true);
+    if (status != CUMR_ERROR_OUT_OF_MEMORY) return status;
     /* No stream can be made to wait for a small block, as an arena has no pieces; nor for the old
      * addresses of moved pages, which matter once the range is used up. */
-    if (cache_pending_has(self, CACHE_SMALL_BLOCK) ||
+    if (cache_pending_has(self, CACHE_SMALL_BLOCKS) ||
         (!cache_heap_find(&wanted->range->heap, wanted->size) &&
          cache_pending_has(self, CACHE_OLD_ADDRESS))) {
-        CUMR_TRY(wait_on_host(self));
-        status = take_from_others(wanted);
+        CUMR_TRY(cache_wait_on_host(self));
+        status = take_from_others(wanted, true);
     }
     if (status != CUMR_ERROR_OUT_OF_MEMORY || self->large.page_size == self->small.page_size)
         return status;
@@ -138,7 +136,7 @@ cumr_status cache_take(cache *self, cache_range *range, size_t size, const cache
                        bool may_reclaim, cache_span **span) {
     request wanted = {self, range, size, caller, NULL};
     const cache_span *fit = cache_heap_find(&range->heap, size);
-    if (!caller->graph && self->pending_bytes >= size &&
+    if (self->pending_bytes >= size &&
         !(fit && cache_is_mapped(range, fit->start, fit->start + size)))
         cache_keep_promises(self, caller);
     cumr_status status = caller->graph ? take_unused(&wanted) : take_best_fit(&wanted, false);

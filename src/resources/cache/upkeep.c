@@ -11,17 +11,27 @@ static size_t larger(size_t a, size_t b) {
     return a > b ? a : b;
 }
 
+size_t cache_live_bytes(cache *self) {
+    size_t bytes = self->large_live_bytes;
+    for (cache_stream *stream = self->streams; stream; stream = stream->next) {
+        cumr_lock_acquire(&stream->lock);
+        bytes += stream->live_bytes;
+        cumr_lock_release(&stream->lock);
+    }
+    return bytes;
+}
+
 void cache_read_usage(cache *self, cumr_cache_usage *usage) {
     cumr_lock_acquire(&self->lock);
     cache_pending_poll(self);
-    usage->live_bytes = self->large_live_bytes;
+    if (self->is_over_limit) cache_shed(self, NULL);
+    usage->live_bytes = cache_live_bytes(self);
     usage->reserved_bytes = self->reserved_bytes;
     usage->pending_bytes = self->pending_bytes;
     size_t largest = larger(cache_largest_mapped(&self->large),
                             cache_largest_mapped(&self->small) ? CACHE_CHUNK : 0);
     for (cache_stream *stream = self->streams; stream; stream = stream->next) {
         cumr_lock_acquire(&stream->lock);
-        usage->live_bytes += stream->live_bytes;
         if (!stream->is_graph) largest = larger(largest, cache_arena_largest_free(&stream->arena));
         for (size_t i = 0; i < stream->stash.count; i++)
             largest = larger(largest, stream->stash.sizes[i]);
@@ -31,26 +41,20 @@ void cache_read_usage(cache *self, cumr_cache_usage *usage) {
     cumr_lock_release(&self->lock);
 }
 
-static bool waits_for_a_stream(const cache *self) {
-    const cache_stream *stream = self->with_pending;
-    while (stream && stream->is_graph) stream = stream->next_with_pending;
-    return stream != NULL;
-}
-
 /* It holds the lock throughout, or the sole stream could free more after its mark. */
 static cumr_status trim(cache *self, size_t keep_bytes) {
     cache_mark sole = {NULL, 0};
     bool has_sole =
         self->sole && self->sole_id != CACHE_SHARED && cache_largest_mapped(&self->large);
-    bool may_trim_large = !has_sole || cache_mark_absent(self->sole, true, &sole);
+    bool may_trim_large = !has_sole || cache_mark_frees(self->sole, true, &sole);
     for (int pause = 0;; pause++) {
-        cache_collect_all(self, NULL);
+        cache_collect_all(self, NULL, true);
         bool is_unfinished = sole.stream && may_trim_large && !cache_mark_is_done(&sole);
         if (may_trim_large && !is_unfinished)
             CUMR_TRY(cache_release_pages(self, &self->large, keep_bytes, &is_unfinished));
         CUMR_TRY(cache_release_pages(self, &self->small, keep_bytes, &is_unfinished));
         if (self->reserved_bytes <= keep_bytes || pause == TRIM_PAUSES ||
-            !(is_unfinished || waits_for_a_stream(self)))
+            !(is_unfinished || cache_pending_will_advance(self)))
             return CUMR_OK;
         nanosleep(&(struct timespec){0, TRIM_PAUSE_NANOSECONDS}, NULL);
     }
@@ -61,6 +65,7 @@ cumr_status cache_trim(cumr_resource *mr, size_t keep_bytes) {
     CUMR_REFUSE_IF_FORKED();
     cumr_lock_acquire(&self->lock);
     cumr_status status = self->reserved_bytes > keep_bytes ? trim(self, keep_bytes) : CUMR_OK;
+    cache_fit_pages_to_limit(self);
     cumr_lock_release(&self->lock);
     return status;
 }
@@ -69,8 +74,10 @@ cumr_status cache_trim(cumr_resource *mr, size_t keep_bytes) {
 static bool wait_for_all_streams(cache *self) {
     for (cache_stream *stream = self->streams; stream; stream = stream->next) {
         cache_mark mark;
-        bool has_unmarked_work = stream == self->sole || stream->arena.chunk_count ||
-                                 stream->stash.count || stream->timeline.is_wanted;
+        bool has_frees =
+            stream == self->sole || (stream->arena.chunk_count && stream != self->commons);
+        bool has_unmarked_work = (has_frees && !stream->marked_frees) || stream->stash.count ||
+                                 stream->timeline.is_wanted;
         if (has_unmarked_work && !cache_mark_absent(stream, true, &mark)) return false;
         mark = cache_mark_last(stream);
         if (cache_mark_sync(&mark) != CUMR_OK) return false;
@@ -89,6 +96,9 @@ static void dismantle(cache *self) {
     for (size_t i = 0; self->chunks && i < self->small.size / CACHE_CHUNK; i++)
         free(self->chunks[i].headers);
     free(self->chunks);
+    for (size_t i = 0; self->has_spilled && i < self->large.size / CACHE_LARGEST_SMALL; i++)
+        free(self->blocks[i].each);
+    free(self->spare_slots);
     free(self->blocks);
     cache_range_close(self, &self->large);
     cache_range_close(self, &self->small);
@@ -109,6 +119,7 @@ static void try_to_end(cumr_deferred *deferred) {
 
 void cache_end(cumr_resource *mr) {
     cache *self = (cache *)mr;
+    cumr_capture_stop_listening(&self->listener);
     cumr_resource_watch(mr);
     self->ending.retry = try_to_end;
     try_to_end(&self->ending);

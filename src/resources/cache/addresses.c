@@ -1,0 +1,52 @@
+/* How many addresses the cache reserves. Neither holes nor the old addresses of moved pages cost
+ * memory, so it takes plenty where they are plentiful, and makes do where they are not. */
+#include "resources/cache/cache.h"
+
+#include <sys/resource.h>
+
+#define GIB ((size_t)1 << 30)
+#define USUAL_FEWEST (16 * GIB)
+#define LARGEST_SMALL_RANGE (1024 * GIB) /* its units have 32-bit numbers */
+
+enum { ADDRESSES_PER_BYTE = 4 };
+
+static size_t smaller(size_t a, size_t b) {
+    return a < b ? a : b;
+}
+
+static size_t larger(size_t a, size_t b) {
+    return a > b ? a : b;
+}
+
+/* A range cannot grow, so it has room for the whole device, to which the limit may be raised. Where
+ * the process is rationed, it has most of its share to itself only if the limit calls for that. */
+static size_t large_range_size(const cache *self) {
+    size_t needed = self->capacity * ADDRESSES_PER_BYTE;
+    size_t size = larger(larger(needed, self->device_bytes + needed / 2), USUAL_FEWEST);
+    struct rlimit most;
+    if (getrlimit(RLIMIT_AS, &most) || most.rlim_cur == RLIM_INFINITY) return size;
+    return smaller(size, smaller(larger(needed, most.rlim_cur / 16), most.rlim_cur / 2));
+}
+
+/* After a refusal it tries what the limit needs, then half of that, and so on. */
+static cumr_status reserve(cache_range *range, size_t size, size_t needed, size_t unit) {
+    for (;; size = smaller(size / 2, needed)) {
+        size = (size + unit - 1) / unit * unit;
+        cumr_status status = cumr_address_reserve(size, 0, 0, &range->start);
+        if (status == CUMR_OK) range->size = size;
+        if (status == CUMR_OK || size <= unit || cumr_driver_is_down) return status;
+    }
+}
+
+/* Under a limit both ranges have the same pages, so that one can be moved to the other. Small
+ * blocks that find no address in their range are spilled. */
+cumr_status cache_open_ranges(cache *self) {
+    size_t page = cache_page_size_for(self->capacity, self->has_limit);
+    size_t unit = 2 * page; /* a multiple of every size that a limit can change them to */
+    CUMR_TRY(
+        reserve(&self->large, large_range_size(self), self->capacity * ADDRESSES_PER_BYTE, unit));
+    CUMR_TRY(cache_range_open(&self->large, page));
+    size_t small_size = smaller(self->large.size / ADDRESSES_PER_BYTE, LARGEST_SMALL_RANGE);
+    CUMR_TRY(reserve(&self->small, small_size, self->capacity, unit));
+    return cache_range_open(&self->small, self->has_limit ? page : CACHE_CHUNK);
+}

@@ -1,0 +1,49 @@
+/* The message of a request that found no memory. */
+#include "resources/cache/cache.h"
+
+#include "resources/charges.h"
+
+#include <stdio.h>
+
+enum { LONGEST_PART = 128 };
+
+/* Of the things that bound the cache's growth, the one that leaves least. */
+static void name_cause(const cache *self, size_t size, size_t reserved_bytes, size_t free_bytes,
+                       char *text) {
+    size_t own = self->has_limit ? cache_room(self, reserved_bytes) : SIZE_MAX;
+    size_t process = cumr_footprint_room(self->base.context->ordinal, 0);
+    size_t least = process < free_bytes ? process : free_bytes;
+    size_t addresses = self->large.size > reserved_bytes ? self->large.size - reserved_bytes : 0;
+    if (addresses < own && addresses < least && size <= self->capacity)
+        snprintf(text, LONGEST_PART, "the cache could reserve only %s of addresses",
+                 cumr_format_size(self->large.size).text);
+    else if (own <= least)
+        snprintf(text, LONGEST_PART, "the cache is full, and its limit is %s",
+                 cumr_format_size(self->capacity).text);
+    else if (process < free_bytes) snprintf(text, LONGEST_PART, "the process is at its limit");
+    else snprintf(text, LONGEST_PART, "the device has too little free");
+}
+
+cumr_status cache_explain_shortage(cache *self, size_t size) {
+    int device = self->base.context->ordinal;
+    char request[LONGEST_PART] = "", cause[LONGEST_PART], device_free[LONGEST_PART] = "";
+    size_t free_bytes, total_bytes;
+    cumr_cache_usage usage;
+    cache_read_usage(self, &usage);
+    bool is_known = cumr_device_memory_info(device, &free_bytes, &total_bytes) == CUMR_OK;
+    if (cumr_driver_is_down) return CUMR_DRIVER_IS_DOWN(); /* which is why no wait would end */
+    if (!is_known) free_bytes = self->device_bytes;
+    else
+        snprintf(device_free, sizeof device_free, "; the device's size is %s, of which %s is free",
+                 cumr_format_size(total_bytes).text, cumr_format_size(free_bytes).text);
+    if (size >= 1024) snprintf(request, sizeof request, " (%s)", cumr_format_size(size).text);
+    name_cause(self, size, usage.reserved_bytes, free_bytes, cause);
+    cumr_set_error(CUMR_ERROR_OUT_OF_MEMORY,
+                   "out of memory: cannot allocate %zu bytes%s on device %d: %s; the cache has %s "
+                   "live, %s reserved and %s pending, and its largest free block is %s%s",
+                   size, request, device, cause, cumr_format_size(usage.live_bytes).text,
+                   cumr_format_size(usage.reserved_bytes).text,
+                   cumr_format_size(usage.pending_bytes).text,
+                   cumr_format_size(usage.largest_free_block).text, device_free);
+    return cumr_footprint_name_limit(device);
+}
