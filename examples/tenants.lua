@@ -5,29 +5,31 @@ local cumr = require "cumr"
 ---@type cumr.Environment
 local env = assert(..., "this is a policy: a host loads it, as examples/policy_host.c does")
 
-local tags = {}
-for name, limit in pairs(env.settings) do
-  local tag = name:match("^limit%.(.*)")
-  if tag then
-    tags[tag] = limit
-  end
-end
-local limits = { limit = env.settings.limit, tags = tags }
+local limits = { limit = env.settings.limit, tags = cumr.settings_under(env, "limit.") }
+local LEAST = cumr.size("64MiB") -- a cache needs room for a few pages
 
--- A reload keeps the stack, or what the tenants have already would not count against their limits.
----@type table?
-local mr = env.previous
-if mr and mr.tenants then
-  cumr.Quota:new(mr, limits):close() -- so that a bad limit raises before any has changed
-  for tag in pairs(mr.tenants) do
-    mr.upstream:set_limit(tags[tag], tag)
+local cache = cumr.keep(env, "bounded cache", function() -- one that begins limited has small pages
+  return cumr.CachingMemoryResource:new(env.device, { limit = limits.limit and LEAST })
+end)
+local quota = cumr.keep(env, "quota", cumr.Quota, cache, limits)
+
+-- The quota counts what is asked for. So that the total also bounds what is taken from the device,
+-- the cache gets it too, and again whenever the host may have changed it.
+local followed = -1
+local function follow_quota()
+  local before, total = followed, quota:usage().limit
+  if total ~= before then
+    followed = total
+    cache:set_limit(total and math.max(total, LEAST))
   end
-  for tag, limit in pairs(tags) do
-    mr.upstream:set_limit(limit, tag)
-  end
-  mr.upstream:set_limit(limits.limit)
-else
-  mr = cumr.Stats:new(cumr.Quota:new(cumr.CachingMemoryResource:new(env.device), limits))
+  return total ~= before
 end
-mr.tenants = tags
-return mr
+
+follow_quota()
+cache.on_exhausted = follow_quota
+function cache:trim(keep)
+  follow_quota()
+  return cumr.CachingMemoryResource.trim(self, keep)
+end
+
+return cumr.keep(env, "stats", cumr.Stats, quota)

@@ -7,6 +7,26 @@ local function load(settings, previous)
   return assert(loadfile("examples/training.lua"))(env)
 end
 
+describe("the training policy's limit", function()
+  local MiB = 1 << 20
+
+  it("bounds the pages of the cache", function()
+    local cache = load({ limit = "80MiB" }).upstream
+    local _ <close> = assert(cache:allocate(80 * MiB))
+    assert.equal("out_of_memory", select(3, cache:allocate(1)))
+  end)
+
+  it("can be raised and lowered by the host, and a reload leaves that be", function()
+    local mr = load { limit = "8MiB" }
+    mr:set_limit("128MiB")
+    assert(mr:allocate(128 * MiB)):close()
+    mr:set_limit("4MiB")
+    mr:trim("4MiB")
+    assert.is_nil((mr.upstream:allocate(66 * MiB)))
+    assert.equal(4 * MiB, load({ limit = "8MiB" }, mr):usage().limit)
+  end)
+end)
+
 describe("a reload of the training policy", function()
   it("keeps the stack and what it counts, and changes or lifts the limit", function()
     local log <close> = process.file("")

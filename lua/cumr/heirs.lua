@@ -1,13 +1,14 @@
--- A Quota that takes another's place at a reload counts what that one still holds. It does so in
--- an override, which removes itself once the older blocks are gone.
+-- A Quota or a cache that takes another's place at a reload counts what that one still holds. A
+-- Quota does so in an override, which removes itself once the older blocks are gone. A cache has
+-- its limit lowered, and raised again when it runs out.
 
 ---@type table
 local cumr = ...
 
-local Quota = cumr.Quota
+local Quota, Cache = cumr.Quota, cumr.CachingMemoryResource
 local next, rawequal, setmetatable = next, rawequal, setmetatable
 
-local MOST_ATTEMPTS = 64
+local MOST_ATTEMPTS, SMALLEST_PAGE = 64, 2 << 20
 
 ---@type table<table, table<integer, table>>
 local forebears_of = setmetatable({}, { __mode = "k" })
@@ -66,19 +67,58 @@ end
 
 local heirs = {}
 
----@param quota table
+---The list is weak, since a replaced resource is to last only as long as its blocks.
+---@param mr table
 ---@param replaced table
-function heirs.inherit(quota, replaced)
-  -- Weak, since a replaced resource lasts as long as its blocks. Calls that are under way may still
-  -- add to the latest, so that one counts even if it holds nothing now.
+---@return boolean is_first
+local function add_forebear(mr, replaced)
   local forebears, count = setmetatable({ replaced }, { __mode = "v" }), 1
   for _, old in next, forebears_of[replaced] or {} do
     count = count + 1
-    forebears[count] = not rawequal(old, quota) and old or nil
+    forebears[count] = not rawequal(old, mr) and old or nil
   end
-  local is_first = not forebears_of[quota]
-  forebears_of[quota] = forebears
-  if not is_first then
+  local is_first = not forebears_of[mr]
+  forebears_of[mr] = forebears
+  return is_first
+end
+
+---@param cache table
+---@param replaced table
+---@param limit_of fun(cache: table): any as the script gave it
+---@param set_limit fun(cache: table, bytes: integer) without that being taken for the script's
+function heirs.inherit_pages(cache, replaced, limit_of, set_limit)
+  local last
+
+  ---@return boolean has_grown
+  local function leave_room()
+    local trial <close> = Quota:extend():new(cache, { limit = limit_of(cache) })
+    local room, before = trial:usage().limit, last
+    for _, old in next, room and forebears_of[cache] or {} do
+      if not old.is_closed then
+        old:trim()
+        room = room - Cache.usage(old).reserved_bytes
+      end
+    end
+    last = room
+    if room and room ~= before then
+      set_limit(cache, room < SMALLEST_PAGE and SMALLEST_PAGE or room)
+    end
+    return room ~= nil and before ~= nil and room > before
+  end
+
+  if add_forebear(cache, replaced) then
+    local on_exhausted = cache.on_exhausted
+    cache.on_exhausted = function(...)
+      return leave_room() or on_exhausted and on_exhausted(...) or nil
+    end
+  end
+  leave_room()
+end
+
+---@param quota table
+---@param replaced table
+function heirs.inherit(quota, replaced)
+  if not add_forebear(quota, replaced) then
     return
   end
   local allocate, guarded = quota.allocate, nil

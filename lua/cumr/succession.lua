@@ -2,7 +2,7 @@
 --
 -- The nth resource of a built-in class that a run asks for is the nth of the run before, if the
 -- arguments differ in their limits at most, and it has a limit or lies beneath a Quota. Where a
--- Quota cannot be had again, its successor counts what it still holds.
+-- Quota or a limited cache cannot be had again, its successor counts what it still holds.
 
 ---@type table, fun(name: string): table
 local cumr, part = ...
@@ -149,12 +149,33 @@ function cumr.MemoryResource.new(class, ...)
   return mr
 end
 
-local set_cache_limit = cumr.CachingMemoryResource.set_limit
+local Cache = cumr.CachingMemoryResource
+local init_cache, set_cache_limit = Cache.init, Cache.set_limit
+
+---@type table<table, any>
+local first_cache_limits = setmetatable({}, WEAK_KEYS)
+
+---@param cache table
+---@param device any
+---@param options any
+function Cache.init(cache, device, options)
+  init_cache(cache, device, options)
+  first_cache_limits[cache] = options and options.limit
+end
+
+---@param cache table
+---@return any
+local function limit_of(cache)
+  if cache_limits[cache] == nil then
+    return first_cache_limits[cache]
+  end
+  return cache_limits[cache]
+end
 
 ---A run that fails must not leave a cache with a limit other than that of the Quota above it.
 ---@param cache table
 ---@param ... any
-function cumr.CachingMemoryResource.set_limit(cache, ...)
+function Cache.set_limit(cache, ...)
   set_cache_limit(cache, ...)
   local before = cache_limits[cache]
   if current and before ~= nil then
@@ -182,28 +203,29 @@ function succession.begin(previous, undo, at_commit)
   end
 end
 
+---@param source string
 ---@param stack table[]
 ---@param other table[]
 ---@return table[]
-local function quotas_only_in(stack, other)
-  local quotas, is_shared = {}, {}
+local function only_in(source, stack, other)
+  local found, is_shared = {}, {}
   for _, mr in ipairs(other) do
     is_shared[mr] = true
   end
   for _, mr in ipairs(stack) do
-    if mr.__source == "Quota" and not is_shared[mr] and not mr.is_closed then
-      quotas[#quotas + 1] = mr
+    if mr.__source == source and not is_shared[mr] and not mr.is_closed then
+      found[#found + 1] = mr
     end
   end
-  return quotas
+  return found
 end
 
 ---@param mr table what the script returned
 function succession.finish(mr)
   local making = current --[[@as cumr.making]]
   local old, stack = stack_of(making.previous), stack_of(mr)
-  local replaced = quotas_only_in(old, stack)
-  for place, quota in ipairs(quotas_only_in(stack, old)) do
+  local replaced = only_in("Quota", old, stack)
+  for place, quota in ipairs(only_in("Quota", stack, old)) do
     local total, forebear = cumr.Quota.usage(quota).limit or false, replaced[place]
     if first_totals[quota] == nil then
       first_totals[quota] = total
@@ -214,6 +236,11 @@ function succession.finish(mr)
     if forebear then
       part("heirs").inherit(quota, forebear)
     end
+  end
+  local cache = only_in("CachingMemoryResource", stack, old)[1]
+  local old_cache = only_in("CachingMemoryResource", old, stack)[1]
+  if cache and old_cache and limit_of(cache) then
+    part("heirs").inherit_pages(cache, old_cache, limit_of, set_cache_limit)
   end
   local before = makings[mr]
   making.undo[#making.undo + 1] = function()

@@ -82,6 +82,34 @@ TEST(a_cache_loses_a_limit_that_only_an_earlier_script_set) {
     assert_ok(cumr_deallocate(mr, allocate(mr, 4 * MIB)));
 }
 
+TEST(a_subclass_of_the_cache_shares_its_limit_with_those_before_it) {
+    const char *body =
+        "return cumr.CachingMemoryResource:extend():new(env.device, { limit = '16MiB' })";
+    cumr_resource *mr = policy_open(body);
+    void *ptr, *first = allocate(mr, 6 * MIB);
+    reload(body);
+    void *second = allocate(mr, 6 * MIB);
+    reload(body);
+    assert_int_equal(cumr_allocate(mr, 6 * MIB, NULL, &ptr), CUMR_ERROR_OUT_OF_MEMORY);
+    assert_ok(cumr_deallocate(mr, first));
+    assert_ok(cumr_deallocate(mr, allocate(mr, 10 * MIB)));
+    assert_ok(cumr_deallocate(mr, second));
+    assert_ok(cumr_deallocate(mr, allocate(mr, 16 * MIB)));
+}
+
+TEST(a_quota_that_older_blocks_fill_runs_its_on_exhausted) {
+    const char *body =
+        "local Own = cumr.Quota:extend()\n"
+        "function Own:on_exhausted(_, _, attempt) note(attempt) return attempt < 2 end\n"
+        "return Own:new(" CACHE ", " LIMIT ")";
+    cumr_resource *mr = policy_open(body);
+    void *ptr, *first = allocate(mr, 6 * MIB);
+    reload(body);
+    assert_fails(cumr_allocate(mr, 6 * MIB, NULL, &ptr), CUMR_ERROR_REFUSED, "before a reload");
+    assert_notes("1; 2");
+    assert_ok(cumr_deallocate(mr, first));
+}
+
 TEST(a_failed_reload_leaves_limits_and_settings_as_they_were) {
     cumr_resource *mr = policy_open(PLAIN);
     assert_fails(reload_with("local mr = (function() " PLAIN " end)() error('no')", "limit", "1"),
@@ -144,6 +172,8 @@ int main(void) {
         SCRIPTED(so_does_a_quota_over_a_new_resource),
         SCRIPTED(a_cache_that_is_made_at_each_run_keeps_its_limit_and_loses_its_overrides),
         SCRIPTED(a_cache_loses_a_limit_that_only_an_earlier_script_set),
+        SCRIPTED(a_subclass_of_the_cache_shares_its_limit_with_those_before_it),
+        SCRIPTED(a_quota_that_older_blocks_fill_runs_its_on_exhausted),
         SCRIPTED(a_failed_reload_leaves_limits_and_settings_as_they_were),
         SCRIPTED(a_value_is_kept_while_runs_ask_for_it_with_the_same_arguments),
         SCRIPTED(a_setting_that_is_not_read_is_named),

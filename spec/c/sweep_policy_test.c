@@ -129,14 +129,15 @@ static void a_device_that_could_not_be_served_can_be_asked_for_again(void) {
     assert_serves_and_release(resource_of(1));
 }
 
-static void a_reload_switches_every_device_or_none(void) {
+static void sweep_reload(bool has_settings) {
     configure_simulator(0, 2);
     cumr_resource *both[] = {open_watched(RECORDING), resource_of(1)};
     void *old = allocate(both[0], 256);
     const char *path = script("assert(env.previous and (env.settings.name or true))\n"
                               "return cumr.keep(env, 'pool', Base, env.device, {})");
-    bool is_reloaded =
-        FAULTED(cumr_policy_reload_with(policy, path, &(cumr_setting){"name", "new"}, 1));
+    const cumr_setting setting = {"name", "new"};
+    bool is_reloaded = has_settings ? FAULTED(cumr_policy_reload_with(policy, path, &setting, 1))
+                                    : FAULTED(cumr_policy_reload(policy, path));
     assert_ok(cumr_deallocate(both[0], old));
     assert_notes("freed 256");
     for (size_t i = 0; i < COUNT_OF(both); i++) {
@@ -144,6 +145,14 @@ static void a_reload_switches_every_device_or_none(void) {
         assert_notes(is_reloaded ? "" : "freed 1024");
     }
     assert_ok(cumr_policy_reload(policy, path));
+}
+
+static void a_reload_switches_every_device_or_none(void) {
+    sweep_reload(false);
+}
+
+static void so_does_one_with_settings(void) {
+    sweep_reload(true);
 }
 
 static void closing_frees_what_the_script_held_and_leaves_what_c_holds(void) {
@@ -182,6 +191,7 @@ static const sweep rows[] = {
     SWEEP(loading_is_all_or_nothing, ALL),
     SWEEP(a_device_that_could_not_be_served_can_be_asked_for_again, ALL),
     SWEEP(a_reload_switches_every_device_or_none, ALL),
+    SWEEP(so_does_one_with_settings, ALL),
     SWEEP(closing_frees_what_the_script_held_and_leaves_what_c_holds, ALL),
     SWEEP(a_policy_serves_again_after_a_failed_pointer, DRIVER | HOST, .over = scripts),
     SWEEP(a_policy_serves_again_after_a_failed_buffer, DRIVER | HOST, .over = scripts),
