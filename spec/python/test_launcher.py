@@ -67,8 +67,8 @@ def answer(result):
 
 
 def test_the_policy_and_settings_arrive_as_written_wherever_the_script_goes(folder):
-    settings = {"tags": "a=1,b=2", "empty": "", "odd": ' "é\udcff\\ ', "twice": "last"}
-    words = [word for pair in settings.items() for word in ("--setting", "=".join(pair))]
+    settings = {"tags": "a=1,b=2", "empty": "", "odd": '"é \udcff\\', "twice": "last"}
+    words = [word for pair in settings.items() for word in ("--setting", " = ".join(pair))]
     code = f"import os; os.chdir('/')\n{SHOW}"
     result = launch(
         "--setting=twice=first", "--policy", "policy.lua", *words, "train.py", code=code

@@ -30,7 +30,10 @@ def refusal(policy, **options):
 
 def test_settings_reach_the_script_whole_and_win_over_the_variable(script, monkeypatch, tmp_path):
     monkeypatch.setenv("CUMR_SETTINGS", "a=old,b=kept")
-    path = script(REFUSING.replace("WHAT", "env.settings.a .. env.settings.b .. env.settings.c"))
+    path = script(
+        "local text = env.settings.a .. env.settings.b .. env.settings.c"
+        + REFUSING.replace("WHAT", "text")
+    )
     assert "<x=1, é kept7>" in refusal(cumr.Policy(path, settings={"a": "x=1, é ", "c": 7}))
     assert f"<oldkept{tmp_path}>" in refusal(cumr.Policy(path, settings={"c": tmp_path}))
 
@@ -99,7 +102,7 @@ BAD_CALLS = [
     (MemoryError, "out of memory", lambda policy: policy.allocate("1 TiB")),
     (cumr.Error, "device 40 does not exist", lambda policy: policy.stats(device=40)),
     (ValueError, "device must be", lambda policy: policy.stats(device=2**32)),
-    (cumr.Error, "no Quota", lambda policy: policy.set_limit(1)),
+    (cumr.Error, "no Quota", lambda policy: policy.set_limit(1, "a")),
     (cumr.Error, "no Trace", lambda policy: policy.flush_trace()),
     (TypeError, "belongs to its process", copy.copy),
     (ValueError, "NUL", lambda _: cumr.Policy(f"{TRAINING}\0")),
@@ -241,8 +244,32 @@ def test_a_tag_refuses_to_decorate_a_body_that_would_run_without_it():
 
     wrapped = functools.partial(coroutine), contextlib.contextmanager(generator), Handler()
     for target in (coroutine, generator, async_generator, *wrapped):
-        with pytest.raises(TypeError, match="cannot decorate .* await or yield"):
+        with pytest.raises(TypeError, match="cannot decorate .* inside it"):
             cumr.tag("late")(target)
+
+
+def test_a_reload_changes_settings_and_leaves_the_hosts_limit():
+    policy = cumr.Policy(TRAINING, settings={"limit": "8MiB"})
+    policy.set_limit("128MiB")
+    policy.reload()
+    policy.allocate("128MiB").close()
+    with pytest.raises(cumr.Error, match='"limt"'):
+        policy.reload(settings={"limit": "2MiB", "limt": "1"})
+    assert policy.quota_usage().limit == 128 * MIB
+    policy.reload(settings={"limit": "4MiB"})
+    assert policy.quota_usage().limit == 4 * MIB
+    policy.reload(settings={"limit": None})
+    assert policy.quota_usage().limit is None
+
+
+@pytest.mark.parametrize("path", [TRAINING, None])
+def test_the_hosts_limit_bounds_the_device(path):
+    policy = cumr.Policy(path)
+    policy.allocate("256MiB").close()
+    policy.set_limit("80MiB")
+    assert policy.cache_usage().reserved_bytes <= 80 * MIB
+    with pytest.raises(cumr.OutOfMemoryError):
+        policy.allocate("81MiB")
 
 
 def test_a_failed_reload_leaves_the_old_script_and_the_folder_may_change(script, monkeypatch):

@@ -1,5 +1,6 @@
 """cumr.torch.install, on a GPU."""
 
+import asyncio
 import ctypes
 import os
 import re
@@ -90,6 +91,27 @@ def test_a_tag_covers_the_backward_pass_and_ends_with_its_block(torch):
     assert by_tag["backward"].peak_bytes < 64 * MIB
 
 
+def test_tensors_and_gradients_are_charged_to_the_task_that_made_them(torch):
+    policy = cumr.torch.install()
+
+    async def serve(tenant, count):
+        with cumr.tag(tenant):
+            await asyncio.sleep(0)
+            weights = torch.ones(count, device="cuda", requires_grad=True)
+            await asyncio.sleep(0)
+            await asyncio.to_thread(weights.square().sum().backward)
+            untagged = asyncio.get_running_loop().run_in_executor(None, bytes_tensor, MIB)
+            return weights, await untagged
+
+    async def main():
+        return await asyncio.gather(serve("a", MIB), serve("b", 2 * MIB))
+
+    _kept = asyncio.run(main())
+    by_tag = policy.stats().by_tag
+    assert (by_tag["a"].current_bytes, by_tag["b"].current_bytes) == (8 * MIB, 16 * MIB)
+    assert torch._C._is_multithreading_enabled()
+
+
 def test_the_backward_pass_allocates_while_another_thread_has_the_gil(torch, script, tmp_path):
     log = tmp_path / "log"
     cumr.torch.install(script(LOGGING), settings={"log": log})
@@ -115,7 +137,8 @@ def test_record_stream_keeps_a_side_streams_tensor_from_being_overwritten(
     torch, script, tmp_path, policy
 ):
     path = {"cache": TRAINING, "overrides": script(LOGGING), "pool": script(POOL, "pool.lua")}
-    cumr.torch.install(path[policy], settings={"log": tmp_path / "log"})
+    settings = {"log": tmp_path / "log"} if policy == "overrides" else None
+    cumr.torch.install(path[policy], settings=settings)
     side = torch.cuda.Stream()
 
     def survives(size, records):
@@ -138,13 +161,13 @@ def test_record_stream_keeps_a_side_streams_tensor_from_being_overwritten(
 
 
 def test_empty_cache_trims_and_a_reload_takes_over_from_live_tensors(torch, script, tmp_path):
-    policy = cumr.torch.install(TRAINING, settings={"log": tmp_path / "log"})
+    policy = cumr.torch.install(TRAINING)
     kept = bytes_tensor(3, 5)
     bytes_tensor(GIB)
     assert policy.cache_usage().reserved_bytes > GIB
     torch.cuda.empty_cache()
     assert policy.cache_usage().reserved_bytes <= 4 * MIB
-    policy.reload(script(LOGGING))
+    policy.reload(script(LOGGING), settings={"log": tmp_path / "log"})
     assert (kept + kept).tolist() == [10, 10, 10]
     del kept
     assert (tmp_path / "log").read_text() == "allocate 3\ndeallocate 3\n"

@@ -1,17 +1,19 @@
 """A policy script, loaded."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Callable, Mapping
 from ctypes import c_int, c_void_p
 from typing import Any, TypeAlias
 
-from . import _native
+from . import _native, _tags
 from ._buffer import Buffer
 from ._figures import CacheUsage, QuotaUsage, Stats
 
 StrPath: TypeAlias = str | os.PathLike[str]
-Settings: TypeAlias = Mapping[str, str | int | float | os.PathLike[str]]
+Value: TypeAlias = str | int | float | os.PathLike[str]
+Settings: TypeAlias = Mapping[str, Value]
 
 
 def _default_device() -> int:
@@ -37,6 +39,14 @@ def _setting(name: str, value: object) -> _native.Setting:
         raise TypeError(f"setting {name!r} must be text, a number or a path, not {value!r}")
     text = os.fspath(value) if isinstance(value, os.PathLike) else str(value)
     return _native.Setting(key, _native.as_text(text, f"setting {name!r}"))
+
+
+def _answers(function: Callable[..., object], *arguments: object) -> bool:
+    try:
+        function(*arguments)
+    except _native.Error:
+        return False
+    return True
 
 
 def _add(sums: Stats, row: _native.StatsFigures, is_earlier: bool) -> Stats:
@@ -129,7 +139,8 @@ class Policy:
     def allocate(self, size: int | str, *, device: int | None = None) -> Buffer:
         """Allocates on the default stream. A size may be text, such as "1.5 GiB"."""
         buffer = c_void_p()
-        _native.buffer_allocate(self._resource(device), _native.as_size(size, "size"), None, buffer)
+        mr, count = self._resource(device), _native.as_size(size, "size")
+        _tags.call_tagged(_native.buffer_allocate, mr, count, None, buffer)
         return Buffer._adopt(buffer)
 
     def stats(self, *, device: int | None = None) -> Stats:
@@ -172,16 +183,27 @@ class Policy:
     def set_limit(
         self, limit: int | str | None, tag: str | None = None, *, device: int | None = None
     ) -> None:
-        """Sets a limit in the script's nearest Quota.
+        """Sets a limit in the script's nearest Quota, or with no Quota that of its cache.
 
-        It is a size, or a share of the device such as "25%". None lifts it.
+        It is a size, or a share of the device such as "25%". None lifts it. A new total also trims
+        the device's unused memory to it.
         """
         mr, name = self._resource(device), _native.as_tag(tag)
+        usage = _native.QuotaUsage()
+        set_share = functools.partial(_native.quota_set_share, mr, name)
+        set_size = functools.partial(_native.quota_set_limit, mr, name)
+        is_cache = not name and not _answers(_native.quota_get_usage, mr, None, usage)
+        is_cache = is_cache and _answers(_native.cache_get_usage, mr, _native.CacheUsage())
+        if is_cache:
+            set_share = functools.partial(_native.cache_set_share, mr)
+            set_size = functools.partial(_native.cache_set_limit, mr)
         if isinstance(limit, str) and limit.endswith("%"):
-            _native.quota_set_share(mr, name, _native.as_share(limit, "limit"))
+            set_share(_native.as_share(limit, "limit"))
         else:
-            size = _native.NO_LIMIT if limit is None else _native.as_size(limit, "limit")
-            _native.quota_set_limit(mr, name, size)
+            set_size(_native.NO_LIMIT if limit is None else _native.as_size(limit, "limit"))
+        if not name and not is_cache and limit is not None:
+            _native.quota_get_usage(mr, None, usage)
+            _native.resource_trim(mr, usage.limit)
 
     def flush_trace(self, *, device: int | None = None) -> None:
         """Writes out the rows that the script's nearest Trace has buffered."""
@@ -191,11 +213,24 @@ class Policy:
         """Gives unused memory back, down to `keep` bytes on each device."""
         _native.instance_trim(self._instance, _native.as_size(keep, "keep"))
 
-    def reload(self, path: StrPath | None = None) -> None:
-        """Runs the script again, or another, for each device. If it fails the old one serves on."""
+    def reload(
+        self, path: StrPath | None = None, *, settings: Mapping[str, Value | None] | None = None
+    ) -> None:
+        """Runs the script again, or another, for each device. If it fails the old one serves on.
+
+        `settings` change those in use, and None removes one.
+        """
+        pairs = [
+            _native.Setting(_native.as_text(name, "a setting's name"), None)
+            if value is None
+            else _setting(name, value)
+            for name, value in (settings or {}).items()
+        ]
         script = self._path if path is None else os.path.abspath(path)
         text = None if script is None else _native.as_text(script, "path")
-        _native.instance_reload(self._instance, text)
+        _native.instance_reload(
+            self._instance, text, (_native.Setting * len(pairs))(*pairs), len(pairs)
+        )
         self._path = script
 
     def close(self) -> None:

@@ -1,53 +1,73 @@
-"""Tags for the current thread and stream."""
+"""Tags, which follow the context as `contextvars` do.
 
-import contextlib
+C reads a thread's tag. So that is set when a block begins or ends, when an event loop turns to
+another task, and around the package's own allocations.
+"""
+
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Hashable, Iterator
-from typing import TypeVar
+from collections.abc import Callable
+from contextvars import Context, ContextVar
+from typing import Any, TypeVar, cast
 
-from . import _native
+from . import _loops, _native
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
+_Blocks = tuple[tuple[object, bytes | None], ...]
 
-# Gives pairs of a device and a stream. It is set for a framework that allocates on its own threads.
-find_current_streams: Callable[[], list[tuple[int, int]]] = list
+# The open blocks, which need not end in the order that they began.
+_blocks: ContextVar[_Blocks] = ContextVar("cumr.tag", default=())
 
-# The open blocks of each thread and stream. Those of one stream, or of tasks on one thread, need
-# not end in the order that they began, so restoring the tag from before could leave a stale one.
-_open: dict[Hashable, dict[object, bytes | None]] = {}
-_lock = threading.RLock()  # the collector may end a generator's block in the middle of another
+# A framework's. It is called when a thread gets a tag, and what it returns when that has none again.
+while_tagged: Callable[[], Callable[[], object]] | None = None
+_has_native_callers = False
 
 
-@contextlib.contextmanager
-def _tagged(
-    key: Hashable, apply: Callable[[bytes | None], None], name: bytes | None
-) -> Iterator[None]:
-    block = object()
-    with _lock:
-        apply(name)
-        _open.setdefault(key, {})[block] = name
+class _Thread(threading.local):
+    tag: bytes | None = None
+    undo: Callable[[], object] | None = None
+
+
+_thread = _Thread()
+
+
+def _apply(blocks: _Blocks) -> None:
+    name = blocks[-1][1] if blocks else None
+    if name != _thread.tag:
+        _native.tag_set(name)
+        _thread.tag = name
+    if name and while_tagged and not _thread.undo:
+        _thread.undo = while_tagged()
+    elif not name and _thread.undo:
+        _thread.undo()
+        _thread.undo = None
+
+
+def _switch(context: Context | None) -> None:
+    _apply(_blocks.get() if context is None else context.get(_blocks, ()))
+
+
+def call_tagged(function: Callable[..., object], *arguments: object) -> None:
+    """Calls under the context's tag, whatever has switched the context."""
+    blocks = _blocks.get()
+    name, before = blocks[-1][1] if blocks else None, _thread.tag
+    if name == before:
+        function(*arguments)
+        return
+    _native.tag_set(name)
     try:
-        yield
+        function(*arguments)
     finally:
-        with _lock:
-            blocks = _open[key]
-            del blocks[block]
-            if not blocks:
-                del _open[key]
-            apply(next(reversed(blocks.values()), None))
+        _native.tag_set(before)
 
 
-@contextlib.contextmanager
-def _block(name: str | None) -> Iterator[None]:
-    text = _native.as_tag(name)
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(_tagged(threading.get_ident(), _native.tag_set, text))
-        for stream in find_current_streams():
-            set_tag = functools.partial(_native.stream_set_tag, *stream)
-            stack.enter_context(_tagged(stream, set_tag, text))
-        yield
+def serve_native_callers() -> None:
+    """For a framework whose allocations run no Python, and so need the thread's tag to be right."""
+    global _has_native_callers
+    _has_native_callers = True
+    _loops.follow(_switch, loads_uvloop=True)
+    _switch(None)
 
 
 def _runs_later(function: Callable[..., object]) -> bool:
@@ -63,30 +83,47 @@ def _runs_later(function: Callable[..., object]) -> bool:
 class _Tag:
     def __init__(self, name: str | None) -> None:
         self._name = name
-        self._block = _block(name)
 
     def __enter__(self) -> None:
-        self._block.__enter__()
+        if _loops.is_running():
+            _loops.follow(_switch, loads_uvloop=False)
+            obstacle = _has_native_callers and _loops.find_obstacle()
+            if obstacle:
+                raise _native.unsupported(f"cumr.tag cannot follow PyTorch's tensors {obstacle}")
+        blocks = (*_blocks.get(), (self, _native.as_tag(self._name)))
+        _apply(blocks)
+        _blocks.set(blocks)
 
     def __exit__(self, *_exception: object) -> None:
-        self._block.__exit__(None, None, None)
+        blocks = _blocks.get()
+        for at in reversed(range(len(blocks))):  # none, if the collector ends another's block
+            if blocks[at][0] is self:
+                _blocks.set(blocks[:at] + blocks[at + 1 :])
+                _switch(None)
+                return
 
     def __call__(self, function: _Function) -> _Function:
         if _runs_later(function):
             raise TypeError(
                 f"cumr.tag cannot decorate {function!r}, whose body runs after the call returns; "
-                "use `with cumr.tag(...)` inside it, around code that does not await or yield"
+                "use `with cumr.tag(...)` inside it"
             )
-        return _block(self._name)(function)
+
+        @functools.wraps(function)
+        def tagged(*arguments: Any, **keywords: Any) -> object:
+            with _Tag(self._name):
+                return function(*arguments, **keywords)
+
+        return cast("_Function", tagged)
 
 
 def tag(name: str | None) -> _Tag:
     """Tags the block's allocations with a path such as "tenant/model".
 
-    The tag is the thread's, so the block must not span an `await` or a `yield`. It also decorates a
-    function, and raises TypeError for an async or generator function.
+    The tag follows the thread or the asyncio task, as a context variable does, so the block may
+    span an `await`. It also decorates a function, and raises TypeError for an async or generator
+    function.
 
-    After `cumr.torch.install` it also tags PyTorch's current stream, since the backward pass runs
-    on another thread. Any thread with no tag of its own then has that one on that stream.
+    After `cumr.torch.install`, a backward pass that starts in the block runs on the same thread.
     """
     return _Tag(name)

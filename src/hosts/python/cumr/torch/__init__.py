@@ -4,6 +4,7 @@ import ctypes
 import functools
 import os
 import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .. import _native, _tags
@@ -48,14 +49,12 @@ def _current_device() -> int | None:
     return int(cuda.current_device()) if cuda.is_initialized() else None
 
 
-def _current_streams() -> list[tuple[int, int]]:
-    """Before PyTorch has chosen a device, it may be the default stream of any."""
-    if _current_device() is None:
-        count = ctypes.c_int()
-        _native.device_count(count)
-        return [(device, 0) for device in range(count.value)]
-    stream = _torch().cuda.current_stream()
-    return [(stream.device_index, stream.cuda_stream)]
+def _keep_backward_here() -> Callable[[], object]:
+    """PyTorch's own threads for the backward pass have no tag, and serve all tenants at once."""
+    bindings = _torch()._C
+    was_enabled = bindings._is_multithreading_enabled()
+    bindings._set_multithreading_enabled(False)
+    return functools.partial(bindings._set_multithreading_enabled, was_enabled)
 
 
 def _as_texts(settings: Settings | None) -> dict[str, str]:
@@ -102,7 +101,8 @@ def install(policy: Policy | StrPath | None = None, *, settings: Settings | None
             loaded = Policy._for_no_device(policy, settings, _current_device)
         _native.check(compiled.cumr_c10_install(loaded._instance))
         _installed, _installed_settings = loaded, _as_texts(settings)
-        _tags.find_current_streams = _current_streams
+        _tags.while_tagged = _keep_backward_here
+        _tags.serve_native_callers()
         _sharing.enable()
         # It would leave pages registered that are gone. PyTorch ignores it for its own such pages.
         for name in _REGISTERS_ALL_TENSORS & os.environ.keys():
@@ -147,6 +147,7 @@ def mem_pool(
     torch = _torch()
     device = torch.cuda.current_device()
     loaded = as_policy(policy, settings, device)
+    _tags.serve_native_callers()
     if _installed:
         pool = torch.cuda.MemPool()
         _native.torch_pool_set_policy(device, _native.PoolId(*pool.id), loaded._instance)

@@ -19,7 +19,7 @@ _STARTUP = str(Path(__file__).absolute().with_name("_startup"))
 
 
 def _setting(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
+    name, equals, value = (part.strip(" \t\r\n") for part in text.partition("="))
     if not name or not equals:
         raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
     return name, value
