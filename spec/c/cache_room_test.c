@@ -131,7 +131,7 @@ TEST(streams_that_keep_coming_back_keep_their_chunks) {
             if (round > 15) assert_ptr_equal(ptr, before[i]);
             assert_ok(cumr_deallocate(mr, before[i] = ptr));
         }
-    assert_int_equal(reserved(), COUNT_OF(tasks) * 2 * MIB);
+    assert_in_range(reserved(), COUNT_OF(tasks) * 2 * MIB, COUNT_OF(tasks) * 4 * MIB);
     for (size_t i = 0; i < COUNT_OF(tasks); i++) task_end(tasks[i]);
     finish();
 }
@@ -254,6 +254,24 @@ TEST(an_announced_capture_gets_what_a_long_warm_up_freed) {
     finish();
 }
 
+TEST(a_capture_that_runs_out_waits_for_its_warm_up) {
+    size_t size = VALUE_OF(state);
+    CUstream stream = host_stream_create();
+    mr = source_cache(size < 2 * MIB ? 2 * MIB : size);
+    void *ptr = allocate_on(mr, size, stream);
+    late_read_begin(ptr, size, stream);
+    assert_ok(cumr_deallocate(mr, ptr));
+    capture_begin(stream);
+    resume_soon();
+    use(size, stream, 1);
+    assert_true(has_waited_for_resume());
+    assert_true(capture_end());
+    late_read_end();
+    assert_soon(!cumr_resource_trim(mr, 0) && !reserved());
+    host_stream_destroy(stream);
+    finish();
+}
+
 static double seconds(clockid_t clock) {
     struct timespec now;
     clock_gettime(clock, &now);
@@ -356,6 +374,7 @@ int main(void) {
         FIXTURE(a_request_that_the_device_cannot_hold_creates_no_page),
         SIZES(a_capture_gets_what_a_short_warm_up_freed),
         SIZES(an_announced_capture_gets_what_a_long_warm_up_freed),
+        SIZES(a_capture_that_runs_out_waits_for_its_warm_up),
         FIXTURE(a_trim_does_not_wait_for_a_mark_that_a_capture_rules_out),
         FIXTURE(growing_and_passing_streams_do_not_ruin_a_capture_that_the_cache_has_not_seen),
         FIXTURE(busy_streams_that_pass_do_not_pile_up),

@@ -27,7 +27,7 @@ typedef struct {
     struct cache_stream *graph; /* if it is capturing */
 } cache_caller;
 
-enum { CACHE_STASH_SLOTS = 8, CACHE_WAITERS = 8 };
+enum { CACHE_STASH_SLOTS = 8, CACHE_WAITERS = 8, CACHE_SHORT_PAUSES = 4 };
 
 typedef struct {
     size_t count, bytes;

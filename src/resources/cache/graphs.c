@@ -2,6 +2,8 @@
  * may reuse. It lasts until the driver destroys the graph and all that was instantiated from it. */
 #include "resources/cache/cache.h"
 
+#include <time.h>
+
 static void list(cache *self, cache_stream *graph, cache_span *span) {
     span->reuser = graph;
     span->next_aside = graph->reusable;
@@ -146,6 +148,11 @@ void cache_graph_expect(cumr_capture_listener *listener, const cumr_order *order
         cache_mark_next_frees(stream, &caller, 1);
     }
     cumr_lock_release(&self->lock);
+    if (!stream) return;
+    /* On an idle stream the event is done within microseconds. */
+    cache_mark last = cache_mark_last(stream);
+    for (int pause = 0; !cache_mark_is_done(&last) && pause < CACHE_SHORT_PAUSES; pause++)
+        nanosleep(&(struct timespec){0, 1}, NULL);
 }
 
 cache_span *cache_graph_reuse(cache *self, cache_stream *graph, size_t size) {

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-enum { MOST_ROUNDS = 4, SHORT_PAUSES = 4, MOST_ASKED = 64 };
+enum { MOST_ROUNDS = 4, MOST_ASKED = 64 };
 
 #define MUCH_PENDING ((size_t)32 << 20)
 
@@ -66,7 +66,8 @@ void cache_keep_promises(cache *self, const cache_caller *caller) {
         has_issued |= cache_mark_is_wanted(stream) && mark_now(stream, caller, false, &mark);
     }
     /* On an idle device the new events are done within microseconds. */
-    for (int pause = 0; has_issued && !cache_pending_poll(self) && pause < SHORT_PAUSES; pause++)
+    for (int pause = 0; has_issued && !cache_pending_poll(self) && pause < CACHE_SHORT_PAUSES;
+         pause++)
         nanosleep(&(struct timespec){0, 1}, NULL);
 }
 

@@ -90,6 +90,9 @@ static cumr_status give_back(cache *self, cache_range *range) {
 static cumr_status reclaim_for_graph(request *wanted) {
     cache *self = wanted->cache;
     cache_collect_all(self, NULL, false);
+    if (cache_pending_will_advance(self)) CUMR_TRY(cache_wait_on_host(self));
+    cumr_status status = take_unused(wanted);
+    if (status != CUMR_ERROR_OUT_OF_MEMORY) return status;
     CUMR_TRY(give_back(self, &self->large));
     CUMR_TRY(give_back(self, &self->small));
     return take_unused(wanted);
