@@ -141,6 +141,16 @@ describe("a slab", function()
     assert.is_false(slice.is_asleep)
   end)
 
+  it("remembers a tag that got a part while it slept", function()
+    local mr <close> = Virtual:new(0)
+    local slab <close>, parts = cumr.with_tag("a", mr.allocate, mr, PAGE), Parts:new()
+    mr:sleep { tag = "a" }
+    local part <close> = cumr.with_tag("b", parts.adopt, parts, slab:slice(0, 256))
+    assert.equal(PAGE, mr:wake { tag = "a" })
+    assert.equal(0, (mr:sleep { tag = "a", discard = true }))
+    assert.is_false(part.is_asleep)
+  end)
+
   helper.it_on_simulator("that the host reaches tells a wrapped pointer its device", function()
     cumr.sim.configure { devices = 2 }
     for _, name in ipairs { "LegacyPinned", "Pinned", "Managed" } do

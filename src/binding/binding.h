@@ -330,17 +330,18 @@ void cumr_lua_anchor(cumr_bridge *bridge, lua_State *L, int index, int holder, c
 /* Only the second half of that, for a Buffer that C is about to hold. */
 void cumr_lua_introduce(cumr_bridge *bridge, lua_State *L, int index);
 
-/* request.c */
+/* request.c. This is a call of allocate or on_exhausted from C; it records those from Lua. */
+typedef struct cumr_request {
+    cumr_order order;
+    size_t nesting;
+} cumr_request;
+
 extern const luaL_Reg cumr_lua_request_functions[];
 void cumr_lua_open_requests(cumr_bridge *bridge, lua_State *L, int sentinel);
 
 /* What a class stores in place of an override. The second replaces one, on top, by its override. */
 int cumr_lua_call_wrapped(lua_State *L);
 void cumr_lua_unwrap(lua_State *L);
-
-/* Records a call of an override until the running function ends, by a value that it inserts at
- * place. resource is 0 unless the call asks for memory, and stream is 0 if none was given. */
-void cumr_lua_begin_request(cumr_bridge *bridge, lua_State *L, int place, int resource, int stream);
 
 /* Neither allocates. The second gives a new buffer the stream of the request that it is made in. */
 bool cumr_lua_is_in_override(const cumr_bridge *bridge, lua_State *L);

@@ -34,7 +34,8 @@ typedef enum {
     CUMR_REF_TABLES,   /* binding's number -> resource table; weak values */
     CUMR_REF_PINS,     /* that, or an anchor's negative key -> what C holds; false reserves it */
     CUMR_REF_REQUESTS, /* Lua thread -> its innermost call of an override; weak keys */
-    CUMR_REF_STREAMS,  /* id -> Stream; weak values */
+    CUMR_REF_SPARE_REQUEST,
+    CUMR_REF_STREAMS, /* id -> Stream; weak values */
     CUMR_REF_DEVICES,
     CUMR_REF_LANES,    /* the set of callback threads, true while one is unused */
     CUMR_REF_ERROR,    /* what an override raised, on its way to a Lua caller */
@@ -107,7 +108,8 @@ struct cumr_bridge {
     cumr_limits *limits;   /* NULL in a host's state */
     size_t nesting, most_nesting;
     int overrides_running;
-    uint64_t requests_made;
+    uint64_t requests_made;             /* by Lua */
+    const struct cumr_request *request; /* the innermost that C is running */
     bool wants_collection; /* an owned state has lost a resource, and may make no more garbage */
     const struct cumr_prepared *prepared; /* by the close that is calling the core */
     lua_State *finalizing;                /* the Lua thread whose __gc has called the core */

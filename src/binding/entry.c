@@ -93,6 +93,8 @@ void cumr_bridge_run_unlocked(cumr_bridge *bridge, lua_State *L, void (*function
     int lock_depth = bridge->lock_depth, overrides_running = bridge->overrides_running;
     size_t nesting = bridge->nesting;
     cumr_budget budget = bridge->limits->budget;
+    const cumr_request *request = bridge->request;
+    bridge->request = NULL;
     bridge->lock_depth = bridge->overrides_running = 0;
     bridge->nesting = 0;
     cumr_thread_state.parked_nesting += nesting;
@@ -111,6 +113,7 @@ void cumr_bridge_run_unlocked(cumr_bridge *bridge, lua_State *L, void (*function
     cumr_thread_state.parked_nesting -= nesting;
     bridge->limits->budget = budget;
     bridge->overrides_running = overrides_running;
+    bridge->request = request;
     lua_State *unused = bridge->lane;
     bridge->lane = own;
     cumr_bridge_push(bridge, unused, CUMR_REF_LANES);

@@ -7,10 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { CALL = 1, SELF, REQUEST, FIRST_RESULT };
-
-/* Where the stream is among the arguments, until the request is inserted beneath them. */
-enum { STREAM_ARGUMENT = REQUEST + 3 };
+enum { CALL = 1, SELF, FIRST_RESULT };
 
 typedef struct {
     cumr_binding *binding;
@@ -23,6 +20,7 @@ typedef struct {
 
     bool is_overridden;
     bool retry;
+    cumr_request *request;
     cumr_buffer *buffer;
     cumr_status refusal;
     cumr_stream *lent;
@@ -73,6 +71,22 @@ static cumr_status run(callback *call, const char *what, lua_CFunction function)
     return status;
 }
 
+static cumr_status run_request(callback *call, const char *what, lua_CFunction function) {
+    cumr_bridge *bridge = call->binding->bridge;
+    const cumr_request *outer = bridge->request;
+    cumr_request request = {*call->order, bridge->nesting + 1};
+    bridge->request = call->request = &request;
+    cumr_status status = run(call, what, function);
+    bridge->request = outer;
+    call->request = NULL;
+    return status;
+}
+
+static void push_request_stream(lua_State *L, callback *call) {
+    push_stream(L, call);
+    if (call->lent) call->request->order = cumr_order_of_stream(call->lent);
+}
+
 static void take_result(lua_State *L, callback *call, int index) {
     cumr_bridge *bridge = call->binding->bridge;
     cumr_lua_anchor(bridge, L, index, SELF, NULL);
@@ -87,8 +101,7 @@ static int call_allocate(lua_State *L) {
     callback *call = lua_touserdata(L, CALL);
     if (!push_method(L, call, CUMR_REF_ALLOCATE, cumr_lua_base_allocate)) return 0;
     lua_pushinteger(L, (lua_Integer)call->size);
-    push_stream(L, call);
-    cumr_lua_begin_request(call->binding->bridge, L, REQUEST, SELF, STREAM_ARGUMENT);
+    push_request_stream(L, call);
     cumr_saved_error *last_allocation = &call->binding->bridge->last_allocation;
     last_allocation->status = CUMR_OK;
     lua_call(L, 3, 3);
@@ -122,7 +135,7 @@ static cumr_status allocate(cumr_hooks *hooks, size_t size, const cumr_order *or
                          "this resource allocates through a Lua state that belongs to another "
                          "thread; give it lock hooks with cumr_lua_set_hooks");
     callback call = {.binding = binding, .order = order, .size = size};
-    cumr_status status = run(&call, "allocate", call_allocate);
+    cumr_status status = run_request(&call, "allocate", call_allocate);
     cumr_bridge_leave(binding->bridge);
     *buffer = call.buffer;
     return status != CUMR_OK ? status : call.refusal;
@@ -294,9 +307,8 @@ static int call_on_exhausted(lua_State *L) {
     cumr_bridge *bridge = call->binding->bridge;
     if (!push_method(L, call, CUMR_REF_ON_EXHAUSTED, NULL)) return 0;
     lua_pushinteger(L, (lua_Integer)call->size);
-    push_stream(L, call);
+    push_request_stream(L, call);
     lua_pushinteger(L, call->attempt);
-    cumr_lua_begin_request(bridge, L, REQUEST, SELF, STREAM_ARGUMENT);
     lua_call(L, 4, 1);
     if (cumr_lua_test(bridge, L, FIRST_RESULT, CUMR_REF_BUFFER_TYPE)) {
         cumr_lua_adopt(bridge, L, SELF, FIRST_RESULT);
@@ -315,7 +327,7 @@ static cumr_status on_exhausted(cumr_hooks *hooks, size_t size, const cumr_order
     cumr_binding *binding = (cumr_binding *)hooks;
     if (cumr_bridge_enter(binding->bridge) != CUMR_ENTERED) return CUMR_OK;
     callback call = {.binding = binding, .order = order, .size = size, .attempt = attempt};
-    cumr_status status = run(&call, "on_exhausted", call_on_exhausted);
+    cumr_status status = run_request(&call, "on_exhausted", call_on_exhausted);
     cumr_bridge_leave(binding->bridge);
     *retry = call.retry;
     *buffer = call.buffer;

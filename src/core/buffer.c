@@ -8,14 +8,14 @@
 
 #include <stdlib.h>
 
-cumr_buffer *cumr_buffer_new(void) {
+CUMR_WARM_PATH CUMR_NOT_INLINE cumr_buffer *cumr_buffer_new(void) {
     cumr_buffer *buffer = cumr_spare_take(CUMR_SPARE_BUFFER, sizeof *buffer);
     if (buffer) *buffer = (cumr_buffer){.references = 1, .access = CUMR_HOST_ACCESSIBLE};
     else (void)CUMR_NO_HOST_MEMORY();
     return buffer;
 }
 
-void cumr_buffer_describe(cumr_buffer *buffer, cumr_resource *mr, cumr_block *block, bool is_held) {
+void cumr_buffer_own(cumr_buffer *buffer, cumr_resource *mr, cumr_block *block, bool is_held) {
     const cumr_buffer *adopted = block->kind == CUMR_BLOCK_ADOPTED ? block->backing : NULL;
     buffer->ptr = block->ptr;
     buffer->size = block->size;
@@ -24,19 +24,15 @@ void cumr_buffer_describe(cumr_buffer *buffer, cumr_resource *mr, cumr_block *bl
     buffer->order = cumr_order_copy(&block->order);
     buffer->resource = mr;
     buffer->block = block;
-    buffer->refers_to_resource = !is_held;
-    if (!is_held) cumr_resource_ref(mr);
-}
-
-void cumr_buffer_own(cumr_buffer *buffer, cumr_resource *mr, cumr_block *block, bool is_held) {
-    cumr_buffer_describe(buffer, mr, block, is_held);
     block->owner = buffer;
+    buffer->tie = is_held ? CUMR_TIE_NONE : CUMR_TIE_REFERENCE;
+    if (!is_held) cumr_resource_ref(mr);
 }
 
 void cumr_buffer_discard(cumr_buffer *buffer) {
     if (buffer->users) cumr_users_forget(&buffer->users);
     cumr_order_drop(&buffer->order);
-    if (buffer->refers_to_resource) cumr_resource_unref(buffer->resource);
+    if (buffer->tie != CUMR_TIE_NONE) cumr_resource_unref(buffer->resource);
     while (buffer->attachments) {
         cumr_attachment *attachment = buffer->attachments;
         buffer->attachments = attachment->next;
@@ -135,7 +131,7 @@ cumr_status cumr_buffer_drop(cumr_buffer *buffer, const cumr_order *order, bool 
     while (buffer && drop_one(buffer, order, is_given)) {
         if (buffer->block) {
             cumr_status released =
-                CUMR_UNLIKELY(buffer->is_pin)
+                CUMR_UNLIKELY(buffer->tie == CUMR_TIE_PIN)
                     ? cumr_slab_unpin(buffer)
                     : cumr_release_block(buffer->resource, buffer->block, &buffer->order);
             if (released != CUMR_OK) status = released;

@@ -11,12 +11,17 @@ typedef struct cumr_attachment {
     void (*release)(struct cumr_attachment *attachment); /* on any thread */
 } cumr_attachment;
 
+typedef enum {
+    CUMR_TIE_NONE,      /* it has no block, or held keeps the resource alive */
+    CUMR_TIE_REFERENCE, /* to the resource */
+    CUMR_TIE_PIN        /* that too, but it does not own the block: see slab.h */
+} cumr_buffer_tie;
+
 struct cumr_buffer {
     atomic_uint references;
     cumr_lock lock; /* for the order and the two lists, while there are several references */
     bool is_order_set;
-    bool refers_to_resource : 1; /* false if held keeps the resource alive */
-    bool is_pin : 1;             /* see slab.h */
+    uint8_t tie; /* a cumr_buffer_tie */
     uint8_t access;
     uintptr_t ptr;
     size_t size;
@@ -35,9 +40,6 @@ CUMR_INTERNAL cumr_buffer *cumr_buffer_new(void);
 
 /* Makes a new buffer the owner of an out block, with a reference to the resource unless is_held. */
 void cumr_buffer_own(cumr_buffer *buffer, cumr_resource *mr, cumr_block *block, bool is_held);
-
-/* All of that but the ownership. */
-void cumr_buffer_describe(cumr_buffer *buffer, cumr_resource *mr, cumr_block *block, bool is_held);
 
 /* Frees a buffer that has one reference and whose block, if any, has another owner now. */
 void cumr_buffer_discard(cumr_buffer *buffer);

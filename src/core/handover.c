@@ -138,7 +138,7 @@ static void drop_owner(cumr_attachment *attachment) {
 
 /* Replaces *slab by a view of it that also has a reference to owner. */
 static cumr_status add_owner(cumr_buffer **slab, cumr_buffer *owner) {
-    cumr_buffer *view = cumr_buffer_new();
+    cumr_buffer *view = malloc(sizeof *view);
     owner_link *link = malloc(sizeof *link);
     if (!view || !link) {
         free(view);
@@ -146,9 +146,10 @@ static cumr_status add_owner(cumr_buffer **slab, cumr_buffer *owner) {
         return CUMR_NO_HOST_MEMORY();
     }
     *link = (owner_link){{.release = drop_owner}, cumr_buffer_retain(owner)};
-    cumr_buffer_attach(view, &link->attachment);
-    view->order = cumr_buffer_copy_order(owner);
-    view->parent = *slab;
+    *view = (cumr_buffer){.references = 1,
+                          .order = cumr_buffer_copy_order(owner),
+                          .parent = *slab,
+                          .attachments = &link->attachment};
     *slab = view;
     return CUMR_OK;
 }

@@ -52,7 +52,7 @@ typedef struct cumr_block {
     };
 } cumr_block;
 
-static inline cumr_block *cumr_block_new(void) {
+CUMR_WARM_PATH static inline cumr_block *cumr_block_new(void) {
     return cumr_spare_take(CUMR_SPARE_BLOCK, sizeof(cumr_block));
 }
 

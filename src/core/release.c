@@ -128,7 +128,8 @@ cumr_status cumr_block_drop_backing(cumr_resource *mr, cumr_block *block) {
 /* A base that is asked to free the whole of another's block cannot, while that has an owner. */
 CUMR_SLOW_PATH static cumr_status free_part(cumr_resource *mr, cumr_block *block) {
     const cumr_buffer *slab = block->backing;
-    bool is_refused = block->size == slab->size && (slab->is_pin || slab->references > 1);
+    bool is_refused =
+        block->size == slab->size && (slab->tie == CUMR_TIE_PIN || slab->references > 1);
     cumr_status status = is_refused ? check_foreign(mr, block) : CUMR_OK;
     if (status == CUMR_OK) return cumr_block_drop_backing(mr, block);
     cumr_saved_error error;

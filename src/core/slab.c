@@ -141,22 +141,29 @@ static cumr_status hold(const search *found, cumr_buffer **slab) {
     cumr_block *block = found->block;
     *slab = cumr_buffer_retain(owner_of(block));
     if (*slab) return CUMR_OK;
-    cumr_buffer *pin = cumr_buffer_new();
+    cumr_buffer *pin = malloc(sizeof *pin);
     if (!pin || !add_pin(block)) {
         free(pin);
         return CUMR_NO_HOST_MEMORY();
     }
-    block->was_pinned = true;
-    cumr_buffer_describe(pin, found->mr, block, false);
-    pin->size = block->capacity;
-    pin->is_pin = true;
-    if (cumr_order_is_bare(&pin->order)) pin->order = cumr_order_default(pin->context);
+    if (!block->was_pinned) block->was_pinned = true; /* other parts read its neighbouring bits */
+    const cumr_buffer *adopted = block->kind == CUMR_BLOCK_ADOPTED ? block->backing : NULL;
+    *pin = (cumr_buffer){.references = 1,
+                         .tie = CUMR_TIE_PIN,
+                         .access = adopted ? adopted->access : (uint8_t)found->mr->access,
+                         .ptr = block->ptr,
+                         .size = block->capacity,
+                         .context = found->context,
+                         .order = cumr_order_default(found->context),
+                         .resource = found->mr,
+                         .block = block};
+    cumr_resource_ref(found->mr);
     *slab = pin;
     return CUMR_OK;
 }
 
-cumr_status cumr_slab_hold(const cumr_resource *mr, uintptr_t ptr, size_t size,
-                           cumr_buffer **slab) {
+CUMR_NOT_INLINE cumr_status cumr_slab_hold(const cumr_resource *mr, uintptr_t ptr, size_t size,
+                                           cumr_buffer **slab) {
     search found = {.ptr = ptr, .size = size};
     cumr_status status = CUMR_OK;
     *slab = NULL;

@@ -104,7 +104,10 @@ static cumr_status save(shift *self, virtual_mapping *mapping) {
 
 static cumr_status unmap(shift *self, virtual_mapping *mapping) {
     virtual_chunk *chunk = mapping->chunk;
-    if (!chunk->is_asleep) chunk->is_saved = !self->discards;
+    if (!chunk->is_asleep) {
+        chunk->is_saved = !self->discards;
+        chunk->tag_on_waking = chunk->tag;
+    }
     chunk->is_asleep = true;
     return virtual_unmap(mapping);
 }
@@ -176,6 +179,7 @@ static cumr_status restrict_again(shift *self, virtual_mapping *mapping) {
 static cumr_status mark_awake(shift *self, virtual_mapping *mapping) {
     (void)self;
     mapping->chunk->is_asleep = false;
+    mapping->chunk->tag = mapping->chunk->tag_on_waking;
     return CUMR_OK;
 }
 

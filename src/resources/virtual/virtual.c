@@ -83,14 +83,14 @@ static void virtual_retag(cumr_resource *mr, cumr_block *block, cumr_tag_id tag,
     for (virtual_mapping *at = block->data; at && at->chunk; at = at->previous) {
         virtual_chunk *chunk = at->chunk;
         is_whole &= at->references == 1;
-        if (chunk->is_asleep) continue;
+        cumr_tag_id *own = chunk->is_asleep ? &chunk->tag_on_waking : &chunk->tag;
         if (is_whole && chunk->references == 1) {
-            chunk->tag = tag;
+            *own = tag;
             chunk->served = (virtual_tags){0};
         }
-        note_served(chunk, chunk->tag);
+        note_served(chunk, *own);
         note_served(chunk, tag);
-        while (!cumr_tag_is_within(tag, chunk->tag)) chunk->tag = cumr_tag_parent(chunk->tag);
+        while (!cumr_tag_is_within(tag, *own)) *own = cumr_tag_parent(*own);
     }
     virtual_unlock(mr, CUMR_OK);
 }

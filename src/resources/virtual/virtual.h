@@ -51,7 +51,8 @@ typedef struct {
     virtual_access access;
     CUmemAllocationProp properties;
     cumr_tag_id tag;
-    virtual_tags served; /* of all its parts so far, with those above them */
+    cumr_tag_id tag_on_waking; /* it wakes by the tag that it slept by */
+    virtual_tags served;       /* of all its parts so far, with those above them */
     bool is_imported, is_exported;
     bool is_asleep, is_saved; /* the second, if that copy has its contents */
     void *copy; /* pinned, and kept for the next sleep, since pinning takes longer than copying */
