@@ -84,3 +84,14 @@ describe("a Quota that refuses among many Buffers", function()
     assert(quota:allocate(512)):close()
   end)
 end)
+
+describe("a cache's limit", function()
+  it("can be raised, lowered and lifted from Lua", function()
+    local mr <close> = cumr.CachingMemoryResource:new(0, { limit = "2MiB" })
+    for _, case in ipairs { { "50%", true }, { "4MiB", false }, { nil, true } } do
+      mr:set_limit(case[1])
+      local buffer <close> = mr:allocate(8 * helper.MiB)
+      assert.equal(case[2], buffer ~= nil)
+    end
+  end)
+end)

@@ -156,7 +156,10 @@ local built_in = {
     native.init_virtual_memory,
     { modify_allocation = native.modify_allocation, sleep = native.sleep, wake = native.wake },
   },
-  CachingMemoryResource = { native.init_caching_memory, { usage = native.cache_usage } },
+  CachingMemoryResource = {
+    native.init_caching_memory,
+    { usage = native.cache_usage, set_limit = native.cache_set_limit },
+  },
   Adaptor = { native.init_adaptor },
   Quota = { native.init_quota, { set_limit = native.quota_set_limit, usage = native.quota_usage } },
   Stats = {

@@ -96,6 +96,18 @@ static const sweep rows[] = {
            .flags = MAY_LEAK),
     MEMBER("core.__gc", "serves(make())", "collectgarbage()", "serves(make())", DRIVER,
            .flags = MAY_LEAK),
+    MEMBER("CachingMemoryResource.set_limit",
+           "local mr = cumr.CachingMemoryResource:new(0, { limit = '2MiB' })",
+           "mr:set_limit('50%')", "mr:allocate(4 << 20)", DRIVER),
+    MEMBER("keep", "local env = {}", "return cumr.keep(env, 'counts', { runs = 1 })",
+           "result.runs == 1 and cumr.keep(env, 'counts', {}) == result", LUA),
+    MEMBER("MemoryResource.adopt",
+           BUFFER "local parts = cumr.Adaptor:new(mr)\n"
+           "function parts:allocate(size) local part <close> = buffer:slice(0, size)\n"
+           "  return self:adopt(part) end",
+           "return parts:allocate(8, stream)", "result.size == 8", HEAPS),
+    MEMBER("settings_under", "local env = { settings = { ['limit.a'] = '1', other = '2' } }",
+           "return cumr.settings_under(env, 'limit.')", "result.a == '1' and not result.other", LUA),
     MEMBER("CachingMemoryResource.usage",
            "local mr = cumr.CachingMemoryResource:new(0, { limit = '8MiB' })\n"
            "mr.held = mr:allocate(1)",

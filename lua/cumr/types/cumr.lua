@@ -67,6 +67,20 @@ function cumr.set_tag(tag) end
 ---@return any ... what action returns
 function cumr.with_tag(tag, action, ...) end
 
+---What the policy's run before kept under that name, or else a new one.
+---@param env cumr.Environment
+---@param name string
+---@param what table|function a class or a function that makes it, or the table itself
+---@param ... any the arguments for that
+---@return any
+function cumr.keep(env, name, what, ...) end
+
+---The settings whose names begin with prefix, by the rest of their names.
+---@param env cumr.Environment
+---@param prefix string
+---@return table<string, string>
+function cumr.settings_under(env, prefix) end
+
 ---@class cumr.Device
 ---@field device_id integer
 ---@field name string
@@ -536,8 +550,11 @@ function cumr.VirtualMemoryResource:wake(options) end
 cumr.CachingMemoryResource = {}
 
 ---@param device cumr.Device|integer
----@param options { limit: cumr.Size? }?
+---@param options { limit: cumr.Limit? }?
 function cumr.CachingMemoryResource:init(device, options) end
+
+---@param limit cumr.Limit? nil lifts it
+function cumr.CachingMemoryResource:set_limit(limit) end
 
 ---@return cumr.CacheUsage
 function cumr.CachingMemoryResource:usage() end

@@ -12,6 +12,7 @@
 ---@field trim function
 ---@field close function
 ---@field cache_usage function
+---@field cache_set_limit function
 ---@field init_device_memory function
 ---@field init_pinned_memory function
 ---@field init_managed_memory function
