@@ -169,4 +169,15 @@ describe("record_stream", function()
       buffer:record_stream(cumr.device(0).default_stream)
     end, "closed")
   end)
+
+  it("gives a capture what a long warm-up has freed", function()
+    local mr <close> = cumr.CachingMemoryResource:new(0, { limit = "64MiB" })
+    local stream <close> = cumr.device(0):create_stream()
+    for _ = 1, 600 do
+      assert(mr:allocate(48 << 20, stream)):close()
+    end
+    stream:sync()
+    local _ <close> = stream:begin_capture()
+    assert(mr:allocate(48 << 20, stream)):close()
+  end)
 end)

@@ -189,11 +189,11 @@ static void expect_refusal(const char *version, cumr_status status, const char *
 }
 
 static void load_an_old_driver(void) {
-    expect_refusal("12040", CUMR_ERROR_NOT_SUPPORTED, "CUDA 12.4 and cumr needs 12.5");
+    expect_refusal("12010", CUMR_ERROR_NOT_SUPPORTED, "CUDA 12.1 and cumr needs 12.2");
 }
 
 static void load_a_driver_without_calls(void) {
-    expect_refusal("12050", CUMR_ERROR_NOT_SUPPORTED, "lacks cuGetErrorName");
+    expect_refusal("12020", CUMR_ERROR_NOT_SUPPORTED, "lacks cuGetErrorName");
 }
 
 static void load_a_stub(void) {
@@ -240,7 +240,7 @@ static const scene scenes[] = {
     {"a forked child's releases do nothing, and the rest is refused", fork_with_everything, false},
     {"the back end is the one selected, else the variable's, else cuda", choose_a_back_end, false},
     {"a host resource with no device loads no driver", use_host_memory_alone, false},
-    {"a driver older than 12.5 is refused by version", load_an_old_driver, true},
+    {"a driver older than 12.2 is refused by version", load_an_old_driver, true},
     {"a driver that lacks a call is refused by name", load_a_driver_without_calls, true},
     {"a stub is no driver", load_a_stub, true},
 };

@@ -263,7 +263,7 @@ typedef struct {
 static capture_info info_of(CUstream stream) {
     capture_info info = {0};
     assert_driver(cumr_driver.stream_get_capture_info(stream, &info.status, &info.id, &info.graph,
-                                                      NULL, NULL, NULL));
+                                                      NULL, NULL));
     return info;
 }
 

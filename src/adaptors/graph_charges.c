@@ -80,7 +80,7 @@ static cumr_graph_charge *find_in(cumr_graph_charges *all, const cumr_use *use, 
     cuuint64_t id = 0;
     CUgraph graph = NULL;
     if (!use->capturing || use->lapsed || cumr_is_legacy(use->handle) ||
-        cumr_driver.stream_get_capture_info(use->handle, &state, &id, &graph, NULL, NULL, NULL) !=
+        cumr_driver.stream_get_capture_info(use->handle, &state, &id, &graph, NULL, NULL) !=
             CUDA_SUCCESS ||
         state != CU_STREAM_CAPTURE_STATUS_ACTIVE)
         return NULL;

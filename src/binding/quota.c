@@ -1,40 +1,14 @@
 /* cumr.Quota */
 #include "binding/adaptors.h"
-
-/* Text such as "12.5%". Lua reads the number, so the locale does not matter. */
-static bool read_share(lua_State *L, int index, const char *name, double *share) {
-    size_t length = 0;
-    const char *text = lua_type(L, index) == LUA_TSTRING ? lua_tolstring(L, index, &length) : "";
-    if (!length || text[length - 1] != '%') return false;
-    if (lua_stringtonumber(L, lua_pushlstring(L, text, length - 1)) != length)
-        cumr_lua_error(L, "%s: \"%s\" is not a share such as \"25%%\"", name, text);
-    *share = lua_tonumber(L, -1) / 100;
-    lua_pop(L, 2);
-    return true;
-}
-
-/* Such as 0.5 or 1.0, also as a setting's text. The integer 1 is a byte. */
-static bool is_fraction(lua_State *L, int index) {
-    if (lua_type(L, index) != LUA_TSTRING) lua_pushvalue(L, index);
-    else if (!lua_stringtonumber(L, lua_tostring(L, index))) return false;
-    lua_Number number = lua_isinteger(L, -1) ? 0 : lua_tonumber(L, -1);
-    lua_pop(L, 1);
-    return number > 0 && number <= 1;
-}
+#include "binding/sources.h"
 
 static void set_limit(cumr_bridge *bridge, lua_State *L, int index, const char *tag) {
     const char *name =
         tag ? lua_pushfstring(L, "the limit of '%s'", tag) : lua_pushliteral(L, "limit");
-    double share = 0;
-    if (is_fraction(L, index))
-        cumr_lua_error(L, "%s is in bytes; write a share of the device as text, such as \"25%%\"",
-                       name);
-    bool is_share = read_share(L, index, name, &share);
-    size_t bytes =
-        is_share || !lua_toboolean(L, index) ? CUMR_NO_LIMIT : cumr_lua_check_size(L, index, name);
+    cumr_lua_limit limit = cumr_lua_check_limit(L, index, name);
     cumr_resource *mr = cumr_lua_hold_self(bridge, L);
-    cumr_status status =
-        is_share ? cumr_quota_set_share(mr, tag, share) : cumr_quota_set_limit(mr, tag, bytes);
+    cumr_status status = limit.is_share ? cumr_quota_set_share(mr, tag, limit.share)
+                                        : cumr_quota_set_limit(mr, tag, limit.bytes);
     cumr_lua_check(bridge, L, cumr_lua_let_go(bridge, mr, status));
     lua_pop(L, 1);
 }

@@ -1,5 +1,6 @@
 #include "core/captures.h"
 
+#include "core/capture_notice.h"
 #include "core/stream.h"
 
 #include <time.h>
@@ -27,6 +28,7 @@ bool cumr_captures_exclude(const cumr_context *context) {
 }
 
 cumr_status cumr_capture_begin(const cumr_context *context, CUstream stream) {
+    cumr_capture_give_notice(context->ordinal, stream);
     pthread_rwlock_wrlock(&gates[context->ordinal]);
     cumr_status status = CUMR_DRIVER(stream_begin_capture, stream, CU_STREAM_CAPTURE_MODE_RELAXED);
     pthread_rwlock_unlock(&gates[context->ordinal]);
@@ -40,6 +42,7 @@ static int64_t now(void) {
 }
 
 void cumr_capture_watch_stream(cumr_capture_watch *watch, int device, CUstream handle) {
+    cumr_capture_give_notice(device, handle);
     pthread_rwlock_wrlock(&gates[device]);
     pthread_mutex_lock(&watches_lock);
     *watch = (cumr_capture_watch){watches, device, handle, now() + EXPECTED_NANOSECONDS};

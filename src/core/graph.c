@@ -50,7 +50,7 @@ cumr_graph_body *cumr_graph_body_of_capture(uint64_t id) {
 static cumr_status read_capture_id(CUstream stream, uint64_t *id) {
     CUstreamCaptureStatus state;
     cuuint64_t answer = 0;
-    CUMR_TRY(CUMR_DRIVER(stream_get_capture_info, stream, &state, &answer, NULL, NULL, NULL, NULL));
+    CUMR_TRY(CUMR_DRIVER(stream_get_capture_info, stream, &state, &answer, NULL, NULL, NULL));
     *id = state == CU_STREAM_CAPTURE_STATUS_ACTIVE ? answer : 0;
     return CUMR_OK;
 }

@@ -20,6 +20,12 @@ static void store_function(void *field, void *address) {
     memcpy(field, &address, sizeof address);
 }
 
+static void *find(PFN_cuGetProcAddress_v12000 get_address, const char *name, int version) {
+    void *address = NULL;
+    get_address(name, &address, version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, NULL);
+    return address;
+}
+
 cumr_cuda_outcome cumr_cuda_load(cumr_driver_table *table, char *reason, size_t reason_size) {
     /* Never unloaded: the driver keeps threads and exit handlers. */
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
@@ -40,26 +46,24 @@ cumr_cuda_outcome cumr_cuda_load(cumr_driver_table *table, char *reason, size_t 
         return CUMR_CUDA_MISSING;
     }
     if (version < CUMR_OLDEST_CUDA || !get_address) {
-        snprintf(reason, reason_size, "the driver supports CUDA %d.%d and cumr needs 12.5 or later",
+        snprintf(reason, reason_size, "the driver supports CUDA %d.%d and cumr needs 12.2 or later",
                  version / 1000, version % 1000 / 10);
         return CUMR_CUDA_TOO_OLD;
     }
-    void *address;
     for (size_t i = 0; i < sizeof calls / sizeof *calls; i++) {
-        address = NULL;
-        get_address(calls[i].name, &address, calls[i].version, CU_GET_PROC_ADDRESS_LEGACY_STREAM,
-                    NULL);
+        void *address = find(get_address, calls[i].name, calls[i].version);
         if (!address) {
             snprintf(reason, reason_size, "the driver lacks %s", calls[i].name);
             return CUMR_CUDA_TOO_OLD;
         }
         store_function((char *)table + calls[i].offset, address);
     }
-    address = NULL;
-    if (version >= CUMR_CUDA_13)
-        get_address("cuMemGetMemPool", &address, CUMR_CUDA_13, CU_GET_PROC_ADDRESS_LEGACY_STREAM,
-                    NULL);
-    store_function(&table->location_get_pool, address);
+    store_function(&table->context_record_event,
+                   version >= CUMR_CUDA_12_5 ? find(get_address, "cuCtxRecordEvent", CUMR_CUDA_12_5)
+                                             : NULL);
+    store_function(&table->location_get_pool,
+                   version >= CUMR_CUDA_13 ? find(get_address, "cuMemGetMemPool", CUMR_CUDA_13)
+                                           : NULL);
     table->version = version;
     CUresult result = initialize(0);
     if (result != CUDA_SUCCESS) {

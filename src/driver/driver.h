@@ -6,7 +6,7 @@
 #include <cudaTypedefs.h>
 #include <stddef.h>
 
-enum { CUMR_OLDEST_CUDA = 12050, CUMR_CUDA_13 = 13000 };
+enum { CUMR_OLDEST_CUDA = 12020, CUMR_CUDA_12_5 = 12050, CUMR_CUDA_13 = 13000 };
 
 /* What older headers have no name for. */
 #define CUMR_ALLOCATION_TYPE_MANAGED ((CUmemAllocationType)2)
@@ -39,7 +39,6 @@ enum { CUMR_OLDEST_CUDA = 12050, CUMR_CUDA_13 = 13000 };
     X(context_pop, cuCtxPopCurrent, 4000)                                                          \
     X(context_synchronize, cuCtxSynchronize, 2000)                                                 \
     X(context_enable_peer, cuCtxEnablePeerAccess, 4000)                                            \
-    X(context_record_event, cuCtxRecordEvent, 12050)                                               \
     X(memory_get_info, cuMemGetInfo, 3020)                                                         \
     X(memory_allocate, cuMemAlloc, 3020)                                                           \
     X(memory_free, cuMemFree, 3020)                                                                \
@@ -59,7 +58,7 @@ enum { CUMR_OLDEST_CUDA = 12050, CUMR_CUDA_13 = 13000 };
     X(stream_is_capturing, cuStreamIsCapturing, 10000)                                             \
     X(stream_begin_capture, cuStreamBeginCapture, 10010)                                           \
     X(stream_end_capture, cuStreamEndCapture, 10000)                                               \
-    X(stream_get_capture_info, cuStreamGetCaptureInfo, 12030)                                      \
+    X(stream_get_capture_info, cuStreamGetCaptureInfo, 11030)                                      \
     X(graph_destroy, cuGraphDestroy, 10000)                                                        \
     X(graph_instantiate, cuGraphInstantiateWithFlags, 11040)                                       \
     X(graph_launch, cuGraphLaunch, 10000)                                                          \
@@ -114,6 +113,7 @@ typedef struct cumr_driver_table {
 #define CUMR_DRIVER_FIELD(field, name, version) PFN_##name##_v##version field;
     CUMR_DRIVER_CALLS(CUMR_DRIVER_FIELD)
 #undef CUMR_DRIVER_FIELD
+    PFN_cuCtxRecordEvent_v12050 context_record_event; /* NULL before CUDA 12.5 */
     /* cuMemGetMemPool; NULL before CUDA 13 */
     CUresult (*location_get_pool)(CUmemoryPool *, CUmemLocation *, CUmemAllocationType);
     int version;

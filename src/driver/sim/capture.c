@@ -152,7 +152,7 @@ CUresult sim_stream_begin_capture(CUstream handle, CUstreamCaptureMode mode) {
 
 CUresult sim_stream_get_capture_info(CUstream handle, CUstreamCaptureStatus *status, cuuint64_t *id,
                                      CUgraph *graph, const CUgraphNode **nodes,
-                                     const CUgraphEdgeData **edges, size_t *node_count) {
+                                     size_t *node_count) {
     SIM_TRY(sim_stream_is_capturing(handle, status));
     SIM_LOCKED();
     sim_stream *stream;
@@ -160,7 +160,6 @@ CUresult sim_stream_get_capture_info(CUstream handle, CUstreamCaptureStatus *sta
     if (id) *id = sim_capture_id(stream);
     if (graph) *graph = (CUgraph)sim_capture_graph(stream);
     if (nodes) *nodes = NULL;
-    if (edges) *edges = NULL;
     if (node_count) *node_count = 0;
     return CUDA_SUCCESS;
 }

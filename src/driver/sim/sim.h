@@ -123,6 +123,7 @@ struct sim_work {
 #define SIM_DECLARE(field, name, version) __typeof__(*(PFN_##name##_v##version)0) sim_##field;
 CUMR_DRIVER_CALLS(SIM_DECLARE)
 #undef SIM_DECLARE
+CUresult sim_context_record_event(CUcontext context, CUevent handle);
 CUresult sim_location_get_pool(CUmemoryPool *handle, CUmemLocation *location,
                                CUmemAllocationType type);
 

@@ -160,6 +160,7 @@ void sim_load(cumr_driver_table *table, void (*report)(const char *message)) {
 #define SIM_FILL_FIELD(field, name, version) table->field = sim_##field;
     CUMR_DRIVER_CALLS(SIM_FILL_FIELD)
 #undef SIM_FILL_FIELD
+    table->context_record_event = sim_context_record_event;
     table->location_get_pool = sim_location_get_pool;
     table->version = CUMR_CUDA_13;
 }

@@ -26,7 +26,7 @@ CUMR_API cumr_status cumr_backend_select(const char *name);
 /* Gives the static text "cuda" or "sim". It loads a back end only to settle "auto". */
 CUMR_API cumr_status cumr_backend_name(const char **name);
 
-/* Each fails with DRIVER if no driver can be loaded, NOT_SUPPORTED if it is older than CUDA 12.5,
+/* Each fails with DRIVER if no driver can be loaded, NOT_SUPPORTED if it is older than CUDA 12.2,
  * and INVALID_ARGUMENT if there is no such device. A name lives as long as the process. */
 CUMR_API cumr_status cumr_device_count(int *count);
 CUMR_API cumr_status cumr_device_name(int device, const char **name);

@@ -113,7 +113,7 @@ cumr_status cache_graph_get(cache *self, cache_caller *caller, const cumr_order 
     cuuint64_t capture_id = 0;
     CUgraph handle = NULL;
     CUMR_TRY(CUMR_DRIVER(stream_get_capture_info, caller->handle, &state, &capture_id, &handle,
-                         NULL, NULL, NULL));
+                         NULL, NULL));
     if (state != CU_STREAM_CAPTURE_STATUS_ACTIVE) return CUMR_PUT_OFF;
     cache_stream *graph = *cache_bucket(self, capture_id);
     while (graph && !(graph->is_graph && graph->capture_id == capture_id &&

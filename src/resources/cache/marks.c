@@ -1,4 +1,5 @@
 /* Making marks, and waiting for them. */
+#include "core/captures.h"
 #include "resources/cache/cache.h"
 
 static cumr_status check_usable(CUstream handle) {
@@ -73,7 +74,9 @@ bool cache_mark_absent(cache_stream *stream, bool last_resort, cache_mark *mark)
     bool is_reachable = own || stream->handle == CU_STREAM_LEGACY, is_marked = false;
     cumr_scope scope;
     if ((is_reachable || last_resort) && cumr_scope_enter(&scope, stream->context) == CUMR_OK) {
+        cumr_captures_hold_off(stream->context);
         is_marked = issue_absent(stream, is_reachable, mark);
+        cumr_captures_allow(stream->context);
         cumr_scope_leave(&scope, CUMR_OK);
     }
     cumr_stream_release(own);

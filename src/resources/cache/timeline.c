@@ -1,5 +1,7 @@
 #include "resources/cache/timeline.h"
 
+#include "core/captures.h"
+
 enum { NO_SLOT = -1 };
 
 /* The slot with the earliest event that covers the mark. */
@@ -22,7 +24,7 @@ cumr_status cache_timeline_issue(cache_timeline *self, CUstream handle,
     if (!event) CUMR_TRY(CUMR_DRIVER(event_create, &event, CU_EVENT_DISABLE_TIMING));
     self->event_count += !self->slots[slot].event;
     self->slots[slot].event = event;
-    CUMR_TRY(whole_context ? CUMR_DRIVER(context_record_event, whole_context->handle, event)
+    CUMR_TRY(whole_context ? cumr_context_record_event(whole_context, event)
                            : CUMR_DRIVER(event_record, event, handle));
     self->slots[slot].serial = ++self->issued;
     self->is_wanted = false;

@@ -62,11 +62,15 @@ def call_tagged(function: Callable[..., object], *arguments: object) -> None:
         _native.tag_set(before)
 
 
-def serve_native_callers() -> None:
-    """For a framework whose allocations run no Python, and so need the thread's tag to be right."""
+def serve_native_callers(*, may_tag: bool = True) -> None:
+    """For a framework whose allocations run no Python, and so need the thread's tag to be right.
+
+    Unless the program `may_tag`, its event loops are left alone until it does.
+    """
     global _has_native_callers
     _has_native_callers = True
-    _loops.follow(_switch, loads_uvloop=True)
+    if may_tag:
+        _loops.follow(_switch, loads_uvloop=True)
     _switch(None)
 
 
@@ -85,8 +89,9 @@ class _Tag:
         self._name = name
 
     def __enter__(self) -> None:
-        if _loops.is_running():
+        if _has_native_callers or _loops.is_running():
             _loops.follow(_switch, loads_uvloop=False)
+        if _loops.is_running():
             obstacle = _has_native_callers and _loops.find_obstacle()
             if obstacle:
                 raise _native.unsupported(f"cumr.tag cannot follow PyTorch's tensors {obstacle}")

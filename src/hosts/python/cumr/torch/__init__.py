@@ -82,6 +82,7 @@ def install(policy: Policy | StrPath | None = None, *, settings: Settings | None
     torch = _torch()  # under the launcher, this import installs
     with _lock:
         if _installed and _asks_for(_installed, policy, settings):
+            _tags.serve_native_callers()
             return _installed
         if _installed:
             raise _native.unsupported(
@@ -102,7 +103,7 @@ def install(policy: Policy | StrPath | None = None, *, settings: Settings | None
         _native.check(compiled.cumr_c10_install(loaded._instance))
         _installed, _installed_settings = loaded, _as_texts(settings)
         _tags.while_tagged = _keep_backward_here
-        _tags.serve_native_callers()
+        _tags.serve_native_callers(may_tag="CUMR_TORCH_LAUNCH" not in os.environ)
         _sharing.enable()
         # It would leave pages registered that are gone. PyTorch ignores it for its own such pages.
         for name in _REGISTERS_ALL_TENSORS & os.environ.keys():
