@@ -34,7 +34,8 @@ describe("all four adaptors, subclassed,", function()
         end
         local buffer = cumr.with_tag("a/x", mr.allocate, mr, 100)
         assert.same({ 1, "a/x" }, { allocations(), buffer.tag })
-        assert.equal(100, layers.Quota:usage("a").used_bytes)
+        local charge = Source == cumr.VirtualMemoryResource and 2 << 20 or 100
+        assert.equal(charge, layers.Quota:usage("a").used_bytes)
         assert.equal(100, layers.Stats:snapshot().by_tag.a.current_bytes)
         buffer:close()
         assert.same({ 0, 0 }, { allocations(), layers.Quota:usage().used_bytes })

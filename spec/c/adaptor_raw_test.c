@@ -250,7 +250,8 @@ TEST(after_a_reload_a_pointer_goes_back_through_the_adaptors_that_made_it) {
     run_in_policy("note(quota:usage().used_bytes, stats:snapshot().current_bytes)");
     assert_notes("0 0");
     assert_ok(cumr_deallocate(mr, newer));
-    assert_freed_once(newer);
+    assert_invalid(cumr_deallocate(mr, newer), "not out");
+    assert_out(0);
 }
 
 TEST(limits_and_figures_go_on_when_lua_is_gone) {

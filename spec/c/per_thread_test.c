@@ -7,6 +7,7 @@
 
 #include <dirent.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static cumr_resource *cache;
@@ -61,6 +62,36 @@ TEST(the_legacy_stream_can_still_be_named) {
     assert_ok(cumr_stream_set_tag(0, NULL, NULL));
 }
 
+static cumr_status note_allocation(void *seen, size_t size, cumr_cuda_stream stream, void **ptr) {
+    *(CUstream *)seen = stream;
+    *ptr = malloc(size);
+    return CUMR_OK;
+}
+
+static cumr_status note_release(void *seen, void *ptr, size_t size, cumr_cuda_stream stream) {
+    (void)size;
+    *(CUstream *)seen = stream;
+    free(ptr);
+    return CUMR_OK;
+}
+
+TEST(the_hosts_own_resource_is_never_given_null_for_the_legacy_stream) {
+    const cumr_resource_functions functions = {sizeof functions, note_allocation, note_release,
+                                               NULL};
+    CUstream seen = NULL;
+    cumr_resource *mr;
+    void *ptr;
+    assert_ok(cumr_resource_create(&functions, &seen, 0, CUMR_HOST_ACCESSIBLE, &mr));
+#pragma push_macro("cumr_allocate")
+#undef cumr_allocate
+    assert_ok(cumr_allocate(mr, 1, NULL, &ptr)); /* as another file, or a script, would */
+#pragma pop_macro("cumr_allocate")
+    assert_ptr_equal(seen, CU_STREAM_LEGACY);
+    assert_ok(cumr_deallocate_on(mr, ptr, NULL));
+    assert_ptr_equal(seen, CU_STREAM_PER_THREAD);
+    cumr_resource_release(mr);
+}
+
 static int count_variants(const char *text) {
     int count = 0;
     for (const char *at = text; (at = strstr(at, "\nCUMR_API ")); at++) {
@@ -99,6 +130,7 @@ int main(void) {
         CHECKED(a_block_with_work_queued_does_not_go_to_another_threads_stream),
         CHECKED(nor_does_one_of_the_plugin_also_through_a_function_pointer),
         CHECKED(the_legacy_stream_can_still_be_named),
+        CHECKED(the_hosts_own_resource_is_never_given_null_for_the_legacy_stream),
         CHECKED(every_function_that_takes_a_stream_has_its_variant),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -137,14 +137,12 @@ static inline bool cumr_resource_is_held(const cumr_resource *mr) {
     return mr->holds.shared != 0;
 }
 
-/* trim.c. The first two are for a caller that has a reference and no handle; the second skips the
- * override. The third trims what reloads have replaced, and says whether there was any. */
+/* trim.c. These are for a caller that has a reference and no handle; the second skips the
+ * override. */
 cumr_status cumr_resource_trim_through(cumr_resource *mr, size_t keep_bytes);
 CUMR_INTERNAL cumr_status cumr_resource_trim_itself(cumr_resource *mr, size_t keep_bytes);
-bool cumr_trim_replaced(void);
 
-/* That, and the script's garbage, for a call that found no memory: true if it is worth repeating.
- */
+/* Reclaims all that is idle, for a call that found no memory: true if it is worth repeating. */
 bool cumr_resource_make_room(cumr_resource *mr);
 
 /* Calls visit on the live resources, under a lock, until it returns true. */

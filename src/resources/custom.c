@@ -5,6 +5,7 @@ typedef struct {
     cumr_resource base;
     cumr_resource_functions functions;
     void *user;
+    CUstream null_stream; /* what the functions get in place of NULL */
 } custom;
 
 /* A host that fails without cumr_set_error must not leave an older failure's text behind. */
@@ -18,8 +19,8 @@ static cumr_status explain(cumr_status status, const char *function) {
 /* From a release, INVALID_ARGUMENT would say that nothing ran. */
 static cumr_status call_deallocate(const custom *self, const cumr_block *block, CUstream stream) {
     cumr_error_clear();
-    cumr_status status =
-        self->functions.deallocate(self->user, (void *)block->ptr, block->capacity, stream);
+    cumr_status status = self->functions.deallocate(self->user, (void *)block->ptr, block->capacity,
+                                                    stream ? stream : self->null_stream);
     return explain(status == CUMR_ERROR_INVALID_ARGUMENT ? CUMR_ERROR_DRIVER : status,
                    "deallocate");
 }
@@ -27,7 +28,9 @@ static cumr_status call_deallocate(const custom *self, const cumr_block *block, 
 static cumr_status call_allocate(const custom *self, cumr_block *block, CUstream stream) {
     void *ptr = NULL;
     cumr_error_clear();
-    CUMR_TRY(explain(self->functions.allocate(self->user, block->size, stream, &ptr), "allocate"));
+    CUMR_TRY(explain(self->functions.allocate(self->user, block->size,
+                                              stream ? stream : self->null_stream, &ptr),
+                     "allocate"));
     if (!ptr)
         return CUMR_FAIL(CUMR_ERROR_OUT_OF_MEMORY,
                          "out of memory: the host's allocate gave NULL for %zu bytes", block->size);
@@ -88,6 +91,8 @@ cumr_status cumr_resource_create(const cumr_resource_functions *functions, void 
     CUMR_TRY(cumr_read_struct("functions", functions, &table, sizeof table));
     CUMR_REQUIRE(table.allocate);
     CUMR_REQUIRE(table.deallocate);
+    CUstream null_stream = access & CUMR_NAMES_LEGACY_STREAM ? CU_STREAM_LEGACY : NULL;
+    access &= ~(unsigned)CUMR_NAMES_LEGACY_STREAM;
     unsigned both = CUMR_DEVICE_ACCESSIBLE | CUMR_HOST_ACCESSIBLE;
     if ((!access || access > both) && access != (both | CUMR_MANAGED))
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
@@ -97,5 +102,6 @@ cumr_status cumr_resource_create(const cumr_resource_functions *functions, void 
     CUMR_TRY(cumr_resource_new(sizeof(custom), &ops, context, access, mr));
     ((custom *)*mr)->functions = table;
     ((custom *)*mr)->user = user;
+    ((custom *)*mr)->null_stream = null_stream;
     return CUMR_OK;
 }

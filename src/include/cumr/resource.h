@@ -65,6 +65,10 @@ typedef struct cumr_resource_functions {
 
 enum { CUMR_DEVICE_ACCESSIBLE = 1, CUMR_HOST_ACCESSIBLE = 2, CUMR_MANAGED = 4 };
 
+/* Added to access, it gives the functions CU_STREAM_LEGACY where they would get NULL. A file that
+ * is compiled with CUDA_API_PER_THREAD_DEFAULT_STREAM always adds it. */
+enum { CUMR_NAMES_LEGACY_STREAM = 256 };
+
 /* Copies the table. access has one or both of the first two flags, or all three.
  * CUMR_NO_DEVICE needs no driver. */
 CUMR_API cumr_status cumr_resource_create(const cumr_resource_functions *functions, void *user,
@@ -89,6 +93,12 @@ CUMR_PER_THREAD_VARIANT(cumr_status, cumr_deallocate_on,
 CUMR_PER_THREAD_VARIANT(cumr_status, cumr_record_stream,
                         (cumr_resource * mr, void *ptr, cumr_cuda_stream stream), (mr, ptr, stream))
 #define cumr_record_stream cumr_record_stream_ptsz
+static inline cumr_status cumr_resource_create_ptsz(const cumr_resource_functions *functions,
+                                                    void *user, int device, unsigned access,
+                                                    cumr_resource **mr) {
+    return cumr_resource_create(functions, user, device, access | CUMR_NAMES_LEGACY_STREAM, mr);
+}
+#define cumr_resource_create cumr_resource_create_ptsz
 #endif
 
 #endif
