@@ -244,14 +244,13 @@ TEST(after_a_reload_a_pointer_goes_back_through_the_adaptors_that_made_it) {
     void *older = allocate_raw(mr);
     assert_ok(cumr_policy_reload(policy, script("return cumr.Stats:new(cumr.Quota:new(cache))")));
     assert_charged(mr, NULL, 0);
-    void *newer = allocate_raw(mr);
+    void *newer = allocate_as(TAG, mr, size, stream); /* through Lua, which counts the older too */
     assert_ok(cumr_deallocate(mr, older));
     assert_out(1);
     run_in_policy("note(quota:usage().used_bytes, stats:snapshot().current_bytes)");
     assert_notes("0 0");
     assert_ok(cumr_deallocate(mr, newer));
-    assert_invalid(cumr_deallocate(mr, newer), "not out");
-    assert_out(0);
+    assert_freed_once(newer);
 }
 
 TEST(limits_and_figures_go_on_when_lua_is_gone) {

@@ -134,7 +134,8 @@ TEST(from_handle_cannot_free_a_block_that_is_out_or_was_never_given) {
     mr = source_cache(0);
     char *ptr = allocate(mr, size);
     assert_invalid(cumr_buffer_from_handle(ptr, size, mr, NULL, NULL, &buffer), "out");
-    assert_release_is_refused(ptr + 512, 512);
+    assert_ok(cumr_buffer_from_handle(ptr + 512, 512, mr, NULL, NULL, &buffer)); /* a part of it */
+    assert_ok(cumr_buffer_release(buffer));
     assert_int_equal(source_usage(mr).live_bytes, size);
     give(ptr);
     assert_release_is_refused(ptr, size);
