@@ -244,6 +244,7 @@ TEST(after_a_reload_a_pointer_goes_back_through_the_adaptors_that_made_it) {
     void *older = allocate_raw(mr);
     assert_ok(cumr_policy_reload(policy, script("return cumr.Stats:new(cumr.Quota:new(cache))")));
     assert_charged(mr, NULL, 0);
+    assert_ok(cumr_deallocate(mr, allocate_as(TAG, mr, size, stream)));
     void *newer = allocate_as(TAG, mr, size, stream); /* through Lua, which counts the older too */
     assert_ok(cumr_deallocate(mr, older));
     assert_out(1);
