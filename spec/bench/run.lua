@@ -250,7 +250,7 @@ function benchmarks.adaptors()
   for _, size in ipairs { "1KiB", "4MiB" } do
     local one, eight = "pairs 1 " .. size, "pairs 8 " .. size
     local plain, alone, together = best_of_turns(
-      our_pair(one, "plain=yes"),
+      our_pair(one, ""),
       our_pair(one, "metered=yes"),
       our_pair(eight, "metered=yes")
     )
