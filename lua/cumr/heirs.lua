@@ -8,7 +8,7 @@ local cumr = ...
 local Quota, Cache = cumr.Quota, cumr.CachingMemoryResource
 local next, rawequal, setmetatable = next, rawequal, setmetatable
 
-local MOST_ATTEMPTS, SMALLEST_PAGE = 64, 2 << 20
+local MOST_ATTEMPTS, SMALLEST_PAGE, TRIMS_FOR_A_LIMIT = 64, 2 << 20, 16
 
 ---@type table<table, table<integer, table>>
 local forebears_of = setmetatable({}, { __mode = "k" })
@@ -121,13 +121,29 @@ function heirs.inherit(quota, replaced)
   if not add_forebear(quota, replaced) then
     return
   end
-  local allocate, guarded = quota.allocate, nil
+  local allocate, guarded, held_at_trim = quota.allocate, nil, math.huge
+
+  ---Nothing allocates from the older resources, so what is idle in them would stay beside the limit.
+  ---@param held integer
+  local function trim_forebears(held)
+    local total = Quota.usage(quota).limit
+    if total and held_at_trim - held > total // TRIMS_FOR_A_LIMIT then
+      held_at_trim = held
+      for _, old in next, forebears_of[quota] do
+        if not old.is_closed then
+          old:trim()
+        end
+      end
+    end
+  end
 
   ---@param self table
   ---@param size any
   ---@param stream cumr.Stream?
   local function guard(self, size, stream)
-    if forebears_of[self] and held_by(forebears_of[self]) > 0 then
+    local held = forebears_of[self] and held_by(forebears_of[self]) or 0
+    if held > 0 then
+      trim_forebears(held)
       local message, substitute = make_room(self, cumr.size(size), stream)
       if substitute then
         return self:adopt(substitute)

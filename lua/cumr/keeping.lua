@@ -15,7 +15,6 @@ local rawget, setmetatable, type = rawget, setmetatable, type
 ---@field earlier table<string, cumr.kept>
 ---@field undo function[]
 ---@field has_no_host boolean?
----@field note fun(value: table, recipe: cumr.recipe)? hears of each value that is used again
 
 ---@type table<table, cumr.run>
 local runs = setmetatable({}, { __mode = "k" })
@@ -51,7 +50,7 @@ function keeping.finish(run, mr)
   run.undo[#run.undo + 1] = function()
     kept_with[mr] = before
   end
-  kept_with[mr], run.earlier, run.undo, run.note = run.kept, {}, {}, nil
+  kept_with[mr], run.earlier, run.undo = run.kept, {}, {}
 end
 
 ---@param value any
@@ -79,9 +78,6 @@ function keeping.keep(env, name, make, ...)
   local is_resource = type(value) == "table" and value.__source ~= nil
   if old and recipes.match(old.recipe, recipe) and not (is_resource and value.is_closed) then
     recipes.change_limits(value, old.recipe, recipe, run.undo)
-    if is_resource and run.note then
-      run.note(value, recipe)
-    end
   elseif is_value then
     value = make
   elseif type(make) == "function" then

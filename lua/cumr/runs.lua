@@ -25,14 +25,14 @@ function runs.begin(changes)
   for name, value in next, changes do
     reading.values[name], due[name] = value or nil, value and true or nil
   end
-  load = { reading = reading, due = due, undo = {}, at_commit = {} }
+  load = { reading = reading, due = due, undo = {} }
 end
 
 ---@param env table
 function runs.enter(env)
   env.settings, load.unwatch = settings.watch(load.reading)
   load.run = keeping.begin(env, load.undo)
-  load.run.note = succession.begin(env.previous, load.undo, load.at_commit)
+  succession.begin(env.previous, load.undo)
 end
 
 ---@param mr table
@@ -54,9 +54,6 @@ function runs.complaint()
 end
 
 function runs.commit()
-  for _, step in next, load.at_commit do
-    step()
-  end
   values, unchecked = load.reading.values, load.run and {} or load.due
   load = {}
 end

@@ -94,6 +94,17 @@ TEST(a_share_is_of_the_device_and_is_set_through_a_stack) {
     source_assert_empty_and_release(mr);
 }
 
+TEST(a_raised_limit_has_addresses_for_a_block_beside_a_large_hole) {
+    skip_unless_simulated();
+    mr = source_cache(64 * MIB);
+    assert_ok(cumr_cache_set_limit(mr, 70 * GIB));
+    void *first = allocate(mr, 40 * GIB), *pin = allocate(mr, 100 * MIB);
+    assert_ok(cumr_deallocate(mr, first));
+    assert_ok(cumr_deallocate(mr, allocate(mr, 45 * GIB)));
+    assert_ok(cumr_deallocate(mr, pin));
+    source_assert_empty_and_release(mr);
+}
+
 static size_t addresses_in_use(void) {
     char line[64] = "";
     FILE *file = fopen("/proc/self/statm", "r");
@@ -137,6 +148,7 @@ int main(void) {
         CHECKED(a_first_limit_gets_pages_that_suit_it),
         BOTH(below_the_live_blocks_it_refuses_and_gives_pages_back_as_they_are_released),
         CHECKED(a_share_is_of_the_device_and_is_set_through_a_stack),
+        CHECKED(a_raised_limit_has_addresses_for_a_block_beside_a_large_hole),
         RATIONED(it_starts_with_few_addresses, "a limit", 256 * MIB),
         RATIONED(it_starts_with_few_addresses, "no limit", 0),
     };

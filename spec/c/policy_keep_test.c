@@ -1,5 +1,6 @@
 /* What lasts across reloads: kept values, limits and settings. */
 #include "c/script.h"
+#include "resources/footprint.h"
 
 #define CACHE "cumr.CachingMemoryResource:new(env.device)"
 #define LIMIT "{ limit = env.settings.limit or '8MiB', tags = { a = '4MiB' } }"
@@ -56,6 +57,34 @@ TEST(so_does_a_subclass_of_quota) {
 
 TEST(so_does_a_quota_over_a_new_resource) {
     assert_limits_hold(OVER_A_SCRIPTS_POOL);
+}
+
+TEST(the_idle_pages_of_replaced_caches_do_not_pile_up) {
+    enum { RELOADS = 6 };
+    const char *body = "return cumr.Quota:new(" CACHE ", { limit = '400MiB' })";
+    cumr_resource *mr = policy_open(body);
+    void *kept[RELOADS];
+    cumr_footprint footprint;
+    for (int i = 0; i < RELOADS; i++) {
+        kept[i] = allocate(mr, KIB);
+        assert_ok(cumr_deallocate(mr, allocate(mr, 300 * MIB)));
+        cumr_footprint_read(0, &footprint);
+        assert_true(footprint.bytes[CUMR_ALL_SIZES].current <= (int64_t)(400 * MIB));
+        reload(body);
+    }
+    for (int i = 0; i < RELOADS; i++) assert_ok(cumr_deallocate(mr, kept[i]));
+}
+
+TEST(a_later_script_neither_sees_older_blocks_nor_harms_the_old_one_by_failing) {
+#define QUOTA "local mr = cumr.Quota:new(" CACHE ", " LIMIT ")\n"
+    cumr_resource *mr = policy_open(PLAIN);
+    void *older = allocate(mr, KIB);
+    assert_fails(reload_with(QUOTA "mr:set_limit(1) error('no')", NULL, NULL), CUMR_ERROR_SCRIPT,
+                 "no");
+    assert_int_equal(limit_of(mr), 8 * MIB);
+    reload(QUOTA "function mr.deallocate() note('new') end return mr");
+    assert_ok(cumr_deallocate(mr, older));
+    assert_notes("");
 }
 
 TEST(a_cache_that_is_made_at_each_run_keeps_its_limit_and_loses_its_overrides) {
@@ -170,6 +199,8 @@ int main(void) {
         SCRIPTED(a_quota_that_is_made_at_each_run_keeps_its_limits),
         SCRIPTED(so_does_a_subclass_of_quota),
         SCRIPTED(so_does_a_quota_over_a_new_resource),
+        SCRIPTED(the_idle_pages_of_replaced_caches_do_not_pile_up),
+        SCRIPTED(a_later_script_neither_sees_older_blocks_nor_harms_the_old_one_by_failing),
         SCRIPTED(a_cache_that_is_made_at_each_run_keeps_its_limit_and_loses_its_overrides),
         SCRIPTED(a_cache_loses_a_limit_that_only_an_earlier_script_set),
         SCRIPTED(a_subclass_of_the_cache_shares_its_limit_with_those_before_it),

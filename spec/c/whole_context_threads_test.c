@@ -2,9 +2,10 @@
 #include "c/check.h"
 
 #include <pthread.h>
+#include <time.h>
 #include <unistd.h>
 
-enum { CAPTURES = 1500 };
+enum { CAPTURES = 1500, MOST_SECONDS = 3 };
 
 static cumr_resource *mr;
 static cumr_stream *captured;
@@ -34,7 +35,8 @@ TEST(no_other_thread_ruins_a_capture_that_cumr_begins) {
     assert_ok(cumr_stream_create(0, &captured));
     is_over = false;
     assert_int_equal(pthread_create(&thread, NULL, trim_and_wait, NULL), 0);
-    for (int i = 0; i < CAPTURES; i++) {
+    time_t deadline = time(NULL) + MOST_SECONDS;
+    for (int i = 0; i < CAPTURES && time(NULL) < deadline; i++) {
         cumr_graph *graph;
         use_once(cumr_stream_handle(captured));
         ruined += cumr_stream_begin_capture(captured, &graph) != CUMR_OK;

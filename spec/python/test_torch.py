@@ -272,7 +272,7 @@ def test_cudnn_benchmark_asks_for_no_workspace_past_a_limit(torch, script, limit
     cache = 'return cumr.CachingMemoryResource:new(env.device, { limit = "400MiB" })'
     cumr.torch.install(
         script(cache) if limit == "cache" else TRAINING,
-        settings={"limit": "400MiB" if limit == "quota" else "100%"},
+        settings={"limit": "400MiB"} if limit == "quota" else None,
     )
     if limit == "fraction":
         torch.cuda.set_per_process_memory_fraction(400 * MIB / torch.cuda.mem_get_info()[1])
@@ -287,7 +287,8 @@ def test_cudnn_benchmark_asks_for_no_workspace_past_a_limit(torch, script, limit
 def test_an_exit_with_live_tensors_is_clean_twenty_times(script, tmp_path):
     code = """
 import sys, cumr, torch
-policy = cumr.torch.install(sys.argv[1], settings={"log": sys.argv[2]})
+settings = None if "training" in sys.argv[1] else {"log": sys.argv[2]}
+policy = cumr.torch.install(sys.argv[1], settings=settings)
 weights = torch.ones(512, 512, device="cuda", requires_grad=True)
 (weights @ weights).sum().backward()
 sys.late = torch.ones(1 << 24, device="cuda"), torch.from_dlpack(policy.allocate(64))

@@ -16,6 +16,7 @@ import json, sys, torch
 if sys.argv[1] == "cumr":
     import cumr
     cumr.torch.install()
+torch.cuda.set_per_process_memory_fraction(0.02)  # or PyTorch fills the device before it fails
 rows, side = [], torch.cuda.Stream()
 def look():
     rows.append(torch.cuda.memory_stats())

@@ -74,7 +74,8 @@ bool cumr_trim_neighbours(const cumr_resource *mr, size_t size) {
     cumr_resource_visit(note_neighbour, &self);
     if (!self.room || (size && !is_device_short(mr->context, size))) return false;
     self.found = calloc(self.room, sizeof(cumr_resource *));
-    if (self.found) cumr_resource_visit(note_neighbour, &self);
+    if (!self.found) return false;
+    cumr_resource_visit(note_neighbour, &self);
     for (size_t i = 0; i < self.count; i++) {
         self.found[i]->ops->trim(self.found[i], 0);
         cumr_resource_unref(self.found[i]);

@@ -19,13 +19,13 @@ static size_t larger(size_t a, size_t b) {
 }
 
 /* A range cannot grow, so it has room for the whole device, to which the limit may be raised. Where
- * the process is rationed, it has most of its share to itself only if the limit calls for that. */
+ * the process is rationed, it has half of the allowance only if the limit calls for that. */
 static size_t large_range_size(const cache *self) {
     size_t needed = self->capacity * ADDRESSES_PER_BYTE;
-    size_t size = larger(larger(needed, self->device_bytes + needed / 2), USUAL_FEWEST);
+    size_t size = larger(self->device_bytes * ADDRESSES_PER_BYTE, USUAL_FEWEST);
     struct rlimit most;
     if (getrlimit(RLIMIT_AS, &most) || most.rlim_cur == RLIM_INFINITY) return size;
-    return smaller(size, smaller(larger(needed, most.rlim_cur / 16), most.rlim_cur / 2));
+    return smaller(size, smaller(larger(needed, most.rlim_cur / 4), most.rlim_cur / 2));
 }
 
 /* After a refusal it tries what the limit needs, then half of that, and so on. */
