@@ -49,18 +49,21 @@ CUMR_WARM_PATH bool cache_allocate_raw(cumr_resource *mr, cumr_raw *raw, const c
                           &raw->ptr) == CUMR_OK;
 }
 
-/* Returns the header of a raw pointer, with its owner locked; or NULL. */
+/* Returns the header of a raw pointer, with its owner locked; or NULL. A chunk can change owners
+ * while its blocks are out. */
 static inline cache_unit *lock_small(cache *self, uintptr_t ptr, cache_stream **owner) {
     cache_chunk *chunk = cache_chunk_of(self, ptr);
-    *owner = atomic_load_explicit(&chunk->owner, memory_order_acquire);
-    if (!*owner || ptr % CACHE_UNIT) return NULL;
-    cache_unit *block = cache_header_of(self, ptr);
-    __builtin_prefetch(block);
-    cumr_lock_acquire(&(*owner)->lock);
-    if (atomic_load_explicit(&chunk->owner, memory_order_relaxed) == *owner &&
-        block->state == CACHE_TAKEN && block->held)
-        return block;
-    cumr_lock_release(&(*owner)->lock);
+    bool has_moved;
+    do {
+        *owner = atomic_load_explicit(&chunk->owner, memory_order_acquire);
+        if (!*owner || ptr % CACHE_UNIT) return NULL;
+        cache_unit *block = cache_header_of(self, ptr);
+        __builtin_prefetch(block);
+        cumr_lock_acquire(&(*owner)->lock);
+        has_moved = atomic_load_explicit(&chunk->owner, memory_order_relaxed) != *owner;
+        if (!has_moved && block->state == CACHE_TAKEN && block->held) return block;
+        cumr_lock_release(&(*owner)->lock);
+    } while (CUMR_UNLIKELY(has_moved));
     return NULL;
 }
 
