@@ -194,6 +194,7 @@ static void print_summary(void) {
 }
 
 static void assert_only_reported_leaks(void) {
+    cumr_poll();
     size_t lost = leaks[CUMR_LIVE_ALLOCATIONS];
     assert_in_range(take_leaks(CUMR_LIVE_ALLOCATIONS), lost, lost + possible_allocation_leaks);
     assert_leaked(CUMR_LIVE_POOLS, leaks[CUMR_LIVE_POOLS]);

@@ -164,6 +164,7 @@ static void assert_nothing_leaked_silently(size_t free_before, size_t fds_before
                                            size_t footprint_before) {
     size_t leaks = 0;
     assert_live(CUMR_LIVE_ALLOCATIONS, 0);
+    cumr_poll();
     assert_live(CUMR_LIVE_IPC_DESCRIPTORS, 0);
     for (cumr_live_kind kind = CUMR_LIVE_POOLS; kind <= CUMR_LIVE_GRAPHS; kind++)
         if (has_flag(MAY_LEAK) && playing.fault.kind == DRIVER) leaks += take_leaks(kind);

@@ -353,7 +353,9 @@ TEST(an_import_that_fails_at_any_driver_call_leaves_nothing_mapped) {
         assert_ok(cumr_sim_fail_call(0));
         if (received.import) assert_true(is_marked(&received, SENDERS_SEED));
         cumr_torch_import_close(received.import);
-        if (take_leaks(CUMR_LIVE_PHYSICAL_ALLOCATIONS)) assert_reported("leaked physical memory");
+        if (live_count(CUMR_LIVE_PHYSICAL_ALLOCATIONS)) assert_reported("is released later");
+        cumr_poll();
+        assert_live(CUMR_LIVE_PHYSICAL_ALLOCATIONS, 0);
         assert_live(CUMR_LIVE_RESERVATIONS, 0);
     }
     assert_true(failures > (size_t)3 * SHARING_BATCH && received.ptr);

@@ -1,4 +1,4 @@
-/* Releases that wait for a stream capture to end. Later calls try them again. */
+/* Releases that failed, or wait for a stream capture to end. Later calls try them again. */
 #ifndef CUMR_CORE_DEFERRED_H
 #define CUMR_CORE_DEFERRED_H
 

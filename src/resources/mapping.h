@@ -46,7 +46,8 @@ CUMR_INTERNAL cumr_status cumr_physical_import(int fd, size_t size, size_t chunk
                                                cumr_physical **physical);
 
 /* After a failure of the first, the second gives up: it needs no scope, and the memory stays
- * counted. The third does both, reports the failure, and leaves cumr_last_error() alone. */
+ * counted. The third reports a failure, has a later call try again, and leaves cumr_last_error()
+ * alone. */
 CUMR_INTERNAL cumr_status cumr_physical_release(cumr_physical **physical);
 CUMR_INTERNAL void cumr_physical_abandon(cumr_physical **physical);
 CUMR_INTERNAL void cumr_physical_drop(cumr_physical **physical);

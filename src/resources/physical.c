@@ -1,6 +1,7 @@
 /* Physical memory, from its creation or import to its release. */
 #include "resources/mapping.h"
 
+#include "core/deferred.h"
 #include "core/managed.h"
 #include "resources/charges.h"
 #include "resources/ipc/descriptor.h"
@@ -154,10 +155,43 @@ void cumr_physical_abandon(cumr_physical **physical) {
     *physical = NULL;
 }
 
+typedef struct {
+    cumr_deferred deferred;
+    cumr_physical *physical;
+} unreleased;
+
+/* The first failure has been reported. After a second, only a poll tries. */
+static void release_again(cumr_deferred *deferred) {
+    unreleased *self = (unreleased *)deferred;
+    cumr_saved_error error;
+    cumr_error_set_aside(&error);
+    if (cumr_physical_release(&self->physical) == CUMR_OK) {
+        free(self);
+    } else {
+        deferred->host_stream = (CUstream)self; /* no stream's */
+        cumr_deferred_add(deferred);
+    }
+    cumr_error_restore(&error);
+}
+
+static void release_later(cumr_physical **physical, cumr_status failure) {
+    unreleased *self = malloc(sizeof *self);
+    if (!self) {
+        cumr_driver_destroyed(failure, "physical memory");
+        cumr_physical_abandon(physical);
+        return;
+    }
+    cumr_report(failure, "physical memory is released later: %s", cumr_last_error());
+    *self = (unreleased){{.retry = release_again}, *physical};
+    *physical = NULL;
+    cumr_deferred_add(&self->deferred);
+}
+
 void cumr_physical_drop(cumr_physical **physical) {
     cumr_saved_error error;
     cumr_error_set_aside(&error);
-    cumr_driver_destroyed(cumr_physical_release(physical), "physical memory");
-    cumr_physical_abandon(physical);
+    cumr_status status = cumr_physical_release(physical);
+    if (status != CUMR_OK && cumr_driver_is_down) cumr_physical_release(physical);
+    else if (status != CUMR_OK) release_later(physical, status);
     cumr_error_restore(&error);
 }
