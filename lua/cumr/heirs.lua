@@ -123,7 +123,7 @@ function heirs.inherit(quota, replaced)
   end
   local allocate, guarded, held_at_trim = quota.allocate, nil, math.huge
 
-  ---Nothing allocates from the older resources, so what is idle in them would stay beside the limit.
+  ---Nothing allocates from the older resources, so their idle memory would stay beside the limit.
   ---@param held integer
   local function trim_forebears(held)
     local total = Quota.usage(quota).limit

@@ -323,6 +323,37 @@ TEST(the_end_of_the_cache_waits_for_a_destroyed_streams_work) {
     late_read_end();
 }
 
+static CUresult (*real_event_record)(CUevent, CUstream);
+static size_t records;
+
+static CUresult count_record(CUevent event, CUstream stream) {
+    records++;
+    return real_event_record(event, stream);
+}
+
+static void *renew(void *ptr, CUstream stream, int times) {
+    while (times--) {
+        void *next = allocate_on(mr, LARGE, stream);
+        free_on(ptr, stream);
+        ptr = next;
+    }
+    return ptr;
+}
+
+TEST(a_busy_stream_that_came_late_reuses_its_blocks_without_events) {
+    mr = source_cache(0);
+    meet(a, b);
+    free_on(allocate_on(mr, 4 * LARGE, a), a);
+    void *ptr = renew(allocate_on(mr, LARGE, c), c, 300);
+    real_event_record = cumr_driver.event_record;
+    cumr_driver.event_record = count_record;
+    ptr = renew(ptr, c, 100);
+    cumr_driver.event_record = real_event_record;
+    free_on(ptr, c);
+    cumr_resource_release(mr);
+    assert_int_equal(records, 0);
+}
+
 #define BOTH(test) FIXTURE_WITH(test, "small", SMALL), FIXTURE_WITH(test, "large", LARGE)
 
 int main(void) {
@@ -344,6 +375,7 @@ int main(void) {
         FIXTURE(a_page_that_moves_twice_still_waits_for_its_first_address),
         FIXTURE(running_out_takes_the_block_that_a_busy_stream_kept_though_that_is_gone),
         FIXTURE(the_end_of_the_cache_waits_for_the_block_that_a_busy_stream_kept),
+        FIXTURE(a_busy_stream_that_came_late_reuses_its_blocks_without_events),
         BOTH(a_trim_leaves_the_pages_of_unfinished_work_for_the_next),
         BOTH(the_end_of_the_cache_waits_for_a_destroyed_streams_work),
     };

@@ -127,10 +127,12 @@ static inline bool take_stashed(cache *self, size_t size, size_t rounded,
     return true;
 }
 
-/* With the cache's lock. */
+/* With the cache's lock. A stream whose first block went uncounted would seem to have none left at
+ * each free, and never earn its stash. */
 CUMR_SLOW_PATH static void correct_count(cache *self, const cache_caller *caller, bool is_missing) {
-    cache_stream *stream = cache_stream_lock_recent(self, caller->id);
-    if (!stream) return;
+    cache_stream *stream;
+    if (caller->graph || cache_stream_get(self, caller, &stream) != CUMR_OK) return;
+    cumr_lock_acquire(&stream->lock);
     if (is_missing) stream->stash.live++;
     else stream->stash.live -= stream->stash.live > 0;
     cumr_lock_release(&stream->lock);
