@@ -269,6 +269,16 @@ describe("a GraphMemoryResource", function()
     assert.same({ nil, message, "out_of_memory" }, { graph:launch() })
   end)
 
+  helper.it_on_simulator("gets the idle memory of other resources for a launch", function()
+    cumr.sim.configure { memory = "256MiB" }
+    local cache <close> = cumr.CachingMemoryResource:new(0)
+    assert(cache:allocate(200 * helper.MiB)):close()
+    local graph <close> = stream:begin_capture()
+    assert(GraphMemory:new(0):allocate(128 * helper.MiB, stream)):close()
+    assert(graph:end_capture():launch())
+    assert.equal(0, cache:usage().reserved_bytes)
+  end)
+
   helper.it_on_simulator("collects garbage before a launch fails", function()
     cumr.sim.configure { memory = "64MiB" }
     local graph <close> = stream:begin_capture()

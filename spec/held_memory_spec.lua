@@ -35,7 +35,7 @@ describe("a Quota over the cache", function()
 
   it("charges a graph's temporaries at their peak, until the graph is gone", function()
     local graph = captured(stream, function()
-      for _, size in ipairs { 40, 60, 10, 60 } do
+      for _, size in ipairs { 60, 40, 10, 60 } do
         assert(mr:allocate(size * MIB, stream)):close()
       end
     end)
@@ -45,6 +45,22 @@ describe("a Quota over the cache", function()
     end)
     graph:close()
     assert_soon_uses(0, mr, "chat")
+  end)
+
+  it("charges a graph for temporaries that what it has released cannot serve", function()
+    local kept = {}
+    local _ <close> = captured(stream, function()
+      for size = 20, 23 do
+        local _ <close> = assert(mr:allocate(size * MIB, stream))
+        cumr.with_tag("other", function()
+          kept[#kept + 1] = assert(mr:allocate(24 * MIB, stream)) -- so that they cannot merge
+        end)
+      end
+      assert.equal("refused", select(3, mr:allocate(24 * MIB, stream)))
+      assert.equal(86 * MIB, mr:usage("chat").used_bytes)
+      kept[#kept + 1] = assert(mr:allocate(MIB, stream))
+      assert.equal(87 * MIB, mr:usage("chat").used_bytes)
+    end)
   end)
 
   it("keeps the charge of a graph's block that is released after its capture", function()

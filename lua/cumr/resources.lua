@@ -161,7 +161,14 @@ local built_in = {
     { usage = native.cache_usage, set_limit = native.cache_set_limit },
   },
   Adaptor = { native.init_adaptor },
-  Quota = { native.init_quota, { set_limit = native.quota_set_limit, usage = native.quota_usage } },
+  Quota = {
+    native.init_quota,
+    {
+      set_limit = native.quota_set_limit,
+      usage = native.quota_usage,
+      limits = native.quota_limits,
+    },
+  },
   Stats = {
     native.init_stats,
     {

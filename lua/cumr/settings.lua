@@ -94,6 +94,19 @@ function settings.was_read(reading, name)
   return true
 end
 
+---Whether the script asked for a setting that there is not, by a slip for this name.
+---@param reading cumr.reading
+---@param name string
+---@return boolean
+local function was_mistyped(reading, name)
+  for asked in next, reading.asked do
+    if not reading.values[asked] and is_slip(asked, name) then
+      return true
+    end
+  end
+  return false
+end
+
 ---@param names table<string, any>
 ---@return string
 local function list(names)
@@ -106,12 +119,13 @@ local function list(names)
 end
 
 ---@param reading cumr.reading
----@param names table<string, boolean> those that have to be read
+---@param names table<string, boolean> those that have to be read; the rest are an earlier script's
 ---@return string?
 function settings.complaint(reading, names)
   local unread = {}
-  for name in next, names do
-    unread[name] = not settings.was_read(reading, name) or nil
+  for name in next, reading.values do
+    local is_due = names[name] or was_mistyped(reading, name)
+    unread[name] = is_due and not settings.was_read(reading, name) or nil
   end
   local first = next(unread)
   return first and ("the script did not read the setting%s %s while it loaded; it read %s"):format(

@@ -4,7 +4,7 @@
 ---@type table, fun(name: string): table
 local cumr, part = ...
 
-local ipairs, rawget, setmetatable, type = ipairs, rawget, setmetatable, type
+local ipairs, next, rawget, setmetatable, type = ipairs, next, rawget, setmetatable, type
 
 local WEAK_KEYS = { __mode = "k" }
 
@@ -12,9 +12,9 @@ local WEAK_KEYS = { __mode = "k" }
 ---@type { previous: table?, undo: function[] }?
 local current
 
----What a script last gave a cache as its limit, and the total that a Quota had after its first run.
----@type table<table, any>, table<table, integer|false>
-local cache_limits, first_totals = setmetatable({}, WEAK_KEYS), setmetatable({}, WEAK_KEYS)
+---What a script last gave a cache as its limit, and the limits that its first run gave a Quota.
+---@type table<table, any>, table<table, table<string, integer>>
+local cache_limits, first_limits = setmetatable({}, WEAK_KEYS), setmetatable({}, WEAK_KEYS)
 
 local Cache = cumr.CachingMemoryResource
 local init_cache, set_cache_limit = Cache.init, Cache.set_limit
@@ -75,6 +75,21 @@ local function only_in(source, stack, other)
   return found
 end
 
+---A limit that was set or lifted after the older run stands, unless this run asks for another.
+---@param quota table
+---@param limits table<string, integer> as this run gave them
+---@param forebear table
+local function take_over_limits(quota, limits, forebear)
+  local first, last = first_limits[forebear] or {}, cumr.Quota.limits(forebear)
+  for _, tags in ipairs { first, last } do
+    for tag in next, tags do
+      if limits[tag] == first[tag] then
+        cumr.Quota.set_limit(quota, last[tag], tag ~= "" and tag or nil)
+      end
+    end
+  end
+end
+
 local succession = {}
 
 ---@param previous table?
@@ -88,14 +103,10 @@ function succession.finish(mr)
   local old, stack = stack_of(current and current.previous), stack_of(mr)
   local replaced = only_in("Quota", old, stack)
   for place, quota in ipairs(only_in("Quota", stack, old)) do
-    local total, forebear = cumr.Quota.usage(quota).limit or false, replaced[place]
-    if first_totals[quota] == nil then
-      first_totals[quota] = total
-    end
-    if forebear and first_totals[forebear] == total then -- what the host has set since then stands
-      cumr.Quota.set_limit(quota, cumr.Quota.usage(forebear).limit)
-    end
+    local limits, forebear = cumr.Quota.limits(quota), replaced[place]
+    first_limits[quota] = first_limits[quota] or limits
     if forebear then
+      take_over_limits(quota, limits, forebear)
       part("heirs").inherit(quota, forebear)
     end
   end

@@ -51,7 +51,31 @@ TEST(a_quota_that_is_made_at_each_run_keeps_its_limits) {
     assert_limits_hold(PLAIN);
 }
 
-TEST(so_does_a_subclass_of_quota) {
+TEST(a_limit_that_the_host_set_or_lifted_for_a_tag_stands_until_a_script_asks_for_another) {
+    cumr_resource *mr = policy_open(PLAIN);
+    assert_ok(cumr_quota_set_limit(mr, "b/c", MIB));
+    assert_ok(cumr_quota_set_limit(mr, "a", CUMR_NO_LIMIT));
+    reload(PLAIN);
+    reload(PLAIN);
+    reload("local limits = env.previous:limits()\n"
+           "note(limits[''] >> 20) note(limits.a or 'none') note(limits['b/c'] >> 20)\n"
+           "return cumr.Quota:new(" CACHE ", { tags = { a = '3MiB', ['b/c'] = '2MiB' } })");
+    reload("local limits = env.previous:limits()\n"
+           "note(limits[''] or 'none') note(limits.a >> 20) note(limits['b/c'] >> 20) " PLAIN);
+    assert_notes("8; none; 1; none; 3; 2");
+}
+
+TEST(a_reloaded_script_that_mistypes_an_earlier_setting_is_refused) {
+    cumr_resource *mr = policy_open(PLAIN);
+    assert_ok(reload_with(PLAIN, "limit", "2MiB"));
+    assert_fails(
+        reload_with("return cumr.Quota:new(" CACHE ", { limit = env.settings.limt })", NULL, NULL),
+        CUMR_ERROR_INVALID_ARGUMENT, "\"limit\" while it loaded; it read \"limt\"");
+    assert_int_equal(limit_of(mr), 2 * MIB);
+    reload("return " CACHE);
+}
+
+TEST(a_subclass_of_quota_keeps_its_limits) {
     assert_limits_hold(SUBCLASS);
 }
 
@@ -197,7 +221,10 @@ TEST(a_setting_that_is_not_read_is_named) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         SCRIPTED(a_quota_that_is_made_at_each_run_keeps_its_limits),
-        SCRIPTED(so_does_a_subclass_of_quota),
+        SCRIPTED(
+            a_limit_that_the_host_set_or_lifted_for_a_tag_stands_until_a_script_asks_for_another),
+        SCRIPTED(a_reloaded_script_that_mistypes_an_earlier_setting_is_refused),
+        SCRIPTED(a_subclass_of_quota_keeps_its_limits),
         SCRIPTED(so_does_a_quota_over_a_new_resource),
         SCRIPTED(the_idle_pages_of_replaced_caches_do_not_pile_up),
         SCRIPTED(a_later_script_neither_sees_older_blocks_nor_harms_the_old_one_by_failing),

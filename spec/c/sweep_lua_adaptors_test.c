@@ -49,6 +49,8 @@ static const sweep rows[] = {
            "mr:usage(tag).limit == 0", ALL),
     MEMBER("Quota.usage", OVER("Quota", "{ limit = 7 }"), "return mr:usage(tag)",
            "result.available_bytes == 7", LUA),
+    MEMBER("Quota.limits", OVER("Quota", "{ limit = 7 }"), "return mr:limits()", "result[''] == 7",
+           LUA),
 
     MEMBER("Stats.init", MR, "return cumr.Stats:new(mr, { track_live = true })",
            "serves(result) and result:snapshot().peak_bytes == 256", HEAPS),

@@ -33,6 +33,10 @@ cumr_status cumr_adaptor_new(size_t size, const cumr_resource_ops *ops, cumr_res
  * to that. A cycle between the two can then be collected. */
 CUMR_INTERNAL void cumr_adaptor_link(cumr_resource *mr);
 
+/* quota.c. Finds the first tag from *key on that has a limit, where 0 is the total. With none,
+ * *limit is CUMR_NO_LIMIT. */
+CUMR_INTERNAL cumr_status cumr_quota_find_limit(cumr_resource *mr, size_t *key, size_t *limit);
+
 /* The ops of one that adds nothing. The first sets the block's metered. */
 cumr_status cumr_adaptor_allocate(cumr_resource *mr, cumr_block *block, const cumr_order *order);
 cumr_status cumr_adaptor_release(cumr_resource *mr, cumr_block *block);

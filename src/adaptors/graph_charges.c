@@ -7,7 +7,7 @@
 #include <string.h>
 
 typedef struct {
-    uint64_t capture_id, stream, tag;
+    uint64_t capture_id, stream, tag, is_small;
 } charge_key;
 
 struct cumr_graph_charge {
@@ -75,7 +75,8 @@ static cumr_graph_charge *add(cumr_graph_charges *all, charge_key key, CUgraph g
     return node ? self : NULL;
 }
 
-static cumr_graph_charge *find_in(cumr_graph_charges *all, const cumr_use *use, cumr_tag_id tag) {
+static cumr_graph_charge *find_in(cumr_graph_charges *all, const cumr_use *use, cumr_tag_id tag,
+                                  bool is_small) {
     CUstreamCaptureStatus state;
     cuuint64_t id = 0;
     CUgraph graph = NULL;
@@ -84,7 +85,7 @@ static cumr_graph_charge *find_in(cumr_graph_charges *all, const cumr_use *use, 
             CUDA_SUCCESS ||
         state != CU_STREAM_CAPTURE_STATUS_ACTIVE)
         return NULL;
-    charge_key key = {id, (uintptr_t)cumr_bind_token(use->handle), tag};
+    charge_key key = {id, (uintptr_t)cumr_bind_token(use->handle), tag, is_small};
     cumr_lock_acquire(&all->lock);
     cumr_graph_charge **found = tfind(&key, &all->charges, by_key), *self = found ? *found : NULL;
     cumr_lock_release(&all->lock);
@@ -92,13 +93,13 @@ static cumr_graph_charge *find_in(cumr_graph_charges *all, const cumr_use *use, 
 }
 
 cumr_graph_charge *cumr_graph_charge_find(cumr_graph_charges *all, const cumr_order *order,
-                                          cumr_tag_id tag) {
+                                          cumr_tag_id tag, bool is_small) {
     cumr_use use;
     if (!order->context || cumr_is_legacy(order->handle) ||
         (order->stream && cumr_stream_has_lapsed(order->stream)) ||
         cumr_use_begin(&use, order, CUMR_USE_CHECK_CAPTURE) != CUMR_OK)
         return NULL;
-    cumr_graph_charge *self = find_in(all, &use, tag);
+    cumr_graph_charge *self = find_in(all, &use, tag, is_small);
     cumr_use_end(&use, CUMR_OK);
     return self;
 }

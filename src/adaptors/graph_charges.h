@@ -1,6 +1,6 @@
 /* A cache keeps for a graph what was allocated or released in its capture, so a quota goes on
- * counting that until the graph is gone. What a capture has released pays for its later requests,
- * as the cache reuses it for those. */
+ * counting that until the graph is gone. What a capture has released pays for those of its later
+ * requests that the cache reuses it for. */
 #ifndef CUMR_ADAPTORS_GRAPH_CHARGES_H
 #define CUMR_ADAPTORS_GRAPH_CHARGES_H
 
@@ -14,12 +14,12 @@ typedef struct {
     void *charges, *blocks;
 } cumr_graph_charges;
 
-/* Of one tag, on one stream of one capture. */
+/* Of one tag's small or large blocks, on one stream of one capture. */
 typedef struct cumr_graph_charge cumr_graph_charge;
 
 /* NULL unless the order is capturing. It lasts at least as long as the capture. */
 cumr_graph_charge *cumr_graph_charge_find(cumr_graph_charges *all, const cumr_order *order,
-                                          cumr_tag_id tag);
+                                          cumr_tag_id tag, bool is_small);
 
 /* Gives how much of a request is paid for already. */
 size_t cumr_graph_charge_spend(cumr_graph_charge *self, size_t size);

@@ -41,8 +41,17 @@ static size_t charge_for(const quota *self, size_t size) {
     return self->unit == 1 ? size : (size + self->unit - 1) / self->unit * self->unit;
 }
 
-static cumr_graph_charge *capture_of(quota *self, const cumr_order *order, cumr_tag_id tag) {
-    return self->is_on_cache ? cumr_graph_charge_find(&self->graphs, order, tag) : NULL;
+static cumr_graph_charge *capture_of(quota *self, const cumr_order *order, cumr_tag_id tag,
+                                     size_t size) {
+    if (!self->is_on_cache) return NULL;
+    return cumr_graph_charge_find(&self->graphs, order, tag, cumr_cache_is_small(size));
+}
+
+static size_t spend(cumr_resource *mr, cumr_graph_charge *graph, size_t size,
+                    const cumr_order *order) {
+    bool is_reused =
+        cumr_cache_is_small(size) || cumr_source_reuses_in_capture(mr->upstream, size, order);
+    return is_reused ? cumr_graph_charge_spend(graph, size) : 0;
 }
 
 static cumr_status quota_allocate(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
@@ -50,9 +59,9 @@ static cumr_status quota_allocate(cumr_resource *mr, cumr_block *block, const cu
     cumr_excess excess;
     cumr_account *account = cumr_meter_account(&self->meter, block->tag);
     if (!account) return CUMR_ERROR_OUT_OF_MEMORY;
-    cumr_graph_charge *graph = capture_of(self, order, block->tag);
     size_t size = charge_for(self, block->size);
-    size_t paid = graph ? cumr_graph_charge_spend(graph, size) : 0, due = size - paid;
+    cumr_graph_charge *graph = capture_of(self, order, block->tag, size);
+    size_t paid = graph ? spend(mr, graph, size, order) : 0, due = size - paid;
     bool is_admitted =
         !due || cumr_meter_take(&self->meter, cumr_account_cell(account), due, &excess);
     cumr_status status =
@@ -68,7 +77,7 @@ static cumr_status quota_release(cumr_resource *mr, cumr_block *block) {
     size_t size = charge_for(self, block->metered);
     cumr_status status = cumr_adaptor_release(mr, block);
     if (cumr_graph_charges_release(&self->graphs, block, size)) return status;
-    cumr_graph_charge *graph = capture_of(self, &block->order, block->tag);
+    cumr_graph_charge *graph = capture_of(self, &block->order, block->tag, size);
     if (graph) cumr_graph_charge_keep(graph, size);
     else refund(mr, block->tag, size);
     return status;
@@ -163,6 +172,23 @@ cumr_status cumr_quota_set_share(cumr_resource *mr, const char *tag, double shar
     CUMR_TRY(cumr_device_memory_info(device, &free_bytes, &total_bytes));
     /* A hair more, since a share such as 0.29 is stored as a little less. */
     return cumr_quota_set_limit(mr, tag, (size_t)(share * (double)total_bytes + 0.001));
+}
+
+cumr_status cumr_quota_find_limit(cumr_resource *mr, size_t *key, size_t *limit) {
+    cumr_entry entry;
+    CUMR_TRY(cumr_resource_enter_kind(mr, &ops, &entry));
+    cumr_meter *meter = meter_of(entry.mr);
+    cumr_lock_acquire(&meter->lock);
+    for (*limit = CUMR_NO_LIMIT; *key <= UINT16_MAX; ++*key) {
+        const cumr_account *account = cumr_meter_find(meter, (cumr_tag_id)*key);
+        if (account && account->ceiling != CUMR_NO_CEILING) {
+            *limit = account->ceiling;
+            break;
+        }
+        if (!meter->pages[*key / CUMR_METER_PAGE]) *key |= CUMR_METER_PAGE - 1;
+    }
+    cumr_lock_release(&meter->lock);
+    return cumr_resource_leave(&entry, CUMR_OK);
 }
 
 static size_t available_to(const cumr_account *account) {

@@ -1,6 +1,8 @@
 /* cumr.Quota */
+#include "adaptors/adaptor.h"
 #include "binding/adaptors.h"
 #include "binding/sources.h"
+#include "core/tag.h"
 
 static void set_limit(cumr_bridge *bridge, lua_State *L, int index, const char *tag) {
     const char *name =
@@ -53,7 +55,21 @@ static int quota_usage(lua_State *L) {
     return 1;
 }
 
+static int quota_limits(lua_State *L) {
+    cumr_bridge *bridge = cumr_lua_bridge(L);
+    cumr_lua_open_binding_at(bridge, L, SELF, NULL);
+    lua_newtable(L);
+    for (size_t key = 0, limit;; key++) {
+        cumr_resource *mr = cumr_lua_hold_self(bridge, L);
+        cumr_lua_check(bridge, L,
+                       cumr_lua_let_go(bridge, mr, cumr_quota_find_limit(mr, &key, &limit)));
+        if (limit == CUMR_NO_LIMIT) return 1;
+        cumr_lua_set_integer(L, key ? cumr_tag_name((cumr_tag_id)key) : "", limit);
+    }
+}
+
 const luaL_Reg cumr_lua_quota_functions[] = {{"init_quota", init_quota},
                                              {"quota_set_limit", quota_set_limit},
                                              {"quota_usage", quota_usage},
+                                             {"quota_limits", quota_limits},
                                              {NULL, NULL}};

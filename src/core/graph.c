@@ -2,6 +2,7 @@
 #include "core/graph.h"
 
 #include "core/captures.h"
+#include "core/idle.h"
 #include "core/release.h"
 
 typedef struct kept {
@@ -188,12 +189,19 @@ static cumr_status launch(cumr_graph *graph, const cumr_order *order) {
     return CUMR_OK;
 }
 
+static cumr_status lock_and_launch(cumr_graph *graph, const cumr_order *order) {
+    pthread_mutex_lock(&graph->body->mutex);
+    cumr_status status = launch(graph, order);
+    pthread_mutex_unlock(&graph->body->mutex);
+    return status;
+}
+
 cumr_status cumr_graph_launch_on(cumr_graph *graph, const cumr_order *order) {
     CUMR_REFUSE_IF_FORKED();
     cumr_order own = cumr_order_of_stream(graph->body->stream);
-    pthread_mutex_lock(&graph->body->mutex);
-    cumr_status status = launch(graph, order ? order : &own);
-    pthread_mutex_unlock(&graph->body->mutex);
+    cumr_status status = lock_and_launch(graph, order ? order : &own);
+    if (status == CUMR_ERROR_OUT_OF_MEMORY && cumr_trim_device(graph->body->stream->context))
+        status = lock_and_launch(graph, order ? order : &own);
     return status;
 }
 

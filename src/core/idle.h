@@ -16,6 +16,9 @@ CUMR_INTERNAL bool cumr_idle_reclaim(int device);
  * device is short, its other sources give back what is idle. It says whether there were any. */
 bool cumr_trim_neighbours(const cumr_resource *mr, size_t size);
 
+/* The same for memory that no source asks for. It leaves cumr_last_error() alone. */
+bool cumr_trim_device(const cumr_context *context);
+
 /* What the process's limit on the device leaves. The sources keep that account, in sources.c. */
 size_t cumr_room_under_limit(int device);
 

@@ -40,6 +40,7 @@ cumr_status cumr_resource_trim(cumr_resource *mr, size_t keep_bytes) {
 enum { LARGEST_PIECE = 64 << 20 };
 
 typedef struct {
+    const cumr_context *context;
     const cumr_resource *own;
     cumr_resource **found; /* each with a reference */
     size_t count, room;
@@ -47,7 +48,7 @@ typedef struct {
 
 static bool note_neighbour(cumr_resource *mr, void *user) {
     neighbours *self = user;
-    if (mr == self->own || mr->upstream || !mr->ops->trim || mr->context != self->own->context ||
+    if (mr == self->own || mr->upstream || !mr->ops->trim || mr->context != self->context ||
         mr->access & CUMR_HOST_ACCESSIBLE)
         return false;
     if (!self->found) self->room++;
@@ -68,11 +69,10 @@ static bool is_device_short(const cumr_context *context, size_t size) {
 
 /* It runs no script: the caller may be inside one policy, and these may be another's. Their
  * failures are left to the allocation to report. */
-bool cumr_trim_neighbours(const cumr_resource *mr, size_t size) {
-    if (mr->upstream || !mr->context || mr->access & CUMR_HOST_ACCESSIBLE) return false;
-    neighbours self = {.own = mr};
+static bool trim_sources(const cumr_context *context, const cumr_resource *own, size_t size) {
+    neighbours self = {.context = context, .own = own};
     cumr_resource_visit(note_neighbour, &self);
-    if (!self.room || (size && !is_device_short(mr->context, size))) return false;
+    if (!self.room || (size && !is_device_short(context, size))) return false;
     self.found = calloc(self.room, sizeof(cumr_resource *));
     if (!self.found) return false;
     cumr_resource_visit(note_neighbour, &self);
@@ -82,6 +82,19 @@ bool cumr_trim_neighbours(const cumr_resource *mr, size_t size) {
     }
     free(self.found);
     return self.count;
+}
+
+bool cumr_trim_neighbours(const cumr_resource *mr, size_t size) {
+    if (mr->upstream || !mr->context || mr->access & CUMR_HOST_ACCESSIBLE) return false;
+    return trim_sources(mr->context, mr, size);
+}
+
+bool cumr_trim_device(const cumr_context *context) {
+    cumr_saved_error error;
+    cumr_error_set_aside(&error);
+    bool has_released = !cumr_stream_any_capturing(context) && trim_sources(context, NULL, 0);
+    cumr_error_restore(&error);
+    return has_released;
 }
 
 bool cumr_resource_make_room(cumr_resource *mr) {

@@ -8,7 +8,7 @@
 
 #include <string.h>
 
-static const cumr_resource *bottom_of(const cumr_resource *mr) {
+static cumr_resource *bottom_of(cumr_resource *mr) {
     while (mr->upstream) mr = mr->upstream;
     return mr;
 }
@@ -19,6 +19,18 @@ bool cumr_source_is_cache(cumr_resource *mr) {
     bool is_cache = cumr_resource_is_cache(bottom_of(entry.mr));
     cumr_resource_leave(&entry, CUMR_OK);
     return is_cache;
+}
+
+/* The caller's reference keeps all but what is behind a front. */
+bool cumr_source_reuses_in_capture(cumr_resource *mr, size_t size, const cumr_order *order) {
+    cumr_entry entry = {.mr = mr};
+    bool is_front = mr->ops == &cumr_front_ops;
+    if (is_front && cumr_resource_enter(mr, &entry) != CUMR_OK) return false;
+    cumr_resource *source = bottom_of(entry.mr);
+    bool is_reused =
+        cumr_resource_is_cache(source) && cumr_cache_reuses_in_capture(source, size, order);
+    if (is_front) cumr_resource_leave(&entry, CUMR_OK);
+    return is_reused;
 }
 
 size_t cumr_source_unit(cumr_resource *mr) {

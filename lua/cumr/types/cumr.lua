@@ -592,6 +592,9 @@ function cumr.Quota:set_limit(limit, tag) end
 ---@return cumr.QuotaUsage
 function cumr.Quota:usage(tag) end
 
+---@return table<string, integer> limits by tag, with the total under ""
+function cumr.Quota:limits() end
+
 ---@class cumr.Figures
 ---@field current_bytes integer
 ---@field peak_bytes integer

@@ -30,6 +30,7 @@
 ---@field init_quota function
 ---@field quota_set_limit function
 ---@field quota_usage function
+---@field quota_limits function
 ---@field init_stats function
 ---@field stats_snapshot function
 ---@field stats_reset_peaks function

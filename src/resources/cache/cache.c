@@ -35,6 +35,20 @@ static cumr_status identify(cache *self, const cumr_order *order, cache_caller *
     return cumr_use_end(&use, identify_in_use(self, order, &use, caller));
 }
 
+bool cumr_cache_is_small(size_t size) {
+    return size <= CACHE_LARGEST_SMALL;
+}
+
+bool cumr_cache_reuses_in_capture(cumr_resource *mr, size_t size, const cumr_order *order) {
+    cache *self = (cache *)mr;
+    cache_caller caller;
+    if (identify(self, order, &caller) != CUMR_OK || !caller.graph) return false;
+    cumr_lock_acquire(&self->lock);
+    bool is_found = cache_graph_best_fit(caller.graph, size) != NULL;
+    cumr_lock_release(&self->lock);
+    return is_found;
+}
+
 static void add_pin(cumr_block *block, pin *unused, cache_stream *stream, bool is_origin) {
     *unused = (pin){block->data, stream, stream->is_graph, is_origin};
     block->data = unused;

@@ -425,6 +425,7 @@ void cache_stash_resize(cache_stream *stream, size_t live_bytes); /* needs no lo
 cumr_status cache_graph_get(cache *self, cache_caller *caller, const cumr_order *order);
 void cache_graph_expect(cumr_capture_listener *listener, const cumr_order *order); /* no lock */
 void cache_graph_let_go(cache *self, cache_stream *graph);                         /* of one pin */
+cache_span *cache_graph_best_fit(const cache_stream *graph, size_t size);
 cache_span *cache_graph_reuse(cache *self, cache_stream *graph, size_t size);
 void cache_graph_keep(cache *self, cache_stream *graph, cache_span *span);
 

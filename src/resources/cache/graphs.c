@@ -155,10 +155,15 @@ void cache_graph_expect(cumr_capture_listener *listener, const cumr_order *order
         nanosleep(&(struct timespec){0, 1}, NULL);
 }
 
-cache_span *cache_graph_reuse(cache *self, cache_stream *graph, size_t size) {
+cache_span *cache_graph_best_fit(const cache_stream *graph, size_t size) {
     cache_span *best = NULL;
     for (cache_span *span = graph->reusable; span; span = span->next_aside)
         if (span->size >= size && (!best || span->size < best->size)) best = span;
+    return best;
+}
+
+cache_span *cache_graph_reuse(cache *self, cache_stream *graph, size_t size) {
+    cache_span *best = cache_graph_best_fit(graph, size);
     if (!best || !cache_heap_prepare(&self->large.heap)) return NULL;
     unlist(self, graph, best);
     if (best->size > size) list(self, graph, cache_heap_cut(&self->large.heap, best, size));
