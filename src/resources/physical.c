@@ -175,7 +175,7 @@ static void release_again(cumr_deferred *deferred) {
 }
 
 static void release_later(cumr_physical **physical, cumr_status failure) {
-    unreleased *self = malloc(sizeof *self);
+    unreleased *self = cumr_driver_is_down ? NULL : malloc(sizeof *self);
     if (!self) {
         cumr_driver_destroyed(failure, "physical memory");
         cumr_physical_abandon(physical);
@@ -191,7 +191,6 @@ void cumr_physical_drop(cumr_physical **physical) {
     cumr_saved_error error;
     cumr_error_set_aside(&error);
     cumr_status status = cumr_physical_release(physical);
-    if (status != CUMR_OK && cumr_driver_is_down) cumr_physical_release(physical);
-    else if (status != CUMR_OK) release_later(physical, status);
+    if (status != CUMR_OK) release_later(physical, status);
     cumr_error_restore(&error);
 }
