@@ -10,6 +10,7 @@ option(CUMR_CLI "Build cumr-lua, which needs zlib and liblzma" ${is_top_level})
 option(CUMR_INSTALL "Add cumr's files to what is installed" ${is_top_level})
 option(CUMR_ROCK "Build only the Lua module and libcumr, and install them as LuaRocks wants" OFF)
 option(CUMR_TESTS "Build the tests, examples and benchmarks" OFF)
+option(CUMR_ASSERTIONS "Check the invariants at run time, as a Debug build always does" OFF)
 option(CUMR_WERROR "Treat compiler warnings as errors" OFF)
 set(CUMR_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 

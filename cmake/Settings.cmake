@@ -8,7 +8,8 @@ check_c_compiler_flag(-fno-semantic-interposition CUMR_HAS_NO_INTERPOSITION)
 function(cumr_compile target)
   set_target_properties(${target} PROPERTIES
     C_STANDARD 11 C_STANDARD_REQUIRED ON C_EXTENSIONS OFF POSITION_INDEPENDENT_CODE ON)
-  target_compile_definitions(${target} PRIVATE _GNU_SOURCE)
+  target_compile_definitions(${target} PRIVATE _GNU_SOURCE
+    $<$<OR:$<BOOL:${CUMR_ASSERTIONS}>,$<CONFIG:Debug>>:CUMR_ASSERTIONS=1>)
   target_compile_options(${target} PRIVATE
     -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wstrict-prototypes
     $<$<BOOL:${CUMR_WERROR}>:-Werror>)

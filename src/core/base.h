@@ -28,6 +28,17 @@
         if (CUMR_UNLIKELY(cumr_tried != CUMR_OK)) return cumr_tried;                               \
     } while (0)
 
+/* An invariant. Builds with CUMR_ASSERTIONS, which the tests use, abort where one is broken; in the
+ * others the condition is compiled but never evaluated. */
+#ifndef CUMR_ASSERTIONS
+#define CUMR_ASSERTIONS 0
+#endif
+#define CUMR_ASSERT(condition)                                                                     \
+    (CUMR_ASSERTIONS && !(condition) ? cumr_assertion_failed(#condition, __FILE__, __LINE__)       \
+                                     : (void)0)
+CUMR_INTERNAL _Noreturn void cumr_assertion_failed(const char *condition, const char *file,
+                                                   int line);
+
 /* cumr_set_error, in a form whose result the compiler and the analyzer can see. */
 #define CUMR_FAIL(status, ...) (cumr_set_error(status, __VA_ARGS__), (cumr_status)(status))
 #define CUMR_NO_HOST_MEMORY_TEXT "out of host memory"
@@ -59,9 +70,14 @@ cumr_status cumr_write_struct(const char *name, const void *ours, size_t our_siz
 /* Before a host's callback, to tell afterwards whether it explained its failure. */
 CUMR_INTERNAL void cumr_error_clear(void);
 
+/* Tells one failure of this thread from the next: each cumr_set_error changes it, and a restored
+ * error gets its own back. It is 0 while there is no error. */
+CUMR_INTERNAL unsigned cumr_error_serial(void);
+
 /* Keeps a failure's text while the clean-up after it makes calls that can fail too. */
 typedef struct {
     cumr_status status;
+    unsigned serial;
     char text[CUMR_ERROR_SIZE];
 } cumr_saved_error;
 CUMR_INTERNAL void cumr_error_save(cumr_saved_error *saved, cumr_status status);

@@ -19,6 +19,7 @@ static error_room spare_rooms[SPARE_ROOMS]; /* for saying that the heap is full 
 
 static _Thread_local const char *last_error = "";
 static _Thread_local error_room *own_room;
+static _Thread_local unsigned error_serial, latest_serial;
 static pthread_key_t thread_end;
 static bool has_thread_end;
 
@@ -93,20 +94,35 @@ CUMR_SLOW_PATH cumr_status cumr_set_error(cumr_status status, const char *format
         memcpy(text + half - strlen(gap), gap, sizeof gap - 1);
         memmove(text + half, text + size - half, half);
     }
+    if (!++latest_serial) latest_serial = 1;
+    error_serial = latest_serial;
     return keep_error(status, text);
 }
 
 void cumr_error_clear(void) {
     last_error = "";
+    error_serial = 0;
+}
+
+unsigned cumr_error_serial(void) {
+    return error_serial;
+}
+
+void cumr_assertion_failed(const char *condition, const char *file, int line) {
+    fprintf(stderr, "cumr: %s:%d: assertion failed: %s\n", file, line, condition);
+    abort();
 }
 
 void cumr_error_save(cumr_saved_error *saved, cumr_status status) {
     saved->status = status;
+    saved->serial = error_serial;
     if (status != CUMR_OK) memcpy(saved->text, last_error, strlen(last_error) + 1);
 }
 
 cumr_status cumr_error_restore(const cumr_saved_error *saved) {
-    return saved->status == CUMR_OK ? CUMR_OK : keep_error(saved->status, saved->text);
+    if (saved->status == CUMR_OK) return CUMR_OK;
+    error_serial = saved->serial;
+    return keep_error(saved->status, saved->text);
 }
 
 void cumr_set_report_callback(cumr_report_callback callback, void *user) {

@@ -12,7 +12,7 @@ typedef struct {
 static cumr_status explain(cumr_status status, const char *function) {
     if (status == CUMR_OK) return CUMR_OK;
     if (status < CUMR_OK || status > CUMR_ERROR_IO) status = CUMR_ERROR_DRIVER;
-    if (*cumr_last_error()) return status;
+    if (cumr_error_serial()) return status;
     return CUMR_FAIL(status, "the host's %s failed: %s", function, cumr_status_name(status));
 }
 
