@@ -86,7 +86,7 @@ static void forget(virtual_mapping *self) {
 }
 
 cumr_status virtual_chain_release(virtual_mapping **last, bool gives_up) {
-    cumr_saved_error error = {CUMR_OK, ""};
+    cumr_saved_error error = {.status = CUMR_OK};
     while (*last && --(*last)->references == 0) {
         virtual_mapping *self = *last;
         cumr_status status = tear_down(self);
