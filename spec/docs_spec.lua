@@ -2,7 +2,7 @@ local cumr = require "cumr"
 local process = require "spec.support.process"
 
 describe("the Lua code in", function()
-  local listing = "grep -l '^```lua' README.md docs/*.md | grep -v -e testing.md -e python.md"
+  local listing = "grep -l '^```lua' README.md docs/*.md | grep -vE 'testing|tutorial|python'"
   for path in process.run({ "sh", "-c", listing }).stdout:gmatch("[^\n]+") do
     it(path .. " runs", function()
       local count = 0
@@ -15,6 +15,50 @@ describe("the Lua code in", function()
       assert.is_true(count > 0)
     end)
   end
+end)
+
+describe("the tutorial", function()
+  local page = process.read("docs/tutorial.md")
+
+  local function saved_as(name)
+    return assert(page:match("`" .. name .. "`:\n\n```lua\n(.-)```"))
+  end
+
+  it("has scripts that print what their comments say", function()
+    local lines = 0
+    for code in page:gmatch("```lua\n(.-)```") do
+      if code ~= saved_as("capped_spec.lua") then
+        local expected = ""
+        for line in code:gmatch("%-%-> ([^\n]*\n)") do
+          expected, lines = expected .. line:gsub(" ", "\t"), lines + 1
+        end
+        local env = process.same_backend
+        local result = process.run { process.cumr_lua, "-", stdin = code, env = env }
+        result.stdout = result.stdout:gsub(" ", "\t")
+        process.prints(expected, result)
+      end
+    end
+    assert.is_true(lines > 0)
+  end)
+
+  it("has a policy that replays as shown", function()
+    local policy <close> = process.file(saved_as("capped.lua"), ".lua")
+    local log, setting, shown =
+      page:match("run replay (%S+) %-%-policy capped%.lua %-%-setting (%S+)\n(.-)%.%.%.\n")
+    local result =
+      process.run { process.cumr_lua, "replay", log, "--policy", policy.path, "--setting", setting }
+    local printed = result.stdout:gsub(policy.path:gsub("%p", "%%%0"), "capped.lua")
+    assert.equal(shown, printed:sub(1, #shown))
+  end)
+
+  it("has a spec that the policy passes", function()
+    local policy <close> = process.file(saved_as("capped.lua"), ".lua")
+    local code = saved_as("capped_spec.lua"):gsub("capped%.lua", policy.path)
+    local spec <close> = process.file(code, ".lua")
+    local result = process.busted(spec.path)
+    assert.same({ 0, "" }, { result.code, result.stderr })
+    assert.matches("^ok 1 ", result.stdout)
+  end)
 end)
 
 describe("the spec in docs/testing.md", function()
