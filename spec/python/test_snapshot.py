@@ -185,8 +185,9 @@ def test_a_damaged_snapshot_converts_or_is_a_value_error(tmp_path):
 
 ROW = "1,00:00:00.000000,allocate,0x100,512,0\n"
 BAD_TRACES = {
-    "header": ("in", "Thread,Time\n", "in is no trace"),
-    "row": ("in", HEADER + ROW + "1,00:00:00.000000,alloc\n", "in:3: "),
+    "header": ("in", "Thread,Time\n", "in: no line from 1 to 1 is the header"),
+    "blank": ("in", "\xef\xbb\xbf", "in: no line"),
+    "row": ("in", HEADER + ROW + "1,00:00:00.000000,alloc\n", "in: line 3: "),
     "twice": ("in", HEADER + ROW + ROW, "0x100 is allocated twice"),
     "overlap": ("in", HEADER + ROW + ROW.replace("0x100", "0x200"), "0x200 overlaps"),
     "xz": ("in", "\xfd7zXZ\0" + HEADER, "cannot be decompressed"),
@@ -216,6 +217,10 @@ FORMS = {
     "no-last-newline": TRACE.encode()[:-1],
     "gzip": gzip.compress(TRACE.encode("utf-8-sig")),
     "xz": lzma.compress(TRACE.encode()),
+    "spreadsheet": ("A title\n" + TRACE.replace(",512,", ',"512.0",').replace(",", ";")).encode(),
+    "other-columns": "".join(
+        ",".join([*reversed(line.split(",")[1:]), "note\n"]) for line in TRACE.splitlines()
+    ).encode(),
     "joined": b"".join(
         gzip.compress((HEADER + "".join(part)).encode("utf-8-sig")) for part in (ROWS[:9], ROWS[9:])
     ),
@@ -236,11 +241,18 @@ def test_a_trace_is_known_by_its_content_whatever_its_name(tmp_path, content):
 
 
 def test_a_last_line_that_is_cut_anywhere_is_skipped_with_a_warning(tmp_path):
-    for length in range(1, len(ROWS[1]) - 1):
+    whole = ROWS[1].rindex("x")  # what ends in ",0" is a row of the default stream
+    for length in set(range(1, len(ROWS[1]) - 1)) - {whole}:
         (tmp_path / "in").write_text(HEADER + ROWS[0] + ROWS[1][:length])
         with pytest.warns(UserWarning, match="in is cut at line 3"):
             cumr.snapshot.from_trace("in", "out")
         assert converted_rows(tmp_path) == rows(HEADER + ROWS[0])
+
+
+def test_a_trace_needs_no_threads_or_times(tmp_path):
+    (tmp_path / "in").write_text("Action,Pointer,Stream,Size\nallocate,0x100,0,512")
+    cumr.snapshot.from_trace("in", "out")
+    assert converted_rows(tmp_path) == [["00:00:00.000000", "allocate", "0x100", "512", "0x0"]]
 
 
 @pytest.mark.parametrize("form", ["gzip", "xz"])

@@ -17,7 +17,8 @@ add_link_options(LINKER:--disable-new-dtags)
 add_subdirectory(${root} cumr EXCLUDE_FROM_ALL)
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.c native/*.cpp ../torch/*.c)
-add_library(cumr_python SHARED ${sources})
+set(replay ${root}/src/cli/replay)
+add_library(cumr_python SHARED ${sources} ${replay}/cells.c ${replay}/lines.c ${replay}/log.c)
 set_target_properties(cumr_python PROPERTIES
   C_STANDARD 11 CXX_STANDARD 17 C_VISIBILITY_PRESET hidden CXX_VISIBILITY_PRESET hidden)
 get_target_property(has_ipo cumr INTERPROCEDURAL_OPTIMIZATION_RELEASE)
@@ -25,7 +26,7 @@ set_target_properties(cumr_python PROPERTIES INTERPROCEDURAL_OPTIMIZATION_RELEAS
 target_compile_definitions(cumr_python PRIVATE _GNU_SOURCE)
 target_compile_options(cumr_python PRIVATE -fno-plt -fno-semantic-interposition
   -Wall -Wextra -Wpedantic -Wshadow -Wconversion $<$<BOOL:${CUMR_WERROR}>:-Werror>)
-target_include_directories(cumr_python PRIVATE ${root}/src)
+target_include_directories(cumr_python PRIVATE native ${root}/src) # native/cli comes first
 get_directory_property(cuda_headers DIRECTORY ${root} DEFINITION CUMR_CUDA_HEADERS)
 target_include_directories(cumr_python SYSTEM PRIVATE ${cuda_headers} ${root}/third_party)
 find_package(Threads REQUIRED)

@@ -15,9 +15,8 @@ _OTHER_MAGIC = {b"PK\3\4": "zip", b"BZh91A": "bzip2", b"\x28\xb5\x2f\xfd": "zstd
 _OTHER_SUFFIXES = (".zip", ".bz2", ".zst", ".lzma", ".lz4", ".7z")
 
 
-@contextlib.contextmanager
-def reading(name: str) -> Iterator[io.BufferedReader]:
-    """Unpacks gzip and xz, known by their content. A read raises EOFError where one is cut."""
+def read(name: str) -> tuple[bytes, bool]:
+    """Unpacks gzip and xz, known by their content. It also says whether the archive stops early."""
     with contextlib.ExitStack() as stack:
         file: Any = stack.enter_context(open(name, "rb"))
         start = file.peek(6)
@@ -28,9 +27,13 @@ def reading(name: str) -> Iterator[io.BufferedReader]:
             file = stack.enter_context(gzip.open(file))
         elif start.startswith(b"\xfd7zXZ"):
             file = stack.enter_context(lzma.open(file))
+        content = io.BytesIO()
         try:
-            yield file
-        except (EOFError, lzma.LZMAError, gzip.BadGzipFile, zlib.error) as error:
+            content.writelines(iter(file.read1, b""))
+            return content.getvalue(), False
+        except EOFError:
+            return content.getvalue(), True
+        except (lzma.LZMAError, gzip.BadGzipFile, zlib.error) as error:
             raise ValueError(f"{name} cannot be decompressed: {error}") from None
 
 

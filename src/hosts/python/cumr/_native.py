@@ -155,6 +155,7 @@ quota_get_usage = _checked("quota_get_usage", _p, c_char_p, POINTER(QuotaUsage))
 quota_set_limit = _checked("quota_set_limit", _p, c_char_p, c_size_t)
 quota_set_share = _checked("quota_set_share", _p, c_char_p, c_double)
 trace_flush = _checked("trace_flush", _p)
+read_trace = _checked("python_read_trace", c_char_p, c_size_t, c_bool, _p, POINTER(c_uint64))
 
 buffer_allocate = _checked("buffer_allocate", _p, c_size_t, _p, _out)
 buffer_release = _checked("buffer_release", _p)

@@ -1,22 +1,17 @@
 """Traces, in RMM's CSV format."""
 
-import codecs
-import io
-import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from ctypes import c_uint64
+from itertools import takewhile
 from typing import NamedTuple
 
-from . import _files
+from . import _files, _native
 
-ALLOCATE, FREE, FAILURE = "allocate", "free", "allocate failure"
+ALLOCATE, FREE, FAILURE = _ACTIONS = "allocate", "free", "allocate failure"  # as log_action
 
 _HEADER = "Thread,Time,Action,Pointer,Size,Stream"
 _DAY = 86_400_000_000
-_HEX = r"(\(nil\)|(?:0x)?[0-9a-fA-F]{1,16})"
-_ROW = re.compile(
-    rf"[^,]*,(\d\d):(\d\d):(\d\d)\.(\d{{6}}),({ALLOCATE}|{FREE}|{FAILURE}),{_HEX},(\d{{1,20}}),{_HEX}"
-)
 
 
 class Event(NamedTuple):
@@ -27,57 +22,30 @@ class Event(NamedTuple):
     stream: int
 
 
-def _address(text: str) -> int:
-    return 0 if text == "(nil)" else int(text, 16)
-
-
-def _lines(file: io.BufferedReader) -> Iterator[str]:
-    """An archive that stops early ends in a line with no newline, as a file that is cut does."""
-    try:
-        is_wide = file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        with io.TextIOWrapper(file, "utf-16" if is_wide else "utf-8", "replace") as text:
-            for line in text:
-                yield line.removeprefix("\ufeff")  # on any line, since files get joined
-    except EOFError:
-        yield "..."
-
-
 def _is_cut_short(stream: str, earlier: set[str]) -> bool:
     """A last row with no newline may be whole. Only the rows before it can show that it is not."""
     return stream not in earlier and any(other.startswith(stream) for other in earlier)
 
 
-def _parse(lines: Iterator[str], name: str) -> tuple[list[Event], int | None]:
-    """Also gives the line at which the trace is cut."""
-    if next(lines, "").strip() != _HEADER:
-        raise ValueError(f"{name} is no trace: it does not begin with {_HEADER}")
-    events: list[Event] = []
-    streams: set[str] = set()
-    midnight = latest = 0
-    for number, line in enumerate(lines, 2):
-        if line.strip() in ("", _HEADER):
-            continue
-        row = _ROW.fullmatch(line.strip())
-        if not line.endswith("\n") and (not row or _is_cut_short(row.groups()[-1], streams)):
-            return events, number
-        if not row:
-            raise ValueError(f"{name}:{number}: {line.strip()[:100]!r} is no row of {_HEADER}")
-        hours, minutes, seconds, fraction, action, ptr, size, stream = row.groups()
-        time = ((int(hours) * 60 + int(minutes)) * 60 + int(seconds)) * 1_000_000 + int(fraction)
-        if midnight + time < latest - _DAY // 2:  # rows have the time of day alone
-            midnight += _DAY
-        latest = midnight + time
-        streams.add(stream)
-        events.append(Event(latest, action, _address(ptr), int(size), _address(stream)))
-    return events, None
-
-
 def read(name: str) -> list[Event]:
     """Warns of a cut, such as a killed job leaves, and gives the rows before it."""
-    with _files.reading(name) as file:
-        events, cut = _parse(_lines(file), name)
+    text, is_cut = _files.read(name)
+    rows, cut = (c_uint64 * 6 * (text.count(b"\n") + text.count(b"\r")))(), c_uint64()
+    try:
+        _native.read_trace(text, len(text), is_cut, rows, cut)
+    except _native.Error as error:
+        raise ValueError(f"{name}: {error}") from None
+    events: list[Event] = []
+    midnight = 0
+    for action, time, ptr, size, stream, doubtful_line in takewhile(any, rows):
+        if doubtful_line and _is_cut_short(f"{stream:x}", {f"{row.stream:x}" for row in events}):
+            cut.value = doubtful_line
+            break
+        if events and midnight + time < events[-1].microseconds - _DAY // 2:
+            midnight += _DAY  # rows have the time of day alone
+        events.append(Event(midnight + time, _ACTIONS[action - 1], ptr, size, stream))
     if cut:
-        warnings.warn(f"{name} is cut at line {cut}, which was skipped", stacklevel=3)
+        warnings.warn(f"{name} is cut at line {cut.value}, which was skipped", stacklevel=3)
     return events
 
 

@@ -85,10 +85,9 @@ def to_trace(
     """
     source = None if isinstance(snapshot, Mapping) else os.fspath(snapshot)
     _files.check_output(os.fspath(trace), source)
-    content = b""
-    if source is not None:
-        with _files.reading(source) as file:
-            content = file.read()
+    content, is_cut = (b"", False) if source is None else _files.read(source)
+    if is_cut:
+        raise ValueError(f"{source} cannot be decompressed: it stops early")
     try:
         events = _events(snapshot if source is None else _unpickle.loads(content), device)
     except ValueError as error:

@@ -1,0 +1,27 @@
+/* A trace's rows, from the reader that `cumr-lua replay` uses. */
+#include "cli/replay/cells.h"
+#include "cli/replay/log.h"
+
+#include <stdlib.h>
+
+typedef struct {
+    uint64_t action, time, pointer, size, stream, doubtful_line;
+} trace_row;
+
+/* rows has room for every line. *cut_line is the last one if that is incomplete, or else 0. */
+CUMR_API cumr_status cumr_python_read_trace(char *text, size_t size, bool is_cut, trace_row *rows,
+                                            uint64_t *cut_line) {
+    log_reader *reader = calloc(1, sizeof *reader);
+    if (!reader) return CUMR_NO_HOST_MEMORY();
+    cumr_status status = log_open(reader, (log_source){fmemopen(text, size, "r"), is_cut});
+    uint64_t time = 0;
+    for (log_row row; !status && !(status = log_next(reader, &row)) && row.action != LOG_END;) {
+        cell_read_time(row.time, &time);
+        *rows++ = (trace_row){row.action, time,       row.pointer,
+                              row.size,   row.stream, row.stream_may_be_cut ? row.line : 0};
+    }
+    *cut_line = reader->cut_line;
+    log_close(reader);
+    free(reader);
+    return status;
+}
