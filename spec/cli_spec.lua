@@ -28,6 +28,9 @@ describe("cumr-lua", function()
 
   for message, command in pairs {
     ["unrecognized option '--fast'"] = { "--fast" },
+    ["unrecognized option '-x'"] = { "-W", "-x" },
+    ["unrecognized option '--help=me'"] = { "--help=me" },
+    ["only --backend may come before replay"] = { "-W", "replay", "-" },
     ["'-e' needs a value"] = { "-e" },
     ["'--backend' needs a value"] = { "--backend" },
     ['"tpu"; it must be cuda, sim or auto'] = { "--backend", "tpu" },
@@ -55,6 +58,35 @@ describe("cumr-lua", function()
     assert.same({ 1, "" }, { result.code, result.stdout })
     helper.contains(result.stderr, "cannot open -")
   end)
+end)
+
+describe("cumr-lua replay", function()
+  local LOG = "spec/fixtures/trace-v1.csv"
+
+  it("takes options on both sides of the log, whatever POSIXLY_CORRECT says", function()
+    local result = cumr_lua {
+      "--backend=sim", "replay", "--policy=cache", LOG, "--json", env = { POSIXLY_CORRECT = "1" },
+    }
+    assert.same({ "{", "" }, { result.stdout:sub(1, 1), result.stderr })
+  end)
+
+  it("is the name of a script after --", function()
+    helper.contains(cumr_lua({ "--", "replay" }).stderr, "cannot open replay")
+  end)
+
+  for message, words in pairs {
+    ["'--report' needs a value"] = { LOG, "--report=" },
+    ["'--policy' needs a value"] = { LOG, "--policy", "" },
+    ["cannot open --odd.lua"] = { LOG, "--policy=--odd.lua" },
+    ["unrecognized option '-j'"] = { LOG, "-j" },
+    ["'more' would be a second log"] = { LOG, "--", "more" },
+  } do
+    it("says: " .. message, function()
+      local result = cumr_lua { "replay", table.unpack(words) }
+      assert.same({ 1, "" }, { result.code, result.stdout })
+      helper.contains(result.stderr, "cumr-lua replay: " .. message)
+    end)
+  end
 end)
 
 describe("cumr-lua does as lua5.4 does", function()

@@ -365,7 +365,7 @@ describe("the command line of cumr-lua replay", function()
   for message, words in pairs {
     ["no log is named"] = { "--json" },
     ["'p.lua' would be a second log"] = { "-", "p.lua" },
-    ["unrecognized option '--pol'"] = { "-", "--pol" },
+    ["unrecognized option '--fast'"] = { "-", "--fast" },
     ["'--policy' needs a value"] = { "-", "--policy" },
     ["'--report' needs a value"] = { "-", "--report", "--json" },
     ['--setting is "x"; write NAME=VALUE'] = { "-", "--setting", "x" },

@@ -3,6 +3,7 @@
 #include "cli/replay/command.h"
 #include "core/backend.h"
 
+#include <getopt.h>
 #include <lualib.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -10,6 +11,7 @@
 #include <unistd.h>
 
 #define PROGRAM "cumr-lua"
+#define MISUSE(...) CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
 
 static const char usage[] =
     "usage: " PROGRAM " [options] [script [args]]\n"
@@ -41,47 +43,27 @@ static bool is(const char *word, const char *name) {
     return strcmp(word, name) == 0;
 }
 
-/* The value of an option that is joined to it, or is the next word. */
-static cumr_status read_value(command *self, const char *joined, const char **value) {
-    const char *option = self->words[self->script];
-    *value = joined ? joined : self->words[++self->script];
-    return *value ? CUMR_OK : CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "'%s' needs a value", option);
-}
-
-static cumr_status read_backend(command *self, const char *joined) {
-    CUMR_TRY(read_value(self, joined, &self->backend));
-    return cumr_backend_select(self->backend);
-}
-
-static cumr_status read_option(command *self) {
-    static const char backend_joined[] = "--backend=";
-    const char *word = self->words[self->script];
-    if (is(word, "-h") || is(word, "--help")) self->wants_help = true;
-    else if (is(word, "-v") || is(word, "--version")) self->wants_version = true;
-    else if (is(word, "-W")) self->warns = true;
-    else if (word[1] == 'e')
-        return read_value(self, word[2] ? word + 2 : NULL, &self->snippets[self->snippet_count++]);
-    else if (strncmp(word, backend_joined, sizeof backend_joined - 1) == 0)
-        return read_backend(self, word + sizeof backend_joined - 1);
-    else if (is(word, "--backend")) return read_backend(self, NULL);
-    else return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "unrecognized option '%s'", word);
-    return CUMR_OK;
-}
-
+/* As in lua, the options end at the script's name, and the words after it are the script's. */
 static cumr_status parse(command *self) {
-    for (self->script = 1; self->script < self->count; self->script++) {
-        const char *word = self->words[self->script];
-        self->replays = is(word, "replay");
-        if (self->replays && (self->snippet_count || self->warns || self->wants_version))
-            return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
-                             "only --backend may come before replay; for a script, write ./replay");
-        if (word[0] != '-' || !word[1]) break;
-        if (is(word, "--")) {
-            self->script++;
-            break;
+    static const struct option names[] = {{"backend", required_argument, NULL, 'b'},
+                                          {"help", no_argument, NULL, 'h'},
+                                          {"version", no_argument, NULL, 'v'},
+                                          {0}};
+    for (int option = 0; option != -1; self->script = optind) {
+        const char *word = self->words[optind];
+        self->replays = word && is(word, "replay");
+        switch (option = getopt_long(self->count, self->words, "+:e:hvW", names, NULL)) {
+        case 'b': CUMR_TRY(cumr_backend_select(self->backend = optarg)); break;
+        case 'e': self->snippets[self->snippet_count++] = optarg; break;
+        case 'h': self->wants_help = true; break;
+        case 'v': self->wants_version = true; break;
+        case 'W': self->warns = true; break;
+        case ':': return MISUSE("'%s' needs a value", word);
+        case '?': return MISUSE("unrecognized option '%s'", word);
         }
-        CUMR_TRY(read_option(self));
     }
+    if (self->replays && (self->snippet_count || self->warns || self->wants_version))
+        return MISUSE("only --backend may come before replay; for a script, write ./replay");
     return CUMR_OK;
 }
 
@@ -188,7 +170,7 @@ static int execute(command *self) {
     if (self->wants_help) fputs(usage, stdout);
     if (self->wants_help || (self->wants_version && !has_code)) return EXIT_SUCCESS;
     if (self->replays)
-        return replay_main(self->words + self->script + 1, self->backend, announce_simulator);
+        return replay_main(self->words + self->script, self->backend, announce_simulator);
     if (!has_code && isatty(STDIN_FILENO)) {
         fputs(usage, stderr);
         return EXIT_FAILURE;

@@ -1,6 +1,7 @@
 /* The command line of cumr-lua replay. */
 #include "cli/replay/replay.h"
 
+#include <getopt.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -26,11 +27,6 @@ const char replay_usage[] =
     "  --                    stop reading options\n"
     "\n"
     "Exit code: 0 if every request was served, 2 if one failed, 1 if there are no figures.\n";
-
-static cumr_status add_policy(replay_options *self, const char *value) {
-    self->policies[self->policy_count++] = strcmp(value, PLAIN_CACHE) == 0 ? NULL : value;
-    return CUMR_OK;
-}
 
 static char *copy_trimmed(const char *start, const char *end) {
     while (start < end && strchr(BLANKS, *start)) start++;
@@ -62,38 +58,46 @@ static cumr_status set_device_memory(replay_options *self, const char *value) {
         "--device-memory \"%.64s\" is less than a page of 2 MiB; give a unit, as in 24GiB", value);
 }
 
-static cumr_status set_backend(replay_options *self, const char *value) {
-    self->backend = value;
-    return cumr_backend_select(value);
-}
-
-static cumr_status set_report(replay_options *self, const char *value) {
-    self->report = value;
+static cumr_status set_log(replay_options *self, const char *word) {
+    if (self->log)
+        return MISUSE("'%s' would be a second log; a policy needs --policy before it", word);
+    self->log = word;
     return CUMR_OK;
 }
 
-/* Moves *words to the option's value, if that is the next word. */
-static cumr_status read_option(replay_options *self, char ***words) {
-    static const struct {
-        const char *name;
-        cumr_status (*apply)(replay_options *self, const char *value);
-    } valued[] = {{"--policy", add_policy},
-                  {"--setting", add_setting},
-                  {"--device-memory", set_device_memory},
-                  {"--backend", set_backend},
-                  {"--report", set_report}};
-    const char *word = **words;
-    size_t length = strcspn(word, "=");
-    for (size_t i = 0; i < sizeof valued / sizeof *valued; i++) {
-        if (strncmp(word, valued[i].name, length) != 0 || valued[i].name[length]) continue;
-        const char *value = word[length] ? word + length + 1 : *++*words;
-        if (!value || !*value || (!word[length] && strncmp(value, "--", 2) == 0))
-            return MISUSE("'%s' needs a value", valued[i].name);
-        return valued[i].apply(self, value);
+static cumr_status read_words(replay_options *self, int count, char **words) {
+    enum { OPERAND = 1 };
+    static const struct option names[] = {{"policy", required_argument, NULL, 'p'},
+                                          {"setting", required_argument, NULL, 's'},
+                                          {"device-memory", required_argument, NULL, 'm'},
+                                          {"backend", required_argument, NULL, 'b'},
+                                          {"report", required_argument, NULL, 'r'},
+                                          {"json", no_argument, NULL, 'j'},
+                                          {"help", no_argument, NULL, 'h'},
+                                          {0}};
+    optind = 0; /* restarts getopt, which has read the options before "replay" */
+    for (int at = 1, option; (option = getopt_long(count, words, "-:h", names, NULL)) != -1;
+         at = optind) {
+        const char *value = optarg ? optarg : "";
+        /* getopt takes any word as a value, so "--report --json" would name a file. */
+        bool took_an_option = optind > at + 1 && strncmp(value, "--", 2) == 0;
+        if (took_an_option || (optarg && !*value && option != OPERAND)) option = ':';
+        switch (option) {
+        case OPERAND: CUMR_TRY(set_log(self, value)); break;
+        case 'p':
+            self->policies[self->policy_count++] = strcmp(value, PLAIN_CACHE) == 0 ? NULL : value;
+            break;
+        case 's': CUMR_TRY(add_setting(self, value)); break;
+        case 'm': CUMR_TRY(set_device_memory(self, value)); break;
+        case 'b': CUMR_TRY(cumr_backend_select(self->backend = value)); break;
+        case 'r': self->report = value; break;
+        case 'j': self->wants_json = true; break;
+        case 'h': self->wants_help = true; break;
+        case ':': return MISUSE("'%.*s' needs a value", (int)strcspn(words[at], "="), words[at]);
+        default: return MISUSE("unrecognized option '%s'", words[at]);
+        }
     }
-    if (strcmp(word, "--json") == 0) self->wants_json = true;
-    else if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0) self->wants_help = true;
-    else return MISUSE("unrecognized option '%s'", word);
+    while (optind < count) CUMR_TRY(set_log(self, words[optind++])); /* those after "--" */
     return CUMR_OK;
 }
 
@@ -105,19 +109,13 @@ static cumr_status select_simulator(const replay_options *self) {
 }
 
 cumr_status options_parse(replay_options *self, char **words, const char *backend) {
-    size_t room = 1;
-    while (words[room - 1]) room++;
+    size_t count = 1;
+    while (words[count]) count++;
     *self = (replay_options){.backend = backend,
-                             .policies = calloc(room, sizeof *self->policies),
-                             .settings = calloc(room, sizeof *self->settings)};
+                             .policies = calloc(count, sizeof *self->policies),
+                             .settings = calloc(count, sizeof *self->settings)};
     if (!self->policies || !self->settings) return CUMR_NO_HOST_MEMORY();
-    for (bool takes_options = true; *words; words++) {
-        const char *word = *words;
-        if (takes_options && strcmp(word, "--") == 0) takes_options = false;
-        else if (takes_options && word[0] == '-' && word[1]) CUMR_TRY(read_option(self, &words));
-        else if (!self->log) self->log = word;
-        else return MISUSE("'%s' would be a second log; a policy needs --policy before it", word);
-    }
+    CUMR_TRY(read_words(self, (int)count, words));
     if (self->wants_help) return CUMR_OK;
     if (!self->log) return MISUSE("no log is named; to run a script named replay, write ./replay");
     if (self->setting_count && !self->policy_count) return MISUSE("--setting needs a --policy");
