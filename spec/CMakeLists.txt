@@ -12,13 +12,21 @@ cumr_spec(gate)
 set_target_properties(gate PROPERTIES PREFIX "")
 target_link_options(gate PRIVATE LINKER:-z,nodelete)
 
+# Macros through which the sweeps learn which public functions they call; see c/sweep.h.
+file(STRINGS ${cumr_function_list} calls)
+list(TRANSFORM calls REPLACE "^([a-z0-9_]+)@.*"
+     "#define \\1(...) (sweep_note_call(\"\\1\"), \\1(__VA_ARGS__))")
+list(JOIN calls "\n" calls)
+file(CONFIGURE OUTPUT generated/sweep_calls.h CONTENT "${calls}\n")
+
 # Every spec/c/*_test.c is a program; the other files there are their shared helpers.
 file(GLOB helpers CONFIGURE_DEPENDS c/*.c)
 file(GLOB tests CONFIGURE_DEPENDS c/*_test.c)
 list(FILTER helpers EXCLUDE REGEX "_test\\.c$")
 add_library(test_helpers STATIC support/gate.c support/log.c ${helpers})
 cumr_spec(test_helpers)
-target_include_directories(test_helpers SYSTEM PUBLIC ${CUMR_CMOCKA_INCLUDE_DIR})
+target_include_directories(test_helpers SYSTEM PUBLIC ${CUMR_CMOCKA_INCLUDE_DIR}
+                                                      ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_compile_definitions(test_helpers PUBLIC SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                                                BUILD_DIR="${PROJECT_BINARY_DIR}")
 

@@ -1,9 +1,28 @@
 local cumr = require "cumr"
 local process = require "spec.support.process"
 
+local pages = { "README.md" }
+for path in process.run({ "find", "docs", "-name", "*.md" }).stdout:gmatch("[^\n]+") do
+  table.insert(pages, path)
+end
+table.sort(pages)
+
 describe("the Lua code in", function()
-  local listing = "grep -l '^```lua' README.md docs/*.md | grep -vE 'testing|tutorial|python'"
-  for path in process.run({ "sh", "-c", listing }).stdout:gmatch("[^\n]+") do
+  -- That of these is run below, or by the Python tests.
+  local runs_elsewhere =
+    { ["docs/testing.md"] = true, ["docs/tutorial.md"] = true, ["docs/python.md"] = true }
+  local pages_with_code = {}
+  for _, path in ipairs(pages) do
+    if not runs_elsewhere[path] and process.read(path):find("\n```lua") then
+      table.insert(pages_with_code, path)
+    end
+  end
+
+  it("the manual is found", function()
+    assert.is_true(#pages_with_code >= 8, "only in: " .. table.concat(pages_with_code, " "))
+  end)
+
+  for _, path in ipairs(pages_with_code) do
     it(path .. " runs", function()
       local count = 0
       for code in process.read(path):gmatch("```lua\n(.-)```") do
@@ -105,13 +124,16 @@ describe("the links in the manual", function()
   end
 
   it("lead to a file and a heading", function()
-    for path in process.run({ "sh", "-c", "ls README.md docs/*.md" }).stdout:gmatch("[^\n]+") do
+    local count = 0
+    for _, path in ipairs(pages) do
       for file, anchor in process.read(path):gmatch("%]%(([%w_./-]*)#?([%w_-]*)%)") do
         local target = file == "" and path or (path:match(".*/") or "") .. file
         assert(io.open(target)):close()
         assert.is_true(anchor == "" or has_heading(target, anchor), path .. ": #" .. anchor)
+        count = count + 1
       end
     end
+    assert.is_true(count > #pages)
   end)
 end)
 

@@ -1,4 +1,5 @@
 local cumr = require "cumr"
+local gate = require "gate"
 local helper = require "spec.support.helper"
 
 local PAGE = 2 * helper.MiB
@@ -42,8 +43,10 @@ describe("virtual memory that sleeps", function()
     local buffer = allocate(nil, "old")
     mr:sleep()
     mr:wake()
+    local open = gate.hold(stream.handle)
     buffer:fill("n", stream)
     mr:sleep()
+    assert.is_false(open(), "the sleep did not wait for the stream")
     mr:wake()
     assert_holds(buffer, "nnn")
   end)

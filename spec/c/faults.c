@@ -203,6 +203,10 @@ void fault_disarm(void) {
     is_armed = false;
 }
 
+bool fault_is_armed(void) {
+    return is_armed;
+}
+
 void fault_cancel(void) {
     plan.persists = false;
 }

@@ -25,6 +25,7 @@ typedef struct {
 void fault_plan(fault planned);
 void fault_arm(void);
 void fault_disarm(void);
+bool fault_is_armed(void);
 
 /* Ends a fault that persists, for a scene that tries again. */
 void fault_cancel(void);

@@ -28,6 +28,25 @@ struct sweep_play playing;
 static const sweep_table *table;
 static entry entries[MOST_SWEEPS];
 static char stray_report[CUMR_ERROR_SIZE];
+static const char *calls_path;
+
+/* The file is not kept open, since a play counts the descriptors. */
+void sweep_note_call(const char *name) {
+    if (!calls_path || !fault_is_armed()) return;
+    FILE *file = fopen(calls_path, "ae");
+    if (!file || fprintf(file, "%s\n", name) < 0 || fclose(file) != 0) abort();
+}
+
+static int note_lua_call(lua_State *L) {
+    sweep_note_call(luaL_checkstring(L, 1));
+    return 0;
+}
+
+void sweep_note_lua_calls(lua_State *L) {
+    if (!calls_path) return;
+    lua_register(L, "note_call", note_lua_call);
+    assert_runs(L, "dofile('spec/support/members.lua').watch(note_call)");
+}
 
 static bool has_flag(sweep_flag flag) {
     return (table->flags | playing.row->flags) & flag;
@@ -240,6 +259,10 @@ static void run_sweep(void **state) {
     assert_false(missed);
 }
 
+static void play_without_fault(void **state) {
+    play(*state, 0, 0);
+}
+
 static int teardown(void **state) {
     fault_plan((fault){0});
     if (playing.fault.n)
@@ -287,6 +310,8 @@ int sweep_main(const sweep_table *given, int argc, char **argv) {
     const struct CMUnitTest skipped[] = {cmocka_unit_test(sweeps_need_the_simulator)};
     if (!gate_is_simulated()) return cmocka_run_group_tests(skipped, NULL, NULL);
     table = given;
+    calls_path = getenv("CUMR_SWEEP_CALLS");
+    CMUnitTestFunction run = calls_path ? play_without_fault : run_sweep;
     open_the_simulators_file();
     size_t count = list_entries(), selected = 0;
     char *argument = argc > 1 ? argv[1] : "";
@@ -294,7 +319,6 @@ int sweep_main(const sweep_table *given, int argc, char **argv) {
         return play_for_parent(argument + strlen(PLAY_OPTION));
     for (entry *self = entries; self < entries + count; self++)
         if (strstr(self->name, argument))
-            tests[selected++] =
-                (struct CMUnitTest){self->name, run_sweep, script_setup, teardown, self};
+            tests[selected++] = (struct CMUnitTest){self->name, run, script_setup, teardown, self};
     return _cmocka_run_group_tests("sweeps", tests, selected, NULL, NULL);
 }

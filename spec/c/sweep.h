@@ -4,12 +4,25 @@
  *
  * A call may fail or recover. Every failure and report must name the fault, and after each play
  * nothing may be live, open, corrupted or left current. A feature joins with a row in one of the
- * tables in sweep_*_test.c; spec/sweep_spec.lua fails until it has. */
+ * tables in sweep_*_test.c; spec/sweep_spec.lua fails until it has.
+ *
+ * That spec sets CUMR_SWEEP_CALLS to the name of a file. Each scene is then played once, with no
+ * fault, and the file gets the name of every public operation that it calls under FAULTED. */
 #ifndef CUMR_SPEC_SWEEP_H
 #define CUMR_SPEC_SWEEP_H
 
 #include "c/faults.h"
 #include "c/script.h"
+
+#include <cumr/plugin.h>
+
+/* Generated from api/functions.txt: each public function becomes a macro that calls this first. So
+ * it comes after the headers that declare them. */
+void sweep_note_call(const char *name);
+#include "sweep_calls.h"
+
+/* Does the same for the functions, methods and properties of the module in a state. */
+void sweep_note_lua_calls(lua_State *L);
 
 enum { NONE = 0, HEAPS = HOST | LUA, ALL = DRIVER | HOST | LUA };
 

@@ -2,6 +2,7 @@
 #include "c/sweep_sources.h"
 #include "core/reserve.h"
 
+#include <pthread.h>
 #include <string.h>
 
 /* mr is the variant's source, or a pool. A scene that ends either sets it to NULL. */
@@ -56,6 +57,21 @@ static void the_first_use_of_a_device_can_be_tried_again(void) {
     assert_ok(cumr_device_sync(device));
     assert_ok(cumr_device_name(device, &name));
     assert_contains(name, "simulator");
+}
+
+static void *set_first_error(void *is_kept) {
+    FAULTED_VOID(cumr_set_error(CUMR_ERROR_REFUSED, "over by %d", 7));
+    *(bool *)is_kept = strcmp(cumr_last_error(), "over by 7") == 0;
+    return NULL;
+}
+
+/* A thread allocates the room for its errors at the first. */
+static void a_threads_first_error_keeps_its_text(void) {
+    pthread_t thread;
+    bool is_kept = false;
+    assert_int_equal(pthread_create(&thread, NULL, set_first_error, &is_kept), 0);
+    assert_int_equal(pthread_join(thread, NULL), 0);
+    assert_true(is_kept);
 }
 
 static void a_device_query_gives_figures_or_zeroes(void) {
@@ -331,6 +347,7 @@ static void a_release_that_was_put_off_keeps_its_order_whatever_fails(void) {
 
 static const sweep rows[] = {
     SWEEP(the_first_use_of_a_device_can_be_tried_again, DRIVER, .flags = OWN_PROCESS),
+    SWEEP(a_threads_first_error_keeps_its_text, HOST),
     SWEEP(a_device_query_gives_figures_or_zeroes, DRIVER),
     SWEEP(a_device_sync_waits_or_fails, DRIVER),
     SWEEP(creating_a_stream_is_all_or_nothing, DRIVER | HOST),

@@ -44,6 +44,7 @@ void play_lua_scene(void) {
     for (const luaL_Reg *each = lua_scene_functions; each && each->name; each++)
         lua_register(L, each->name, each->func);
     fault_watch(L);
+    sweep_note_lua_calls(L);
     assert_runs(L, code);
     size_t live_before = count_live();
     if (!attempt(L)) {
