@@ -2,10 +2,12 @@
 
 import ctypes
 import struct
+import sys
+import types
 
 import numpy
 import pytest
-from support import LOGGING, call, create_stream, python
+from support import LOGGING, MIB, call, create_stream, python, run
 
 import cumr
 
@@ -254,6 +256,119 @@ def test_pytorch_shares_managed_and_pinned_memory(matrix):
     _, view = matrix("Caching")
     copy = torch.from_dlpack(view, device="cpu")
     assert (copy.is_cpu, copy.tolist()) == (True, VALUES)
+
+
+# What cumr uses of PyTorch, whose base class had no method "newer" before 2.16.
+FAKE_TORCH = """
+#include <cstdint>
+namespace c10 {
+enum class DeviceType : int8_t { CUDA = 1 };
+struct Stream { DeviceType type; int8_t device; int64_t id; };
+struct Allocator { virtual ~Allocator(); virtual void allocate() {} virtual void newer() {} };
+Allocator::~Allocator() {}
+namespace cuda {
+struct CUDAStream { Stream own; void *stream() const; };
+void *CUDAStream::stream() const { return (void *)own.id; }
+}}
+namespace at {
+struct HostAllocator : c10::Allocator {
+    int records = 0;
+    virtual bool record_event(void *, void *, c10::Stream) { return !++records; }
+    virtual int count() { return records; }
+} allocator;
+HostAllocator *getHostAllocator(c10::DeviceType) { return &allocator; }
+}
+extern "C" int copy(void *ptr, int64_t stream) {
+    at::HostAllocator *allocator = at::getHostAllocator(c10::DeviceType::CUDA);
+    allocator->record_event(ptr, nullptr, {c10::DeviceType::CUDA, 0, stream});
+    return allocator->count();
+}
+"""
+
+# It hands the same memory out again at once.
+RECYCLING = """
+local Base = cumr.Adaptor
+local mr, kept = Base:new(cumr.%sMemoryResource:new(env.device%s)), nil
+function mr:allocate(size, stream)
+  if not kept then return Base.allocate(self, size, stream) end
+  local ptr = kept
+  kept = nil
+  return cumr.Buffer.from_handle(ptr, size, { mr = self })
+end
+function mr:deallocate(ptr) kept = ptr end
+return mr
+"""
+
+
+@pytest.fixture(scope="module")
+def fake_torch(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("torch")
+    (folder / "fake.cpp").write_text(FAKE_TORCH)
+    assert run("c++", "-shared", "-fPIC", "fake.cpp", "-o", "fake.so", cwd=folder).stderr == ""
+    return str(folder / "fake.so")
+
+
+@pytest.fixture
+def report_copy(fake_torch, monkeypatch):
+    """Does what PyTorch does after it has queued a non_blocking copy."""
+    monkeypatch.setitem(sys.modules, "torch._C", types.SimpleNamespace(__file__=fake_torch))
+    return lambda ptr, stream: ctypes.CDLL(fake_torch).copy(ctypes.c_void_p(ptr), stream)
+
+
+def stalls():
+    return call("sim_stalls", result=ctypes.c_size_t)
+
+
+@pytest.mark.parametrize("kind", ["Managed", "Pinned"])
+@pytest.mark.parametrize(("offset", "waits"), [(0, True), (23, True), (24, False)])
+def test_the_next_user_of_a_cpu_tensors_memory_waits_for_its_copies_and_no_others(
+    script, report_copy, kind, offset, waits
+):
+    policy = cumr.Policy(script(RECYCLING % (kind, ", {}" if kind == "Pinned" else "")))
+    stream = create_stream()
+    with policy.allocate(24) as buffer:
+        tensors = [consume(buffer, dl_device=CPU) for _ in range(2)]
+    tensors[0].deleter(ctypes.addressof(tensors[0]))
+    before, records = stalls(), report_copy(0, stream)
+    assert call("sim_hold", 0, stream) == 0
+    assert report_copy(tensors[1].data + offset, stream) == records + 1  # PyTorch still hears
+    tensors[1].deleter(ctypes.addressof(tensors[1]))
+    assert (stalls(), policy.stats().current_bytes) == (before, 0)
+    policy.allocate(24).write(b"new")
+    assert stalls() - before == waits
+    call("sim_resume", 0, stream)
+
+
+@pytest.mark.gpu("torch")
+def test_a_cpu_tensor_may_be_dropped_under_its_copy_and_in_a_capture(script):
+    import torch
+
+    def filled(policy, value):
+        return torch.from_dlpack(policy.allocate(MIB), device="cpu").fill_(value)
+
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    copied = torch.zeros(MIB, dtype=torch.uint8, device="cuda")
+    torch.cuda._sleep(1)  # loading a kernel waits for the device
+    for kind in SHARED_KINDS:
+        policy = cumr.Policy(script(RECYCLING % (kind, ", {}" if kind == "Pinned" else "")))
+        tensor = filled(policy, 1)
+        torch.cuda.synchronize()
+        with torch.cuda.stream(stream):
+            torch.cuda._sleep(500_000_000)
+            copied.copy_(tensor, non_blocking=True)
+        del tensor
+        assert kind == "Managed" or not stream.query()  # the driver may stage managed memory
+        tensor = filled(policy, 2)
+        stream.synchronize()
+        assert copied.cpu().unique().tolist() == [1]
+
+    with torch.cuda.stream(stream):
+        copied.copy_(tensor, non_blocking=True)
+    with torch.cuda.graph(graph):
+        copied += 1
+        del tensor
+    graph.replay()
+    assert (copied.cpu().unique().tolist(), policy.stats().current_bytes) == ([3], 0)
 
 
 @pytest.mark.gpu("cupy")

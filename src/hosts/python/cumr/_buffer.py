@@ -1,6 +1,9 @@
 """A policy's memory as a Python object, and as a DLPack tensor."""
 
+import contextlib
 import ctypes
+import functools
+import sys
 from collections.abc import Sequence
 from ctypes import POINTER, c_bool, c_int, c_int64, c_void_p
 from typing import Any
@@ -15,6 +18,21 @@ _export_as = _native._checked(
     "dlpack_export_as", *_REQUEST, c_int, c_int, c_bool, POINTER(c_void_p)
 )
 _copy_to_host = _native._checked("dlpack_copy_to_host", *_REQUEST, POINTER(c_void_p))
+_watch = _native._checked("python_watch_tensor", c_void_p, POINTER(c_void_p))
+_listen = _native._function("python_listen_to_copies", None, c_void_p)
+
+# In the order of torch_symbols.
+_TORCH_SYMBOLS = (
+    "_ZN2at16getHostAllocatorEN3c1010DeviceTypeE",
+    "_ZNK3c104cuda10CUDAStream6streamEv",
+    "_ZTVN3c109AllocatorE",
+)
+
+
+@functools.cache
+def _listen_to_copies(torch_library: str) -> None:
+    with contextlib.suppress(AttributeError):  # a PyTorch without CUDA, or too old to be a consumer
+        _listen(_native.addresses_of(ctypes.CDLL(torch_library), *_TORCH_SYMBOLS))
 
 
 class _AlsoHost(tuple[int, int]):
@@ -179,11 +197,18 @@ class Buffer:
         # DLPack's 1 is the default stream, and its -1 asks for no wait, which naming that gives.
         handle = None if stream in (None, 1, -1) else _native.as_count(stream or 0, "stream")
         tensor = c_void_p()
+        if is_for_host and (
+            torch_library := getattr(sys.modules.get("torch._C"), "__file__", None)
+        ):
+            _listen_to_copies(torch_library)
         try:
             if needs_copy:
                 _copy_to_host(self._open(), options, handle, tensor)
             else:
-                _export_as(self._open(), options, handle, *device, is_for_host, tensor)
+                reference = self._open()
+                _export_as(reference, options, handle, *device, is_for_host, tensor)
+                if is_for_host and len(devices) > 1:
+                    _watch(reference, tensor)
         except _native.Error as error:
             raise BufferError(str(error)) from None
         return _native.wrap_tensor(tensor)

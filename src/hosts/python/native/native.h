@@ -27,4 +27,11 @@ CUMR_API cumr_status cumr_python_allocate_segment_for(cumr_instance *instance, s
                                                       int device, cumr_cuda_stream stream,
                                                       void **ptr);
 
+#ifndef __cplusplus
+cumr_status cumr_python_is_capturing(int device, cumr_cuda_stream stream, bool *is_capturing);
+
+/* The stream in that slot, which the first call makes. It lasts as long as the process. */
+cumr_status cumr_python_keep_stream(_Atomic(cumr_stream *) *slot, int device, cumr_stream **stream);
+#endif
+
 #endif

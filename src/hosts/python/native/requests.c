@@ -4,7 +4,7 @@
 #include "hosts/python/native/native.h"
 #include "resources/cache/captured.h"
 
-static cumr_status ask_if_capturing(int device, cumr_cuda_stream stream, bool *is_capturing) {
+cumr_status cumr_python_is_capturing(int device, cumr_cuda_stream stream, bool *is_capturing) {
     cumr_context *context;
     *is_capturing = false;
     if (cumr_is_legacy(stream) || cumr_driver_is_down) return CUMR_OK;
@@ -50,7 +50,7 @@ cumr_status cumr_python_allocate(cumr_instance *instance, size_t size, int devic
     *ptr = NULL;
     if (!size) return CUMR_OK;
     CUMR_TRY(cumr_instance_resource(instance, device, &mr));
-    CUMR_TRY(ask_if_capturing(device, stream, &is_capturing));
+    CUMR_TRY(cumr_python_is_capturing(device, stream, &is_capturing));
     if (CUMR_UNLIKELY(is_capturing)) return allocate_in_capture(mr, size, stream, ptr);
     return cumr_allocate(mr, size, stream, ptr);
 }
@@ -65,21 +65,22 @@ void cumr_python_free(cumr_instance *instance, void *ptr, int device) {
  * kernels only where it gets memory that those still use. */
 static _Atomic(cumr_stream *) segment_streams[CUMR_MAX_DEVICES];
 
-static cumr_status find_segment_stream(int device, cumr_stream **stream) {
-    if (!segment_streams[device]) {
+cumr_status cumr_python_keep_stream(_Atomic(cumr_stream *) *slot, int device,
+                                    cumr_stream **stream) {
+    if (!*slot) {
         cumr_stream *made, *none = NULL;
         CUMR_TRY(cumr_stream_create(device, &made));
-        if (!atomic_compare_exchange_strong(&segment_streams[device], &none, made))
-            cumr_stream_release(made);
+        if (!atomic_compare_exchange_strong(slot, &none, made)) cumr_stream_release(made);
     }
-    *stream = segment_streams[device];
+    *stream = *slot;
     return CUMR_OK;
 }
 
 /* With no waiter, the host waits. */
 static cumr_status wait_for(cumr_stream *stream, const cumr_cuda_stream *waiter) {
     bool is_capturing = false;
-    if (waiter) CUMR_TRY(ask_if_capturing(stream->context->ordinal, *waiter, &is_capturing));
+    if (waiter)
+        CUMR_TRY(cumr_python_is_capturing(stream->context->ordinal, *waiter, &is_capturing));
     if (!waiter || is_capturing) return cumr_stream_sync(stream);
     cumr_order own = cumr_order_of_stream(stream);
     return cumr_order_wait(&(cumr_order){cumr_bind_token(*waiter), NULL, own.context}, &own, false);
@@ -91,7 +92,7 @@ static cumr_status allocate_segment(cumr_instance *instance, size_t size, int de
     cumr_stream *stream;
     *ptr = NULL;
     CUMR_TRY(cumr_instance_resource(instance, device, &mr));
-    CUMR_TRY(find_segment_stream(device, &stream));
+    CUMR_TRY(cumr_python_keep_stream(&segment_streams[device], device, &stream));
     CUMR_TRY(cumr_allocate(mr, size, cumr_stream_handle(stream), ptr));
     cumr_saved_error error;
     cumr_error_save(&error, wait_for(stream, waiter));
