@@ -167,7 +167,6 @@ buffer_is_host_accessible = _function("buffer_is_host_accessible", c_bool, _p)
 buffer_is_managed = _function("buffer_is_managed", c_bool, _p)
 buffer_write = _checked("buffer_write", _p, c_size_t, _p, c_size_t, _p)
 buffer_read = _checked("buffer_read", _p, c_size_t, _p, c_size_t, _p)
-buffer_to_dlpack = _checked("buffer_to_dlpack", _p, POINTER(DLPackOptions), _p, _out)
 
 torch_bind = _function("torch_bind", None, _out)
 torch_poll = _function("torch_poll", None, c_int)

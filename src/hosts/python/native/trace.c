@@ -1,5 +1,6 @@
 /* A trace's rows, from the reader that `cumr-lua replay` uses. */
 #include "cli/replay/cells.h"
+#include "cli/replay/input.h"
 #include "cli/replay/log.h"
 
 #include <stdlib.h>
