@@ -108,7 +108,7 @@ describe("docs/c.md", function()
   it("names every public function", function()
     for line in io.lines("api/functions.txt") do
       local name = line:match("^[%w_]+")
-      assert.is_number(page:find("`" .. name .. "`", 1, true), name)
+      assert.is_number(page:find("\n### " .. name .. "\n", 1, true), name)
     end
   end)
 end)

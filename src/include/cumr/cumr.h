@@ -1,13 +1,19 @@
-/* cumr's core: everything that works without Lua.
+/* Everything in cumr that works without Lua. It includes all the other headers but policy.h,
+ * binding.h and plugin.h.
  *
- * Unless a declaration says otherwise:
- * - any thread may call it, with or without a current CUDA context, which it leaves as it was;
- * - a failure leaves its outputs NULL or zero and its cause in cumr_last_error();
- * - a required argument that is NULL is an INVALID_ARGUMENT;
- * - in a child forked after the first use, releases do nothing and the rest is refused;
- * - an object returned through a pointer argument is a new reference, which the caller releases;
- * - a struct that begins with struct_size needs it set to sizeof the struct, and zero in any other
- *   field means the default. */
+ * These conventions hold for every function, unless its description says otherwise:
+ * - It returns CUMR_OK or an error. After an error, cumr_last_error gives the cause in words, and
+ *   the outputs are NULL or zero.
+ * - Any thread may call it. It needs no current CUDA context, and leaves the current one as it was.
+ *   cumr works in each device's primary context, which it keeps for the life of the process.
+ * - An object that it returns through a pointer argument is a new reference, which the caller must
+ *   release.
+ * - Passing NULL for a required argument fails with CUMR_ERROR_INVALID_ARGUMENT.
+ * - A struct that begins with `struct_size` must have that field set to `sizeof` the struct, so
+ *   that later versions can add fields. In options, any other field that is left zero gets its
+ *   default.
+ * - In a child process that was forked after cumr's first use, releases do nothing and all other
+ *   calls are refused. */
 #ifndef CUMR_CUMR_H
 #define CUMR_CUMR_H
 

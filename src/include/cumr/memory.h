@@ -1,41 +1,57 @@
-/* The cache, and the synchronous sources of memory. Creation fails as cumr_device_name does, and
- * with NOT_SUPPORTED on a device that lacks the feature. */
+/* The cache, and the synchronous sources of memory.
+ *
+ * Start with the cache, which docs/cache.md describes. Creating any of these fails as
+ * cumr_device_name does, and with CUMR_ERROR_NOT_SUPPORTED if the device lacks a feature that it
+ * needs. */
 #ifndef CUMR_MEMORY_H
 #define CUMR_MEMORY_H
 
 #include <cumr/resource.h>
 
-/* cuMemAlloc, and page-locked host memory from cuMemHostAlloc that every device can reach. A
- * release blocks until its stream is done, and the driver may wait for the whole device. */
+/* Creates a resource that calls cuMemAlloc for each allocation. A release blocks until its stream
+ * is done, and the driver may then wait for the whole device. */
 CUMR_API cumr_status cumr_synchronous_memory_resource_create(int device, cumr_resource **mr);
+
+/* Creates a resource of page-locked host memory from cuMemHostAlloc, which every device can reach.
+ * A release blocks until its stream is done, and the driver may then wait for the whole device. */
 CUMR_API cumr_status cumr_legacy_pinned_memory_resource_create(int device, cumr_resource **mr);
 
+/* The options of cumr_caching_memory_resource_create. */
 typedef struct cumr_caching_memory_options {
     size_t struct_size;
-    size_t limit; /* on physical bytes, at least 2 MiB; by default the device's memory */
+    /* The most physical memory that the cache may take, at least 2 MiB. By default it is all of the
+     * device's. */
+    size_t limit;
 } cumr_caching_memory_options;
 
-/* A stream-ordered cache over virtual memory: the fastest and tightest of these. It can allocate
- * during a capture. Its end blocks until every stream that used it is done. options may be NULL. */
+/* Creates a stream-ordered cache of device memory, built on CUDA's virtual memory functions. Of the
+ * resources in this header it is the fastest and wastes the least memory. It can allocate during a
+ * stream capture. The call that ends it blocks until every stream that used it is done. `options`
+ * may be NULL. */
 CUMR_API cumr_status cumr_caching_memory_resource_create(int device,
                                                          const cumr_caching_memory_options *options,
                                                          cumr_resource **mr);
 
+/* What a cache holds at one moment, from cumr_cache_get_usage. */
 typedef struct cumr_cache_usage {
     size_t struct_size;
-    size_t live_bytes;         /* as requested */
-    size_t reserved_bytes;     /* physical memory taken from the device */
-    size_t pending_bytes;      /* released, but waiting for another stream or a graph */
-    size_t largest_free_block; /* among the memory that is reserved */
+    size_t live_bytes;         /* The live allocations, at the sizes that were requested. */
+    size_t reserved_bytes;     /* The physical memory that it has taken from the device. */
+    size_t pending_bytes;      /* Released, but still waiting for another stream or a graph. */
+    size_t largest_free_block; /* The largest free block within the reserved memory. */
 } cumr_cache_usage;
 
-/* Fails with INVALID_ARGUMENT unless mr is a cache, or a policy or adaptor that stands on one. */
+/* Fills in `usage` for a cache. `mr` may also be a policy's resource or an adaptor, and the nearest
+ * cache beneath it is then used. Fails with CUMR_ERROR_INVALID_ARGUMENT if there is none. */
 CUMR_API cumr_status cumr_cache_get_usage(cumr_resource *mr, cumr_cache_usage *usage);
 
-/* Changes the limit of the cache that cumr_cache_get_usage would find: to at least 2 MiB, to
- * CUMR_NO_LIMIT, or to a share of the device's memory from 0 to 1. A lower limit trims the cache to
- * it. Live blocks stay, and their pages go back as they are released, until the limit is met. */
+/* Changes the limit of the cache that cumr_cache_get_usage would find, to at least 2 MiB or to
+ * CUMR_NO_LIMIT. A lower limit trims the cache. Live blocks stay valid, and their pages go back to
+ * the device as they are released, until the limit is met. */
 CUMR_API cumr_status cumr_cache_set_limit(cumr_resource *mr, size_t bytes);
+
+/* Works as cumr_cache_set_limit does, with the limit given as a share of the device's memory, from
+ * 0 to 1. */
 CUMR_API cumr_status cumr_cache_set_share(cumr_resource *mr, double share);
 
 #endif

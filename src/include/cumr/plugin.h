@@ -1,29 +1,38 @@
-/* libcumr_plugin.so: a policy behind PyTorch's pluggable-allocator signatures.
+/* The plug-in library, which offers a policy through the signatures of PyTorch's pluggable
+ * allocator.
  *
- * The first allocation loads the script that CUMR_POLICY names, with the settings in CUMR_SETTINGS
- * ("name=value,name=value") and, in the same form, the max_ fields of cumr_policy_options in
- * CUMR_LIMITS. Without a script it is a cache, and refuses settings. Any thread may call these.
- * Failures go to the report callback. */
+ * The library is libcumr_plugin.so, and environment variables configure it. The first allocation
+ * loads the script that CUMR_POLICY names. CUMR_SETTINGS holds its settings, as
+ * "name=value,name=value", and CUMR_LIMITS holds the `max_` fields of cumr_policy_options in the
+ * same form. Without a script the library is a plain cache, and refuses any settings. See
+ * docs/embedding.md#the-plug-in-library.
+ *
+ * Any thread may call these functions. They return no status, so failures go to the callback of
+ * cumr_set_report_callback. */
 #ifndef CUMR_PLUGIN_H
 #define CUMR_PLUGIN_H
 
 #include <cumr/device.h>
 
-/* NULL for 0 bytes, and after a failure. */
+/* Allocates from the policy's resource for `device`, as cumr_allocate does. Returns NULL for 0
+ * bytes, and after a failure. */
 CUMR_API void *cumr_plugin_alloc(size_t size, int device, cumr_cuda_stream stream);
 
-/* Releases in the order of stream. size is not used: cumr knows it. */
+/* Releases a pointer from cumr_plugin_alloc in the order of `stream`. It ignores `size`, which cumr
+ * already knows. */
 CUMR_API void cumr_plugin_free(void *ptr, size_t size, int device, cumr_cuda_stream stream);
 
-/* As cumr_record_stream, for PyTorch's set_record_stream_fn. That also passes the pointers of other
- * allocators, so one that is not out from here is ignored. */
+/* Does what cumr_record_stream does, for PyTorch's `set_record_stream_fn`. PyTorch also passes
+ * other allocators' pointers to that, so a pointer that is not a live allocation of this library is
+ * ignored. */
 CUMR_API void cumr_plugin_record_stream(void *ptr, cumr_cuda_stream stream);
 
-/* Gives all unused memory back, on every device; for PyTorch's set_reset_fn. Before the first
- * allocation and after the close it does nothing. */
+/* Gives all unused memory back on every device, for PyTorch's `set_reset_fn`. It does nothing
+ * before the first allocation, or after cumr_plugin_close. */
 CUMR_API void cumr_plugin_trim(void);
 
-/* Closes the policy for good, as the end of the process does. Live pointers can still be freed. */
+/* Closes the policy permanently, as the end of the process does. Live pointers can still be freed
+ * afterwards. */
 CUMR_API void cumr_plugin_close(void);
 
 #ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM

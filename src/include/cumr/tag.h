@@ -1,26 +1,37 @@
-/* Tags say whom an allocation is for. It gets the tag of the thread that makes it, or else that of
- * its stream, and keeps it whichever thread frees it.
+/* Tags, which say whom an allocation is for.
  *
- * A tag is a path such as "tenant/model/phase", and what is said of "tenant" covers all beneath it.
- * It has at most 255 bytes, no control characters and no empty part. A process can have 65535,
- * which last as long as it does; each leading part of a path counts as one. NULL or "" means no
- * tag. */
+ * Quotas, statistics and sleep can all go by tag. An allocation gets the tag of the thread that
+ * makes it, or that of its stream if the thread has none. It keeps that tag, whichever thread frees
+ * it. See docs/adaptors.md#tags.
+ *
+ * A tag is a path such as "tenant/model/phase", and a limit or a figure for "tenant" covers every
+ * tag beneath it. It has at most 255 bytes, no control characters and no empty part. NULL or ""
+ * means no tag. A process can have 65535 tags, and each leading part of a path counts as one. The
+ * tags that cumr returns stay valid for the life of the process. */
 #ifndef CUMR_TAG_H
 #define CUMR_TAG_H
 
 #include <cumr/buffer.h>
 
-/* For this thread. It fails with INVALID_ARGUMENT and leaves the old tag. It loads no driver. */
+/* Sets the calling thread's tag. It loads no driver. For a bad tag it fails with
+ * CUMR_ERROR_INVALID_ARGUMENT, and the thread keeps its old one. */
 CUMR_API cumr_status cumr_tag_set(const char *tag);
-CUMR_API const char *cumr_tag_get(void); /* or NULL */
 
-/* For the threads that have none. device says whose default stream NULL is. A stream that inherits
- * the handle of a destroyed one does not inherit its tag, unless one of them was capturing when it
- * had to be told from the other. */
+/* Returns the calling thread's tag, or NULL if it has none. */
+CUMR_API const char *cumr_tag_get(void);
+
+/* Sets the tag for the allocations that threads without a tag make on a stream. Use it for threads
+ * that you do not control. `device` says whose default stream NULL stands for.
+ *
+ * The driver reuses the handles of destroyed streams. A new stream does not inherit the old one's
+ * tag, unless one of the two was capturing when cumr had to tell them apart. */
 CUMR_API cumr_status cumr_stream_set_tag(int device, cumr_cuda_stream stream, const char *tag);
+
+/* Gives the tag that cumr_stream_set_tag set for the stream, or NULL if it has none. */
 CUMR_API cumr_status cumr_stream_get_tag(int device, cumr_cuda_stream stream, const char **tag);
 
-/* That of the allocation that the buffer is, or is a part of; or NULL. */
+/* Returns the tag of the allocation that the buffer covers or is a part of, or NULL if it has
+ * none. */
 CUMR_API const char *cumr_buffer_tag(const cumr_buffer *buffer);
 
 #ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM

@@ -1,92 +1,136 @@
-/* Virtual memory: an address range and physical memory for each allocation. */
+/* Virtual memory, for buffers that grow without a copy, sleep, or are shared between processes.
+ *
+ * Each allocation gets an address range and physical memory of its own. See docs/virtual.md. */
 #ifndef CUMR_VIRTUAL_H
 #define CUMR_VIRTUAL_H
 
 #include <cumr/managed.h>
 
+/* Whether the physical memory can be exported to another process. */
 typedef enum cumr_handle_type {
-    CUMR_HANDLE_POSIX_FD = 1, /* can be shared; the default for device memory, where supported */
+    /* It can, as a file descriptor. This is the default for device memory, where the device
+     * supports it. */
+    CUMR_HANDLE_POSIX_FD = 1,
+    /* It cannot be shared. */
     CUMR_HANDLE_NONE = 2
 } cumr_handle_type;
 
+/* Which of the driver's two page sizes an allocation is rounded up to. */
 typedef enum cumr_granularity {
-    CUMR_GRANULARITY_RECOMMENDED = 1, /* the default */
-    CUMR_GRANULARITY_MINIMUM = 2
+    CUMR_GRANULARITY_RECOMMENDED = 1, /* The one that performs best, and the default. */
+    CUMR_GRANULARITY_MINIMUM = 2      /* The smallest that the driver allows. */
 } cumr_granularity;
 
+/* What a device may do with the memory. A kernel that does more faults. */
 typedef enum cumr_access {
-    CUMR_ACCESS_READ_WRITE = 1, /* the default */
-    CUMR_ACCESS_READ = 2,
-    CUMR_ACCESS_NONE = 3
+    CUMR_ACCESS_READ_WRITE = 1, /* It may read and write. This is the default. */
+    CUMR_ACCESS_READ = 2,       /* It may only read. */
+    CUMR_ACCESS_NONE = 3        /* It may not touch the memory. */
 } cumr_access;
 
+/* The options of cumr_virtual_memory_resource_create and cumr_virtual_modify_allocation. */
 typedef struct cumr_virtual_memory_options {
     size_t struct_size;
-    cumr_location_type location_type; /* DEVICE by default. HOST needs a driver for CUDA 13 */
-    int numa_id;                      /* for HOST_NUMA */
+    /* Where the physical memory is, by default on the device. CUMR_LOCATION_HOST needs a driver for
+     * CUDA 13. */
+    cumr_location_type location_type;
+    /* The node, for CUMR_LOCATION_HOST_NUMA. */
+    int numa_id;
+    /* Whether the memory can be shared with other processes. */
     cumr_handle_type handle_type;
+    /* The page size that sizes are rounded up to. */
     cumr_granularity granularity;
-    cumr_access self_access, peer_access; /* of the resource's device, and of these others: */
+    /* What the resource's own device may do. */
+    cumr_access self_access;
+    /* What the devices in peers may do. */
+    cumr_access peer_access;
+    /* The other devices that get access. */
     const int *peers;
     size_t peer_count;
-    uintptr_t addr_hint; /* a multiple of the granularity, which the driver may ignore */
-    size_t addr_align;   /* a power of two */
+    /* The address to ask for, a multiple of the granularity. The driver may ignore it. */
+    uintptr_t addr_hint;
+    /* The alignment of the address, a power of two. */
+    size_t addr_align;
+    /* Makes the memory usable for GPUDirect RDMA. */
     bool gpu_direct_rdma;
 } cumr_virtual_memory_options;
 
-/* Sizes round up to the granularity. A release blocks until its stream is done. options may be
- * NULL. Fails as cumr_device_name does, and with NOT_SUPPORTED for what the device lacks. */
+/* Creates a resource of virtual memory. It rounds sizes up to the granularity, and a release blocks
+ * until its stream is done. `options` may be NULL. Fails as cumr_device_name does, and with
+ * CUMR_ERROR_NOT_SUPPORTED if the device lacks a feature that it needs. */
 CUMR_API cumr_status cumr_virtual_memory_resource_create(int device,
                                                          const cumr_virtual_memory_options *options,
                                                          cumr_resource **mr);
 
-/* Gives a new buffer of at least size bytes over the same memory: at the same address if the next
- * ones are free, else at another, without copying. buffer must be one of mr's. It stays valid, and
- * either may be released first. No allocate override runs; deallocate sees both.
+/* Grows an allocation without copying it. `result` gets a new buffer of at least `size` bytes that
+ * begins with the same physical memory. It has the same address if the addresses after `buffer` are
+ * free, and another one otherwise.
  *
- * options may be NULL. They apply to the added memory only, a zero field means the resource's, and
- * they cannot change its handle type or location. Fails as cumr_allocate does, and with
- * NOT_SUPPORTED for an import that ends inside a chunk, whose rest is the exporter's. */
+ * `buffer` must come from `mr`. It stays valid, and either buffer may be released first. A script's
+ * `allocate` override does not run, but its `deallocate` sees both buffers.
+ *
+ * `options` may be NULL. They apply only to the added memory, a field that is zero means the
+ * resource's setting, and they cannot change the handle type or the location.
+ *
+ * Fails as cumr_allocate does. It also fails with CUMR_ERROR_NOT_SUPPORTED for an imported buffer
+ * that ends in the middle of a chunk of physical memory, because the rest of that chunk is the
+ * exporter's. */
 CUMR_API cumr_status cumr_virtual_modify_allocation(cumr_resource *mr, cumr_buffer *buffer,
                                                     size_t size,
                                                     const cumr_virtual_memory_options *options,
                                                     cumr_buffer **result);
 
-/* The bytes that a sleep was asked for and could not give back: in all, and by cause. */
+/* The memory that cumr_virtual_sleep was asked to give back, and could not. */
 typedef struct cumr_left_awake {
     size_t struct_size;
-    size_t bytes;
-    size_t exported, imported; /* another process may have them */
-    size_t other_tags;         /* in an allocation that has also served a tag outside the sleep's */
+    size_t bytes;      /* The total, which the next three fields split by cause. */
+    size_t exported;   /* It was exported, so another process may be using it. */
+    size_t imported;   /* It was imported from another process. */
+    size_t other_tags; /* Its allocation has also served a tag that this sleep does not cover. */
 } cumr_left_awake;
 
+/* The options of cumr_virtual_sleep. */
 typedef struct cumr_sleep_options {
     size_t struct_size;
-    const char *tag;             /* only the allocations with this one, or one beneath it */
-    bool discard;                /* makes no copy on the host, so they wake with any contents */
-    cumr_left_awake *left_awake; /* is filled in, unless it is NULL */
+    /* Only the allocations with this tag, or with one beneath it, go to sleep. By default all
+     * do. */
+    const char *tag;
+    /* Makes no copy on the host, so the contents are undefined after waking. */
+    bool discard;
+    /* If this is not NULL, it is filled in with what could not go to sleep. */
+    cumr_left_awake *left_awake;
 } cumr_sleep_options;
 
-/* Waits for the device, and gives it back the memory of mr's allocations. They keep their
- * addresses, and until they wake can only be released. What is asleep already, or was ever shared
- * between processes, stays as it is. mr may also be a policy or adaptor that stands on virtual
- * memory; for a policy, the allocations from before a reload count too.
+/* Gives the physical memory of a resource's allocations back to the device, so that a paused job
+ * can lend it to another. It first waits for the device, and copies the contents to the host. The
+ * allocations keep their addresses, but until cumr_virtual_wake they can only be released. Those
+ * that are asleep already, or were ever shared between processes, stay as they are.
  *
- * options may be NULL, as may bytes, which gets how many went to sleep. Fails with INVALID_ARGUMENT
- * during a capture, and with OUT_OF_MEMORY if the host has no room for the copy; then none sleeps.
- * The host keeps that room for the next sleep, until a trim or the allocation's end. */
+ * `mr` may also be a policy's resource or an adaptor over virtual memory. For a policy, the
+ * allocations from before a reload are included. `bytes` gets the amount that went to sleep. Both
+ * it and `options` may be NULL.
+ *
+ * Fails with CUMR_ERROR_INVALID_ARGUMENT during a capture, and with CUMR_ERROR_OUT_OF_MEMORY if the
+ * host has no room for the copy. Nothing goes to sleep then. The host memory for a copy is kept for
+ * the next sleep, until a trim or the allocation's release. */
 CUMR_API cumr_status cumr_virtual_sleep(cumr_resource *mr, const cumr_sleep_options *options,
                                         size_t *bytes);
 
+/* The options of cumr_virtual_wake. */
 typedef struct cumr_wake_options {
     size_t struct_size;
-    const char *tag; /* as for a sleep */
+    /* Only the allocations with this tag, or with one beneath it, wake. By default all do. */
+    const char *tag;
 } cumr_wake_options;
 
-/* Wakes all that sleep; after a failure, such as OUT_OF_MEMORY, none of them. options and bytes may
- * be NULL. */
+/* Puts physical memory back under the sleeping allocations, and restores the contents that were
+ * saved. It wakes all of them, or none if it fails, as it does with CUMR_ERROR_OUT_OF_MEMORY.
+ * `bytes` gets the amount that woke. Both it and `options` may be NULL. */
 CUMR_API cumr_status cumr_virtual_wake(cumr_resource *mr, const cumr_wake_options *options,
                                        size_t *bytes);
+
+/* Says whether cumr_virtual_sleep has taken the buffer's memory away. Such a buffer can only be
+ * released. */
 CUMR_API bool cumr_buffer_is_asleep(const cumr_buffer *buffer);
 
 #endif
