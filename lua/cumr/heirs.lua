@@ -1,163 +1,198 @@
--- A Quota or a cache that takes another's place at a reload counts what that one still holds. A
--- Quota does so in an override, which removes itself once the older blocks are gone. A cache has
--- its limit lowered, and raised again when it runs out.
+-- A limited resource that takes another's place at a reload counts what that one still holds. A
+-- Quota or a pool does so in an override, which removes itself once the older blocks are gone. A
+-- cache has its limit lowered, and raised again when it runs out.
 
 ---@type table
 local cumr = ...
 
 local Quota, Cache = cumr.Quota, cumr.CachingMemoryResource
 local next, rawequal, setmetatable = next, rawequal, setmetatable
+local set_cache_limit = Cache.set_limit
 
-local MOST_ATTEMPTS, SMALLEST_PAGE, TRIMS_FOR_A_LIMIT = 64, 2 << 20, 16
+local MOST_ATTEMPTS, SMALLEST_PAGE, POOL_STEP, TRIMS_FOR_A_LIMIT = 64, 2 << 20, 32 << 20, 16
 
----@type table<table, table<integer, table>>
-local forebears_of = setmetatable({}, { __mode = "k" })
+---What is known of a Quota, a cache or a pool. It does not keep that resource alive.
+---@class cumr.account
+---@field source string
+---@field limit any as the script gave it
+---@field forebears table<cumr.account, table> weak, so that each lasts only as long as its blocks
+---@field notice fun(mr: table, tag: string)? is told of each request
+---@field allocate function? the override that was put in place, as it is stored
+---@field on_exhausted function? likewise
+---@field room integer? what a cache's limit was last lowered to
+---@field held_at_trim integer?
 
----@param forebears table<integer, table>
+local heirs = {}
+
+---@type table<table, cumr.account>
+local accounts = setmetatable({}, { __mode = "k" })
+heirs.accounts = accounts
+
+-- Its instances only try limits out, and are no part of a policy.
+heirs.Trial = Quota:extend("Quota")
+heirs.Trial.init = Quota.init
+
+---@param mr table
+---@param tag string? only for a Quota
+---@return integer used
+---@return integer? limit
+function heirs.usage(mr, tag)
+  local account = accounts[mr]
+  if mr.is_closed then
+    return 0
+  elseif account.source == "Quota" then
+    local usage = Quota.usage(mr, tag)
+    return usage.used_bytes, usage.limit
+  elseif account.source == "CachingMemoryResource" then
+    return Cache.usage(mr).reserved_bytes
+  end
+  local most = account.limit and cumr.size(account.limit) or 0
+  return mr.attributes.used_mem_current, most > 0 and most + -most % POOL_STEP or nil
+end
+
+---@param account cumr.account
 ---@param tag string?
 ---@return integer
-local function held_by(forebears, tag)
+local function held_before(account, tag)
   local bytes = 0
-  for _, old in next, forebears do
-    bytes = bytes + (old.is_closed and 0 or Quota.usage(old, tag).used_bytes)
+  for key, old in next, account.forebears do
+    local used = heirs.usage(old, tag)
+    bytes = bytes + used
+    if used == 0 and not tag then
+      account.forebears[key] = nil
+    end
   end
   return bytes
 end
 
----Why a request does not fit, if the older blocks are the reason.
----@param quota table
----@param size integer
----@param tag string?
----@return string?
-local function refusal(quota, size, tag)
-  while true do
-    local usage, held = Quota.usage(quota, tag), held_by(forebears_of[quota], tag)
-    if usage.limit and held > 0 and size > usage.limit - usage.used_bytes - held then
-      local text = "quota exceeded: %d bytes are asked for, and %d are in use of the %s of %d, "
-        .. "%d of them from before a reload"
-      local limit = tag and "limit for '" .. tag .. "'" or "total limit"
-      return text:format(size, usage.used_bytes + held, limit, usage.limit, held)
-    elseif not tag then
-      return nil
+---Nothing allocates from the older resources, so their idle memory would stay beside the limit.
+---@param account cumr.account
+local function trim_forebears(account)
+  for _, old in next, account.forebears do
+    if not old.is_closed then
+      old:trim()
     end
-    tag = tag:match("^(.*)/")
   end
 end
 
----@param quota table
+---@param cache table
+---@return boolean has_grown
+local function leave_room(cache)
+  local account = accounts[cache]
+  local trial <close> = heirs.Trial:new(cache, { limit = account.limit })
+  local limit, before = trial:usage().limit, account.room
+  if not limit then
+    return false
+  end
+  trim_forebears(account)
+  local room = limit - held_before(account)
+  if room ~= before then
+    set_cache_limit(cache, room < SMALLEST_PAGE and SMALLEST_PAGE or room)
+  end
+  account.room = room
+  return before ~= nil and room > before
+end
+
+---Why a request does not fit, if the older blocks are the reason.
+---@param mr table
+---@param size integer
+---@param tag string?
+---@return string?
+local function refusal(mr, size, tag)
+  local held, used, limit = held_before(accounts[mr], tag), heirs.usage(mr, tag)
+  if limit and held > 0 and size > limit - used - held then
+    local text = "%s: %d bytes are asked for, and %d are in use of the %s of %d, "
+      .. "%d of them from before a reload"
+    local what, name = "quota exceeded", tag and "limit for '" .. tag .. "'" or "total limit"
+    if accounts[mr].source ~= "Quota" then
+      what, name = "out of memory", "pool's max_size"
+    end
+    return text:format(what, size, used + held, name, limit, held)
+  end
+  return tag and refusal(mr, size, tag:match("^(.*)/"))
+end
+
+---@param mr table
 ---@param size integer
 ---@param stream cumr.Stream?
+---@param tag string?
 ---@return string? message
 ---@return cumr.Buffer? substitute
-local function make_room(quota, size, stream)
-  local tag = cumr.get_tag(stream or quota.device and quota.device.default_stream)
-  if not refusal(quota, size, tag) then
+local function make_room(mr, size, stream, tag)
+  local account = accounts[mr]
+  local _, limit = heirs.usage(mr)
+  local held, before = held_before(account), account.held_at_trim
+  if limit and (not before or before - held > limit // TRIMS_FOR_A_LIMIT) then
+    account.held_at_trim = held
+    trim_forebears(account)
+  end
+  if not refusal(mr, size, tag) then
     return nil
   end
   cumr.collect()
   for attempt = 1, MOST_ATTEMPTS do
-    local message = refusal(quota, size, tag)
-    local answer = message and quota.on_exhausted and quota:on_exhausted(size, stream, attempt)
+    local message = refusal(mr, size, tag)
+    local answer = message and mr.on_exhausted and mr:on_exhausted(size, stream, attempt)
     if answer ~= true then
       return message, answer or nil
     end
   end
-  return refusal(quota, size, tag)
+  return refusal(mr, size, tag)
 end
 
-local heirs = {}
-
----The list is weak, since a replaced resource is to last only as long as its blocks.
 ---@param mr table
----@param replaced table
----@return boolean is_first
-local function add_forebear(mr, replaced)
-  local forebears, count = setmetatable({ replaced }, { __mode = "v" }), 1
-  for _, old in next, forebears_of[replaced] or {} do
-    count = count + 1
-    forebears[count] = not rawequal(old, mr) and old or nil
-  end
-  local is_first = not forebears_of[mr]
-  forebears_of[mr] = forebears
-  return is_first
-end
-
----@param cache table
----@param replaced table
----@param limit_of fun(cache: table): any as the script gave it
----@param set_limit fun(cache: table, bytes: integer) without that being taken for the script's
-function heirs.inherit_pages(cache, replaced, limit_of, set_limit)
-  local last
-
-  ---@return boolean has_grown
-  local function leave_room()
-    local trial <close> = Quota:extend():new(cache, { limit = limit_of(cache) })
-    local room, before = trial:usage().limit, last
-    for _, old in next, room and forebears_of[cache] or {} do
-      if not old.is_closed then
-        old:trim()
-        room = room - Cache.usage(old).reserved_bytes
-      end
-    end
-    last = room
-    if room and room ~= before then
-      set_limit(cache, room < SMALLEST_PAGE and SMALLEST_PAGE or room)
-    end
-    return room ~= nil and before ~= nil and room > before
-  end
-
-  if add_forebear(cache, replaced) then
-    local on_exhausted = cache.on_exhausted
-    cache.on_exhausted = function(...)
-      return leave_room() or on_exhausted and on_exhausted(...) or nil
-    end
-  end
-  leave_room()
-end
-
----@param quota table
----@param replaced table
-function heirs.inherit(quota, replaced)
-  if not add_forebear(quota, replaced) then
-    return
-  end
-  local allocate, guarded, held_at_trim = quota.allocate, nil, math.huge
-
-  ---Nothing allocates from the older resources, so their idle memory would stay beside the limit.
-  ---@param held integer
-  local function trim_forebears(held)
-    local total = Quota.usage(quota).limit
-    if total and held_at_trim - held > total // TRIMS_FOR_A_LIMIT then
-      held_at_trim = held
-      for _, old in next, forebears_of[quota] do
-        if not old.is_closed then
-          old:trim()
-        end
-      end
-    end
-  end
+---@param account cumr.account
+local function override_allocate(mr, account)
+  local allocate, is_quota = mr.allocate, account.source == "Quota"
+  local is_cache = account.source == "CachingMemoryResource"
+  local own
 
   ---@param self table
   ---@param size any
   ---@param stream cumr.Stream?
-  local function guard(self, size, stream)
-    local held = forebears_of[self] and held_by(forebears_of[self]) or 0
-    if held > 0 then
-      trim_forebears(held)
-      local message, substitute = make_room(self, cumr.size(size), stream)
+  function mr.allocate(self, size, stream)
+    local tag = cumr.get_tag(stream or self.device and self.device.default_stream)
+    if account.notice then
+      account.notice(self, tag or "")
+    end
+    if not is_cache and next(account.forebears) then
+      local message, substitute = make_room(self, cumr.size(size), stream, is_quota and tag or nil)
       if substitute then
         return self:adopt(substitute)
       elseif message then
-        return nil, message, "refused"
+        return nil, message, is_quota and "refused" or "out_of_memory"
       end
-    elseif rawequal(self.allocate, guarded) then
-      self.allocate, forebears_of[self] = allocate, nil
+    elseif not account.notice and rawequal(self.allocate, own) then
+      self.allocate, account.allocate = allocate, nil
     end
     local buffer, message, code = allocate(self, size, stream)
     return buffer, message, code
   end
-  quota.allocate = guard
-  guarded = quota.allocate -- as it is stored
+  own = mr.allocate
+  account.allocate = own
+end
+
+---Puts in place the overrides that mr needs, also where a later run has set its own over them.
+---@param mr table
+function heirs.watch(mr)
+  local account = accounts[mr]
+  local is_cache = account.source == "CachingMemoryResource"
+  local is_heir = next(account.forebears) and (account.limit or account.source == "Quota")
+  if (account.notice or is_heir and not is_cache) and mr.allocate ~= account.allocate then
+    override_allocate(mr, account)
+  end
+  if is_cache and account.limit and (is_heir or account.room) then
+    local on_exhausted = mr.on_exhausted
+    if not on_exhausted or on_exhausted ~= account.on_exhausted then
+      function mr.on_exhausted(self, ...)
+        return leave_room(self) or on_exhausted and on_exhausted(self, ...) or nil
+      end
+      account.on_exhausted = mr.on_exhausted
+    end
+    if is_heir then
+      leave_room(mr)
+    end
+  end
 end
 
 return heirs

@@ -1,7 +1,7 @@
 -- How a value was made, so that a later run of a script can have it again with other limits.
 
----@type table
-local cumr = ...
+---@type table, fun(name: string): table
+local cumr, part = ...
 
 local getmetatable, next, pack, rawequal, type = getmetatable, next, table.pack, rawequal, type
 
@@ -9,9 +9,6 @@ local getmetatable, next, pack, rawequal, type = getmetatable, next, table.pack,
 ---@field make any a class or a function
 ---@field arguments table
 ---@field limits table<string, any> as the script wrote them, by tag; the total's is under ""
-
--- Its instances only try limits out, and are no part of a policy.
-local Trial = cumr.Quota:extend("Quota")
 
 local recipes = {}
 
@@ -113,7 +110,9 @@ function recipes.change_limits(mr, old, new, undo)
     local tags = copy(new.limits, 1)
     tags[""] = nil
     local upstream = rawequal(new.make, cumr.Quota) and mr.upstream or mr
-    Trial:new(upstream, { limit = new.limits[""], tags = tags }):close()
+    local options = { limit = new.limits[""], tags = tags }
+    part("heirs").Trial:new(upstream, options):close()
+    part("settings").note_options(options)
   end
   for tag in next, changed do
     local before = old.limits[tag]

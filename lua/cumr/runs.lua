@@ -18,7 +18,7 @@ local runs = {}
 
 ---@param changes table<string, string|false>
 function runs.begin(changes)
-  local reading, due = { values = {}, asked = {} }, {}
+  local reading, due = { values = {}, asked = {}, limits = {} }, {}
   for name, value in next, values do
     reading.values[name], due[name] = value, unchecked[name]
   end
@@ -32,13 +32,13 @@ end
 function runs.enter(env)
   env.settings, load.unwatch = settings.watch(load.reading)
   load.run = keeping.begin(env, load.undo)
-  succession.begin(env.previous, load.undo)
+  succession.begin(env, load.undo)
 end
 
 ---@param mr table
 function runs.leave(mr)
+  succession.finish(mr, load.run.kept)
   load.unwatch()
-  succession.finish(mr)
   keeping.finish(load.run, mr)
 end
 

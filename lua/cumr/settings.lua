@@ -7,6 +7,12 @@ local next, rawset, setmetatable, type = next, rawset, setmetatable, type
 ---@field values table<string, string>
 ---@field asked table<any, boolean> by name, whether or not there is such a setting
 ---@field is_listed boolean? a script has gone through all of them with pairs
+---@field limits table<any, boolean> the values that the script has given to resources as limits
+---@field lacks_limit boolean? it has left a resource without the limit that it could have had
+
+---That of the script that is loading.
+---@type cumr.reading?
+local current
 
 ---@type table<table, cumr.reading>
 local readings = setmetatable({}, { __mode = "k" })
@@ -22,7 +28,7 @@ function settings.watch(reading)
   for name, value in next, reading.values do
     values[name] = value
   end
-  readings[view] = { values = values, asked = reading.asked }
+  readings[view], current = { values = values, asked = reading.asked }, reading
   setmetatable(view, {
     __index = function(_, name)
       if type(name) == "string" then
@@ -37,7 +43,7 @@ function settings.watch(reading)
     end,
   })
   return view, function()
-    readings[view] = nil
+    readings[view], current = nil, nil
     for name, value in next, values do
       rawset(view, name, value)
     end
@@ -58,6 +64,23 @@ function settings.under(env, prefix)
   return found
 end
 
+---@param options table those of a Quota, a cache or a pool
+function settings.note_options(options)
+  if current then
+    current.limits[options.limit or options.max_size or false] = true
+    for _, limit in next, options.tags or {} do
+      current.limits[limit] = true
+    end
+  end
+end
+
+---@param limit any the total that a Quota or a cache has got, if any
+function settings.note_total(limit)
+  if current and not limit then
+    current.lacks_limit = true
+  end
+end
+
 ---Whether they differ only in case, in one character, or in the order of two.
 ---@param a string
 ---@param b string
@@ -76,22 +99,42 @@ local function is_slip(a, b)
     or a:sub(1, 2):reverse() .. a:sub(3) == b
 end
 
----A loop does not show which settings it used. So it counts for all but those whose first word is
----a slip for a name that the script asked for.
+---Whether its first word is a slip for a name that the script asked for, or for a missing limit.
+---@param reading cumr.reading
+---@param name string
+---@return boolean
+local function is_suspect(reading, name)
+  local word = name:match("^[%w_]*")
+  if reading.asked[name] or reading.asked[word] then
+    return false
+  end
+  for asked in next, reading.asked do
+    if is_slip(word, asked) then
+      return true
+    end
+  end
+  -- The plural is a name in its own right, as for a list that the script takes apart.
+  return reading.lacks_limit == true and word:lower() ~= "limits" and is_slip(word, "limit")
+end
+
+---A loop does not show which settings it used. So it counts for all but the suspect ones, and for
+---those too if a resource has got a limit that can have come from no other.
 ---@param reading cumr.reading
 ---@param name string
 ---@return boolean
 function settings.was_read(reading, name)
   if reading.asked[name] or not reading.is_listed then
     return reading.asked[name] or false
+  elseif not is_suspect(reading, name) then
+    return true
   end
-  local word = name:match("^[%w_]*")
-  for asked in next, reading.asked do
-    if is_slip(word, asked) and not reading.asked[word] then
+  local value = reading.values[name]
+  for other, its in next, reading.values do
+    if its == value and not is_suspect(reading, other) then
       return false
     end
   end
-  return true
+  return reading.limits[value] or false
 end
 
 ---Whether the script asked for a setting that there is not, by a slip for this name.

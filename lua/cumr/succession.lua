@@ -1,54 +1,39 @@
--- Makes limits hold across the reloads of a script that simply makes its resources at each run: a
--- new Quota or limited cache in the returned stack is the heir of the one that it replaces.
+-- Makes limits hold across the reloads of a script that simply makes its resources at each run. It
+-- notes the Quotas, caches and pools that a run makes or keeps; forebears.lua pairs them with those
+-- of the runs before, and heirs.lua makes the new count what the old still hold.
 
 ---@type table, fun(name: string): table
 local cumr, part = ...
+local forebears, heirs, settings = part "forebears", part "heirs", part "settings"
 
 local ipairs, next, rawget, setmetatable, type = ipairs, next, rawget, setmetatable, type
+local sort = table.sort
 
+local Quota, Cache = cumr.Quota, cumr.CachingMemoryResource
 local WEAK_KEYS = { __mode = "k" }
 
+---@type table<table, cumr.member>, table<cumr.member, table>
+local members, resources = heirs.accounts, setmetatable({}, { __mode = "kv" })
+
+---The last that each resource was part of. An older generation lasts as long as one of them does.
+---@type table<table, cumr.generation>
+local generations = setmetatable({}, WEAK_KEYS)
+
+---@type table<cumr.generation, boolean>
+local living = setmetatable({}, WEAK_KEYS)
+
+---By device, or under false for a script that has none.
+---@type table<any, cumr.generation>
+local latest = {}
+
 ---The run under way.
----@type { previous: table?, undo: function[] }?
+---@type { device: any, previous: table?, made: table[], undo: function[] }?
 local current
 
----What a script last gave a cache as its limit, and the limits that its first run gave a Quota.
----@type table<table, any>, table<table, table<string, integer>>
-local cache_limits, first_limits = setmetatable({}, WEAK_KEYS), setmetatable({}, WEAK_KEYS)
-
-local Cache = cumr.CachingMemoryResource
-local init_cache, set_cache_limit = Cache.init, Cache.set_limit
-
----@param cache table
----@param device any
----@param options any
-function Cache.init(cache, device, options)
-  init_cache(cache, device, options)
-  cache_limits[cache] = options and options.limit
-end
-
----@param cache table
----@return any
-local function limit_of(cache)
-  return cache_limits[cache]
-end
-
----A run that fails must not leave a cache with a limit other than that of the Quota above it.
----@param cache table
----@param ... any
-function Cache.set_limit(cache, ...)
-  set_cache_limit(cache, ...)
-  local before = cache_limits[cache]
-  if current then
-    current.undo[#current.undo + 1] = function()
-      cache:set_limit(before)
-    end
-  end
-  cache_limits[cache] = ...
-end
+local births = 0
 
 ---The resource and those beneath it.
----@param mr table?
+---@param mr any
 ---@return table[]
 local function stack_of(mr)
   local stack, seen = {}, {}
@@ -58,62 +43,200 @@ local function stack_of(mr)
   return stack
 end
 
----@param source string
----@param stack table[]
----@param other table[]
----@return table[]
-local function only_in(source, stack, other)
-  local found, is_shared = {}, {}
-  for _, mr in ipairs(other) do
-    is_shared[mr] = true
-  end
-  for _, mr in ipairs(stack) do
-    if mr.__source == source and not is_shared[mr] and not mr.is_closed then
-      found[#found + 1] = mr
+---@param mr table
+---@param choose function one of forebears.lua
+---@param tag string?
+local function inherit(mr, choose, tag)
+  local member, new = members[mr], generations[mr]
+  for old in next, living do
+    local is_older = old.device == new.device and not old.place[member]
+    local forebear = is_older and resources[choose(member, new, old, tag)]
+    if forebear and generations[forebear] == old then
+      member.forebears[members[forebear]], member.held_at_trim = forebear, nil
     end
   end
-  return found
+  heirs.watch(mr)
+end
+
+---@param mr table
+---@param generation cumr.generation
+local function join_late(mr, generation)
+  generations[mr], generation.place[members[mr]] = generation, "late"
+end
+
+---@param mr table
+---@param tag string
+local function notice(mr, tag)
+  local member, generation = members[mr], generations[mr]
+  local newest = generation and latest[generation.device]
+  if newest ~= generation and heirs.usage(mr) == 0 then -- a script still has it, as in a global
+    join_late(mr, newest)
+    for _, heir in next, members do
+      heir.forebears[member] = nil
+    end
+  end
+  if generation and not member.tags[tag] then
+    inherit(mr, forebears.by_tag, tag)
+    forebears.note_tag(member, tag)
+  end
+end
+
+---@param mr table
+---@param source string
+---@param limit any
+local function enrol(mr, source, limit)
+  local kind = source .. (mr.is_host_accessible and " of the host" or "")
+  local member = { source = source, kind = kind, limit = limit, depth = 0, tags = {} }
+  births = births + 1
+  member.birth, member.forebears = births, setmetatable({}, { __mode = "v" })
+  members[mr], resources[member] = member, mr
+  for _, lower in ipairs(stack_of(rawget(mr, "upstream"))) do
+    member.depth = member.depth + (lower.__source == source and 1 or 0)
+  end
+  local generation = latest[mr.device or false] or latest[next(latest)]
+  if current then
+    current.made[#current.made + 1] = mr
+  elseif generation and (limit or source == "Quota") then -- as for a tenant's first request
+    join_late(mr, generation)
+    member.notice = notice
+    heirs.watch(mr)
+  end
+end
+
+for source, option in next, {
+  Quota = "limit",
+  CachingMemoryResource = "limit",
+  DeviceMemoryResource = "max_size",
+  PinnedMemoryResource = "max_size",
+} do
+  local init = cumr[source].init
+  cumr[source].init = function(mr, ...)
+    init(mr, ...)
+    local _, options = ...
+    if options or option == "limit" then -- a borrowed pool is the same one at each run
+      enrol(mr, source, options and options[option])
+      settings.note_options(options or {})
+    end
+    if source == "CachingMemoryResource" and options then
+      settings.note_total(options.limit)
+    end
+  end
+end
+
+local set_cache_limit = Cache.set_limit
+
+---A run that fails must not leave a cache with a limit other than that of the Quota above it.
+---@param cache table
+---@param ... any
+function Cache.set_limit(cache, ...)
+  set_cache_limit(cache, ...)
+  local member = members[cache] or {}
+  local before = member.limit
+  if current then
+    current.undo[#current.undo + 1] = function()
+      cache:set_limit(before)
+    end
+  end
+  member.limit, member.room = ..., nil
+end
+
+---The Quota that a host reaches through mr, and sets limits on.
+---@param mr table?
+---@return table?
+local function hosts_quota(mr)
+  for _, lower in ipairs(stack_of(mr)) do
+    if members[lower] and members[lower].source == "Quota" and not lower.is_closed then
+      return lower
+    end
+  end
 end
 
 ---A limit that was set or lifted after the older run stands, unless this run asks for another.
 ---@param quota table
----@param limits table<string, integer> as this run gave them
 ---@param forebear table
-local function take_over_limits(quota, limits, forebear)
-  local first, last = first_limits[forebear] or {}, cumr.Quota.limits(forebear)
+local function take_over_limits(quota, forebear)
+  local limits, first = members[quota].first_limits, members[forebear].first_limits or {}
+  local last = Quota.limits(forebear)
   for _, tags in ipairs { first, last } do
     for tag in next, tags do
       if limits[tag] == first[tag] then
-        cumr.Quota.set_limit(quota, last[tag], tag ~= "" and tag or nil)
+        Quota.set_limit(quota, last[tag], tag ~= "" and tag or nil)
       end
     end
   end
 end
 
-local succession = {}
-
----@param previous table?
----@param undo function[]
-function succession.begin(previous, undo)
-  current = { previous = previous, undo = undo }
-end
-
----@param mr table what the script returned
-function succession.finish(mr)
-  local old, stack = stack_of(current and current.previous), stack_of(mr)
-  local replaced = only_in("Quota", old, stack)
-  for place, quota in ipairs(only_in("Quota", stack, old)) do
-    local limits, forebear = cumr.Quota.limits(quota), replaced[place]
-    first_limits[quota] = first_limits[quota] or limits
-    if forebear then
-      take_over_limits(quota, limits, forebear)
-      part("heirs").inherit(quota, forebear)
+---What a run has made, kept, or built on.
+---@param returned table
+---@param kept table<string, cumr.kept>
+---@return table<table, "stacked"|"routed">
+local function places_in_run(returned, kept)
+  local places = {}
+  local function add(top, place)
+    for _, mr in ipairs(stack_of(top)) do
+      local member = members[mr]
+      if member and (member.limit or member.source == "Quota" or place == "stacked") then
+        places[mr] = not mr.is_closed and place or nil
+      end
     end
   end
-  local cache = only_in("CachingMemoryResource", stack, old)[1]
-  local old_cache = only_in("CachingMemoryResource", old, stack)[1]
-  if cache and old_cache and limit_of(cache) then
-    part("heirs").inherit_pages(cache, old_cache, limit_of, set_cache_limit)
+  for _, mr in ipairs(current.made) do
+    add(mr, "routed")
+  end
+  for _, entry in next, kept do
+    add(entry.value, "routed")
+    for _, field in next, type(entry.value) == "table" and entry.value or {} do
+      add(field, "routed")
+    end
+  end
+  add(returned, "stacked")
+  return places
+end
+
+local succession = {}
+
+---@param env table
+---@param undo function[]
+function succession.begin(env, undo)
+  current = { device = rawget(env, "device") or false, previous = env.previous, made = {} }
+  current.undo = undo
+end
+
+---@param returned table
+---@param kept table<string, cumr.kept>
+function succession.finish(returned, kept)
+  local device, places = current.device, places_in_run(returned, kept)
+  local new = { device = device, members = {} }
+  new.place, new.groups = setmetatable({}, WEAK_KEYS), setmetatable({}, WEAK_KEYS)
+  local before, earlier = latest[device], {}
+  current.undo[#current.undo + 1] = function()
+    latest[device] = before
+    for mr in next, places do
+      generations[mr] = earlier[mr]
+    end
+  end
+  for mr, place in next, places do
+    local member = members[mr]
+    earlier[mr], generations[mr] = generations[mr], new
+    new.members[#new.members + 1], new.place[member] = member, place
+    -- Requests reach the returned stack without Lua, and it has to stay so.
+    member.notice = place == "routed" and notice or nil
+    if member.source == "Quota" then
+      local limits = Quota.limits(mr)
+      member.first_limits = member.first_limits or limits
+      settings.note_total(limits[""])
+    end
+  end
+  sort(new.members, function(a, b)
+    return a.birth < b.birth
+  end)
+  latest[device], living[new] = new, true
+  local quota, replaced = hosts_quota(returned), hosts_quota(current.previous)
+  if quota and replaced and not earlier[quota] and not places[replaced] then
+    take_over_limits(quota, replaced)
+  end
+  for mr in next, places do
+    inherit(mr, forebears.by_place)
   end
   current = nil
 end

@@ -198,22 +198,36 @@ TEST(a_value_is_kept_while_runs_ask_for_it_with_the_same_arguments) {
 
 TEST(a_setting_that_is_not_read_is_named) {
 #define LOOP "for _ in pairs(env.settings) do end "
+#define COPY "local o = {} for name, value in pairs(env.settings) do o[name] = value end "
+#define QUOTA_WITH(options) "return cumr.Quota:new(" CACHE ", { " options " })"
     static const struct {
         const char *body, *name;
         bool is_read;
-    } cases[] = {{PLAIN, "limt", false},
-                 {"function late() return env.settings.x end " PLAIN, "x", false},
-                 {"note(cumr.settings_under(env, 'limit.').a) " PLAIN, "limit.a", true},
-                 {"cumr.settings_under(env, 'limit.') " PLAIN, "lmt.a", false},
-                 {LOOP PLAIN, "limit.b", true},
-                 {LOOP PLAIN, "limt.b", false},
-                 {LOOP PLAIN, "Limit", false},
-                 {LOOP PLAIN, "liimt", false}};
+    } cases[] = {
+        {PLAIN, "limt", false},
+        {"function late() return env.settings.x end " PLAIN, "x", false},
+        {"note(cumr.settings_under(env, 'limit.').a) " PLAIN, "limit.a", true},
+        {"cumr.settings_under(env, 'limit.') " PLAIN, "lmt.a", false},
+        {LOOP PLAIN, "limit.b", true},
+        {LOOP PLAIN, "limt.b", false},
+        {LOOP PLAIN, "Limit", false},
+        {LOOP PLAIN, "liimt", false},
+        {COPY QUOTA_WITH("limit = o.limit"), "limt", false},
+        {COPY QUOTA_WITH("limit = o.limit"), "LIMIT", false},
+        {COPY "return cumr.CachingMemoryResource:new(0, { limit = o.limit })", "limti", false},
+        {COPY "return cumr.keep(env, 'q', cumr.Quota, " CACHE ", { limit = o.limit })", "imit",
+         false},
+        {COPY QUOTA_WITH("limit = o.limit"), "colour", true},
+        {COPY QUOTA_WITH("limit = o.limit"), "limits", true},
+        {COPY QUOTA_WITH("limit = o.Limit"), "Limit", true},
+        {COPY QUOTA_WITH("limit = env.settings.limit, tags = { a = o['limits.a'] }"), "limits.a",
+         true}};
     policy_open(PLAIN);
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         cumr_status status = reload_with(cases[i].body, cases[i].name, "1");
         if (cases[i].is_read) assert_ok(status);
         else assert_fails(status, CUMR_ERROR_INVALID_ARGUMENT, cases[i].name);
+        assert_ok(reload_with(PLAIN, cases[i].name, NULL));
     }
     assert_notes("1");
 }
