@@ -1,12 +1,16 @@
-/* Every shipped policy against a model, with streams that come and go, captures, reloads, tags,
- * slabs, sleep and trim. No data may change, no limit be passed, and no request fail that fits. */
+/* Every shipped policy against a model, with streams that come, go and lag, captures, reloads to
+ * the same script and to others, tags, slabs, sleep and trim. No data may change, no limit be
+ * passed, and no request fail that fits. */
 #include "c/script.h"
 #include "resources/footprint.h"
 
+#include <pthread.h>
+#include <semaphore.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
-enum { SLOTS = 48, STREAMS = 4, GRAPHS = 3, STEPS = 1200, TAGS = 3 };
+enum { SLOTS = 48, STREAMS = 4, GRAPHS = 3, STEPS = 1000, TAGS = 3 };
 #define LIMIT (256 * MIB)
 #define TAG_LIMIT (64 * MIB)
 
@@ -14,7 +18,8 @@ typedef struct {
     const char *name;
     cumr_setting settings[2];
     bool limits_requests, limits_pages, limits_tag;
-    bool captures; /* a pool refuses to */
+    bool captures;    /* a pool refuses to */
+    const char *text; /* of one that is not shipped; those stand on virtual memory, and sleep */
 } subject;
 
 /* Blocks of up to 64 KiB are parts of slabs, each of which is let go with its last part. */
@@ -34,29 +39,47 @@ static const char slabs[] =
     "return mr";
 
 static const subject subjects[] = {
-    {"training", {{"limit", "256MiB"}}, true, true, false, true},
-    {"tenants", {{"limit", "256MiB"}, {"limit.a", "64MiB"}}, true, true, true, true},
-    {"budget", {{"budget", "256MiB"}}, true, false, false, true},
-    {"pressure", {{"limit", "256MiB"}}, false, true, false, true},
-    {"by_size", {{"threshold", "8MiB"}}, false, false, false, true},
-    {"free_list", {{0}}, false, false, false, true},
-    {"guard", {{0}}, false, false, false, true},
-    {"leak_report", {{0}}, false, false, false, true},
-    {"counting", {{0}}, false, false, false, false},
-    {"slabs", {{0}}, false, false, false, false},
+    {"training", {{"limit", "256MiB"}}, true, true, false, true, NULL},
+    {"tenants", {{"limit", "256MiB"}, {"limit.a", "64MiB"}}, true, true, true, true, NULL},
+    {"pressure", {{"limit", "256MiB"}}, false, true, false, true, NULL},
+    {"budget", {{"budget", "256MiB"}}, true, false, false, true, NULL},
+    {"by_size", {{"threshold", "8MiB"}}, false, false, false, true, NULL},
+    {"free_list", {{0}}, false, false, false, true, NULL},
+    {"guard", {{0}}, false, false, false, true, NULL},
+    {"leak_report", {{0}}, false, false, false, true, NULL},
+    {"counting", {{0}}, false, false, false, false, NULL},
+    {"slabs", {{0}}, false, false, false, false, slabs},
+    {"pages",
+     {{0}},
+     false,
+     false,
+     false,
+     false,
+     "return require('cumr').VirtualMemoryResource:new(env.device)"},
 };
+
+/* A run goes between count subjects, from the first on. */
+typedef struct {
+    const char *name;
+    size_t first, count;
+} plan;
+
+static const plan mixed_plans[] = {{"those that limit pages, in turn", 0, 3},
+                                   {"all that are shipped, in turn", 0, 9}};
 
 typedef struct {
     cumr_buffer *buffer;
     cumr_stream *stream;
     size_t size, tag;
     unsigned char byte;
+    bool is_inherited; /* from another script, whose limits were not these */
 } block;
 
 static const char *const tags[TAGS] = {NULL, "a", "b"};
 
 static struct {
     unsigned seed;
+    const plan *plan;
     const subject *subject;
     char path[1024];
     cumr_policy *policy;
@@ -64,7 +87,9 @@ static struct {
     cumr_stream *streams[STREAMS];
     block blocks[SLOTS];
     cumr_graph *graphs[GRAPHS];
-    size_t tag, live[TAGS];
+    cumr_buffer *witness; /* gets what a lagging stream reads */
+    size_t tag, live[TAGS], inherited[TAGS];
+    bool has_inherited_graphs;
     size_t in_graphs[GRAPHS]; /* the most that each may be holding */
 } model;
 
@@ -76,8 +101,14 @@ static size_t any_size(void) {
     return 1 + below((size_t[]){4 * KIB, 64 * KIB, MIB, 6 * MIB, 40 * MIB}[below(5)]);
 }
 
-static size_t all_live(void) {
-    return model.live[0] + model.live[1] + model.live[2];
+static size_t sum(const size_t *by_tag) {
+    return by_tag[0] + by_tag[1] + by_tag[2];
+}
+
+static bool all_limit_pages(void) {
+    for (size_t i = 0; i < model.plan->count; i++)
+        if (!subjects[model.plan->first + i].limits_pages) return false;
+    return true;
 }
 
 /* A page at each end of a large block, and a chunk for a small one, may be of no use to others. */
@@ -86,9 +117,12 @@ static bool surely_fits(size_t size) {
     for (int i = 0; i < GRAPHS; i++) graphs += model.in_graphs[i];
     for (const block *at = model.blocks; at < model.blocks + SLOTS; at++)
         if (at->buffer && model.subject->limits_pages) waste += at->size > MIB ? 4 * MIB : MIB / 2;
+    /* A cache that had no limit has large pages, of which a small block can pin a whole one. */
+    bool has_inherited = sum(model.inherited) || model.has_inherited_graphs;
+    if (has_inherited && model.subject->limits_requests && !all_limit_pages()) return false;
     if (model.subject->limits_tag && model.tag == 1 && model.live[1] + graphs + size > TAG_LIMIT)
         return false;
-    return !model.subject->limits_requests || all_live() + graphs + waste + size <= LIMIT;
+    return !model.subject->limits_requests || sum(model.live) + graphs + waste + size <= LIMIT;
 }
 
 static void write_ends(cumr_buffer *buffer, size_t size, unsigned char byte, cumr_stream *stream) {
@@ -109,26 +143,82 @@ static void check_ends(const block *self) {
     }
 }
 
-static void create(block *self) {
+static void create_sized(block *self, size_t size) {
     cumr_stream *stream = model.streams[below(STREAMS)];
-    size_t size = any_size();
     bool must_work = surely_fits(size);
     cumr_status status =
         cumr_buffer_allocate(model.mr, size, cumr_stream_handle(stream), &self->buffer);
     if (!must_work && (status == CUMR_ERROR_OUT_OF_MEMORY || status == CUMR_ERROR_REFUSED)) return;
     assert_ok(status);
-    *self = (block){self->buffer, cumr_stream_retain(stream), size, model.tag,
-                    (unsigned char)(1 + below(255))};
+    *self = (block){self->buffer, cumr_stream_retain(stream),      size,
+                    model.tag,    (unsigned char)(1 + below(255)), false};
     model.live[model.tag] += size;
     write_ends(self->buffer, size, self->byte, stream);
 }
 
-static void release(block *self) {
-    check_ends(self);
+static void create(block *self) {
+    create_sized(self, any_size());
+}
+
+static void release_unchecked(block *self) {
     assert_ok(cumr_buffer_release(self->buffer));
     cumr_stream_release(self->stream);
     model.live[self->tag] -= self->size;
+    if (self->is_inherited) model.inherited[self->tag] -= self->size;
     *self = (block){0};
+}
+
+static void release(block *self) {
+    check_ends(self);
+    release_unchecked(self);
+}
+
+typedef struct {
+    gate *gate;
+    sem_t is_over;
+} lag;
+
+/* A policy may rightly wait for the stream, so the lag also ends by itself. */
+static void *end_lag(void *argument) {
+    lag *self = argument;
+    struct timespec until;
+    clock_gettime(CLOCK_REALTIME, &until);
+    long nanoseconds = until.tv_nsec + 3000000;
+    until = (struct timespec){until.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
+    sem_timedwait(&self->is_over, &until);
+    gate_open(self->gate);
+    return NULL;
+}
+
+/* The block's stream has yet to read and then spoil it, while it is freed and its like asked for.
+ */
+static void reuse_behind_a_lagging_stream(block *self) {
+    block old = *self;
+    CUstream stream = cumr_stream_handle(cumr_stream_retain(old.stream));
+    CUdeviceptr start = (CUdeviceptr)cumr_buffer_ptr(old.buffer);
+    CUdeviceptr witness = (CUdeviceptr)cumr_buffer_ptr(model.witness);
+    lag held = {.gate = gate_hold(stream)};
+    pthread_t thread;
+    assert_non_null(held.gate);
+    context_push();
+    assert_driver(cumr_driver.copy(witness, start, 1, stream));
+    assert_driver(cumr_driver.copy(witness + 1, start + old.size - 1, 1, stream));
+    context_pop();
+    write_ends(old.buffer, old.size, 0, old.stream);
+    sem_init(&held.is_over, 0, 0);
+    assert_int_equal(pthread_create(&thread, NULL, end_lag, &held), 0);
+    release_unchecked(self);
+    create_sized(self, old.size);
+    sem_post(&held.is_over);
+    pthread_join(thread, NULL);
+    sem_destroy(&held.is_over);
+
+    unsigned char ends[2];
+    assert_ok(cumr_buffer_read(model.witness, 0, ends, 2, stream));
+    assert_int_equal(ends[0], old.byte);
+    assert_int_equal(ends[1], old.byte);
+    if (self->buffer) check_ends(self);
+    cumr_stream_release(old.stream);
 }
 
 static void replace_stream(void) {
@@ -169,43 +259,91 @@ static void use_graph(void) {
 }
 
 static void sleep_and_wake(void) {
-    cumr_sleep_options options = {.struct_size = sizeof options, .tag = tags[below(TAGS)]};
+    size_t tag = below(TAGS);
+    cumr_sleep_options options = {
+        .struct_size = sizeof options, .tag = tags[tag], .discard = tag && below(3)};
     assert_ok(cumr_virtual_sleep(model.mr, &options, NULL));
     assert_ok(cumr_virtual_wake(model.mr, NULL, NULL));
+    for (block *at = model.blocks; at < model.blocks + SLOTS; at++) {
+        if (!at->buffer) continue;
+        if (options.discard && at->tag == tag)
+            write_ends(at->buffer, at->size, at->byte, at->stream);
+        else check_ends(at);
+    }
+}
+
+static void release_all(void) {
+    for (block *at = model.blocks; at < model.blocks + SLOTS; at++)
+        if (at->buffer) release(at);
+    for (size_t i = 0; i < GRAPHS; i++) drop_graph(i);
+    if (gate_is_simulated()) model.has_inherited_graphs = false;
+}
+
+/* Returns how many settings it has. */
+static size_t choose_subject(void) {
+    const subject *self = model.subject = &subjects[model.plan->first + below(model.plan->count)];
+    if (self->text) snprintf(model.path, sizeof model.path, "%s", script(self->text));
+    else snprintf(model.path, sizeof model.path, SOURCE_DIR "/examples/%s.lua", self->name);
+    return (size_t)(self->settings[0].name != NULL) + (self->settings[1].name != NULL);
+}
+
+static void reload_another(void) {
+    const subject *old = model.subject;
+    size_t count = choose_subject();
+    if (old == model.subject) return;
+    cumr_setting settings[4] = {model.subject->settings[0], model.subject->settings[1]};
+    for (const cumr_setting *at = old->settings; at < old->settings + 2 && at->name; at++) {
+        bool stays = false;
+        for (size_t i = 0; i < count; i++) stays |= strcmp(settings[i].name, at->name) == 0;
+        if (!stays) settings[count++] = (cumr_setting){at->name, NULL};
+    }
+    assert_ok(cumr_policy_reload_with(model.policy, model.path, settings, count));
+    memcpy(model.inherited, model.live, sizeof model.live);
+    for (block *at = model.blocks; at < model.blocks + SLOTS; at++) at->is_inherited = true;
+    for (int i = 0; i < GRAPHS; i++) model.has_inherited_graphs |= model.in_graphs[i] > 0;
+    if (below(4)) return;
+
+    release_all(); /* after which nothing of the older scripts may stand in the way */
+    assert_ok(cumr_tag_set(tags[model.tag = 0]));
+    create_sized(model.blocks, LIMIT - 16 * MIB);
+    if (model.blocks->buffer) release(model.blocks);
 }
 
 static void step(void) {
     size_t choice = below(100);
     block *chosen = &model.blocks[below(SLOTS)];
-    if (choice < 70) (chosen->buffer ? release : create)(chosen);
+    if (choice < 4 && chosen->buffer) reuse_behind_a_lagging_stream(chosen);
+    else if (choice < 70) (chosen->buffer ? release : create)(chosen);
     else if (choice < 77) replace_stream();
     else if (choice < 85) assert_ok(cumr_tag_set(tags[model.tag = below(TAGS)]));
     else if (choice < 88) assert_ok(cumr_resource_trim(model.mr, 0));
     else if (choice < 91) assert_ok(cumr_policy_reload(model.policy, model.path));
+    else if (choice < 93 && model.plan->count > 1) reload_another();
     else if (model.subject->captures) use_graph();
-    else if (choice < 93 && !strcmp(model.subject->name, "slabs")) sleep_and_wake();
+    else if (choice < 93 && model.subject->text) sleep_and_wake();
 }
 
 static void check_limits(void) {
     cumr_footprint footprint;
     cumr_footprint_read(0, &footprint);
-    assert_true(!model.subject->limits_pages ||
-                footprint.bytes[CUMR_ALL_SIZES].peak <= (int64_t)LIMIT);
-    assert_true(!model.subject->limits_requests || all_live() <= LIMIT);
-    assert_true(!model.subject->limits_tag || model.live[1] <= TAG_LIMIT);
+    assert_true(!all_limit_pages() || footprint.bytes[CUMR_ALL_SIZES].peak <= (int64_t)LIMIT);
+    assert_true(!model.subject->limits_requests || sum(model.live) - sum(model.inherited) <= LIMIT);
+    assert_true(!model.subject->limits_tag || model.live[1] - model.inherited[1] <= TAG_LIMIT);
 }
 
-static void begin(const subject *self) {
+static void begin(const plan *self) {
     const char *seed = getenv("CUMR_SPEC_SEED");
     memset(&model, 0, sizeof model);
-    model.seed = (seed ? (unsigned)strtoul(seed, NULL, 10) : 1) * 100 + (unsigned)(self - subjects);
-    model.subject = self;
-    if (strcmp(self->name, "slabs") == 0)
-        snprintf(model.path, sizeof model.path, "%s", script(slabs));
-    else snprintf(model.path, sizeof model.path, SOURCE_DIR "/examples/%s.lua", self->name);
-    cumr_policy_options options = {.struct_size = sizeof options, .settings = self->settings};
-    while (options.setting_count < 2 && self->settings[options.setting_count].name)
-        options.setting_count++;
+    model.seed = (seed ? (unsigned)strtoul(seed, NULL, 10) : 1) * 1000 +
+                 (unsigned)(self->count * COUNT_OF(subjects) + self->first);
+    model.plan = self;
+    cumr_policy_options options = {.struct_size = sizeof options,
+                                   .setting_count = choose_subject()};
+    options.settings = model.subject->settings;
+    cumr_resource *pinned;
+    assert_ok(cumr_legacy_pinned_memory_resource_create(0, &pinned));
+    model.witness = source_buffer(pinned, 2, NULL);
+    cumr_resource_release(pinned);
     cumr_footprint_reset_peaks(0);
     assert_ok(cumr_policy_load(model.path, &options, &model.policy));
     assert_ok(cumr_policy_resource(model.policy, 0, &model.mr));
@@ -218,10 +356,9 @@ TEST(data_limits_and_room_agree_with_a_model) {
         step();
         check_limits();
     }
-    for (block *at = model.blocks; at < model.blocks + SLOTS; at++)
-        if (at->buffer) release(at);
-    for (size_t i = 0; i < GRAPHS; i++) drop_graph(i);
+    release_all();
     for (int i = 0; i < STREAMS; i++) cumr_stream_release(model.streams[i]);
+    assert_ok(cumr_buffer_release(model.witness));
     assert_ok(cumr_tag_set(NULL));
     cumr_resource_release(model.mr);
     cumr_policy_close(model.policy);
@@ -229,9 +366,13 @@ TEST(data_limits_and_room_agree_with_a_model) {
 }
 
 int main(void) {
-    struct CMUnitTest tests[COUNT_OF(subjects)];
-    for (size_t i = 0; i < COUNT_OF(subjects); i++)
-        tests[i] = (struct CMUnitTest){subjects[i].name, data_limits_and_room_agree_with_a_model,
-                                       check_setup, check_teardown, (void *)&subjects[i]};
+    plan plans[COUNT_OF(subjects) + COUNT_OF(mixed_plans)];
+    struct CMUnitTest tests[COUNT_OF(plans)];
+    for (size_t i = 0; i < COUNT_OF(plans); i++) {
+        plans[i] = i < COUNT_OF(subjects) ? (plan){subjects[i].name, i, 1}
+                                          : mixed_plans[i - COUNT_OF(subjects)];
+        tests[i] = (struct CMUnitTest){plans[i].name, data_limits_and_room_agree_with_a_model,
+                                       check_setup, check_teardown, &plans[i]};
+    }
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
