@@ -85,8 +85,8 @@ end
 ---@param old cumr.generation
 ---@return cumr.member?
 function forebears.by_place(member, new, old)
-  local place = new.place[member]
-  place = #peers_of(old, new, member, place) > 0 and place or "any"
+  local own = new.place[member]
+  local place = #peers_of(old, new, member, own) > 0 and own or "any"
   local olds, peers = peers_of(old, new, member, place), peers_of(new, old, member, place)
   if peers[member] and (place == "stacked" or #olds == 1 and #peers == 1) then
     return olds[#olds - #peers + peers[member]] -- from the top, which is made last

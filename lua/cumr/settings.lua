@@ -14,7 +14,7 @@ local next, rawset, setmetatable, type = next, rawset, setmetatable, type
 ---@type cumr.reading?
 local current
 
----@type table<table, cumr.reading>
+---@type table<table, { values: table<string, string> }>
 local readings = setmetatable({}, { __mode = "k" })
 
 local settings = {}
@@ -28,7 +28,7 @@ function settings.watch(reading)
   for name, value in next, reading.values do
     values[name] = value
   end
-  readings[view], current = { values = values, asked = reading.asked }, reading
+  readings[view], current = { values = values }, reading
   setmetatable(view, {
     __index = function(_, name)
       if type(name) == "string" then

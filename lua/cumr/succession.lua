@@ -155,7 +155,7 @@ end
 ---@param quota table
 ---@param forebear table
 local function take_over_limits(quota, forebear)
-  local limits, first = members[quota].first_limits, members[forebear].first_limits or {}
+  local limits, first = members[quota].first_limits or {}, members[forebear].first_limits or {}
   local last = Quota.limits(forebear)
   for _, tags in ipairs { first, last } do
     for tag in next, tags do
@@ -168,9 +168,10 @@ end
 
 ---What a run has made, kept, or built on.
 ---@param returned table
+---@param made table[]
 ---@param kept table<string, cumr.kept>
 ---@return table<table, "stacked"|"routed">
-local function places_in_run(returned, kept)
+local function places_in_run(returned, made, kept)
   local places = {}
   local function add(top, place)
     for _, mr in ipairs(stack_of(top)) do
@@ -180,7 +181,7 @@ local function places_in_run(returned, kept)
       end
     end
   end
-  for _, mr in ipairs(current.made) do
+  for _, mr in ipairs(made) do
     add(mr, "routed")
   end
   for _, entry in next, kept do
@@ -205,11 +206,12 @@ end
 ---@param returned table
 ---@param kept table<string, cumr.kept>
 function succession.finish(returned, kept)
-  local device, places = current.device, places_in_run(returned, kept)
+  local run = current --[[@as table]]
+  local device, places = run.device, places_in_run(returned, run.made, kept)
   local new = { device = device, members = {} }
   new.place, new.groups = setmetatable({}, WEAK_KEYS), setmetatable({}, WEAK_KEYS)
   local before, earlier = latest[device], {}
-  current.undo[#current.undo + 1] = function()
+  run.undo[#run.undo + 1] = function()
     latest[device] = before
     for mr in next, places do
       generations[mr] = earlier[mr]
@@ -231,7 +233,7 @@ function succession.finish(returned, kept)
     return a.birth < b.birth
   end)
   latest[device], living[new] = new, true
-  local quota, replaced = hosts_quota(returned), hosts_quota(current.previous)
+  local quota, replaced = hosts_quota(returned), hosts_quota(run.previous)
   if quota and replaced and not earlier[quota] and not places[replaced] then
     take_over_limits(quota, replaced)
   end
