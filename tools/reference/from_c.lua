@@ -143,7 +143,8 @@ return function()
       table.insert(blocks, ("### %s\n\n```c\n%s\n```"):format(each.heading or each.name, code))
       describe(each.name, comment_above(text, each.first))
       for i, member in ipairs(each.members or {}) do
-        if not is_described(member, each.members[i - 1]) then
+        -- The comment above an enum of one constant describes that constant.
+        if #each.members > 1 and not is_described(member, each.members[i - 1]) then
           table.insert(undescribed, each.name .. "." .. member.name)
         end
       end

@@ -17,10 +17,8 @@
  * the candidates are only counted. */
 typedef struct cumr_faults_options {
     size_t struct_size;
-    /* Smaller requests are not candidates. */
-    size_t min_size;
-    /* Larger requests are not candidates. */
-    size_t max_size;
+    /* Requests that are smaller or larger than these are not candidates. */
+    size_t min_size, max_size;
     /* Only requests with this tag, or with one beneath it, are candidates. */
     const char *tag;
     /* This candidate fails, counted from 1. */

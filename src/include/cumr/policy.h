@@ -47,12 +47,10 @@ typedef struct cumr_value {
 typedef cumr_status (*cumr_host_callback)(void *user, const cumr_value *arguments, size_t count,
                                           cumr_value *result);
 
-/* The flag for a cumr_host_function that waits for other threads, which could deadlock if it held
- * the lock of the Lua state. Other threads' overrides may then run in the middle of the override
- * that called it. */
-enum {
-    CUMR_HOST_FUNCTION_UNLOCKED = 1 /* The function runs without the state's lock. */
-};
+/* With this flag, a cumr_host_function runs without the lock of the Lua state. One that waits for
+ * other threads needs that, or it could deadlock. Other threads' overrides may then run in the
+ * middle of the override that called it. */
+enum { CUMR_HOST_FUNCTION_UNLOCKED = 1 };
 
 /* Offers a C function to the script, which finds it in `env.host[name]`. */
 typedef struct cumr_host_function {

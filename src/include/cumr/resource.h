@@ -107,12 +107,10 @@ enum {
     CUMR_MANAGED = 4            /* It is managed memory. This needs both other flags. */
 };
 
-/* One more flag for the `access` argument of cumr_resource_create. A file that is compiled with
+/* One more flag for the `access` argument of cumr_resource_create. With it, the callbacks get
+ * CU_STREAM_LEGACY where they would otherwise get NULL. A file that is compiled with
  * CUDA_API_PER_THREAD_DEFAULT_STREAM always adds it, because NULL means another stream there. */
-enum {
-    /* The callbacks get CU_STREAM_LEGACY where they would otherwise get NULL. */
-    CUMR_NAMES_LEGACY_STREAM = 256
-};
+enum { CUMR_NAMES_LEGACY_STREAM = 256 };
 
 /* Creates a resource that gets its memory from your callbacks. It copies `functions`, and passes
  * `user` to each. `access` must have CUMR_DEVICE_ACCESSIBLE, CUMR_HOST_ACCESSIBLE or both. With

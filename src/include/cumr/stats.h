@@ -30,16 +30,12 @@ typedef struct cumr_stats_figures {
     /* Set in the figures of a size class. It is a power of two, and the class has the sizes above
      * half of it and up to it. */
     size_t max_size;
-    /* The bytes that are allocated now. */
-    size_t current_bytes;
-    /* The most that current_bytes has been since the peaks were last reset. */
-    size_t peak_bytes;
+    /* The bytes that are allocated now, and the most since the peaks were last reset. */
+    size_t current_bytes, peak_bytes;
     /* The number of live allocations. */
     size_t current_count;
-    /* The bytes of all allocations ever made. */
-    uint64_t total_bytes;
-    /* The number of all allocations ever made. */
-    uint64_t total_count;
+    /* The bytes and the number of all allocations ever made. */
+    uint64_t total_bytes, total_count;
 } cumr_stats_figures;
 
 /* Fills in the figures of one tag, or those of all allocations if `tag` is NULL. */

@@ -40,10 +40,8 @@ typedef struct cumr_virtual_memory_options {
     cumr_handle_type handle_type;
     /* The page size that sizes are rounded up to. */
     cumr_granularity granularity;
-    /* What the resource's own device may do. */
-    cumr_access self_access;
-    /* What the devices in peers may do. */
-    cumr_access peer_access;
+    /* What the resource's own device may do, and what the devices in peers may do. */
+    cumr_access self_access, peer_access;
     /* The other devices that get access. */
     const int *peers;
     size_t peer_count;
