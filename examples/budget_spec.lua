@@ -1,5 +1,5 @@
 -- How to test a policy, with or without a GPU:
---   CUMR_BACKEND=sim LUA_CPATH='build/?.so;;' busted examples/budget_spec.lua
+--   CUMR_BACKEND=sim LUA_CPATH='build/test/?.so;;' busted examples/budget_spec.lua
 require "cumr.busted" -- from here on, a test that leaks fails
 local cumr = require "cumr"
 
