@@ -1,6 +1,7 @@
 """cumr.torch.install, on a GPU."""
 
 import asyncio
+import contextvars
 import ctypes
 import os
 import re
@@ -110,6 +111,24 @@ def test_tensors_and_gradients_are_charged_to_the_task_that_made_them(torch):
     by_tag = policy.stats().by_tag
     assert (by_tag["a"].current_bytes, by_tag["b"].current_bytes) == (8 * MIB, 16 * MIB)
     assert torch._C._is_multithreading_enabled()
+
+
+def test_a_worker_thread_charges_the_context_that_it_runs_also_in_a_pool(torch):
+    policy, pool = cumr.torch.install(), torch.cuda.MemPool()
+
+    def serve(count):
+        weights = torch.ones(count, device="cuda", requires_grad=True)
+        weights.square().sum().backward()
+        with torch.cuda.use_mem_pool(pool):
+            return weights, bytes_tensor(64 * MIB)
+
+    kept = []
+    with ThreadPoolExecutor(1) as worker:
+        for tenant, count in (("a", MIB), ("b", 2 * MIB), (None, MIB)):
+            with cumr.tag(tenant):
+                kept.append(worker.submit(contextvars.copy_context().run, serve, count).result())
+    by_tag = policy.stats().by_tag
+    assert (by_tag["a"].current_bytes, by_tag["b"].current_bytes) == (72 * MIB, 80 * MIB)
 
 
 def test_the_backward_pass_allocates_while_another_thread_has_the_gil(torch, script, tmp_path):

@@ -1,6 +1,7 @@
 #include "hosts/torch/host.h"
 
 #include "core/tag.h"
+#include "hosts/python/native/native.h"
 #include "resources/mapped.h"
 
 cumr_instance *torch_instance;
@@ -25,6 +26,8 @@ bool torch_is_capturing(cumr_cuda_stream stream) {
 }
 
 cumr_tag_id torch_tag_for(int device, cumr_cuda_stream stream) {
+    cumr_tag_id tag = cumr_python_tag();
+    if (tag) return tag;
     return cumr_tag_for(&(cumr_order){cumr_bind_token(stream), NULL, cumr_context_if_open(device)});
 }
 

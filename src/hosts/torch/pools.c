@@ -1,6 +1,8 @@
 /* The life of pools and routes. */
 #include "hosts/torch/pools.h"
 
+#include "hosts/python/native/native.h"
+
 #include <inttypes.h>
 
 torch_pools torch_pools_of[CUMR_MAX_DEVICES] = {{.lock = PTHREAD_MUTEX_INITIALIZER}};
@@ -153,7 +155,7 @@ cumr_status cumr_torch_route_begin(int device, cumr_torch_pool_id id, void *filt
         torch_host.drop(filter);
         return CUMR_NO_HOST_MEMORY();
     }
-    *route = (torch_route){.filter = filter, .tag = cumr_thread_state.tag};
+    *route = (torch_route){.filter = filter, .tag = cumr_python_tag()};
     if (cumr_check_device_number(device) == CUMR_OK && !cumr_is_forked &&
         is_for_capture(filter, current))
         cumr_capture_watch_stream(&route->watch, device, current);

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from ctypes import c_int, c_void_p
 from typing import Any, TypeAlias
 
-from . import _native, _tags
+from . import _native
 from ._buffer import Buffer
 from ._figures import CacheUsage, QuotaUsage, Stats
 
@@ -140,7 +140,7 @@ class Policy:
         """Allocates on the default stream. A size may be text, such as "1.5 GiB"."""
         buffer = c_void_p()
         mr, count = self._resource(device), _native.as_size(size, "size")
-        _tags.call_tagged(_native.buffer_allocate, mr, count, None, buffer)
+        _native.buffer_allocate(mr, count, buffer)
         return Buffer._adopt(buffer)
 
     def stats(self, *, device: int | None = None) -> Stats:

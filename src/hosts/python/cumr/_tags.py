@@ -1,77 +1,78 @@
-"""Tags, which follow the context as `contextvars` do.
+"""Tags, which are a context variable. Each allocation reads it for itself, in native/tags.c."""
 
-C reads a thread's tag. So that is set when a block begins or ends, when an event loop turns to
-another task, and around the package's own allocations.
-"""
-
+import atexit
+import ctypes
 import functools
 import inspect
-import threading
+import struct
+import sys
 from collections.abc import Callable
-from contextvars import Context, ContextVar
+from contextvars import Context, ContextVar, Token, copy_context
+from ctypes import POINTER, c_char_p, c_int, c_uint16, c_void_p, py_object, pythonapi
+from types import FrameType
 from typing import Any, TypeVar, cast
 
-from . import _loops, _native
+from . import _native
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
-_Blocks = tuple[tuple[object, bytes | None], ...]
 
-# The open blocks, which need not end in the order that they began.
-_blocks: ContextVar[_Blocks] = ContextVar("cumr.tag", default=())
+_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR | inspect.CO_COROUTINE
+_TREE_TYPES = "hamt", "hamt_array_node", "hamt_bitmap_node", "hamt_collision_node"
+_TP_TRAVERSE, _WORD, _MOST_STATE_WORDS = 71, ctypes.sizeof(c_void_p), 32
 
-# A framework's. It is called when a thread gets a tag, and what it returns when that has none again.
-while_tagged: Callable[[], Callable[[], object]] | None = None
-_has_native_callers = False
-
-
-class _Thread(threading.local):
-    tag: bytes | None = None
-    undo: Callable[[], object] | None = None
+_intern = _native._checked("python_intern_tag", c_char_p, POINTER(c_uint16))
+current = _native._function("python_tag", c_uint16)  # as an allocation finds it; 0 is none
 
 
-_thread = _Thread()
+class _Block(c_int):
+    """One entry of a `with`. Its value is the number of its tag, or -1 once it counts no more."""
+
+    tag: "_Tag"
+    frame: FrameType | None
+    token: "Token[_Blocks]"
 
 
-def _apply(blocks: _Blocks) -> None:
-    name = blocks[-1][1] if blocks else None
-    if name != _thread.tag:
-        _native.tag_set(name)
-        _thread.tag = name
-    if name and while_tagged and not _thread.undo:
-        _thread.undo = while_tagged()
-    elif not name and _thread.undo:
-        _thread.undo()
-        _thread.undo = None
+class _Blocks(bytes):
+    """A context's blocks, innermost first. C knows it by its type, and reads their addresses."""
+
+    items: tuple[_Block, ...] = ()
 
 
-def _switch(context: Context | None) -> None:
-    _apply(_blocks.get() if context is None else context.get(_blocks, ()))
+_blocks = ContextVar("cumr.tag", default=_Blocks())  # noqa: B039 (it never changes)
 
 
-def call_tagged(function: Callable[..., object], *arguments: object) -> None:
-    """Calls under the context's tag, whatever has switched the context."""
-    blocks = _blocks.get()
-    name, before = blocks[-1][1] if blocks else None, _thread.tag
-    if name == before:
-        function(*arguments)
-        return
-    _native.tag_set(name)
-    try:
-        function(*arguments)
-    finally:
-        _native.tag_set(before)
+def _set(*items: _Block) -> Token[_Blocks]:
+    items = tuple(item for item in items if item.value >= 0)
+    blocks = _Blocks(struct.pack(f"{len(items) + 1}P", *map(ctypes.addressof, items), 0))
+    blocks.items = items
+    return _blocks.set(blocks)
 
 
-def serve_native_callers(*, may_tag: bool = True) -> None:
-    """For a framework whose allocations run no Python, and so need the thread's tag to be right.
+def _probe(context: Context) -> bool:
+    """Runs in that context, to find where a thread's state keeps it."""
+    state = ctypes.PYFUNCTYPE(POINTER(c_void_p))(("PyThreadState_Get", pythonapi))()
+    place = next((at for at in range(_MOST_STATE_WORDS) if state[at] == id(context)), None)
+    tree = [kind for kind in object.__subclasses__() if kind.__name__ in _TREE_TYPES]
+    if place is None or len(tree) != len(_TREE_TYPES):
+        return False
+    get_slot = ctypes.PYFUNCTYPE(c_void_p, py_object, c_int)(("PyType_GetSlot", pythonapi))
+    interpreter = (
+        *_native.addresses_of(pythonapi, "PyGILState_GetThisThreadState", "PyBytes_AsString"),
+        place * _WORD,
+        object.__basicsize__ - _WORD,
+        *map(id, (_Blocks, *tree)),
+        *(get_slot(kind, _TP_TRAVERSE) for kind in (Context, *tree)),
+    )
+    _native.library.cumr_python_bind_contexts(struct.pack(f"{len(interpreter)}P", *interpreter))
+    atexit.register(_native.library.cumr_python_unbind_other_threads)
+    _set(_Block(1))
+    return bool(current() == 1)
 
-    Unless the program `may_tag`, its event loops are left alone until it does.
-    """
-    global _has_native_callers
-    _has_native_callers = True
-    if may_tag:
-        _loops.follow(_switch, loads_uvloop=True)
-    _switch(None)
+
+@functools.cache
+def _can_read_contexts() -> bool:
+    context = copy_context()
+    return context.run(_probe, context)
 
 
 def _runs_later(function: Callable[..., object]) -> bool:
@@ -87,25 +88,43 @@ def _runs_later(function: Callable[..., object]) -> bool:
 class _Tag:
     def __init__(self, name: str | None) -> None:
         self._name = name
+        # Those of generators and coroutines, which any context may resume or close.
+        self._by_frame: dict[FrameType, list[_Block]] = {}
 
     def __enter__(self) -> None:
-        if _has_native_callers or _loops.is_running():
-            _loops.follow(_switch, loads_uvloop=False)
-        if _loops.is_running():
-            obstacle = _has_native_callers and _loops.find_obstacle()
-            if obstacle:
-                raise _native.unsupported(f"cumr.tag cannot follow PyTorch's tensors {obstacle}")
-        blocks = (*_blocks.get(), (self, _native.as_tag(self._name)))
-        _apply(blocks)
-        _blocks.set(blocks)
+        if not _can_read_contexts():
+            raise _native.unsupported(f"cumr.tag does not work with Python {sys.version}")
+        number, frame = c_uint16(), sys._getframe(1)
+        _intern(_native.as_tag(self._name), number)
+        block = _Block(number.value)
+        block.tag, block.frame = self, frame if frame.f_code.co_flags & _RESUMABLE else None
+        block.token = _set(block, *_blocks.get().items)
+        if block.frame:
+            self._by_frame.setdefault(frame, []).append(block)
 
-    def __exit__(self, *_exception: object) -> None:
-        blocks = _blocks.get()
-        for at in reversed(range(len(blocks))):  # none, if the collector ends another's block
-            if blocks[at][0] is self:
-                _blocks.set(blocks[:at] + blocks[at + 1 :])
-                _switch(None)
-                return
+    def __exit__(self, failure: object = None, *_exception: object) -> None:
+        items, own = _blocks.get().items, self._by_frame.get(sys._getframe(1))
+        candidates = (item for item in items if item.tag is self and hasattr(item, "token"))
+        block = own[-1] if own else next(candidates, None)
+        if block is not None:
+            self._end(block)
+            _set(*(item for item in items if item is not block))
+        if block not in items and not failure:
+            raise _native.unsupported(
+                f"the block of cumr.tag({self._name!r}) went on in a context that lacks the tag; "
+                "end it before a yield, or enter it around whatever runs the generator"
+            )
+
+    def _end(self, block: _Block) -> None:
+        if block.frame:
+            self._by_frame[block.frame].remove(block)
+            if not self._by_frame[block.frame]:
+                del self._by_frame[block.frame]
+        try:
+            _blocks.reset(block.token)
+        except ValueError:  # it began in another context, which cannot be changed from here
+            block.value = -1
+        del block.token, block.frame  # tasks that began in the block go on holding it
 
     def __call__(self, function: _Function) -> _Function:
         if _runs_later(function):
@@ -125,7 +144,7 @@ class _Tag:
 def tag(name: str | None) -> _Tag:
     """Tags the block's allocations with a path such as "tenant/model".
 
-    The tag follows the thread or the asyncio task, as a context variable does, so the block may
+    The tag is a context variable, so it follows its thread, task or greenlet, and the block may
     span an `await`. It also decorates a function, and raises TypeError for an async or generator
     function.
 

@@ -8,7 +8,7 @@ import sys
 from ctypes import c_void_p
 from typing import Any, ClassVar
 
-from . import _native, _tags
+from . import _native
 from ._policy import Policy, Settings, StrPath, as_policy
 
 __all__ = ["install"]
@@ -60,7 +60,7 @@ def install(policy: Policy | StrPath | None = None, *, settings: Settings | None
         device = get_device()
         stream, ptr = get_stream(device), c_void_p()
         try:
-            _tags.call_tagged(_native.allocate, instance, size, device, stream.ptr, ptr)
+            _native.allocate(instance, size, device, stream.ptr, ptr)
         except _native.OutOfMemoryError as refusal:
             if may_collect and _collect():
                 return allocate(size, may_collect=False)

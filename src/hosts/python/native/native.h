@@ -7,8 +7,15 @@
 
 typedef struct cumr_instance cumr_instance;
 
-/* As cumr_allocate. During a capture it refuses all but a new block of a cache: any other source
- * would take the block back while the graph can still be launched. */
+/* That of the calling thread's Python context, or else the thread's own. It needs no GIL. */
+CUMR_API uint16_t cumr_python_tag(void);
+
+/* On the default stream, under that tag. */
+CUMR_API cumr_status cumr_python_allocate_buffer(cumr_resource *mr, size_t size,
+                                                 cumr_buffer **buffer);
+
+/* As cumr_allocate, under that tag. During a capture it refuses all but a new block of a cache: any
+ * other source would take the block back while the graph can still be launched. */
 CUMR_API cumr_status cumr_python_allocate(cumr_instance *instance, size_t size, int device,
                                           cumr_cuda_stream stream, void **ptr);
 
@@ -21,13 +28,16 @@ CUMR_API cumr_status cumr_python_allocate_segment(cumr_instance *instance, size_
                                                   void **ptr);
 CUMR_API void cumr_python_free_segment(cumr_instance *instance, void *ptr, int device);
 
-/* The same, but ready only for that stream, so the host waits only if that is capturing. Its free
- * is cumr_python_free, once no kernel uses it. */
+/* The same, but under the thread's own tag, and ready only for that stream, so the host waits only
+ * if that is capturing. Its free is cumr_python_free, once no kernel uses it. */
 CUMR_API cumr_status cumr_python_allocate_segment_for(cumr_instance *instance, size_t size,
                                                       int device, cumr_cuda_stream stream,
                                                       void **ptr);
 
 #ifndef __cplusplus
+/* NULL until the program first uses a tag. */
+extern _Atomic(uint16_t (*)(void)) cumr_python_read_tag;
+
 cumr_status cumr_python_is_capturing(int device, cumr_cuda_stream stream, bool *is_capturing);
 
 /* The stream in that slot, which the first call makes. It lasts as long as the process. */

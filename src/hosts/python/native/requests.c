@@ -4,6 +4,31 @@
 #include "hosts/python/native/native.h"
 #include "resources/cache/captured.h"
 
+_Atomic(cumr_tag_id (*)(void)) cumr_python_read_tag;
+
+cumr_tag_id cumr_python_tag(void) {
+    cumr_tag_id (*read_tag)(void) = cumr_python_read_tag;
+    cumr_tag_id tag = read_tag ? read_tag() : 0;
+    return tag ? tag : cumr_thread_state.tag;
+}
+
+/* The thread has the tag only for one request, as the next may come from another task. */
+static cumr_tag_id adopt_tag(void) {
+    cumr_tag_id own = cumr_thread_state.tag;
+    cumr_thread_state.tag = cumr_python_tag();
+    return own;
+}
+
+static cumr_status restore_tag(cumr_tag_id own, cumr_status status) {
+    cumr_thread_state.tag = own;
+    return status;
+}
+
+cumr_status cumr_python_allocate_buffer(cumr_resource *mr, size_t size, cumr_buffer **buffer) {
+    cumr_tag_id own = adopt_tag();
+    return restore_tag(own, cumr_buffer_allocate(mr, size, NULL, buffer));
+}
+
 cumr_status cumr_python_is_capturing(int device, cumr_cuda_stream stream, bool *is_capturing) {
     cumr_context *context;
     *is_capturing = false;
@@ -51,8 +76,9 @@ cumr_status cumr_python_allocate(cumr_instance *instance, size_t size, int devic
     if (!size) return CUMR_OK;
     CUMR_TRY(cumr_instance_resource(instance, device, &mr));
     CUMR_TRY(cumr_python_is_capturing(device, stream, &is_capturing));
-    if (CUMR_UNLIKELY(is_capturing)) return allocate_in_capture(mr, size, stream, ptr);
-    return cumr_allocate(mr, size, stream, ptr);
+    cumr_tag_id own = adopt_tag();
+    return restore_tag(own, CUMR_UNLIKELY(is_capturing) ? allocate_in_capture(mr, size, stream, ptr)
+                                                        : cumr_allocate(mr, size, stream, ptr));
 }
 
 void cumr_python_free(cumr_instance *instance, void *ptr, int device) {
@@ -105,7 +131,8 @@ static cumr_status allocate_segment(cumr_instance *instance, size_t size, int de
 
 cumr_status cumr_python_allocate_segment(cumr_instance *instance, size_t size, int device,
                                          void **ptr) {
-    return allocate_segment(instance, size, device, NULL, ptr);
+    cumr_tag_id own = adopt_tag();
+    return restore_tag(own, allocate_segment(instance, size, device, NULL, ptr));
 }
 
 cumr_status cumr_python_allocate_segment_for(cumr_instance *instance, size_t size, int device,

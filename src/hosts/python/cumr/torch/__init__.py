@@ -4,7 +4,6 @@ import ctypes
 import functools
 import os
 import threading
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .. import _native, _tags
@@ -49,12 +48,19 @@ def _current_device() -> int | None:
     return int(cuda.current_device()) if cuda.is_initialized() else None
 
 
-def _keep_backward_here() -> Callable[[], object]:
+def _keep_tagged_backward_here(torch: Any) -> None:
     """PyTorch's own threads for the backward pass have no tag, and serve all tenants at once."""
-    bindings = _torch()._C
-    was_enabled = bindings._is_multithreading_enabled()
-    bindings._set_multithreading_enabled(False)
-    return functools.partial(bindings._set_multithreading_enabled, was_enabled)
+    engine = torch.autograd.Variable._execution_engine
+
+    def run_here(*arguments: object, **keywords: object) -> object:
+        with torch.autograd.set_multithreading_enabled(False):
+            return engine.run_backward(*arguments, **keywords)
+
+    def choose(_engine: object) -> object:
+        return run_here if _tags.current() else engine.run_backward
+
+    kind = type("Engine", (type(engine),), {"run_backward": property(choose)})
+    torch.autograd.Variable._execution_engine = kind()
 
 
 def _as_texts(settings: Settings | None) -> dict[str, str]:
@@ -82,7 +88,6 @@ def install(policy: Policy | StrPath | None = None, *, settings: Settings | None
     torch = _torch()  # under the launcher, this import installs
     with _lock:
         if _installed and _asks_for(_installed, policy, settings):
-            _tags.serve_native_callers()
             return _installed
         if _installed:
             raise _native.unsupported(
@@ -102,8 +107,7 @@ def install(policy: Policy | StrPath | None = None, *, settings: Settings | None
             loaded = Policy._for_no_device(policy, settings, _current_device)
         _native.check(compiled.cumr_c10_install(loaded._instance))
         _installed, _installed_settings = loaded, _as_texts(settings)
-        _tags.while_tagged = _keep_backward_here
-        _tags.serve_native_callers(may_tag="CUMR_TORCH_LAUNCH" not in os.environ)
+        _keep_tagged_backward_here(torch)
         _sharing.enable()
         # It would leave pages registered that are gone. PyTorch ignores it for its own such pages.
         for name in _REGISTERS_ALL_TENSORS & os.environ.keys():
@@ -148,7 +152,6 @@ def mem_pool(
     torch = _torch()
     device = torch.cuda.current_device()
     loaded = as_policy(policy, settings, device)
-    _tags.serve_native_callers()
     if _installed:
         pool = torch.cuda.MemPool()
         _native.torch_pool_set_policy(device, _native.PoolId(*pool.id), loaded._instance)
