@@ -39,7 +39,7 @@ add_custom_command(
   DEPENDS ${lua_sources} cmake/EmbedLua.cmake
   VERBATIM)
 
-file(GLOB binding_sources CONFIGURE_DEPENDS src/binding/*.c)
+file(GLOB_RECURSE binding_sources CONFIGURE_DEPENDS src/binding/*.c)
 add_library(cumr_binding OBJECT ${binding_sources} lua_sources.c)
 cumr_product(cumr_binding)
 target_link_libraries(cumr_binding PRIVATE cumr cumr_lua_headers)

@@ -9,5 +9,5 @@ foreach(file IN LISTS FILES)
   string(APPEND arrays "static const unsigned char ${name}_lua[] = {${bytes}};\n")
   string(APPEND rows "    {\"${name}\", ${name}_lua, sizeof ${name}_lua},\n")
 endforeach()
-file(WRITE ${OUTPUT} "#include \"binding/binding.h\"\n${arrays}"
+file(WRITE ${OUTPUT} "#include \"binding/values/tables.h\"\n${arrays}"
                      "const cumr_lua_source cumr_lua_sources[] = {\n${rows}    {NULL, NULL, 0}};\n")

@@ -1,5 +1,5 @@
 /* cumr-lua: runs a script as lua does, with cumr built in. */
-#include "binding/bridge.h"
+#include "binding/state/bridge.h"
 #include "cli/replay/command.h"
 #include "core/backend.h"
 

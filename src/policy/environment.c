@@ -1,7 +1,7 @@
 /* env, the argument of a policy script: the device, the host's settings and its functions. */
+#include "binding/objects/device.h"
+#include "binding/state/entry.h"
 #include "policy/policy.h"
-
-#include "binding/parts.h"
 
 enum { MOST_ARGUMENTS = 32 };
 
@@ -59,7 +59,7 @@ static int call_host(lua_State *L) {
     else invoke(&call);
     if (call.status != CUMR_OK)
         cumr_lua_error(L, "host function '%s' failed: %s", lua_tostring(L, lua_upvalueindex(3)),
-                       *cumr_last_error() ? cumr_last_error() : cumr_status_name(call.status));
+                       cumr_error_serial() ? cumr_last_error() : cumr_status_name(call.status));
     push_value(L, &call.result);
     return 1;
 }
@@ -76,33 +76,24 @@ void cumr_policy_push_settings(lua_State *L, const cumr_setting *settings, size_
 void cumr_policy_call(cumr_policy *policy, lua_State *L, const char *name, int arguments,
                       int results) {
     lua_rawgeti(L, LUA_REGISTRYINDEX, policy->runs);
-    lua_getfield(L, -1, name);
-    lua_replace(L, -2);
-    lua_insert(L, -1 - arguments);
-    lua_call(L, arguments, results);
+    cumr_lua_call_field(L, name, arguments, results);
 }
 
 void cumr_policy_store_options(cumr_policy *policy, lua_State *L,
                                const cumr_policy_options *options) {
-    cumr_lua_push_part(L, "runs");
+    cumr_lua_require(policy->bridge, L, "runs");
     policy->runs = luaL_ref(L, LUA_REGISTRYINDEX);
 
     lua_newtable(L);
     for (size_t i = 0; i < options->host_function_count; i++) {
         const cumr_host_function *function = &options->host_functions[i];
-        cumr_bridge_push_sentinel(L);
+        cumr_bridge_push(policy->bridge, L, CUMR_REF_SENTINEL);
         *(cumr_host_function *)lua_newuserdatauv(L, sizeof *function, 0) = *function;
         lua_pushstring(L, function->name);
         lua_pushcclosure(L, call_host, 3);
         lua_setfield(L, -2, function->name);
     }
     policy->host = luaL_ref(L, LUA_REGISTRYINDEX);
-}
-
-/* Each run gets its own copy, so that one that fails has changed nothing for the others. */
-static void push_copy(lua_State *L, int reference) {
-    lua_rawgeti(L, LUA_REGISTRYINDEX, reference);
-    cumr_lua_copy_table(L);
 }
 
 static int refuse_device(lua_State *L) {
@@ -114,7 +105,9 @@ static int refuse_device(lua_State *L) {
 void cumr_policy_push_environment(cumr_policy *policy, lua_State *L, int device,
                                   cumr_context *context, const char *no_device) {
     lua_newtable(L);
-    push_copy(L, policy->host);
+    /* Each run gets its own copy, so that one that fails has changed nothing for the others. */
+    lua_rawgeti(L, LUA_REGISTRYINDEX, policy->host);
+    cumr_lua_copy_table(L);
     lua_setfield(L, -2, "host");
     lua_rawgeti(L, LUA_REGISTRYINDEX, policy->resources);
     lua_rawgeti(L, -1, device);

@@ -1,4 +1,6 @@
 /* The limits of a policy's state, and the two library functions that would get around them. */
+#include "binding/state/entry.h"
+#include "binding/state/errors.h"
 #include "policy/policy.h"
 
 #define DEFAULT_LOAD_INSTRUCTIONS ((size_t)500 * 1000 * 1000)
@@ -56,7 +58,7 @@ void cumr_policy_guard(cumr_policy *policy, lua_State *L, const cumr_policy_opti
     lua_pushcfunction(L, refuse_exit);
     lua_setfield(L, -2, "exit");
     lua_pop(L, 1);
-    cumr_bridge_push_sentinel(L);
+    cumr_bridge_push(policy->bridge, L, CUMR_REF_SENTINEL);
     lua_getglobal(L, "setmetatable");
     lua_pushcclosure(L, set_metatable, 2);
     lua_setglobal(L, "setmetatable");
@@ -70,7 +72,7 @@ void cumr_policy_guard(cumr_policy *policy, lua_State *L, const cumr_policy_opti
     cumr_heap_install(&limits->heap, L, or_default(options->max_heap_bytes, DEFAULT_HEAP_BYTES));
 
     cumr_bridge *bridge = policy->bridge;
-    bridge->spare_lane = cumr_bridge_take_lane(bridge, L);
+    bridge->spare_coroutine = cumr_bridge_take_coroutine(bridge, L);
     bridge->most_nesting = or_default(options->max_nesting, bridge->most_nesting);
     bridge->limits = limits;
 }

@@ -1,12 +1,12 @@
 /* A Lua state that cumr owns, and the runs of a policy script in it. */
 #include "policy/policy.h"
 
+#include "binding/objects/resource.h"
+#include "binding/state/entry.h"
 #include "core/front.h"
 #include "policy/compile.h"
 
 #include <lualib.h>
-#include <stdlib.h>
-#include <string.h>
 
 /* One run of a script over some devices. It takes effect for all of them or for none. */
 typedef struct {
@@ -86,7 +86,7 @@ static void run_for_device(lua_State *L, script_run *run, int device) {
     lua_rawset(L, environment);
     lua_remove(L, environment);
     int result = lua_gettop(L);
-    cumr_lua_open_binding_at(run->policy->bridge, L, result, "what the script returns");
+    cumr_lua_resource_at(run->policy->bridge, L, result, "what the script returns");
     run->made[device] = cumr_lua_check_resource(L, result);
     int actual = cumr_resource_device(run->made[device]);
     if (actual != device && actual != CUMR_NO_DEVICE)
@@ -100,6 +100,7 @@ static void run_for_device(lua_State *L, script_run *run, int device) {
     lua_pushvalue(L, result);
     cumr_policy_call(run->policy, L, "leave", 1, 0);
     lua_rawseti(L, RESOURCES, device);
+    CUMR_ASSERT(lua_gettop(L) == RESOURCES);
 }
 
 static void check_settings(lua_State *L, script_run *run) {
@@ -144,6 +145,7 @@ static int run_protected(lua_State *L) {
     check_settings(L, run);
     cumr_policy_call(policy, L, "commit", 0, 0);
     /* Nothing fails from here on. */
+    CUMR_ASSERT(lua_gettop(L) == RESOURCES && policy->is_running_script);
     lua_rawseti(L, LUA_REGISTRYINDEX, policy->resources);
     lua_rawseti(L, LUA_REGISTRYINDEX, policy->chunk);
     for (int device = 0; device < CUMR_MAX_DEVICES; device++)
@@ -165,6 +167,7 @@ static bool serves(const cumr_policy *policy, int device) {
 /* Inside the state. */
 static cumr_status run_script(script_run *run) {
     cumr_policy *policy = run->policy;
+    CUMR_ASSERT_LOCKED(policy->bridge);
     if (policy->is_running_script)
         return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED, "the policy's script is already running");
     char what[CUMR_ERROR_SIZE / 2];
@@ -225,12 +228,12 @@ static int open_state(lua_State *L) {
     cumr_policy *policy = self->policy;
     luaL_openlibs(L);
     luaL_requiref(L, "cumr", luaopen_cumr, 0);
+    policy->bridge = cumr_bridge_of(L);
     cumr_policy_store_options(policy, L, self->options);
     lua_pushboolean(L, false);
     policy->chunk = luaL_ref(L, LUA_REGISTRYINDEX);
     lua_newtable(L);
     policy->resources = luaL_ref(L, LUA_REGISTRYINDEX);
-    policy->bridge = cumr_bridge_of(L);
     cumr_policy_guard(policy, L, self->options);
     policy->bridge->is_owned = policy->bridge->prints_reports = true;
     policy->bridge->thread = 0;
@@ -247,6 +250,7 @@ static int prepare_state(lua_State *L) {
 
 static void destroy(void *user) {
     cumr_policy *policy = user;
+    CUMR_ASSERT(!policy->is_running_script);
     for (int device = 0; device < CUMR_MAX_DEVICES; device++) {
         cumr_resource *front = policy->fronts[device];
         policy->fronts[device] = NULL;

@@ -1,7 +1,8 @@
 #ifndef CUMR_POLICY_POLICY_H
 #define CUMR_POLICY_POLICY_H
 
-#include "binding/binding.h"
+#include "binding/state/bridge.h"
+#include "binding/state/limits.h"
 
 #include <cumr/policy.h>
 

@@ -1,0 +1,19 @@
+/* The built-in resource classes: what lua/cumr/resources.lua makes them of. */
+#ifndef CUMR_BINDING_CLASSES_CLASSES_H
+#define CUMR_BINDING_CLASSES_CLASSES_H
+
+#include "binding/objects/userdata.h"
+
+/* Each file's init functions and methods. */
+extern const luaL_Reg cumr_lua_source_functions[], cumr_lua_pool_functions[],
+    cumr_lua_virtual_functions[], cumr_lua_adaptor_functions[], cumr_lua_quota_functions[],
+    cumr_lua_stats_functions[], cumr_lua_faults_functions[], cumr_lua_trace_functions[];
+
+/* attributes.c */
+extern const cumr_lua_type cumr_lua_attributes_type;
+void cumr_lua_add_attributes(cumr_bridge *bridge, lua_State *L, int index);
+
+/* init.c. Sets the fields that only some kinds of resource have. */
+void cumr_lua_add_own_fields(cumr_bridge *bridge, lua_State *L, int index, const cumr_resource *mr);
+
+#endif

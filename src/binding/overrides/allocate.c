@@ -1,0 +1,110 @@
+/* The hooks that run a script's allocate and on_exhausted. */
+#include "binding/objects/buffer.h"
+#include "binding/overrides/callback.h"
+
+typedef struct {
+    cumr_callback call;
+    cumr_order order; /* the caller's, with the object for a host's handle once there is one */
+    int attempt;
+    bool retry;
+    cumr_status refusal;
+} allocation;
+
+/* Buffers that the script makes meanwhile get the caller's stream. It leaves the state. */
+static cumr_status run(allocation *self, const char *what, lua_CFunction function,
+                       cumr_buffer **buffer) {
+    cumr_bridge *bridge = self->call.resource->bridge;
+    cumr_call_stack outer = bridge->stack;
+    bridge->stack.order = &self->order;
+    bridge->stack.order_nesting = outer.nesting + 1;
+    cumr_status status = cumr_callback_run(&self->call, what, function, NULL);
+    if (CUMR_UNLIKELY(status != CUMR_OK) && self->call.buffer)
+        cumr_buffer_drop_after(self->call.buffer, status);
+    CUMR_ASSERT(bridge->stack.order == &self->order &&
+                bridge->stack.lock_depth == outer.lock_depth);
+    bridge->stack = outer;
+    cumr_bridge_leave(bridge);
+    *buffer = status == CUMR_OK ? self->call.buffer : NULL;
+    return status != CUMR_OK ? status : self->refusal;
+}
+
+static void push_size_and_stream(allocation *self, lua_State *L) {
+    lua_pushinteger(L, (lua_Integer)self->call.size);
+    cumr_callback_push_stream(&self->call, L);
+    if (self->call.lent) self->order = cumr_order_of_stream(self->call.lent);
+}
+
+static int take_result(allocation *self, lua_State *L, int index, const char *name) {
+    cumr_bridge *bridge = self->call.resource->bridge;
+    cumr_lua_keep_alive(bridge, L, index, CUMR_CALLBACK_SELF, NULL);
+    cumr_lua_buffer_at(bridge, L, index, name);
+    self->call.buffer = cumr_lua_take_buffer(bridge, L, index);
+    cumr_buffer_note_served(self->call.buffer, self->call.order);
+    return 0;
+}
+
+static int call_allocate(lua_State *L) {
+    allocation *self = lua_touserdata(L, CUMR_CALLBACK);
+    cumr_bridge *bridge = self->call.resource->bridge;
+    if (!cumr_callback_push_method(&self->call, L, CUMR_REF_ALLOCATE, cumr_lua_base_allocate))
+        return 0;
+    push_size_and_stream(self, L);
+    bridge->last_allocation.status = CUMR_OK;
+    lua_call(L, 3, 3);
+    int result = lua_gettop(L) - 2, message = result + 1;
+    if (cumr_lua_test(bridge, L, result, CUMR_BUFFER_TYPE))
+        return take_result(self, L, result, "the Buffer that allocate returned");
+    if (lua_isnil(L, result) && lua_isnil(L, message))
+        self->refusal = cumr_error_restore(&bridge->last_allocation);
+    if (self->refusal != CUMR_OK) return 0;
+    if (lua_toboolean(L, result) || lua_isnil(L, message))
+        cumr_lua_type_error(L, result, "what allocate returns",
+                            "a cumr.Buffer, or nil and a message");
+    const char *code = lua_type(L, -1) == LUA_TSTRING ? lua_tostring(L, -1) : "";
+    cumr_status status =
+        strcmp(code, "out_of_memory") == 0 ? CUMR_ERROR_OUT_OF_MEMORY : CUMR_ERROR_REFUSED;
+    self->refusal = cumr_set_error(status, "%s", luaL_tolstring(L, message, NULL));
+    return 0;
+}
+
+cumr_status cumr_hook_allocate(cumr_hooks *hooks, size_t size, const cumr_order *order,
+                               cumr_buffer **buffer) {
+    cumr_lua_resource *resource = (cumr_lua_resource *)hooks;
+    cumr_admission admission = cumr_bridge_enter(resource->bridge);
+    if (CUMR_UNLIKELY(admission == CUMR_CLOSED || admission == CUMR_CLOSING))
+        return CUMR_FAIL(CUMR_ERROR_STATE_CLOSED,
+                         "this resource allocates through a Lua state that is closed");
+    if (CUMR_UNLIKELY(admission == CUMR_WRONG_THREAD))
+        return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
+                         "this resource allocates through a Lua state that belongs to another "
+                         "thread; give it lock hooks with cumr_lua_set_hooks");
+    allocation self = {{resource, order, .size = size}, .order = *order};
+    return run(&self, "allocate", call_allocate, buffer);
+}
+
+static int call_on_exhausted(lua_State *L) {
+    allocation *self = lua_touserdata(L, CUMR_CALLBACK);
+    cumr_bridge *bridge = self->call.resource->bridge;
+    if (!cumr_callback_push_method(&self->call, L, CUMR_REF_ON_EXHAUSTED, NULL)) return 0;
+    push_size_and_stream(self, L);
+    lua_pushinteger(L, self->attempt);
+    lua_call(L, 4, 1);
+    if (cumr_lua_test(bridge, L, -1, CUMR_BUFFER_TYPE)) {
+        cumr_lua_adopt(bridge, L, CUMR_CALLBACK_SELF, lua_gettop(L));
+        return take_result(self, L, lua_gettop(L), "the Buffer that on_exhausted returned");
+    }
+    if (!lua_isnil(L, -1) && !lua_isboolean(L, -1))
+        cumr_lua_type_error(L, -1, "what on_exhausted returns", "true, a cumr.Buffer or nothing");
+    self->retry = lua_toboolean(L, -1);
+    return 0;
+}
+
+cumr_status cumr_hook_on_exhausted(cumr_hooks *hooks, size_t size, const cumr_order *order,
+                                   int attempt, bool *retry, cumr_buffer **buffer) {
+    cumr_lua_resource *resource = (cumr_lua_resource *)hooks;
+    if (cumr_bridge_enter(resource->bridge) != CUMR_ENTERED) return CUMR_OK;
+    allocation self = {{resource, order, .size = size}, *order, .attempt = attempt};
+    cumr_status status = run(&self, "on_exhausted", call_on_exhausted, buffer);
+    *retry = self.retry;
+    return status;
+}

@@ -1,0 +1,47 @@
+/* One call of an override for C, which the core's hooks share. */
+#ifndef CUMR_BINDING_OVERRIDES_CALLBACK_H
+#define CUMR_BINDING_OVERRIDES_CALLBACK_H
+
+#include "binding/objects/resource.h"
+#include "binding/objects/stream.h"
+#include "binding/overrides/overrides.h"
+#include "binding/state/entry.h"
+
+typedef struct {
+    cumr_lua_resource *resource;
+    const cumr_order *order;
+    size_t size;
+    bool is_overridden;
+    cumr_buffer *buffer; /* that it returned */
+    cumr_stream *lent;   /* for a host's handle, which is good only while the callback lasts */
+    cumr_loan loan;
+} cumr_callback;
+
+/* The stack of a callback's function, once it has pushed the method. */
+enum { CUMR_CALLBACK = 1, CUMR_CALLBACK_WEAK, CUMR_CALLBACK_SELF };
+
+/* callback.c. Inside the state: calls function(call), protected. With no function, it calls the
+ * deallocate that is on top of L with its arguments. */
+cumr_status cumr_callback_run(cumr_callback *call, const char *what, lua_CFunction function,
+                              lua_State *L);
+
+/* Pushes what the table at that index has under that name, out of its wrapper, and the table again
+ * as its self. False, with some values left, if that is the base method or, with no base, nil. */
+bool cumr_callback_push_override(const cumr_bridge *bridge, lua_State *L, int table, cumr_ref name,
+                                 lua_CFunction base);
+
+/* The same after pushing the resource's table. */
+bool cumr_callback_push_method(cumr_callback *call, lua_State *L, cumr_ref name,
+                               lua_CFunction base);
+const cumr_stream *cumr_callback_push_stream(cumr_callback *call, lua_State *L);
+
+/* allocate.c and release.c: hooks. The last queues the resource's task, with a block for it or
+ * none, and returns false if the state is gone. */
+cumr_status cumr_hook_allocate(cumr_hooks *hooks, size_t size, const cumr_order *order,
+                               cumr_buffer **buffer);
+cumr_status cumr_hook_on_exhausted(cumr_hooks *hooks, size_t size, const cumr_order *order,
+                                   int attempt, bool *retry, cumr_buffer **buffer);
+cumr_status cumr_hook_deallocate(cumr_hooks *hooks, cumr_block *block);
+bool cumr_lua_queue_release(cumr_lua_resource *resource, cumr_block *block);
+
+#endif

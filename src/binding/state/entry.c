@@ -1,0 +1,121 @@
+/* How C gets into a state and out again. */
+#include "binding/state/entry.h"
+
+#include "binding/state/limits.h"
+#include "binding/state/tasks.h"
+
+/* Lua bounds the C calls of each coroutine alone, and a thread that parks leaves its own behind. */
+enum { MOST_PARKS = 100 };
+
+static _Thread_local int parked_here; /* this thread's share of a bridge's parked */
+
+static void lock_owned(cumr_bridge *bridge) {
+    uint64_t self = cumr_this_thread()->serial;
+    if (atomic_load_explicit(&bridge->thread, memory_order_relaxed) != self) {
+        pthread_mutex_lock(&bridge->mutex);
+        atomic_store_explicit(&bridge->thread, self, memory_order_relaxed);
+        CUMR_ASSERT(!bridge->stack.lock_depth);
+    }
+    bridge->stack.lock_depth++;
+}
+
+static void let_others_in(cumr_bridge *bridge) {
+    CUMR_ASSERT_LOCKED(bridge);
+    CUMR_ASSERT(!bridge->stack.lock_depth && !bridge->stack.nesting);
+    CUMR_ASSERT(!bridge->stack.overrides_running && !bridge->stack.order);
+    atomic_store_explicit(&bridge->thread, 0, memory_order_relaxed);
+    pthread_mutex_unlock(&bridge->mutex);
+}
+
+static void unlock_owned(cumr_bridge *bridge) {
+    CUMR_ASSERT(bridge->stack.lock_depth > 0);
+    if (CUMR_UNLIKELY(bridge->close_state) && bridge->stack.lock_depth == 1 && !bridge->parked &&
+        bridge->is_open) {
+        cumr_saved_error error; /* of the call that happens to be the last inside */
+        cumr_error_set_aside(&error);
+        bridge->close_state(bridge->close_user);
+        cumr_error_restore(&error);
+        pthread_cond_broadcast(&bridge->closed);
+    }
+    if (--bridge->stack.lock_depth == 0) let_others_in(bridge);
+}
+
+static void unlock(cumr_bridge *bridge) {
+    if (bridge->is_owned) unlock_owned(bridge);
+    else if (bridge->hooks.unlock) bridge->hooks.unlock(bridge->hooks.user);
+}
+
+cumr_admission cumr_bridge_enter(cumr_bridge *bridge) {
+    if (!bridge->is_open) return CUMR_CLOSED;
+    if (bridge->is_owned) lock_owned(bridge);
+    else if (bridge->hooks.lock) bridge->hooks.lock(bridge->hooks.user);
+    else if (bridge->thread != cumr_this_thread()->serial) return CUMR_WRONG_THREAD;
+    cumr_admission admission = bridge->is_open ? CUMR_ENTERED : CUMR_CLOSED;
+    /* Newcomers could keep a state from ever being idle. */
+    if (CUMR_UNLIKELY(bridge->close_state) && bridge->is_open && bridge->stack.lock_depth == 1 &&
+        !parked_here)
+        admission = CUMR_CLOSING;
+    if (admission != CUMR_ENTERED) unlock(bridge);
+    return admission;
+}
+
+void cumr_bridge_leave(cumr_bridge *bridge) {
+    CUMR_ASSERT_LOCKED(bridge);
+    /* A Lua caller may be in an override that the bridge knows nothing of; it polls for itself. */
+    if (CUMR_UNLIKELY(bridge->first_task) && !bridge->stack.nesting &&
+        cumr_thread_state.script != bridge)
+        cumr_bridge_drain(bridge);
+    if (CUMR_UNLIKELY(bridge->wants_collection) && !bridge->stack.nesting && !bridge->close_state)
+        cumr_collector_collect(bridge, bridge->coroutine);
+    unlock(bridge);
+}
+
+/* The coroutine stays in the middle of this call, so those who come meanwhile get another. */
+void cumr_bridge_run_unlocked(cumr_bridge *bridge, lua_State *L, void (*function)(void *),
+                              void *argument) {
+    CUMR_ASSERT(bridge->is_owned && bridge->stack.nesting);
+    if (parked_here == MOST_PARKS) cumr_lua_error(L, "C stack overflow");
+    lua_State *own = bridge->coroutine;
+    bridge->coroutine = cumr_bridge_take_coroutine(bridge, L);
+    cumr_call_stack stack = bridge->stack;
+    cumr_budget budget = bridge->limits->budget;
+    bridge->stack = (cumr_call_stack){0};
+    cumr_thread_state.parked_nesting += stack.nesting;
+    bridge->limits->budget = (cumr_budget){.allowed = CUMR_NO_LIMIT};
+    bridge->parked++;
+    parked_here++;
+    let_others_in(bridge);
+
+    function(argument);
+
+    lock_owned(bridge);
+    parked_here--;
+    bridge->parked--;
+    CUMR_ASSERT(bridge->stack.lock_depth == 1 && bridge->parked >= parked_here);
+    bridge->stack = stack;
+    cumr_thread_state.parked_nesting -= stack.nesting;
+    bridge->limits->budget = budget;
+    lua_State *unused = bridge->coroutine;
+    CUMR_ASSERT(!lua_gettop(unused));
+    bridge->coroutine = own;
+    cumr_bridge_push(bridge, unused, CUMR_REF_COROUTINES);
+    lua_pushthread(unused);
+    lua_pushboolean(unused, true);
+    lua_rawset(unused, -3);
+    lua_pop(unused, 1);
+}
+
+void cumr_bridge_close_when_idle(cumr_bridge *bridge, void (*close_state)(void *), void *user) {
+    cumr_bridge_retain(bridge);
+    lock_owned(bridge);
+    bridge->close_state = close_state;
+    bridge->close_user = user;
+    bool can_wait = bridge->stack.lock_depth == 1 && !parked_here;
+    unlock_owned(bridge);
+    if (can_wait) {
+        pthread_mutex_lock(&bridge->mutex);
+        while (bridge->is_open) pthread_cond_wait(&bridge->closed, &bridge->mutex);
+        pthread_mutex_unlock(&bridge->mutex);
+    }
+    cumr_bridge_release(bridge);
+}
