@@ -1,0 +1,27 @@
+-- The layers of src/, lowest first. A folder may include the headers of the folders in the rows
+-- above its own, and refer to their symbols. Folders that share a row may not use each other.
+--
+-- Every folder that has C or C++ files needs a place. "a/**" makes one unit of a folder and all
+-- that is in it, whose parts may use each other freely.
+return {
+  { "include/cumr" },
+  { "driver" },
+  { "driver/sim" },
+  { "core" },
+  { "resources/**" },
+  { "adaptors" },
+  { "binding/state" },
+  { "binding/values" },
+  { "binding/objects" },
+  { "binding/overrides" },
+  { "binding/types" },
+  { "binding/classes" },
+  { "binding/module" },
+  { "policy" },
+  { "cli/replay", "hosts" },
+  { "cli", "hosts/python/native/**" },
+  { "hosts/torch/**" },
+
+  -- Uses that run the wrong way, in the check's own words. Each goes when it is mended.
+  exceptions = { "core/trim.c refers to cumr_room_under_limit of resources/sources.c" },
+}
