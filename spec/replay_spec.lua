@@ -312,7 +312,8 @@ end)
 describe("a trace that cumr wrote", function()
   local JOB = [[
     local cache = cumr.CachingMemoryResource:new(0)
-    local stats = cumr.Stats:new(cumr.Quota:new(cache, { limit = "600MiB" }))
+    local stats = cumr.Stats:new(cumr.Quota:new(cache, { tags = { job = "600MiB" } }))
+    cumr.set_tag("job") -- a total would also bound the cache's pages, which the replay does not
     local mr = cumr.Trace:new(stats, { path = os.getenv("LOG") })
     local device = cumr.device(0)
     local streams = { device.default_stream, device:create_stream(), device:create_stream() }

@@ -1,5 +1,5 @@
-/* C pointers through Quota and Stats over the cache, which need no blocks; and every way in which
- * one comes to need them after all. Each test runs for a small and for a large size. */
+/* C pointers through adaptors, which need no blocks there; and every way in which one comes to need
+ * them after all. Each test runs for a small and for a large size. */
 #include "core/front.h" /* first, or its parameters would shadow a global of check.h */
 
 #include "c/adaptors.h"
@@ -26,7 +26,7 @@ static size_t count_blocks(const cumr_resource *top) {
     return count;
 }
 
-/* The first request of a tag or a size class takes the slower path, to open its account. */
+/* It is the stack's second, as assert_freed_once expects. */
 static void *allocate_raw(cumr_resource *from) {
     assert_ok(cumr_deallocate(from, allocate_as(TAG, from, size, stream)));
     void *ptr = allocate_as(TAG, from, size, stream);
@@ -95,6 +95,62 @@ TEST(every_quota_and_stats_of_a_stack_is_charged_and_refunded_once) {
     assert_ok(cumr_deallocate(mr, ptr));
     assert_charged(lower, TAG, 0);
     assert_freed_once(ptr);
+}
+
+TEST(no_adaptor_has_a_block_and_another_source_has_one) {
+    for (size_t is_pool = 0; is_pool < 2; is_pool++) {
+        cumr_resource_release(own);
+        mr = own = stack_on("TFLQSA", is_pool ? source_create(SOURCE_POOL) : source_cache(0));
+        void *ptr = allocate_as(TAG, mr, size, stream);
+        assert_int_equal(count_blocks(mr), is_pool);
+        assert_charged(mr, TAG, size);
+        assert_ok(cumr_deallocate_on(mr, ptr, other));
+        assert_invalid(cumr_deallocate(mr, ptr), "not out");
+        assert_charged(mr, TAG, 0);
+        assert_int_equal(count_blocks(mr), 0);
+    }
+}
+
+TEST(adaptors_above_an_override_see_the_request_whatever_it_makes_of_that) {
+    mr = policy_open(SCRIPT);
+    run_in_policy("function cache:allocate(size, stream)\n"
+                  "  return cumr.with_tag('other', Base.allocate, self, 2 * size, stream)\n"
+                  "end");
+    for (int is_recorded = 0; is_recorded < 2; is_recorded++) {
+        void *ptr = allocate_as(TAG, mr, size, stream);
+        assert_int_equal(count_blocks(mr), 2); /* the script's block, and the pointer's note */
+        if (is_recorded) assert_ok(cumr_record_stream(mr, ptr, other));
+        assert_charged(mr, TAG, size);
+        assert_ok(cumr_deallocate(mr, ptr));
+        assert_out(0);
+    }
+}
+
+TEST(a_pointer_that_a_script_routes_to_whole_pages_is_charged_for_them) {
+    const size_t pages = (size + 2 * MIB - 1) / (2 * MIB) * 2 * MIB;
+    mr = policy_open(SCRIPT);
+    run_in_policy("local pages = cumr.VirtualMemoryResource:new(env.device)\n"
+                  "function cache:allocate(size, stream) return pages:allocate(size, stream) end");
+    assert_ok(cumr_quota_set_limit(mr, NULL, 2 * pages - 1));
+    void *ptr = allocate_on(mr, size, stream), *refused;
+    assert_fails(cumr_allocate(mr, size, stream, &refused), CUMR_ERROR_REFUSED, "total limit");
+    assert_int_equal(usage_of(mr, NULL).used_bytes, pages);
+    assert_live(CUMR_LIVE_ALLOCATIONS, 1);
+    assert_ok(cumr_deallocate(mr, ptr));
+    assert_out(0);
+}
+
+TEST(a_part_keeps_the_pointer_that_it_lies_in_and_its_charge) {
+    cumr_resource *parts = source_create(SOURCE_POOL);
+    cumr_buffer *part;
+    void *before = allocate_on(mr, size, stream), *ptr = allocate_raw(mr);
+    assert_ok(cumr_buffer_from_handle((char *)ptr + 768, 8, parts, NULL, stream, &part));
+    assert_ok(cumr_deallocate(mr, before));
+    assert_ok(cumr_deallocate(mr, ptr));
+    assert_out(1);
+    assert_ok(cumr_buffer_release(part));
+    assert_out(0);
+    cumr_resource_release(parts);
 }
 
 TEST(a_policy_with_no_override_makes_no_block_either) {
@@ -282,6 +338,10 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         BOTH(a_pointer_has_no_block_at_any_level_in_either_order),
         BOTH(every_quota_and_stats_of_a_stack_is_charged_and_refunded_once),
+        BOTH(no_adaptor_has_a_block_and_another_source_has_one),
+        BOTH(adaptors_above_an_override_see_the_request_whatever_it_makes_of_that),
+        BOTH(a_pointer_that_a_script_routes_to_whole_pages_is_charged_for_them),
+        BOTH(a_part_keeps_the_pointer_that_it_lies_in_and_its_charge),
         BOTH(a_policy_with_no_override_makes_no_block_either),
         BOTH(a_refusal_leaves_nothing_charged),
         BOTH(a_full_cache_leaves_nothing_charged),

@@ -5,13 +5,14 @@
 
 #include <stdio.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
 #define HEADER "Thread,Time,Action,Pointer,Size,Stream\n"
 
 static cumr_resource *mr;
-static char path[4096], text[256 * KIB];
+static char path[4096], text[2 * MIB];
 
 static int setup(void **state) {
     snprintf(path, sizeof path, "%s", write_file("trace.csv", "an older file\n"));
@@ -135,10 +136,12 @@ TEST(a_trace_with_no_event_leaves_only_the_header) {
 
 TEST(rows_are_written_when_the_buffer_fills_and_none_is_lost) {
     trace_to(path, host_memory());
-    make_pairs(mr, 2000);
-    assert_in_range(count_rows(), 2000, 4000);
+    make_pairs(mr, 10000); /* at most two queues of 8192 rows are not written yet */
+    struct stat file;
+    assert_int_equal(stat(path, &file), 0);
+    assert_true(file.st_size > 3000 * 30);
     end_trace();
-    assert_int_equal(count_rows(), 4000);
+    assert_int_equal(count_rows(), 20000);
 }
 
 TEST(a_reloaded_policy_goes_on_with_its_file) {
@@ -175,7 +178,7 @@ TEST(a_limit_on_the_files_size_ends_it_with_a_whole_row_and_kills_nobody) {
     trace_to(path, host_memory());
     assert_int_equal(getrlimit(RLIMIT_FSIZE, &before), 0);
     assert_int_equal(setrlimit(RLIMIT_FSIZE, &(struct rlimit){1000, before.rlim_max}), 0);
-    for (int i = 0; i < 2000; i++) {
+    for (int i = 0; i < 10000; i++) {
         void *ptr;
         EXPECT(cumr_allocate(mr, 8, NULL, &ptr) == CUMR_OK && cumr_deallocate(mr, ptr) == CUMR_OK);
     }

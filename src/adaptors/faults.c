@@ -13,7 +13,7 @@ typedef struct {
 } plan;
 
 typedef struct {
-    cumr_adaptor adaptor;
+    cumr_resource base;
     cumr_lock lock;
     plan plan;
 } faults;
@@ -26,11 +26,11 @@ static double draw(uint64_t seed, uint64_t number) {
     return (double)((bits ^ bits >> 31) >> 11) * 0x1p-53;
 }
 
-static bool is_candidate(const plan *self, const cumr_block *block) {
+static bool is_candidate(const plan *self, const cumr_request *request) {
     const cumr_faults_options *options = &self->options;
-    return block->size >= options->min_size &&
-           (!options->max_size || block->size <= options->max_size) &&
-           cumr_tag_is_within(block->tag, self->tag);
+    return request->size >= options->min_size &&
+           (!options->max_size || request->size <= options->max_size) &&
+           cumr_tag_is_within(request->tag, self->tag);
 }
 
 static bool is_due(const plan *self) {
@@ -84,22 +84,20 @@ static cumr_status inject(const plan *self, size_t size) {
                      cumr_last_error());
 }
 
-static cumr_status faults_allocate(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
+static cumr_status admit(cumr_resource *mr, cumr_request *request) {
     faults *self = (faults *)mr;
     cumr_lock_acquire(&self->lock);
-    bool fails = is_candidate(&self->plan, block);
+    bool fails = is_candidate(&self->plan, request);
     self->plan.counts.candidates += fails;
     fails = fails && is_due(&self->plan);
     self->plan.counts.injected += fails;
-    plan seen = self->plan;
+    plan seen;
+    if (fails) seen = self->plan;
     cumr_lock_release(&self->lock);
-    return fails ? inject(&seen, block->size) : cumr_adaptor_allocate(mr, block, order);
+    return fails ? inject(&seen, request->size) : CUMR_OK;
 }
 
-static const cumr_resource_ops ops = {.name = "Faults",
-                                      .allocate = faults_allocate,
-                                      .trim = cumr_adaptor_trim,
-                                      .end = cumr_adaptor_end};
+static const cumr_resource_ops ops = {.name = "Faults", .on.admit = admit};
 
 static cumr_status make_plan(const cumr_faults_options *given, plan *self) {
     const cumr_faults_options *options = &self->options;

@@ -1,6 +1,6 @@
-/* A cache keeps for a graph what was allocated or released in its capture, so a quota goes on
- * counting that until the graph is gone. What a capture has released pays for those of its later
- * requests that the cache reuses it for. */
+/* A cache keeps for a graph what was allocated, recorded or released in its capture, so a quota
+ * goes on counting that until the graph is gone. What a capture has released pays for those of its
+ * later requests that the cache reuses it for. */
 #ifndef CUMR_ADAPTORS_GRAPH_CHARGES_H
 #define CUMR_ADAPTORS_GRAPH_CHARGES_H
 
@@ -21,16 +21,16 @@ typedef struct cumr_graph_charge cumr_graph_charge;
 cumr_graph_charge *cumr_graph_charge_find(cumr_graph_charges *all, const cumr_order *order,
                                           cumr_tag_id tag, bool is_small);
 
-/* Gives how much of a request is paid for already. */
+/* The first gives how much of a request is paid for already. The second undoes that for one that
+ * has failed, and gives the same. */
 size_t cumr_graph_charge_spend(cumr_graph_charge *self, size_t size);
+size_t cumr_graph_charge_unspend(cumr_graph_charge *self, size_t size);
 
-/* Those bytes stay charged until the graph is gone. */
-void cumr_graph_charge_keep(cumr_graph_charge *self, size_t size);
+/* For a live block that the capture has allocated, which makes it its origin, or recorded. */
+void cumr_graph_charge_own(cumr_graph_charge *self, uintptr_t ptr, bool is_origin);
 
-/* For a block that the capture allocated. */
-void cumr_graph_charge_own(cumr_graph_charge *self, const cumr_block *block);
-
-/* True if the graph that allocated the block takes over its charge. */
-bool cumr_graph_charges_release(cumr_graph_charges *all, const cumr_block *block, size_t size);
+/* For a release, in that capture if it is not NULL. True if graphs take over the charge. */
+bool cumr_graph_charges_take_over(cumr_graph_charges *all, cumr_graph_charge *capture,
+                                  const cumr_request *request, size_t size);
 
 #endif

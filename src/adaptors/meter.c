@@ -58,6 +58,7 @@ void cumr_meter_free(cumr_meter *meter) {
 }
 
 static void refund(cumr_account *account, size_t bytes) {
+    CUMR_ASSERT(account->charged >= bytes);
     for (; account; account = account->parent) account->charged -= bytes;
 }
 
@@ -80,6 +81,7 @@ const cumr_account *cumr_account_tightest(const cumr_account *account) {
 }
 
 static void open_cell(cumr_meter *meter, cumr_cell *cell, size_t credit) {
+    CUMR_ASSERT(meter->lock.taken);
     bool is_open = cell->word & CUMR_CELL_OPEN;
     cell->word += credit * CUMR_ONE_BYTE + !is_open;
     if (is_open) return;

@@ -5,10 +5,11 @@
 #include "resources/resources.h"
 
 typedef struct {
-    cumr_adaptor adaptor;
+    cumr_resource base;
     cumr_meter meter;
-    size_t unit; /* that its source rounds sizes up to, where that is much */
+    size_t unit; /* that its source rounds sizes up to, where that is much; else 0 */
     bool is_on_cache;
+    cumr_resource *bounded; /* the cache, unless a front or another quota lies between */
     cumr_graph_charges graphs;
 } quota;
 
@@ -21,11 +22,12 @@ static inline void refund(cumr_resource *mr, cumr_tag_id tag, size_t size) {
     cumr_meter_give(meter, cumr_account_cell(cumr_meter_find(meter, tag)), size);
 }
 
-static cumr_status refuse(const cumr_block *block, size_t size, const cumr_excess *excess) {
-    const char *tag = cumr_tag_name(block->tag), *limited = cumr_tag_name(excess->key);
+CUMR_SLOW_PATH static cumr_status refuse(const cumr_request *request, size_t size,
+                                         const cumr_excess *excess) {
+    const char *tag = cumr_tag_name(request->tag), *limited = cumr_tag_name(excess->key);
     if (excess->ceiling == CUMR_NO_CEILING)
         return CUMR_FAIL(CUMR_ERROR_OUT_OF_MEMORY, "out of memory: cannot allocate %zu bytes",
-                         block->size);
+                         request->size);
     cumr_set_error(CUMR_OK, tag ? "quota exceeded: tag '%s'" : "quota exceeded: %s",
                    tag ? tag : "a request with no tag");
     if (!limited)
@@ -37,88 +39,124 @@ static cumr_status refuse(const cumr_block *block, size_t size, const cumr_exces
                      cumr_last_error(), size, limited, excess->used, excess->ceiling);
 }
 
-static size_t charge_for(const quota *self, size_t size) {
-    return self->unit == 1 ? size : (size + self->unit - 1) / self->unit * self->unit;
+static inline size_t admitted_bytes(const quota *self, const cumr_request *request) {
+    size_t unit = self->unit;
+    return unit ? (request->size + unit - 1) / unit * unit : request->size;
 }
 
-static cumr_graph_charge *capture_of(quota *self, const cumr_order *order, cumr_tag_id tag,
-                                     size_t size) {
-    if (!self->is_on_cache) return NULL;
-    return cumr_graph_charge_find(&self->graphs, order, tag, cumr_cache_is_small(size));
+static inline size_t charged_bytes(const quota *self, const cumr_request *request) {
+    size_t size = admitted_bytes(self, request);
+    return request->page_bytes > size ? request->page_bytes : size;
 }
 
-static size_t spend(cumr_resource *mr, cumr_graph_charge *graph, size_t size,
-                    const cumr_order *order) {
-    bool is_reused =
-        cumr_cache_is_small(size) || cumr_source_reuses_in_capture(mr->upstream, size, order);
-    return is_reused ? cumr_graph_charge_spend(graph, size) : 0;
-}
-
-static cumr_status quota_allocate(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
-    quota *self = (quota *)mr;
+static inline cumr_status charge(quota *self, const cumr_request *request, size_t size) {
     cumr_excess excess;
-    cumr_account *account = cumr_meter_account(&self->meter, block->tag);
+    cumr_account *account = cumr_meter_account(&self->meter, request->tag);
     if (!account) return CUMR_ERROR_OUT_OF_MEMORY;
-    size_t size = charge_for(self, block->size);
-    cumr_graph_charge *graph = capture_of(self, order, block->tag, size);
-    size_t paid = graph ? spend(mr, graph, size, order) : 0, due = size - paid;
-    bool is_admitted =
-        !due || cumr_meter_take(&self->meter, cumr_account_cell(account), due, &excess);
-    cumr_status status =
-        is_admitted ? cumr_adaptor_allocate(mr, block, order) : refuse(block, due, &excess);
-    if (status != CUMR_OK && is_admitted && due) refund(mr, block->tag, due);
-    if (graph && status == CUMR_OK) cumr_graph_charge_own(graph, block);
-    else if (graph) cumr_graph_charge_keep(graph, paid);
+    return cumr_meter_take(&self->meter, cumr_account_cell(account), size, &excess)
+               ? CUMR_OK
+               : refuse(request, size, &excess);
+}
+
+static inline cumr_graph_charge *capture_of(quota *self, cumr_request *request) {
+    if (!self->is_on_cache || !cumr_request_may_capture(request)) return NULL;
+    return cumr_graph_charge_find(&self->graphs, request->order, request->tag,
+                                  cumr_cache_is_small(request->size));
+}
+
+/* What is behind a front is kept only by a hold, and the rest by the quota's own reference. */
+static cumr_resource *enter_source(cumr_resource *mr, cumr_entry *entry) {
+    *entry = (cumr_entry){0};
+    while (mr->upstream) mr = mr->upstream;
+    if (mr->ops != &cumr_front_ops || cumr_resource_enter(mr, entry) != CUMR_OK) return mr;
+    for (mr = entry->mr; mr->upstream;) mr = mr->upstream;
+    return mr;
+}
+
+CUMR_SLOW_PATH static cumr_status admit_in_capture(quota *self, cumr_request *request,
+                                                   cumr_graph_charge *graph) {
+    cumr_entry entry;
+    cumr_resource *source = enter_source(&self->base, &entry);
+    size_t size = request->size;
+    bool is_reused =
+        cumr_resource_is_cache(source) &&
+        (cumr_cache_is_small(size) || cumr_cache_reuses_in_capture(source, size, request->order));
+    if (entry.holds) cumr_holds_leave(entry.holds, 1);
+    size_t paid = cumr_graph_charge_spend(graph, is_reused ? size : 0);
+    cumr_status status = paid < size ? charge(self, request, size - paid) : CUMR_OK;
+    if (status != CUMR_OK) cumr_graph_charge_unspend(graph, size);
     return status;
 }
 
-static cumr_status quota_release(cumr_resource *mr, cumr_block *block) {
+CUMR_WARM_PATH static cumr_status admit(cumr_resource *mr, cumr_request *request) {
     quota *self = (quota *)mr;
-    size_t size = charge_for(self, block->metered);
-    cumr_status status = cumr_adaptor_release(mr, block);
-    if (cumr_graph_charges_release(&self->graphs, block, size)) return status;
-    cumr_graph_charge *graph = capture_of(self, &block->order, block->tag, size);
-    if (graph) cumr_graph_charge_keep(graph, size);
-    else refund(mr, block->tag, size);
-    return status;
+    cumr_graph_charge *graph = capture_of(self, request);
+    return CUMR_UNLIKELY(graph) ? admit_in_capture(self, request, graph)
+                                : charge(self, request, admitted_bytes(self, request));
 }
 
-CUMR_WARM_PATH static bool quota_allocate_raw(cumr_resource *mr, cumr_raw *raw,
-                                              const cumr_order *order) {
-    cumr_excess excess;
-    cumr_account *account = cumr_meter_find(meter_of(mr), raw->tag);
-    if (!account || !cumr_resource_takes_raw(mr->upstream) ||
-        !cumr_meter_take(meter_of(mr), cumr_account_cell(account), raw->size, &excess))
-        return false;
-    if (mr->upstream->ops->allocate_raw(mr->upstream, raw, order)) return true;
-    refund(mr, raw->tag, raw->size);
-    return false;
+CUMR_SLOW_PATH static cumr_status settle(quota *self, cumr_request *request) {
+    size_t more = charged_bytes(self, request) - admitted_bytes(self, request);
+    if (more) CUMR_TRY(charge(self, request, more));
+    cumr_graph_charge *graph = capture_of(self, request);
+    if (graph) cumr_graph_charge_own(graph, request->ptr, true);
+    return CUMR_OK;
 }
 
-CUMR_WARM_PATH static void refund_raw(cumr_resource *mr, const cumr_raw *raw) {
-    refund(mr, raw->tag, raw->size);
+/* Where a script chooses the source, the pages that a request takes are known only now. */
+static cumr_status allocated(cumr_resource *mr, cumr_request *request) {
+    bool is_unusual = request->page_bytes || request->capture == CUMR_CAPTURE_POSSIBLE;
+    return CUMR_UNLIKELY(is_unusual) ? settle((quota *)mr, request) : CUMR_OK;
 }
 
-CUMR_WARM_PATH static bool quota_release_raw(cumr_resource *mr, cumr_raw *raw,
-                                             const CUstream *stream) {
-    if (!cumr_adaptor_release_raw(mr, raw, stream)) return false;
-    refund(mr, raw->tag, raw->size);
-    return true;
+static void failed(cumr_resource *mr, cumr_request *request, cumr_status status) {
+    cumr_saved_error error;
+    cumr_error_save(&error, status);
+    size_t size = admitted_bytes((quota *)mr, request);
+    cumr_graph_charge *graph = capture_of((quota *)mr, request);
+    if (graph) size -= cumr_graph_charge_unspend(graph, size);
+    if (size) refund(mr, request->tag, size);
+    cumr_error_restore(&error);
 }
 
-static void quota_end(cumr_resource *mr) {
-    cumr_meter_free(meter_of(mr));
-    cumr_adaptor_end(mr);
+static void recorded(cumr_resource *mr, cumr_request *request) {
+    cumr_graph_charge *graph = capture_of((quota *)mr, request);
+    if (graph) cumr_graph_charge_own(graph, request->ptr, false);
+}
+
+CUMR_WARM_PATH static void released(cumr_resource *mr, cumr_request *request) {
+    quota *self = (quota *)mr;
+    size_t size = charged_bytes(self, request);
+    cumr_graph_charge *graph = capture_of(self, request);
+    if (!CUMR_UNLIKELY(self->graphs.count) ||
+        !cumr_graph_charges_take_over(&self->graphs, graph, request, size))
+        refund(mr, request->tag, size);
+}
+
+/* For the cache, to which 0 means no quota. */
+static size_t total_of(const cumr_account *total) {
+    return !total || total->ceiling == CUMR_NO_CEILING ? CUMR_NO_LIMIT
+                                                       : total->ceiling + !total->ceiling;
+}
+
+static void end(cumr_resource *mr) {
+    quota *self = (quota *)mr;
+    if (self->bounded)
+        cumr_cache_follow_quota(self->bounded, total_of(cumr_meter_find(&self->meter, 0)), 0);
+    cumr_meter_free(&self->meter);
 }
 
 static const cumr_resource_ops ops = {.name = "Quota",
-                                      .allocate = quota_allocate,
-                                      .release_metered = quota_release,
-                                      .trim = cumr_adaptor_trim,
-                                      .end = quota_end,
-                                      .allocate_raw = quota_allocate_raw,
-                                      .release_raw = quota_release_raw,
-                                      .surrender_raw = cumr_adaptor_surrender_raw};
+                                      .on = {.admit = admit,
+                                             .allocated = allocated,
+                                             .failed = failed,
+                                             .released = released,
+                                             .recorded = recorded},
+                                      .end = end};
+
+bool cumr_adaptor_is_quota(const cumr_resource *mr) {
+    return mr->ops == &ops;
+}
 
 cumr_status cumr_quota_create(cumr_resource *upstream, cumr_resource **mr) {
     CUMR_REQUIRE(mr);
@@ -126,10 +164,17 @@ cumr_status cumr_quota_create(cumr_resource *upstream, cumr_resource **mr) {
     CUMR_REQUIRE(upstream);
     CUMR_TRY(cumr_adaptor_new(sizeof(quota), &ops, upstream, mr));
     quota *self = (quota *)*mr;
-    self->adaptor.refund = refund_raw;
-    self->graphs = (cumr_graph_charges){.quota = *mr, .refund = refund};
-    self->unit = cumr_source_unit(upstream);
-    self->is_on_cache = cumr_source_is_cache(upstream);
+    cumr_entry entry;
+    const cumr_resource *source = enter_source(upstream, &entry);
+    self->graphs =
+        (cumr_graph_charges){.quota = *mr, .refund = refund, .lock.rank = CUMR_LOCK_ADAPTOR};
+    self->meter.lock.rank = CUMR_LOCK_METER;
+    self->unit = source->page_size;
+    self->is_on_cache = cumr_resource_is_cache(source);
+    if (entry.holds) cumr_holds_leave(entry.holds, 1);
+    while (upstream->upstream && upstream->ops != &ops) upstream = upstream->upstream;
+    if (cumr_resource_is_cache(upstream)) self->bounded = upstream;
+    if (self->bounded) cumr_cache_follow_quota(upstream, 0, CUMR_NO_LIMIT);
     return CUMR_OK;
 }
 
@@ -153,8 +198,12 @@ cumr_status cumr_quota_set_limit(cumr_resource *mr, const char *tag, size_t byte
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
                          "the limit %zu is too large; was it a negative number?", bytes);
     CUMR_TRY(freeze_account(mr, tag, &entry, &account));
+    size_t before = total_of(account);
     account->ceiling = bytes == CUMR_NO_LIMIT ? CUMR_NO_CEILING : bytes;
+    size_t after = total_of(account);
     cumr_meter_thaw(meter_of(entry.mr));
+    cumr_resource *cache = account->key ? NULL : ((quota *)entry.mr)->bounded;
+    if (cache) cumr_cache_follow_quota(cache, before, after);
     return cumr_resource_leave(&entry, CUMR_OK);
 }
 
@@ -217,7 +266,7 @@ cumr_status cumr_quota_get_usage(cumr_resource *mr, const char *tag, cumr_quota_
     own.used_bytes = is_exact ? account->charged : 0;
     own.limit = is_exact && account->ceiling != CUMR_NO_CEILING ? account->ceiling : CUMR_NO_LIMIT;
     own.available_bytes = available_to(account);
-    if (own.available_bytes != CUMR_NO_LIMIT)
+    if (own.available_bytes != CUMR_NO_LIMIT && self->unit)
         own.available_bytes -= own.available_bytes % self->unit;
     cumr_meter_thaw(&self->meter);
     return cumr_resource_leave(&entry, cumr_write_struct("usage", &own, sizeof own, usage));

@@ -4,13 +4,12 @@
 #include "adaptors/adaptor.h"
 #include "adaptors/meter.h"
 #include "adaptors/tracker.h"
-#include "core/unfreed.h"
 
 typedef struct {
-    cumr_adaptor adaptor;
+    cumr_resource base;
     cumr_meter by_tag, by_size;
-    cumr_tracker tracker;
-    bool tracks_live, skips_sizes;
+    cumr_tracker *tracker; /* with track_live */
+    bool skips_sizes;
 } stats;
 
 static inline cumr_tag_id class_of(size_t size) {
@@ -39,28 +38,27 @@ static inline void subtract(cumr_meter *meter, cumr_tag_id key, size_t size) {
     count(cell, &cell->released_count, 1);
 }
 
-static inline void note_release(stats *self, cumr_tag_id tag, size_t size) {
-    subtract(&self->by_tag, tag, size);
-    if (!self->skips_sizes) subtract(&self->by_size, class_of(size), size);
+CUMR_WARM_PATH static cumr_status allocated(cumr_resource *mr, cumr_request *request) {
+    stats *self = (stats *)mr;
+    cumr_account *of_tag = cumr_meter_account(&self->by_tag, request->tag);
+    cumr_account *of_size = cumr_meter_account(&self->by_size, class_of(request->size));
+    if (!of_tag || !of_size) return CUMR_ERROR_OUT_OF_MEMORY;
+    if (CUMR_UNLIKELY(self->tracker)) CUMR_TRY(cumr_tracker_add(self->tracker, mr, request));
+    add(&self->by_tag, of_tag, request->size);
+    if (!self->skips_sizes) add(&self->by_size, of_size, request->size);
+    return CUMR_OK;
 }
 
-static cumr_status stats_allocate(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
+static inline void uncount(stats *self, const cumr_request *request) {
+    subtract(&self->by_tag, request->tag, request->size);
+    if (!self->skips_sizes) subtract(&self->by_size, class_of(request->size), request->size);
+}
+
+/* Not in released, or a peak could take in both this and what a quota admits in its place. */
+CUMR_WARM_PATH static void releasing(cumr_resource *mr, cumr_request *request) {
     stats *self = (stats *)mr;
-    size_t size = block->size;
-    cumr_tracked *tracked = NULL;
-    cumr_account *of_tag = cumr_meter_account(&self->by_tag, block->tag);
-    cumr_account *of_size = cumr_meter_account(&self->by_size, class_of(size));
-    if (!of_tag || !of_size) return CUMR_ERROR_OUT_OF_MEMORY;
-    if (self->tracks_live) CUMR_TRY(cumr_tracked_create(mr, block, &tracked));
-    cumr_status status = cumr_adaptor_allocate(mr, block, order);
-    if (status != CUMR_OK) {
-        free(tracked);
-        return status;
-    }
-    add(&self->by_tag, of_tag, size);
-    if (!self->skips_sizes) add(&self->by_size, of_size, size);
-    if (tracked) cumr_tracker_add(&self->tracker, tracked, block);
-    return CUMR_OK;
+    if (CUMR_UNLIKELY(self->tracker)) cumr_tracker_remove(self->tracker, request->ptr);
+    uncount(self, request);
 }
 
 static void take_back(cumr_meter *meter, cumr_tag_id key, size_t size) {
@@ -70,70 +68,26 @@ static void take_back(cumr_meter *meter, cumr_tag_id key, size_t size) {
     count(cell, &cell->released_count, (uint64_t)-1);
 }
 
-/* Memory whose free has failed counts until a later try succeeds. */
-CUMR_SLOW_PATH static void count_on(stats *self, const cumr_block *block, size_t size) {
-    cumr_block *owed = cumr_block_new();
-    if (!owed) return;
-    *owed = (cumr_block){.ptr = block->ptr, .tag = block->tag, .metered = size};
-    take_back(&self->by_tag, block->tag, size);
-    if (!self->skips_sizes) take_back(&self->by_size, class_of(size), size);
-    if (cumr_unfreed_owe(&self->adaptor.base, owed)) return;
-    note_release(self, block->tag, size);
-    cumr_block_delete(owed);
-}
-
-static cumr_status stats_release(cumr_resource *mr, cumr_block *block) {
+static void still_held(cumr_resource *mr, cumr_request *request, bool is_held) {
     stats *self = (stats *)mr;
-    size_t size = self->tracks_live && block->backing ? cumr_tracker_remove(&self->tracker, block)
-                                                      : block->metered;
-    note_release(self, block->tag, size);
-    cumr_status status = cumr_adaptor_release(mr, block);
-    if (CUMR_UNLIKELY(status != CUMR_OK)) count_on(self, block, size);
-    return status;
+    if (!is_held) {
+        uncount(self, request);
+        return;
+    }
+    take_back(&self->by_tag, request->tag, request->size);
+    if (!self->skips_sizes) take_back(&self->by_size, class_of(request->size), request->size);
 }
 
-CUMR_WARM_PATH static bool stats_allocate_raw(cumr_resource *mr, cumr_raw *raw,
-                                              const cumr_order *order) {
-    stats *self = (stats *)mr;
-    cumr_account *of_tag = cumr_meter_find(&self->by_tag, raw->tag);
-    cumr_account *of_size = cumr_meter_find(&self->by_size, class_of(raw->size));
-    if (!of_tag || !of_size || self->tracks_live || !cumr_adaptor_allocate_raw(mr, raw, order))
-        return false;
-    add(&self->by_tag, of_tag, raw->size);
-    if (!self->skips_sizes) add(&self->by_size, of_size, raw->size);
-    return true;
-}
-
-/* Only the source knows the size, so the pointer goes there first. A quota on the way is refunded
- * last, or a peak could take in both the pointer and what the quota admits in its place. */
-CUMR_WARM_PATH static bool stats_release_raw(cumr_resource *mr, cumr_raw *raw,
-                                             const CUstream *stream) {
-    cumr_resource *source = mr->upstream;
-    for (; source->upstream; source = source->upstream)
-        if (!source->ops->release_raw || cumr_resource_hooks_for(source, CUMR_OVERRIDES_DEALLOCATE))
-            return false;
-    if (!cumr_resource_release_raw(source, raw, stream)) return false;
-    for (cumr_resource *at = mr; at != source; at = at->upstream)
-        if (at->ops == mr->ops) note_release((stats *)at, raw->tag, raw->size);
-    for (cumr_resource *at = mr->upstream; at != source; at = at->upstream)
-        if (((cumr_adaptor *)at)->refund) ((cumr_adaptor *)at)->refund(at, raw);
-    return true;
-}
-
-static void stats_end(cumr_resource *mr) {
+static void end(cumr_resource *mr) {
     cumr_meter_free(&((stats *)mr)->by_tag);
     cumr_meter_free(&((stats *)mr)->by_size);
-    cumr_adaptor_end(mr);
+    cumr_tracker_destroy(((stats *)mr)->tracker);
 }
 
-static const cumr_resource_ops ops = {.name = "Stats",
-                                      .allocate = stats_allocate,
-                                      .release_metered = stats_release,
-                                      .trim = cumr_adaptor_trim,
-                                      .end = stats_end,
-                                      .allocate_raw = stats_allocate_raw,
-                                      .release_raw = stats_release_raw,
-                                      .surrender_raw = cumr_adaptor_surrender_raw};
+static const cumr_resource_ops ops = {
+    .name = "Stats",
+    .on = {.allocated = allocated, .releasing = releasing, .still_held = still_held},
+    .end = end};
 
 cumr_status cumr_stats_create(cumr_resource *upstream, const cumr_stats_options *options,
                               cumr_resource **mr) {
@@ -142,9 +96,18 @@ cumr_status cumr_stats_create(cumr_resource *upstream, const cumr_stats_options 
     CUMR_REQUIRE(upstream);
     cumr_stats_options own;
     CUMR_TRY(cumr_read_struct("options", options, &own, sizeof own));
-    CUMR_TRY(cumr_adaptor_new(sizeof(stats), &ops, upstream, mr));
+    cumr_tracker *tracker = own.track_live ? cumr_tracker_create() : NULL;
+    if (own.track_live && !tracker) return CUMR_NO_HOST_MEMORY();
+    cumr_status status = cumr_adaptor_new(sizeof(stats), &ops, upstream, mr);
+    if (status != CUMR_OK) {
+        cumr_tracker_destroy(tracker);
+        return status;
+    }
     stats *self = (stats *)*mr;
-    self->tracks_live = own.track_live;
+    self->tracker = tracker;
+    self->by_tag.lock.rank = CUMR_LOCK_OUTER_METER;
+    self->by_size.lock.rank = CUMR_LOCK_METER;
+    self->base.needs_address = tracker || upstream->needs_address; /* sums need none */
     self->by_tag.follows_peak = self->by_size.follows_peak = self->by_size.is_flat = true;
     return CUMR_OK;
 }
@@ -265,8 +228,8 @@ cumr_status cumr_stats_visit_live(cumr_resource *mr, cumr_live_visitor visit, vo
     stats *self = (stats *)entry.mr;
     return cumr_resource_leave(
         &entry,
-        self->tracks_live
-            ? cumr_tracker_visit(&self->tracker, visit, user)
+        self->tracker
+            ? cumr_tracker_visit(self->tracker, visit, user)
             : CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
                         "only a Stats that was made with track_live knows its live allocations"));
 }

@@ -9,43 +9,49 @@
 enum { USUAL_RING = 1024, LARGEST_RING = 1 << 24 };
 
 typedef struct {
-    cumr_adaptor adaptor;
+    cumr_resource base;
     cumr_trace_file *file;
     char *dump_path;
     atomic_bool has_failed_to_dump;
 
-    pthread_mutex_t mutex; /* it keeps the file and the ring in one order */
-    cumr_trace_event *ring;
-    size_t ring_size;
-    uint64_t event_count;
+    pthread_mutex_t dump_mutex;
     struct stat last_dump;
+
+    cumr_lock lock; /* it keeps the file and the ring in one order */
+    cumr_trace_event *ring;
+    size_t ring_size, next, remembered;
 } trace;
 
-static size_t remembered(const trace *self) {
-    return self->event_count < self->ring_size ? self->event_count : self->ring_size;
-}
-
-static const cumr_trace_event *event_at(const trace *self, size_t index) {
-    return &self->ring[(self->event_count - remembered(self) + index) % self->ring_size];
+/* Oldest first. The caller frees them; NULL, with the error set, without host memory. */
+static cumr_trace_event *copy_ring(trace *self, size_t *count) {
+    cumr_lock_acquire(&self->lock);
+    *count = self->remembered;
+    cumr_trace_event *events = malloc((*count + 1) * sizeof *events);
+    for (size_t i = 0; events && i < *count; i++)
+        events[i] = self->ring[(self->next + self->ring_size - *count + i) % self->ring_size];
+    cumr_lock_release(&self->lock);
+    if (!events) (void)CUMR_NO_HOST_MEMORY();
+    return events;
 }
 
 static int device_of(const trace *self) {
-    const cumr_context *context = self->adaptor.base.context;
+    const cumr_context *context = self->base.context;
     return context ? context->ordinal : CUMR_NO_DEVICE;
 }
 
-static cumr_status dump_locked(const trace *self, const char *path) {
-    cumr_trace_file *file;
-    CUMR_TRY(cumr_trace_file_open(path, device_of(self), true, &file));
-    for (size_t i = 0; i < remembered(self); i++) cumr_trace_file_append(file, event_at(self, i));
-    cumr_status status = cumr_trace_file_flush(file), closed = cumr_trace_file_close(file);
-    return status != CUMR_OK ? status : closed;
+static cumr_status dump_locked(trace *self, const char *path) {
+    size_t count;
+    cumr_trace_event *events = copy_ring(self, &count);
+    if (!events) return CUMR_ERROR_OUT_OF_MEMORY;
+    cumr_status status = cumr_trace_file_dump(path, device_of(self), events, count);
+    free(events);
+    return status;
 }
 
 static cumr_status dump(trace *self, const char *path) {
-    pthread_mutex_lock(&self->mutex);
+    pthread_mutex_lock(&self->dump_mutex);
     cumr_status status = dump_locked(self, path);
-    pthread_mutex_unlock(&self->mutex);
+    pthread_mutex_unlock(&self->dump_mutex);
     return status;
 }
 
@@ -59,13 +65,13 @@ static bool is_as_left(const struct stat *file, const struct stat *left) {
 static cumr_status dump_failure(trace *self) {
     struct stat file;
     const char *path = self->dump_path;
-    pthread_mutex_lock(&self->mutex);
+    pthread_mutex_lock(&self->dump_mutex);
     if (stat(path, &file) == 0 && is_as_left(&file, &self->last_dump) &&
         cumr_trace_path_standard_fd(path) < 0 && truncate(path, 0) != 0)
         self->last_dump = (struct stat){0};
     cumr_status status = dump_locked(self, path);
     if (status != CUMR_OK || stat(path, &self->last_dump) != 0) self->last_dump = (struct stat){0};
-    pthread_mutex_unlock(&self->mutex);
+    pthread_mutex_unlock(&self->dump_mutex);
     return status;
 }
 
@@ -78,67 +84,67 @@ static void report(cumr_status status) {
     if (status != CUMR_OK) cumr_report(status, "%s", cumr_last_error());
 }
 
-static void note(trace *self, cumr_trace_event event, const cumr_block *block,
-                 const cumr_order *order) {
+static void note(trace *self, cumr_trace_action action, const cumr_request *request) {
     struct timespec now;
-    event.struct_size = sizeof event;
-    event.thread = cumr_this_thread()->serial;
-    event.stream = handle_to_show(order);
-    event.tag = cumr_tag_name(block->tag);
-    pthread_mutex_lock(&self->mutex);
-    clock_gettime(CLOCK_REALTIME, &now);
-    event.microseconds = (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
-    self->ring[self->event_count++ % self->ring_size] = event;
-    cumr_status status = self->file ? cumr_trace_file_append(self->file, &event) : CUMR_OK;
-    pthread_mutex_unlock(&self->mutex);
-    report(status);
+    cumr_trace_event event = {.struct_size = sizeof event,
+                              .action = action,
+                              .thread = cumr_this_thread()->serial,
+                              .ptr = (void *)request->ptr,
+                              .size = request->size,
+                              .stream = handle_to_show(request->order),
+                              .tag = cumr_tag_name(request->tag)};
+    for (bool is_noted = false; !is_noted;) {
+        bool needs_care = false;
+        cumr_lock_acquire(&self->lock);
+        clock_gettime(CLOCK_REALTIME, &now);
+        event.microseconds = (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+        is_noted = !self->file || cumr_trace_file_queue(self->file, &event, &needs_care);
+        if (is_noted) {
+            self->ring[self->next++] = event;
+            if (self->next > self->remembered) self->remembered = self->next;
+            if (self->next == self->ring_size) self->next = 0;
+        }
+        cumr_lock_release(&self->lock);
+        if (CUMR_UNLIKELY(needs_care)) report(cumr_trace_file_care(self->file, action));
+    }
 }
 
-CUMR_SLOW_PATH static cumr_status note_failure(trace *self, const cumr_block *block,
-                                               const cumr_order *order, cumr_status failure) {
-    cumr_saved_error error;
-    cumr_error_save(&error, failure);
-    note(self, (cumr_trace_event){.action = CUMR_TRACE_ALLOCATE_FAILURE, .size = block->size},
-         block, order);
-    cumr_status status = self->dump_path ? dump_failure(self) : CUMR_OK;
-    if (!atomic_exchange(&self->has_failed_to_dump, status != CUMR_OK)) report(status);
-    return cumr_error_restore(&error);
-}
-
-static cumr_trace_event event_of(cumr_trace_action action, const cumr_block *block) {
-    return (cumr_trace_event){.action = action, .ptr = (void *)block->ptr, .size = block->metered};
-}
-
-static cumr_status trace_allocate(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
-    cumr_status status = cumr_adaptor_allocate(mr, block, order);
-    if (status != CUMR_OK) return note_failure((trace *)mr, block, order, status);
-    note((trace *)mr, event_of(CUMR_TRACE_ALLOCATE, block), block, order);
+static cumr_status allocated(cumr_resource *mr, cumr_request *request) {
+    note((trace *)mr, CUMR_TRACE_ALLOCATE, request);
     return CUMR_OK;
 }
 
-static cumr_status trace_release(cumr_resource *mr, cumr_block *block) {
-    note((trace *)mr, event_of(CUMR_TRACE_FREE, block), block, &block->order);
-    return cumr_adaptor_release(mr, block);
+static void failed(cumr_resource *mr, cumr_request *request, cumr_status failure) {
+    trace *self = (trace *)mr;
+    cumr_saved_error error;
+    cumr_error_save(&error, failure);
+    note(self, CUMR_TRACE_ALLOCATE_FAILURE, request);
+    cumr_status status = self->dump_path ? dump_failure(self) : CUMR_OK;
+    if (!atomic_exchange(&self->has_failed_to_dump, status != CUMR_OK)) report(status);
+    cumr_error_restore(&error);
 }
 
-static void trace_end(cumr_resource *mr) {
+static void releasing(cumr_resource *mr, cumr_request *request) {
+    note((trace *)mr, CUMR_TRACE_FREE, request);
+}
+
+static void end(cumr_resource *mr) {
     trace *self = (trace *)mr;
     if (self->file) report(cumr_trace_file_close(self->file));
     free(self->dump_path);
     free(self->ring);
-    cumr_adaptor_end(mr);
 }
 
-static const cumr_resource_ops ops = {.name = "Trace",
-                                      .allocate = trace_allocate,
-                                      .release_metered = trace_release,
-                                      .trim = cumr_adaptor_trim,
-                                      .end = trace_end};
+static const cumr_resource_ops ops = {
+    .name = "Trace",
+    .on = {.allocated = allocated, .failed = failed, .releasing = releasing},
+    .end = end};
 
 /* The file comes last, so that a failure leaves an older one as it was. */
 static cumr_status set_up(trace *self, const cumr_trace_options *options) {
     char *path;
-    pthread_mutex_init(&self->mutex, NULL);
+    pthread_mutex_init(&self->dump_mutex, NULL);
+    self->lock.rank = CUMR_LOCK_ADAPTOR;
     self->ring_size = options->ring ? options->ring : USUAL_RING;
     self->ring = calloc(self->ring_size, sizeof *self->ring);
     if (!self->ring) return CUMR_NO_HOST_MEMORY();
@@ -149,7 +155,7 @@ static cumr_status set_up(trace *self, const cumr_trace_options *options) {
     if (status == CUMR_OK) status = cumr_trace_path_divert(&self->dump_path);
     if (status == CUMR_OK) status = cumr_trace_path_divert(&path);
     if (status == CUMR_OK && path)
-        status = cumr_trace_file_open(path, device_of(self), false, &self->file);
+        status = cumr_trace_file_open(path, device_of(self), &self->file);
     free(path);
     return status;
 }
@@ -197,13 +203,9 @@ cumr_status cumr_trace_visit(cumr_resource *mr, cumr_trace_visitor visit, void *
     CUMR_REQUIRE(visit);
     cumr_entry entry;
     CUMR_TRY(cumr_resource_enter_kind(mr, &ops, &entry));
-    trace *self = (trace *)entry.mr;
-    pthread_mutex_lock(&self->mutex);
-    size_t count = remembered(self);
-    cumr_trace_event *events = malloc((count + 1) * sizeof *events);
-    for (size_t i = 0; events && i < count; i++) events[i] = *event_at(self, i);
-    pthread_mutex_unlock(&self->mutex);
-    CUMR_TRY(cumr_resource_leave(&entry, events ? CUMR_OK : CUMR_NO_HOST_MEMORY()));
+    size_t count;
+    cumr_trace_event *events = copy_ring((trace *)entry.mr, &count);
+    CUMR_TRY(cumr_resource_leave(&entry, events ? CUMR_OK : CUMR_ERROR_OUT_OF_MEMORY));
     for (size_t i = 0; i < count; i++) visit(user, &events[i]);
     free(events);
     return CUMR_OK;

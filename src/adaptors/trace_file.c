@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -13,7 +12,7 @@
 
 #define HEADER "Thread,Time,Action,Pointer,Size,Stream\n"
 
-enum { BUFFER_SIZE = 64 * 1024, LONGEST_ROW = 160, MICROSECONDS = 1000000 };
+enum { BUFFER_SIZE = 256 * 1024, QUEUE_SIZE = 8192, QUEUE_TO_WAKE = QUEUE_SIZE / 4 };
 enum { NANOSECONDS = 1000000000, FLUSH_PERIOD = NANOSECONDS / 2, MOST_MOVES = 8 };
 
 struct cumr_trace_file {
@@ -22,15 +21,19 @@ struct cumr_trace_file {
     struct stat identity;
     int device;
     bool is_standard; /* the process's own output or errors, which it only adds to */
-    bool is_dump;
-    bool is_ours; /* any other regular file, which may be cut */
+    bool is_ours;     /* any other regular file, which may be cut */
+
+    cumr_lock lock; /* for these two. Callers fill one queue while the other is written */
+    cumr_trace_event *queue;
+    size_t queued;
+    cumr_trace_event queues[2][QUEUE_SIZE];
 
     pthread_mutex_t mutex;
-    int fd, cause; /* of the failure to write, or 0 */
-    bool is_failure_known;
+    int fd;
+    atomic_int cause; /* of the failure to write, or 0 */
+    atomic_bool is_failure_known, has_rows;
     off_t written;
-    time_t second; /* of the last row */
-    struct tm clock;
+    cumr_trace_clock clock;
     size_t used;
     char buffer[BUFFER_SIZE];
     char path[];
@@ -39,7 +42,8 @@ struct cumr_trace_file {
 static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
 static cumr_trace_file *open_files;
 static pthread_t flusher;
-static pthread_cond_t flusher_ends;
+static pthread_cond_t flusher_wakes;
+static atomic_bool is_flusher_wanted;
 static atomic_bool has_flusher, is_exiting; /* with none, or at exit, no row is buffered */
 
 /* A closed pipe and a limit on the file's size come as signals too, which would end the process. */
@@ -72,6 +76,27 @@ static void write_out(cumr_trace_file *self) {
     self->used = 0;
 }
 
+static void write_rows(cumr_trace_file *self, const cumr_trace_event *events, size_t count) {
+    for (size_t i = 0; i < count && !self->cause; i++) {
+        char *end = cumr_trace_write_row(self->buffer + self->used, &events[i], &self->clock);
+        self->used = (size_t)(end - self->buffer);
+        if (self->used > BUFFER_SIZE - CUMR_LONGEST_ROW) write_out(self);
+    }
+    write_out(self);
+}
+
+/* Under the file's mutex. */
+static void write_queue(cumr_trace_file *self) {
+    cumr_lock_acquire(&self->lock);
+    const cumr_trace_event *events = self->queue;
+    size_t count = self->queued;
+    self->queue = self->queues[events == self->queues[0]];
+    self->queued = 0;
+    cumr_lock_release(&self->lock);
+    if (count) self->has_rows = true;
+    write_rows(self, events, count);
+}
+
 static cumr_status fail(const char *action, const char *path, int cause, const char *consequence) {
     char text[128];
     return CUMR_FAIL(CUMR_ERROR_IO, "cannot %s the trace %s: %s%s", action, path,
@@ -88,7 +113,7 @@ static cumr_status finish(cumr_trace_file *self, bool repeats_failure) {
 
 static cumr_status flush(cumr_trace_file *self, bool repeats_failure) {
     pthread_mutex_lock(&self->mutex);
-    write_out(self);
+    write_queue(self);
     return finish(self, repeats_failure);
 }
 
@@ -96,26 +121,30 @@ cumr_status cumr_trace_file_flush(cumr_trace_file *self) {
     return flush(self, true);
 }
 
-cumr_status cumr_trace_file_append(cumr_trace_file *self, const cumr_trace_event *event) {
-    static const char *const actions[] = {[CUMR_TRACE_ALLOCATE] = "allocate",
-                                          [CUMR_TRACE_FREE] = "free",
-                                          [CUMR_TRACE_ALLOCATE_FAILURE] = "allocate failure"};
-    time_t second = (time_t)(event->microseconds / MICROSECONDS);
-    pthread_mutex_lock(&self->mutex);
-    if (self->cause) return finish(self, false);
-    bool is_new_second = second != self->second;
-    if (is_new_second) localtime_r(&second, &self->clock);
-    self->second = second;
-    self->used +=
-        (size_t)snprintf(self->buffer + self->used, LONGEST_ROW,
-                         "%" PRIu64 ",%02d:%02d:%02d.%06d,%s,%p,%zu,%#" PRIxPTR "\n", event->thread,
-                         self->clock.tm_hour, self->clock.tm_min, self->clock.tm_sec,
-                         (int)(event->microseconds % MICROSECONDS), actions[event->action],
-                         event->ptr, event->size, (uintptr_t)event->stream);
-    if (is_new_second || self->used > BUFFER_SIZE - LONGEST_ROW || is_exiting ||
-        (!has_flusher && !self->is_dump) || event->action == CUMR_TRACE_ALLOCATE_FAILURE)
-        write_out(self);
-    return finish(self, false);
+/* The first row is written at once, so that a file that takes none shows early. */
+static bool is_urgent(const cumr_trace_file *self, cumr_trace_action action) {
+    return is_exiting || !has_flusher || !self->has_rows || action == CUMR_TRACE_ALLOCATE_FAILURE ||
+           (self->cause && !self->is_failure_known);
+}
+
+bool cumr_trace_file_queue(cumr_trace_file *self, const cumr_trace_event *event, bool *needs_care) {
+    cumr_lock_acquire(&self->lock);
+    bool has_room = self->queued < QUEUE_SIZE;
+    if (has_room) self->queue[self->queued++] = *event;
+    *needs_care = !has_room || self->queued == QUEUE_TO_WAKE || is_urgent(self, event->action);
+    cumr_lock_release(&self->lock);
+    return has_room;
+}
+
+/* A caller that the flusher cannot keep up with writes the queue itself. */
+CUMR_SLOW_PATH cumr_status cumr_trace_file_care(cumr_trace_file *self, cumr_trace_action action) {
+    cumr_lock_acquire(&self->lock);
+    bool is_full = self->queued == QUEUE_SIZE;
+    cumr_lock_release(&self->lock);
+    if (is_full || is_urgent(self, action)) return flush(self, false);
+    is_flusher_wanted = true;
+    pthread_cond_broadcast(&flusher_wakes);
+    return CUMR_OK;
 }
 
 /* A job often ends with its resources alive. */
@@ -130,20 +159,21 @@ static void flush_all(void) {
     if (has_failed) cumr_report(CUMR_ERROR_IO, "%s", cumr_last_error());
 }
 
-/* Writes out what a process that has gone quiet would leave buffered. The next row or flush tells
- * of a failure. */
+/* Writes the queues when one is filling up, and in any case often enough for a process that has
+ * gone quiet. The next row or flush tells of a failure. */
 static void *flush_regularly(void *unused) {
     pthread_mutex_lock(&list_lock);
     while (has_flusher && pthread_equal(flusher, pthread_self())) {
         struct timespec next;
         clock_gettime(CLOCK_MONOTONIC, &next);
-        next.tv_nsec += FLUSH_PERIOD;
+        next.tv_nsec += is_flusher_wanted ? 0 : FLUSH_PERIOD;
         next.tv_sec += next.tv_nsec / NANOSECONDS;
         next.tv_nsec %= NANOSECONDS;
-        pthread_cond_timedwait(&flusher_ends, &list_lock, &next);
+        pthread_cond_timedwait(&flusher_wakes, &list_lock, &next);
+        is_flusher_wanted = false;
         for (cumr_trace_file *at = open_files; at; at = at->next) {
             pthread_mutex_lock(&at->mutex);
-            write_out(at);
+            write_queue(at);
             pthread_mutex_unlock(&at->mutex);
         }
     }
@@ -155,7 +185,7 @@ static void prepare_condition(void) {
     pthread_condattr_t attributes;
     pthread_condattr_init(&attributes);
     pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-    pthread_cond_init(&flusher_ends, &attributes);
+    pthread_cond_init(&flusher_wakes, &attributes);
     pthread_condattr_destroy(&attributes);
 }
 
@@ -176,7 +206,7 @@ static void stop_flusher_if_idle(void) {
     pthread_t thread = flusher;
     if (stops) {
         has_flusher = false;
-        pthread_cond_broadcast(&flusher_ends);
+        pthread_cond_broadcast(&flusher_wakes);
     }
     pthread_mutex_unlock(&list_lock);
     if (stops) pthread_join(thread, NULL);
@@ -244,8 +274,8 @@ static cumr_status enlist(cumr_trace_file **file, bool is_exclusive) {
     return CUMR_OK;
 }
 
-cumr_status cumr_trace_file_open(const char *path, int device, bool is_exclusive,
-                                 cumr_trace_file **file) {
+static cumr_status open_file(const char *path, int device, bool is_exclusive,
+                             cumr_trace_file **file) {
     *file = NULL;
     int standard_fd = path ? cumr_trace_path_standard_fd(path) : STDERR_FILENO;
     const char *name = path ? path : "on stderr";
@@ -254,9 +284,9 @@ cumr_status cumr_trace_file_open(const char *path, int device, bool is_exclusive
     memcpy(self->path, name, strlen(name) + 1);
     self->references = 1;
     self->device = device;
-    self->is_dump = is_exclusive;
+    self->queue = self->queues[0];
     self->is_standard = standard_fd >= 0;
-    self->used = (size_t)snprintf(self->buffer, LONGEST_ROW, HEADER);
+    self->used = (size_t)snprintf(self->buffer, CUMR_LONGEST_ROW, HEADER);
     pthread_mutex_init(&self->mutex, NULL);
     self->fd = self->is_standard ? fcntl(standard_fd, F_DUPFD_CLOEXEC, 0)
                                  : open(name, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
@@ -272,6 +302,20 @@ cumr_status cumr_trace_file_open(const char *path, int device, bool is_exclusive
     if (self->fd >= 0) close(self->fd);
     free(self);
     return status;
+}
+
+cumr_status cumr_trace_file_open(const char *path, int device, cumr_trace_file **file) {
+    return open_file(path, device, false, file);
+}
+
+cumr_status cumr_trace_file_dump(const char *path, int device, const cumr_trace_event *events,
+                                 size_t count) {
+    cumr_trace_file *self;
+    CUMR_TRY(open_file(path, device, true, &self));
+    pthread_mutex_lock(&self->mutex);
+    write_rows(self, events, count);
+    cumr_status status = finish(self, true), closed = cumr_trace_file_close(self);
+    return status != CUMR_OK ? status : closed;
 }
 
 /* The file stays listed until it is closed, or a new trace would find it locked. */

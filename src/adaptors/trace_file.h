@@ -9,18 +9,34 @@
 
 typedef struct cumr_trace_file cumr_trace_file;
 
-/* A NULL path is stderr. With is_exclusive, a file that is open already is refused. An older file
- * with anything in it is moved aside. */
-cumr_status cumr_trace_file_open(const char *path, int device, bool is_exclusive,
-                                 cumr_trace_file **file);
+/* An older file with anything in it is moved aside. */
+cumr_status cumr_trace_file_open(const char *path, int device, cumr_trace_file **file);
 cumr_status cumr_trace_file_close(cumr_trace_file *self);
 
-/* After a failure no more rows are written. Only a flush returns it more than once. */
-cumr_status cumr_trace_file_append(cumr_trace_file *self, const cumr_trace_event *event);
+/* Writes a whole file, which must not be open already. A NULL path is stderr. */
+cumr_status cumr_trace_file_dump(const char *path, int device, const cumr_trace_event *events,
+                                 size_t count);
+
+/* Queues a row for a thread of the file's to write. It never waits, so it gives false if the queue
+ * is full. Then, and at some other times, the caller must call the second under no lock. After a
+ * failure no more rows are written; only a flush returns it more than once. */
+bool cumr_trace_file_queue(cumr_trace_file *self, const cumr_trace_event *event, bool *needs_care);
+cumr_status cumr_trace_file_care(cumr_trace_file *self, cumr_trace_action action);
 cumr_status cumr_trace_file_flush(cumr_trace_file *self);
 
 /* Whether a later dump could go there, beside a log that may be NULL. It touches neither. */
 cumr_status cumr_trace_file_check_dump(const char *path, const char *log);
+
+/* trace_row.c. Rows in one second share its text. Zeroed, it has none. */
+typedef struct {
+    uint64_t second;
+    char text[sizeof "HH:MM:SS."];
+} cumr_trace_clock;
+
+enum { CUMR_LONGEST_ROW = 160 };
+
+/* Returns the end of the row. */
+char *cumr_trace_write_row(char *text, const cumr_trace_event *event, cumr_trace_clock *clock);
 
 /* trace_path.c. Fills in {pid}, {rank} and {device}. The caller frees the path; NULL gives NULL. */
 cumr_status cumr_trace_path_expand(const char *pattern, int device, char **path);

@@ -16,6 +16,7 @@ CUMR_WARM_PATH CUMR_NOT_INLINE cumr_buffer *cumr_buffer_new(void) {
 }
 
 void cumr_buffer_own(cumr_buffer *buffer, cumr_resource *mr, cumr_block *block, bool is_held) {
+    CUMR_ASSERT(!buffer->block && !block->held && cumr_block_state_of(block) == CUMR_BLOCK_OUT);
     const cumr_buffer *adopted = block->kind == CUMR_BLOCK_ADOPTED ? block->backing : NULL;
     buffer->ptr = block->ptr;
     buffer->size = block->size;
@@ -110,6 +111,7 @@ cumr_status cumr_buffer_wait_for_users(cumr_buffer *buffer) {
 
 /* Returns whether the reference was the last; the buffer's order is then its release's. */
 static bool drop_one(cumr_buffer *buffer, const cumr_order *order, bool is_given) {
+    CUMR_ASSERT(buffer->references);
     if (atomic_load_explicit(&buffer->references, memory_order_acquire) != 1 &&
         !drop_shared(buffer, order))
         return false;

@@ -75,6 +75,17 @@ static inline const cumr_buffer *cumr_buffer_source(const cumr_buffer *buffer) {
     return root && offset <= root->size && buffer->size <= root->size - offset ? root : NULL;
 }
 
+/* The whole pages behind a buffer that is all of a block of a source with such pages; else 0. */
+static inline size_t cumr_buffer_page_bytes(const cumr_buffer *buffer) {
+    const cumr_buffer *source = cumr_buffer_source(buffer);
+    size_t page = source && source->size == buffer->size ? source->resource->page_size : 0;
+    return page ? (buffer->size + page - 1) / page * page : 0;
+}
+
+static inline size_t cumr_block_page_bytes(const cumr_block *block) {
+    return block->kind == CUMR_BLOCK_NATIVE ? 0 : cumr_buffer_page_bytes(block->backing);
+}
+
 /* A release passes down through blocks by recursion, so their number is limited. */
 enum { CUMR_MOST_LAYERS = 256 };
 

@@ -42,7 +42,9 @@ static void dispose(cumr_resource *mr) {
 const cumr_resource_ops cumr_front_ops = {.name = "policy", .end = end, .dispose = dispose};
 
 cumr_status cumr_front_create(cumr_resource **front) {
-    return cumr_resource_new(sizeof(cumr_front), &cumr_front_ops, NULL, 0, front);
+    CUMR_TRY(cumr_resource_new(sizeof(cumr_front), &cumr_front_ops, NULL, 0, front));
+    ((cumr_front *)*front)->lock.rank = CUMR_LOCK_ADAPTOR;
+    return CUMR_OK;
 }
 
 static cumr_generation *find_vacant(cumr_front *front) {
@@ -64,6 +66,7 @@ cumr_status cumr_front_reserve(cumr_resource *mr) {
 }
 
 void cumr_front_switch(cumr_resource *mr, cumr_resource *target) {
+    CUMR_ASSERT(((cumr_front *)mr)->reserved && target->ops != &cumr_front_ops);
     cumr_front *front = (cumr_front *)mr;
     cumr_generation *generation = front->reserved;
     front->reserved = NULL;

@@ -1,6 +1,7 @@
 /* Blocks that change owners without a release: from_handle, adopt and detach. */
 #include "core/buffer.h"
 #include "core/front.h"
+#include "core/pointers.h"
 #include "core/release.h"
 #include "core/slab.h"
 #include "core/tag.h"
@@ -57,6 +58,28 @@ static void pass_tag_down(origin beneath, cumr_tag_id tag) {
 static cumr_status check_awake(origin beneath) {
     if (!beneath.block || !beneath.mr->ops->is_asleep(beneath.mr, beneath.block)) return CUMR_OK;
     return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, CUMR_ASLEEP_TEXT);
+}
+
+/* A graph writes to its blocks at every launch, also to those that were released. A source that
+ * knows this holds them back, which it cannot do for one that a deallocate override has kept. */
+static cumr_status check_no_graph(cumr_resource *mr, const cumr_block *block,
+                                  const cumr_order *order) {
+    if (!block->was_released) return CUMR_OK;
+    const cumr_block *native = block;
+    if (block->kind != CUMR_BLOCK_NATIVE) {
+        const cumr_buffer *source = cumr_buffer_source(block->backing);
+        if (!source) return CUMR_OK;
+        mr = source->resource;
+        native = source->block;
+    }
+    cumr_order bound = order ? cumr_order_within(order, mr->context) : block->order;
+    if (!mr->ops->is_in_graph || !mr->ops->is_in_graph(mr, native, &bound)) return CUMR_OK;
+    cumr_poll(); /* the graph may be gone by now */
+    if (!mr->ops->is_in_graph(mr, native, &bound)) return CUMR_OK;
+    return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                     "a graph still uses the kept block at 0x%" PRIxPTR
+                     "; deallocate must pass a block that a capture has used to its base",
+                     block->ptr);
 }
 
 static cumr_status check_layers(const cumr_buffer *inner) {
@@ -156,7 +179,7 @@ static cumr_status add_owner(cumr_buffer **slab, cumr_buffer *owner) {
 
 /* Unless its owner is cumr's memory already, the block stands on whichever of that is around it. */
 static cumr_status enter_new(cumr_resource *mr, const cumr_buffer *buffer, cumr_buffer *owner,
-                             cumr_block **made) {
+                             const cumr_order *order, cumr_block **made) {
     cumr_buffer *slab = NULL;
     if (!cumr_buffer_root(owner)) CUMR_TRY(cumr_slab_hold(mr, buffer->ptr, buffer->size, &slab));
     if (!slab) {
@@ -165,6 +188,7 @@ static cumr_status enter_new(cumr_resource *mr, const cumr_buffer *buffer, cumr_
         return CUMR_OK;
     }
     cumr_status status = check_awake(origin_of(slab->resource, slab->block));
+    if (status == CUMR_OK) status = check_no_graph(slab->resource, slab->block, order);
     if (status == CUMR_OK && owner) status = add_owner(&slab, owner);
     if (status == CUMR_OK)
         status = enter_foreign(mr, buffer->ptr, buffer->size, slab, !owner, made);
@@ -175,16 +199,19 @@ static cumr_status enter_new(cumr_resource *mr, const cumr_buffer *buffer, cumr_
 static cumr_status wrap_owning(cumr_buffer *buffer, cumr_resource *mr, cumr_buffer *owner,
                                const cumr_order *order) {
     cumr_block *block = NULL;
-    CUMR_TRY(cumr_enter_raw(mr, buffer->ptr));
+    CUMR_TRY(cumr_pointer_enter(mr, buffer->ptr));
     CUMR_TRY(reissue(mr, buffer->ptr, buffer->size, &block));
     origin beneath = block ? origin_of(mr, block) : (origin){0};
-    if (block && check_awake(beneath) != CUMR_OK) {
+    if (block && (check_awake(beneath) != CUMR_OK || check_no_graph(mr, block, order) != CUMR_OK)) {
+        cumr_saved_error error;
+        cumr_error_save(&error, CUMR_ERROR_INVALID_ARGUMENT);
         cumr_block_keep(mr, block);
-        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, CUMR_ASLEEP_TEXT);
+        return cumr_error_restore(&error);
     }
+    if (block) block->was_released = false;
     bool is_reissued = block != NULL;
     if (is_reissued) buffer->parent = cumr_buffer_retain(owner);
-    else CUMR_TRY(enter_new(mr, buffer, owner, &block));
+    else CUMR_TRY(enter_new(mr, buffer, owner, order, &block));
     if (order) {
         cumr_order bound = cumr_order_within(order, mr->context);
         cumr_order_assign(&block->order, &bound);

@@ -10,7 +10,10 @@ static void reset(cumr_shard *shard) {
 
 void cumr_ledger_init(cumr_ledger *ledger) {
     *ledger = (cumr_ledger){0};
-    for (int i = 0; i < CUMR_LEDGER_SHARDS; i++) reset(&ledger->shards[i]);
+    for (int i = 0; i < CUMR_LEDGER_SHARDS; i++) {
+        ledger->shards[i].lock.rank = CUMR_LOCK_SHARD;
+        reset(&ledger->shards[i]);
+    }
 }
 
 /* Moves the shard's blocks to the front of a list, and frees its table. */

@@ -26,9 +26,9 @@ typedef struct cumr_block {
     _Atomic uint8_t state; /* whoever has claimed a block may change it without the lock */
     unsigned kind : 2;
     bool is_counted : 1;
-    bool is_charged : 1; /* to a quota, whose release_metered comes once the backing is gone */
-    bool is_part : 1;    /* foreign, and its backing is the slab that was found around it */
-    bool was_pinned : 1; /* see slab.h */
+    bool was_released : 1;       /* it is kept because a deallocate override did not free it */
+    bool is_part : 1;            /* foreign, and its backing is the slab that was found around it */
+    bool was_pinned : 1;         /* see slab.h */
     bool is_freed_by_script : 1; /* or was to be: after a failure it is still the script's */
     bool is_unfreed : 1;         /* see unfreed.h */
     cumr_tag_id tag;
@@ -46,11 +46,13 @@ typedef struct cumr_block {
         cumr_buffer *owner; /* of one that is out, and not held */
     };
     struct cumr_user *users; /* the streams from record_stream */
-    union {                  /* 0 unless an adaptor's own allocate made it */
-        size_t metered;      /* the size that was requested */
-        struct cumr_tracked *tracked;
-    };
+    size_t metered;          /* the size requested, if an adaptor's callbacks saw it; else 0 */
 } cumr_block;
+
+/* The size that the adaptors above a C caller's pointer were told of. */
+static inline size_t cumr_block_requested(const cumr_block *block) {
+    return block->metered ? block->metered : block->size;
+}
 
 CUMR_WARM_PATH static inline cumr_block *cumr_block_new(void) {
     return cumr_spare_take(CUMR_SPARE_BLOCK, sizeof(cumr_block));
@@ -98,6 +100,8 @@ static inline cumr_block_state cumr_block_state_of(const cumr_block *block) {
 }
 
 static inline void cumr_block_set_state(cumr_block *block, cumr_block_state state) {
+    CUMR_ASSERT(state != CUMR_BLOCK_OUT || cumr_block_state_of(block) == CUMR_BLOCK_KEPT);
+    CUMR_ASSERT(state == CUMR_BLOCK_OUT || !block->held);
     atomic_store_explicit(&block->state, (uint8_t)state, memory_order_release);
 }
 
@@ -118,6 +122,7 @@ static inline cumr_block **cumr_shard_bucket(const cumr_shard *shard, uintptr_t 
 
 /* The resource's block at an address; a routed pointer is not its block. */
 static inline cumr_block *cumr_shard_find(const cumr_shard *shard, uintptr_t ptr) {
+    CUMR_ASSERT(shard->lock.taken);
     cumr_block *block = *cumr_shard_bucket(shard, ptr);
     while (block && (block->ptr != ptr || block->kind == CUMR_BLOCK_ROUTED)) block = block->next;
     return block;
@@ -149,6 +154,7 @@ void cumr_shard_drop_ranges(cumr_shard *shard);
 void cumr_shard_resize(cumr_shard *shard, size_t buckets);
 
 static inline void cumr_shard_link(cumr_shard *shard, cumr_block *block) {
+    CUMR_ASSERT(shard->lock.taken && !cumr_shard_has(shard, block->ptr, block));
     if (CUMR_UNLIKELY(2 * ++shard->count > shard->mask))
         cumr_shard_resize(shard, 2 * (shard->mask + 1));
     cumr_block **bucket = cumr_shard_bucket(shard, block->ptr);
@@ -164,6 +170,7 @@ static inline void cumr_ledger_add(cumr_ledger *ledger, cumr_block *block) {
 }
 
 static inline void cumr_shard_unlink(cumr_shard *shard, cumr_block *block) {
+    CUMR_ASSERT(shard->lock.taken && cumr_shard_has(shard, block->ptr, block));
     cumr_block **link = cumr_shard_bucket(shard, block->ptr);
     while (*link != block) link = &(*link)->next;
     *link = block->next;

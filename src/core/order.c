@@ -50,12 +50,23 @@ CUMR_NOT_INLINE bool cumr_order_is_capturing(const cumr_order *order) {
     return use.capturing;
 }
 
+CUMR_NOT_INLINE bool cumr_per_thread_is_plain(const cumr_order *order) {
+    cumr_scope scope;
+    if (cumr_unbind_token(order->handle) != CU_STREAM_PER_THREAD ||
+        cumr_scope_enter(&scope, order->context) != CUMR_OK)
+        return false;
+    bool is_plain = cumr_handle_is_plain(CU_STREAM_PER_THREAD);
+    cumr_scope_leave(&scope, CUMR_OK);
+    return is_plain;
+}
+
 static cumr_status refuse_capture(void) {
     return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "cannot wait for a stream that is capturing");
 }
 
 cumr_status cumr_order_sync(const cumr_order *order) {
     cumr_use use;
+    CUMR_ASSERT_NO_LOCK();
     if (!order->context) return CUMR_OK;
     CUMR_TRY(cumr_use_begin(&use, order, CUMR_USE_CHECK_CAPTURE));
     return cumr_use_end(&use, use.capturing ? refuse_capture()

@@ -103,6 +103,25 @@ static inline cumr_status cumr_use_settle(const cumr_use *use) {
     return use->lapsed ? CUMR_DRIVER(stream_synchronize, use->handle) : CUMR_OK;
 }
 
+static inline bool cumr_handle_is_plain(CUstream handle) {
+    CUstreamCaptureStatus state;
+    return cumr_driver.stream_is_capturing(handle, &state) == CUDA_SUCCESS &&
+           state == CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+bool cumr_per_thread_is_plain(const cumr_order *order);
+
+/* Whether the stream can be used from here and is known not to capture. The legacy stream cannot
+ * capture, so it takes no question to the driver. The order must have a context. */
+static inline bool cumr_order_is_plain(const cumr_order *order) {
+    if (CUMR_UNLIKELY(atomic_load_explicit(&cumr_driver_is_down, memory_order_relaxed)))
+        return false;
+    if (cumr_is_token(order->handle))
+        return cumr_is_legacy(order->handle) || cumr_per_thread_is_plain(order);
+    return !(order->stream && cumr_stream_has_lapsed(order->stream)) &&
+           cumr_handle_is_plain(order->handle);
+}
+
 /* False also if the driver cannot say. */
 bool cumr_order_is_capturing(const cumr_order *order);
 

@@ -1,6 +1,7 @@
 /* record_stream: a block that is used on more streams than the one that releases it. */
 #include "core/buffer.h"
 #include "core/front.h"
+#include "core/pointers.h"
 #include "core/release.h"
 
 static cumr_status add_user(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
@@ -19,6 +20,8 @@ static cumr_status record(cumr_resource *mr, cumr_block *block, const cumr_order
         bool is_native = block->kind == CUMR_BLOCK_NATIVE;
         bool is_own_business = is_native && mr->ops->record_stream;
         if (is_own_business) CUMR_TRY(mr->ops->record_stream(mr, block, &order));
+        if (block->metered && mr->ops->on.recorded)
+            mr->ops->on.recorded(mr, &(cumr_request){.ptr = block->ptr, .order = &order});
         bool may_be_kept = mr->hooks && block->kind != CUMR_BLOCK_ROUTED;
         bool is_freed_here = is_native ? !is_own_business : !block->backing;
         if (order.context && (may_be_kept || is_freed_here)) CUMR_TRY(add_user(mr, block, &order));
@@ -48,7 +51,7 @@ static bool record_raw(cumr_holds *holds, uintptr_t ptr, CUstream stream, cumr_s
     cumr_shard *shard;
     if (!cumr_holds_enter(holds)) return false;
     cumr_resource *mr = holds->resource;
-    cumr_block *block = cumr_lock_raw(mr, holds, ptr, &shard, status);
+    cumr_block *block = cumr_pointer_lock(mr, holds, ptr, &shard, status);
     if (block) {
         cumr_shard_unlock(shard);
         cumr_order order = cumr_order_of_handle(stream, mr->context);
@@ -67,7 +70,7 @@ cumr_status cumr_record_stream(cumr_resource *mr, void *ptr, cumr_cuda_stream st
     for (cumr_generation *at = is_front ? ((cumr_front *)mr)->generations : NULL; at && !found;
          at = at->next)
         found = record_raw(&at->holds, (uintptr_t)ptr, stream, &status);
-    return found || status != CUMR_OK ? status : cumr_refuse_raw((uintptr_t)ptr);
+    return found || status != CUMR_OK ? status : cumr_pointer_refuse((uintptr_t)ptr);
 }
 
 /* A host's stream may have been given more work since it was recorded, and may be gone. */

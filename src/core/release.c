@@ -2,7 +2,6 @@
 
 #include "core/buffer.h"
 #include "core/deferred.h"
-#include "core/front.h"
 #include "core/reserve.h"
 #include "core/slab.h"
 #include "core/unfreed.h"
@@ -120,9 +119,27 @@ static cumr_status check_foreign(const cumr_resource *mr, const cumr_block *bloc
                      block->ptr, block->size, mr->ops->name, cause);
 }
 
+static inline cumr_request release_of(const cumr_block *block, const cumr_order *order) {
+    return (cumr_request){.ptr = block->ptr,
+                          .size = cumr_block_requested(block),
+                          .tag = block->tag,
+                          .order = order,
+                          .page_bytes = cumr_block_page_bytes(block)};
+}
+
+static inline cumr_status conclude(cumr_resource *top, cumr_resource *end, cumr_request *request,
+                                   cumr_status status) {
+    if (!CUMR_UNLIKELY(status != CUMR_OK)) cumr_tell_released(top, end, request);
+    else cumr_unfreed_owe(top, end, request, status);
+    return status;
+}
+
 cumr_status cumr_block_drop_backing(cumr_resource *mr, cumr_block *block) {
-    if (block->metered && mr->ops->release_metered) return mr->ops->release_metered(mr, block);
-    return cumr_buffer_drop(block->backing, &block->order, true);
+    if (!block->metered) return cumr_buffer_drop(block->backing, &block->order, true);
+    cumr_request request = release_of(block, &block->order);
+    cumr_tell_releasing(mr, mr->upstream, &request);
+    return conclude(mr, mr->upstream, &request,
+                    cumr_buffer_drop(block->backing, &block->order, true));
 }
 
 /* A base that is asked to free the whole of another's block cannot, while that has an owner. */
@@ -140,12 +157,7 @@ CUMR_SLOW_PATH static cumr_status free_part(cumr_resource *mr, cumr_block *block
 
 CUMR_NOT_INLINE static cumr_status free_other(cumr_resource *mr, cumr_block *block) {
     cumr_status status;
-    if (block->is_charged) {
-        status = cumr_buffer_drop(block->backing, &block->order, true);
-        block->backing = NULL;
-        if (CUMR_UNLIKELY(status != CUMR_OK) && cumr_unfreed_owe(mr, block)) return status;
-        mr->ops->release_metered(mr, block);
-    } else if (block->backing) {
+    if (block->backing) {
         status = block->is_part ? free_part(mr, block) : cumr_block_drop_backing(mr, block);
     } else {
         status = check_foreign(mr, block);
@@ -157,6 +169,7 @@ CUMR_NOT_INLINE static cumr_status free_other(cumr_resource *mr, cumr_block *blo
 
 /* Consumes a block that is in no ledger, on the stream in its order. */
 static inline cumr_status free_block(cumr_resource *mr, cumr_block *block) {
+    CUMR_ASSERT(!block->held || cumr_block_state_of(block) == CUMR_BLOCK_OUT);
     if (CUMR_UNLIKELY(block->was_pinned) && cumr_slab_free_later(block)) return CUMR_OK;
     return block->kind == CUMR_BLOCK_NATIVE ? free_memory(mr, block) : free_other(mr, block);
 }
@@ -176,23 +189,34 @@ static inline void set_order(cumr_resource *mr, cumr_block *block, const cumr_or
     cumr_order_assign(&block->order, &bound);
 }
 
-/* Called with the shard locked. A NULL order keeps the block's. */
-static inline cumr_status dispatch(cumr_resource *mr, cumr_shard *shard, cumr_block *block,
-                                   const cumr_order *order) {
-    cumr_hooks *hooks = block->kind == CUMR_BLOCK_ROUTED
+static inline cumr_status hand_over(cumr_resource *mr, cumr_hooks *hooks, cumr_block *block) {
+    CUMR_ASSERT_NO_LOCK();
+    return hooks ? hooks->functions->deallocate(hooks, block) : free_block(mr, block);
+}
+
+cumr_status cumr_release_through(cumr_resource *top, cumr_resource *mr, cumr_shard *shard,
+                                 cumr_block *block, const cumr_order *order) {
+    CUMR_ASSERT(cumr_block_state_of(block) == CUMR_BLOCK_OUT);
+    cumr_hooks *hooks = !shard || block->kind == CUMR_BLOCK_ROUTED
                             ? NULL
                             : cumr_resource_hooks_for(mr, CUMR_OVERRIDES_DEALLOCATE);
     block->held = NULL;
     cumr_block_set_state(block, CUMR_BLOCK_CLAIMED);
-    if (!hooks) cumr_shard_unlink(shard, block);
-    cumr_shard_unlock(shard);
+    if (shard && !hooks) cumr_shard_unlink(shard, block);
+    if (shard) cumr_shard_unlock(shard);
     set_order(mr, block, order);
     cumr_deferred_poll(&block->order);
-    return hooks ? hooks->functions->deallocate(hooks, block) : free_block(mr, block);
+    if (top == mr) return hand_over(mr, hooks, block);
+    cumr_order own = cumr_order_copy(&block->order); /* it has to outlast the block */
+    cumr_request request = release_of(block, &own);
+    cumr_tell_releasing(top, mr, &request);
+    cumr_status status = conclude(top, mr, &request, hand_over(mr, hooks, block));
+    cumr_order_drop(&own);
+    return status;
 }
 
 cumr_status cumr_release_block(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
-    return dispatch(mr, cumr_ledger_lock(&mr->ledger, block->ptr), block, order);
+    return cumr_release_through(mr, mr, cumr_ledger_lock(&mr->ledger, block->ptr), block, order);
 }
 
 static void unlink_block(cumr_resource *mr, cumr_block *block) {
@@ -209,6 +233,7 @@ static cumr_status let_go(cumr_resource *mr, cumr_block *block) {
 }
 
 cumr_status cumr_release_alone(cumr_resource *mr, cumr_block *block) {
+    CUMR_ASSERT(cumr_block_state_of(block) == CUMR_BLOCK_CLAIMED);
     unlink_block(mr, block);
     if (block->is_part) return let_go(mr, block);
     if (!only_script_can_free(mr, block)) return free_block(mr, block);
@@ -225,6 +250,7 @@ static void set_kept(cumr_block *block, cumr_release *release) {
 }
 
 void cumr_block_keep(cumr_resource *mr, cumr_block *block) {
+    CUMR_ASSERT(cumr_block_state_of(block) != CUMR_BLOCK_KEPT);
     if (block->users) cumr_block_join_users(block); /* the script may reuse it on its stream */
     cumr_order_outlive(&block->order);
     if (only_script_can_free(mr, block)) {
@@ -239,6 +265,7 @@ void cumr_block_keep(cumr_resource *mr, cumr_block *block) {
 }
 
 void cumr_release_begin(cumr_release *release, cumr_resource *mr, cumr_block *block) {
+    CUMR_ASSERT(cumr_block_state_of(block) == CUMR_BLOCK_CLAIMED);
     *release = (cumr_release){mr, block, block->ptr};
     set_kept(block, release);
 }
@@ -275,7 +302,7 @@ void cumr_release_end(cumr_release *release, bool give_up) {
     cumr_status status = CUMR_OK;
     if (give_up) status = cumr_release_alone(mr, block);
     else if (block->kind == CUMR_BLOCK_FOREIGN) status = forget_foreign(mr, block);
-    else cumr_block_keep(mr, block);
+    else block->was_released = true, cumr_block_keep(mr, block);
     cumr_report_release(status);
 }
 
@@ -301,108 +328,4 @@ CUMR_WARM_PATH cumr_status cumr_release_kept(cumr_resource *mr, uintptr_t ptr, s
         set_order(mr, block, order);
     block->is_freed_by_script = true;
     return free_block(mr, block);
-}
-
-CUMR_NOT_INLINE cumr_status cumr_enter_raw(cumr_resource *mr, uintptr_t ptr) {
-    if (!mr->ops->surrender_raw) return CUMR_OK;
-    cumr_block *block = cumr_or_reserve(cumr_block_new(), sizeof *block);
-    if (!block) return CUMR_NO_HOST_MEMORY();
-    *block = (cumr_block){0};
-    cumr_status status = mr->ops->surrender_raw(mr, ptr, block);
-    if (!block->held) {
-        cumr_block_delete(block);
-        return status;
-    }
-    cumr_ledger_add(&mr->ledger, block);
-    return CUMR_OK;
-}
-
-/* On its way into the ledger a pointer can be found nowhere, so a second caller has to wait. */
-static cumr_status enter_raw_in_turn(cumr_resource *mr, uintptr_t ptr) {
-    enum { TURN_BITS = 6 };
-    static struct { alignas(CUMR_APART) cumr_lock lock; } turns[1 << TURN_BITS];
-    cumr_lock *turn = &turns[cumr_ledger_hash(ptr) >> (64 - TURN_BITS)].lock;
-    cumr_lock_acquire(turn);
-    cumr_status status = cumr_enter_raw(mr, ptr);
-    cumr_lock_release(turn);
-    return status;
-}
-
-cumr_block *cumr_lock_raw(cumr_resource *mr, const cumr_holds *holds, uintptr_t ptr,
-                          cumr_shard **shard, cumr_status *status) {
-    for (int attempt = 0; attempt < 2 && *status == CUMR_OK; attempt++) {
-        *shard = cumr_ledger_lock(&mr->ledger, ptr);
-        cumr_block *block = cumr_shard_find_raw(*shard, ptr);
-        if (block && block->held == holds) return block;
-        cumr_shard_unlock(*shard);
-        if (!attempt) *status = enter_raw_in_turn(mr, ptr);
-    }
-    return NULL;
-}
-
-CUMR_WARM_PATH CUMR_NOT_INLINE static bool
-release_from_ledger(cumr_resource *mr, const cumr_holds *holds, uintptr_t ptr,
-                    const CUstream *stream, cumr_status *status) {
-    cumr_order order;
-    cumr_shard *shard = NULL;
-    if (stream) order = cumr_order_of_handle(*stream, mr->context);
-    cumr_block *block = cumr_lock_raw(mr, holds, ptr, &shard, status);
-    if (CUMR_UNLIKELY(!block)) return false;
-    *status = dispatch(mr, shard, block, stream ? &order : NULL);
-    return true;
-}
-
-/* Returns false, having done nothing, unless the pointer was handed out under holds. */
-static inline bool release_raw(cumr_resource *mr, cumr_holds *holds, uintptr_t ptr,
-                               const CUstream *stream, cumr_status *status) {
-    if (!mr->ops->release_raw || cumr_deferred_concerns(stream ? *stream : NULL) ||
-        !cumr_resource_release_raw(mr, &(cumr_raw){.ptr = ptr, .held = holds}, stream))
-        return release_from_ledger(mr, holds, ptr, stream, status);
-    cumr_live_add(CUMR_LIVE_ALLOCATIONS, -1);
-    return true;
-}
-
-CUMR_NOT_INLINE static bool release_in_any(const cumr_front *front, uintptr_t ptr,
-                                           const CUstream *stream, cumr_status *status) {
-    bool found = false;
-    for (cumr_generation *at = front->generations; at && !found; at = at->next) {
-        if (!cumr_holds_enter(&at->holds)) continue;
-        found = release_raw(at->holds.resource, &at->holds, ptr, stream, status);
-        cumr_holds_leave(&at->holds, found ? 2 : 1);
-    }
-    return found;
-}
-
-static inline cumr_status deallocate(cumr_resource *mr, uintptr_t ptr, const CUstream *stream) {
-    if (CUMR_UNLIKELY(!ptr || cumr_is_forked)) return CUMR_OK;
-    cumr_status status = CUMR_OK;
-    cumr_entry entry = {mr, &mr->holds};
-    if (mr->ops == &cumr_front_ops) {
-        cumr_generation *only = ((cumr_front *)mr)->only;
-        entry = only ? (cumr_entry){only->holds.resource, &only->holds} : (cumr_entry){0};
-    }
-    if (!entry.mr) {
-        if (release_in_any((cumr_front *)mr, ptr, stream, &status)) return status;
-    } else if (release_raw(entry.mr, entry.holds, ptr, stream, &status)) {
-        return cumr_resource_leave(&entry, status);
-    }
-    return status != CUMR_OK ? status : cumr_refuse_raw(ptr);
-}
-
-cumr_status cumr_refuse_raw(uintptr_t ptr) {
-    return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
-                     "ptr 0x%" PRIxPTR " is not out from this resource: a double free, or a "
-                     "pointer that cumr_allocate did not return",
-                     ptr);
-}
-
-CUMR_WARM_PATH cumr_status cumr_deallocate(cumr_resource *mr, void *ptr) {
-    CUMR_REQUIRE(mr);
-    return deallocate(mr, (uintptr_t)ptr, NULL);
-}
-
-CUMR_WARM_PATH cumr_status cumr_deallocate_on(cumr_resource *mr, void *ptr,
-                                              cumr_cuda_stream stream) {
-    CUMR_REQUIRE(mr);
-    return deallocate(mr, (uintptr_t)ptr, &stream);
 }

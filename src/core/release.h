@@ -7,6 +7,24 @@
 /* Releases the out block of a buffer whose last reference is gone. */
 cumr_status cumr_release_block(cumr_resource *mr, cumr_block *block, const cumr_order *order);
 
+/* Releases an out block of mr on behalf of the adaptors from top down to it. It unlocks the shard,
+ * which is NULL for a block that is in no ledger. A NULL order keeps the block's. */
+cumr_status cumr_release_through(cumr_resource *top, cumr_resource *mr, cumr_shard *shard,
+                                 cumr_block *block, const cumr_order *order);
+
+/* These two are for the adaptors from top down to the one above end. */
+static inline void cumr_tell_releasing(cumr_resource *top, const cumr_resource *end,
+                                       cumr_request *request) {
+    for (cumr_resource *at = top; at != end; at = at->upstream)
+        if (at->ops->on.releasing) at->ops->on.releasing(at, request);
+}
+
+static inline void cumr_tell_released(cumr_resource *top, const cumr_resource *end,
+                                      cumr_request *request) {
+    for (cumr_resource *at = top; at != end; at = at->upstream)
+        if (at->ops->on.released) at->ops->on.released(at, request);
+}
+
 /* For the hooks, which get a claimed block: either run the override between begin and end, or free
  * the block without one. Meanwhile block is NULL once the script has freed or reissued it. */
 typedef struct cumr_release {
@@ -32,15 +50,6 @@ static inline void cumr_block_leave_release(cumr_block *block) {
     if (block->release) atomic_store_explicit(&block->release->block, NULL, memory_order_release);
     block->release = NULL;
 }
-
-/* Puts a raw pointer in the ledger, if so far only its resource's own header records it. */
-cumr_status cumr_enter_raw(cumr_resource *mr, uintptr_t ptr);
-
-/* The entry of a pointer that was handed out under holds, with its shard locked; or NULL. *status
- * must be CUMR_OK, and stays so unless host memory runs out. */
-cumr_block *cumr_lock_raw(cumr_resource *mr, const cumr_holds *holds, uintptr_t ptr,
-                          cumr_shard **shard, cumr_status *status);
-cumr_status cumr_refuse_raw(uintptr_t ptr);
 
 /* Makes a block that the caller owns kept, or forgets it if only the script could free it. */
 void cumr_block_keep(cumr_resource *mr, cumr_block *block);

@@ -68,11 +68,14 @@ static bool free_kept_blocks(cumr_resource *mr) {
 }
 
 static void dismantle(cumr_resource *mr) {
+    CUMR_ASSERT(!mr->references && !mr->handles && !cumr_resource_is_held(mr));
     pthread_mutex_lock(&list_lock);
     *(mr->previous ? &mr->previous->next : &live_resources) = mr->next;
     if (mr->next) mr->next->previous = mr->previous;
     pthread_mutex_unlock(&list_lock);
     if (mr->ops->end) mr->ops->end(mr);
+    if (mr->has_upstream_handle) cumr_resource_release(mr->upstream);
+    else if (mr->upstream) cumr_resource_unref(mr->upstream);
     cumr_resource_unwatch(mr);
 }
 
@@ -97,6 +100,7 @@ bool cumr_resource_try_ref(cumr_resource *mr) {
 }
 
 void cumr_resource_unref(cumr_resource *mr) {
+    CUMR_ASSERT(mr->references);
     if (atomic_fetch_sub(&mr->references, 1) == 1) end(mr);
 }
 
@@ -105,6 +109,7 @@ void cumr_resource_watch(cumr_resource *mr) {
 }
 
 void cumr_resource_unwatch(cumr_resource *mr) {
+    CUMR_ASSERT(mr->watchers);
     if (atomic_fetch_sub(&mr->watchers, 1) != 1) return;
     cumr_hooks *hooks = mr->hooks;
     if (hooks) hooks->functions->dispose(hooks);
@@ -127,6 +132,7 @@ void cumr_resource_release(cumr_resource *mr) {
     cumr_resource_ref(mr); /* another thread may drain the holds before the lock is released */
     cumr_lock_acquire(&mr->handle_lock);
     bool drained = --mr->handles == 0 && cumr_holds_close(&mr->holds);
+    CUMR_ASSERT(mr->handles != SIZE_MAX);
     cumr_lock_release(&mr->handle_lock);
     if (drained) on_drained(&mr->holds);
     cumr_resource_unref(mr);

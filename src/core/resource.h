@@ -8,6 +8,7 @@
 #define CUMR_CORE_RESOURCE_H
 
 #include "core/ledger.h"
+#include "core/request.h"
 
 /* From a free that has to wait for a capture to end. It never reaches a caller of cumr. */
 #define CUMR_PUT_OFF ((cumr_status)-1)
@@ -17,16 +18,10 @@
 
 #define CUMR_ASLEEP_TEXT "the buffer is asleep; wake it first"
 
-/* A C caller's pointer that is in no ledger. */
-typedef struct {
-    uintptr_t ptr;
-    size_t size;
-    cumr_holds *held;
-    cumr_tag_id tag;
-} cumr_raw;
-
 typedef struct {
     const char *name;
+    cumr_adaptor_callbacks on; /* an adaptor has only these, its name and perhaps an end */
+
     /* Sets ptr, and data or kind and backing, in a block that has its size. */
     cumr_status (*allocate)(cumr_resource *mr, cumr_block *block, const cumr_order *order);
     /* For native blocks. After a failure or CUMR_PUT_OFF it may be called again. */
@@ -34,8 +29,6 @@ typedef struct {
     cumr_status (*trim)(cumr_resource *mr, size_t keep_bytes); /* optional, as are the rest */
     void (*end)(cumr_resource *mr);
     void (*dispose)(cumr_resource *mr); /* just before the struct is freed */
-    /* In place of dropping the backing, for a block that is metered. */
-    cumr_status (*release_metered)(cumr_resource *mr, cumr_block *block);
     bool frees_foreign;
     bool has_aliases;     /* several of its blocks can have one address */
     bool is_graph_memory; /* a block's data is a cumr_graph_allocation */
@@ -57,13 +50,19 @@ typedef struct {
     /* For a resource that sees to record_stream itself. Otherwise the release's stream waits. */
     cumr_status (*record_stream)(cumr_resource *mr, cumr_block *block, const cumr_order *order);
 
+    /* Whether a graph that still exists, and is not being captured on order, uses the block. */
+    bool (*is_in_graph)(cumr_resource *mr, const cumr_block *block, const cumr_order *order);
+
     /* For one whose own headers can stand in for the ledger entries of raw pointers, where no
      * override is involved. False means that nothing happened. The first sets ptr, and the second
-     * size and tag. A surrender ends that for a pointer, and fills in a zeroed block; it leaves
-     * held NULL if there is no such pointer. */
-    bool (*allocate_raw)(cumr_resource *mr, cumr_raw *raw, const cumr_order *order);
-    bool (*release_raw)(cumr_resource *mr, cumr_raw *raw, const CUstream *stream);
-    cumr_status (*surrender_raw)(cumr_resource *mr, uintptr_t ptr, cumr_block *block);
+     * size and tag; neither works in a capture. A surrender ends that for a pointer, unless held is
+     * given and is not its hold, and fills in a block. The last gives the pointer that an address
+     * may lie in, or 0. */
+    bool (*allocate_raw)(cumr_resource *mr, cumr_request *request);
+    bool (*release_raw)(cumr_resource *mr, cumr_request *request, const CUstream *stream);
+    bool (*surrender_raw)(cumr_resource *mr, const cumr_holds *held, uintptr_t ptr,
+                          cumr_block *block);
+    uintptr_t (*find_raw)(cumr_resource *mr, uintptr_t address);
 } cumr_resource_ops;
 
 enum {
@@ -106,7 +105,12 @@ struct cumr_resource {
     const cumr_resource_ops *ops;
     cumr_context *context; /* NULL for no device */
     _Atomic(cumr_hooks *) hooks;
-    cumr_resource *upstream; /* of an adaptor */
+    cumr_resource *upstream;  /* of an adaptor, as are the next four */
+    unsigned depth;           /* how many adaptors there are from here down */
+    bool has_upstream_handle; /* else a reference */
+    bool may_pass_through;    /* its upstream is no front, so it needs no record of a pointer */
+    bool needs_address;       /* it or one beneath it must see a release before the source does */
+    size_t page_size;         /* of a source that gives each block whole pages; else 0 */
     unsigned access;
     cumr_location location; /* of a pool, or the one that managed memory prefers */
     bool is_ipc_enabled;
@@ -164,20 +168,13 @@ static inline cumr_hooks *cumr_resource_hooks_for(cumr_resource *mr, unsigned me
     return NULL;
 }
 
-static inline bool cumr_resource_takes_raw(cumr_resource *mr) {
-    return mr->ops->allocate_raw &&
-           !cumr_resource_hooks_for(mr, CUMR_OVERRIDES_ALLOCATE | CUMR_OVERRIDES_DEALLOCATE);
+static inline bool cumr_resource_is_overridden(cumr_resource *mr) {
+    return cumr_resource_hooks_for(mr, CUMR_OVERRIDES_ALLOCATE | CUMR_OVERRIDES_DEALLOCATE);
 }
 
-static inline bool cumr_resource_allocate_raw(cumr_resource *mr, cumr_raw *raw,
-                                              const cumr_order *order) {
-    return cumr_resource_takes_raw(mr) && mr->ops->allocate_raw(mr, raw, order);
-}
-
-static inline bool cumr_resource_release_raw(cumr_resource *mr, cumr_raw *raw,
-                                             const CUstream *stream) {
-    return mr->ops->release_raw && !cumr_resource_hooks_for(mr, CUMR_OVERRIDES_DEALLOCATE) &&
-           mr->ops->release_raw(mr, raw, stream);
+/* Whether a C caller's pointer goes through this adaptor now without leaving a record in it. */
+static inline bool cumr_resource_passes_through(cumr_resource *mr) {
+    return mr->may_pass_through && !cumr_resource_is_overridden(mr);
 }
 
 #endif

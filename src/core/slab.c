@@ -1,5 +1,6 @@
 #include "core/slab.h"
 
+#include "core/pointers.h"
 #include "core/ranges.h"
 #include "core/release.h"
 
@@ -81,6 +82,7 @@ typedef struct {
     uintptr_t start;
     size_t capacity, layers;
     cumr_context *context;
+    bool is_pointer; /* a C caller's, that has passed through adaptors above mr */
 } search;
 
 static cumr_buffer *owner_of(const cumr_block *block) {
@@ -108,6 +110,7 @@ static void consider(cumr_block *block, void *user) {
     best->start = block->ptr;
     best->capacity = block->capacity;
     best->layers = layers;
+    best->is_pointer = block->held && block->held->resource != best->mr;
     best->context = block->kind == CUMR_BLOCK_ADOPTED ? block->backing->context : best->mr->context;
 }
 
@@ -128,6 +131,39 @@ cumr_context *cumr_slab_context(uintptr_t ptr, size_t size) {
     cumr_resource_visit(search_ledger, &best);
     if (best.mr) cumr_resource_unwatch(best.mr);
     return best.context;
+}
+
+static bool search_headers(cumr_resource *mr, void *user) {
+    search *found = user;
+    found->start = mr->ops->find_raw ? mr->ops->find_raw(mr, found->ptr) : 0;
+    if (found->start) cumr_resource_watch(found->mr = mr);
+    return found->start;
+}
+
+/* A C caller's pointer has to be a block, at the top of its stack, before a pin can hold back its
+ * free and keep it charged there. Afterwards the search has to be made again. */
+static cumr_status enter_pointer(const search *found) {
+    if (!cumr_resource_try_ref(found->mr)) return CUMR_OK;
+    cumr_status status = cumr_pointer_enter(found->mr, found->start);
+    cumr_shard *shard = cumr_ledger_lock(&found->mr->ledger, found->start);
+    const cumr_block *block = cumr_shard_find_raw(shard, found->start);
+    cumr_holds *held = block && cumr_holds_enter(block->held) ? block->held : NULL;
+    cumr_shard_unlock(shard);
+    if (held && status == CUMR_OK) status = cumr_pointer_enter(held->resource, found->start);
+    if (held) cumr_holds_leave(held, 1);
+    cumr_resource_unref(found->mr);
+    return status;
+}
+
+static cumr_status find(search *found) {
+    cumr_resource_visit(search_ledger, found);
+    if (found->mr ? !found->is_pointer : !cumr_resource_visit(search_headers, found))
+        return CUMR_OK;
+    cumr_status status = enter_pointer(found);
+    cumr_resource_unwatch(found->mr);
+    found->mr = NULL;
+    if (status == CUMR_OK) cumr_resource_visit(search_ledger, found);
+    return status;
 }
 
 /* A pool that is given another's kept block frees it itself. */
@@ -167,7 +203,7 @@ CUMR_NOT_INLINE cumr_status cumr_slab_hold(const cumr_resource *mr, uintptr_t pt
     search found = {.ptr = ptr, .size = size};
     cumr_status status = CUMR_OK;
     *slab = NULL;
-    cumr_resource_visit(search_ledger, &found);
+    CUMR_TRY(find(&found));
     if (!found.mr) return CUMR_OK;
     if (cumr_resource_try_ref(found.mr)) {
         cumr_shard *shard = cumr_ledger_lock(&found.mr->ledger, found.start);

@@ -8,6 +8,7 @@
 #include <string.h>
 
 enum { SPARE_ROOMS = 64 };
+enum { NO_HOST_MEMORY_BIT = 1, SERIAL_STEP = 2 }; /* of an error's serial */
 
 /* Where a thread keeps its last error. Not itself thread-local: see cumr_thread_state. */
 typedef struct {
@@ -94,9 +95,18 @@ CUMR_SLOW_PATH cumr_status cumr_set_error(cumr_status status, const char *format
         memcpy(text + half - strlen(gap), gap, sizeof gap - 1);
         memmove(text + half, text + size - half, half);
     }
-    if (!++latest_serial) latest_serial = 1;
+    latest_serial += latest_serial + SERIAL_STEP ? SERIAL_STEP : 2 * SERIAL_STEP;
     error_serial = latest_serial;
     return keep_error(status, text);
+}
+
+CUMR_SLOW_PATH void cumr_error_set_no_host_memory(void) {
+    cumr_set_error(CUMR_ERROR_OUT_OF_MEMORY, CUMR_NO_HOST_MEMORY_TEXT);
+    error_serial |= NO_HOST_MEMORY_BIT;
+}
+
+bool cumr_error_is_no_host_memory(void) {
+    return error_serial & NO_HOST_MEMORY_BIT;
 }
 
 void cumr_error_clear(void) {

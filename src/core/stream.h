@@ -124,6 +124,7 @@ static inline void cumr_loan_begin(cumr_loan *loan, const cumr_stream *stream) {
 }
 
 static inline void cumr_loan_end(const cumr_loan *loan) {
+    CUMR_ASSERT(cumr_thread_state.loans == loan);
     cumr_thread_state.loans = loan->outer;
 }
 

@@ -58,6 +58,16 @@ size_t cumr_live_count(cumr_live_kind kind) {
     return sum > 0 ? (size_t)sum : 0;
 }
 
+unsigned *cumr_held_ranks(void) {
+    static _Thread_local unsigned ranks;
+    return &ranks;
+}
+
+void cumr_sleep(long nanoseconds) {
+    CUMR_ASSERT_NO_LOCK();
+    nanosleep(&(struct timespec){0, nanoseconds}, NULL);
+}
+
 CUMR_SLOW_PATH void cumr_lock_contended(cumr_lock *lock) {
     for (unsigned spins = 0;; spins++) {
         if (!atomic_load_explicit(&lock->taken, memory_order_relaxed) &&

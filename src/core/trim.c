@@ -5,6 +5,8 @@
 
 cumr_status cumr_resource_trim_itself(cumr_resource *mr, size_t keep_bytes) {
     cumr_poll();
+    if (mr->has_upstream_handle) return cumr_resource_trim(mr->upstream, keep_bytes);
+    if (mr->upstream) return cumr_resource_trim_through(mr->upstream, keep_bytes);
     return mr->ops->trim ? mr->ops->trim(mr, keep_bytes) : CUMR_OK;
 }
 
@@ -48,7 +50,7 @@ typedef struct {
 
 static bool note_neighbour(cumr_resource *mr, void *user) {
     neighbours *self = user;
-    if (mr == self->own || mr->upstream || !mr->ops->trim || mr->context != self->context ||
+    if (mr == self->own || !mr->ops->trim || mr->context != self->context ||
         mr->access & CUMR_HOST_ACCESSIBLE)
         return false;
     if (!self->found) self->room++;

@@ -3,7 +3,6 @@
 #include "core/deferred.h"
 #include "core/release.h"
 #include "core/reserve.h"
-#include "core/users.h"
 
 /* After these, only a poll tries, as a trim and a lack of memory make one. */
 enum { EAGER_TRIES = 4 };
@@ -11,7 +10,7 @@ enum { EAGER_TRIES = 4 };
 typedef struct debt {
     struct debt *next;
     cumr_resource *adaptor; /* watched */
-    cumr_block *block;
+    cumr_request request;
 } debt;
 
 /* It belongs to the deferred list, and outlasts its block until the next try. */
@@ -23,7 +22,7 @@ typedef struct unfreed {
     uintptr_t ptr;
     size_t size;
     unsigned tries;
-    debt *debts; /* the uppermost adaptor's first */
+    debt *debts;
 } unfreed;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -60,6 +59,7 @@ static void retry(cumr_deferred *deferred) {
 }
 
 void cumr_unfreed_add(cumr_resource *mr, cumr_block *block) {
+    CUMR_ASSERT(block->kind == CUMR_BLOCK_NATIVE && cumr_block_state_of(block) == CUMR_BLOCK_KEPT);
     if (block->is_unfreed) return;
     unfreed *self = cumr_or_reserve(malloc(sizeof *self), sizeof *self);
     if (!self) return; /* the resource's end still tries */
@@ -77,6 +77,24 @@ void cumr_unfreed_add(cumr_resource *mr, cumr_block *block) {
     cumr_deferred_add(&self->deferred);
 }
 
+static void tell_held(cumr_resource *adaptor, cumr_request *request, bool is_held) {
+    if (adaptor->ops->on.still_held) adaptor->ops->on.still_held(adaptor, request, is_held);
+}
+
+/* As in any release, every adaptor stops counting the memory before a quota admits more.
+ * NOLINTNEXTLINE(misc-no-recursion): there is one debt for each adaptor of a stack */
+static void pay(debt *owed) {
+    if (!owed) return;
+    cumr_resource *adaptor = owed->adaptor;
+    bool is_alive = cumr_resource_try_ref(adaptor);
+    if (is_alive) tell_held(adaptor, &owed->request, false);
+    pay(owed->next);
+    if (is_alive) cumr_tell_released(adaptor, adaptor->upstream, &owed->request);
+    if (is_alive) cumr_resource_unref(adaptor);
+    cumr_resource_unwatch(adaptor);
+    free(owed);
+}
+
 CUMR_SLOW_PATH void cumr_unfreed_settle(cumr_block *block) {
     block->is_unfreed = false;
     pthread_mutex_lock(&lock);
@@ -87,37 +105,31 @@ CUMR_SLOW_PATH void cumr_unfreed_settle(cumr_block *block) {
     *link = self->next;
     self->block = NULL;
     pthread_mutex_unlock(&lock);
-    while (debts) {
-        debt *paid = debts;
-        debts = paid->next;
-        if (cumr_resource_try_ref(paid->adaptor)) {
-            paid->adaptor->ops->release_metered(paid->adaptor, paid->block);
-            cumr_resource_unref(paid->adaptor);
-        }
-        cumr_resource_unwatch(paid->adaptor);
-        cumr_block_delete(paid->block);
-        free(paid);
-    }
+    pay(debts);
 }
 
-CUMR_SLOW_PATH bool cumr_unfreed_owe(cumr_resource *adaptor, cumr_block *block) {
-    cumr_user *users = NULL;
-    cumr_order order = {0};
+static bool add_debt(cumr_resource *adaptor, cumr_request *request) {
     pthread_mutex_lock(&lock);
     unfreed *self = unsettled;
-    while (self && block->ptr - self->ptr >= self->size) self = self->next;
+    while (self && request->ptr - self->ptr >= self->size) self = self->next;
     debt *owed = self ? malloc(sizeof *owed) : NULL;
     if (owed) {
-        *owed = (debt){self->debts, adaptor, block};
-        users = block->users;
-        order = block->order;
-        block->users = NULL;
-        block->order = cumr_order_default(order.context);
+        *owed = (debt){self->debts, adaptor, *request};
+        owed->request.order = NULL;
+        owed->request.capture = CUMR_CAPTURE_NONE;
+        tell_held(adaptor, request, true);
         cumr_resource_watch(adaptor);
         self->debts = owed;
     }
     pthread_mutex_unlock(&lock);
-    cumr_users_forget(&users);
-    cumr_order_drop(&order);
     return owed != NULL;
+}
+
+CUMR_SLOW_PATH void cumr_unfreed_owe(cumr_resource *top, const cumr_resource *end,
+                                     cumr_request *request, cumr_status failure) {
+    cumr_saved_error error;
+    cumr_error_save(&error, failure);
+    for (cumr_resource *at = top; at != end; at = at->upstream)
+        if (!add_debt(at, request)) cumr_tell_released(at, at->upstream, request);
+    cumr_error_restore(&error);
 }

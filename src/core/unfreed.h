@@ -11,9 +11,9 @@ void cumr_unfreed_add(cumr_resource *mr, cumr_block *block);
 /* For a block that is_unfreed, when it has been freed or given out again. */
 void cumr_unfreed_settle(cumr_block *block);
 
-/* After the release of a metered block has failed: whether its memory is among these. If so, this
- * takes over the block, which must be in no ledger and have no backing, and calls the adaptor's
- * release_metered for it later. */
-bool cumr_unfreed_owe(cumr_resource *adaptor, cumr_block *block);
+/* In place of cumr_tell_released, after a release that has failed. If its memory is among these,
+ * the adaptors hear of that now, and of the release later. */
+void cumr_unfreed_owe(cumr_resource *top, const cumr_resource *end, cumr_request *request,
+                      cumr_status failure);
 
 #endif

@@ -132,6 +132,7 @@ cumr_status cumr_footprint_promise(int device, size_t bytes) {
 
 void cumr_footprint_keep(int device, cumr_size_class size_class, size_t bytes) {
     account *self = lock_account(device);
+    CUMR_ASSERT(self->promised >= bytes);
     self->promised -= bytes;
     record(self, size_class, (int64_t)bytes, 1);
     unlock(self);
@@ -139,6 +140,7 @@ void cumr_footprint_keep(int device, cumr_size_class size_class, size_t bytes) {
 
 void cumr_footprint_cancel(int device, size_t bytes) {
     account *self = lock_account(device);
+    CUMR_ASSERT(self->promised >= bytes);
     self->promised -= bytes;
     unlock(self);
 }

@@ -10,14 +10,6 @@
 /* sources.c */
 cumr_status cumr_source_out_of_memory(const cumr_resource *mr, size_t size);
 
-/* Of the source at the bottom of a stack: whether it is a cache, and the size that it rounds every
- * request up to, if that is a page or more; else 1. */
-bool cumr_source_is_cache(cumr_resource *mr);
-size_t cumr_source_unit(cumr_resource *mr);
-
-/* Whether a cache there would serve a large request from what the order's capture has released. */
-bool cumr_source_reuses_in_capture(cumr_resource *mr, size_t size, const cumr_order *order);
-
 /* Whether a failure is for lack of the source's memory, and not of the host's heap. */
 bool cumr_source_is_exhausted(cumr_status status);
 
@@ -58,7 +50,12 @@ CUMR_INTERNAL cumr_status cumr_abstract_resource_create(cumr_context *context, u
 /* cache/cache.c */
 CUMR_INTERNAL bool cumr_resource_is_cache(const cumr_resource *mr);
 bool cumr_cache_is_small(size_t size);
+
+/* Whether it would serve a large request from what the order's capture has released. */
 bool cumr_cache_reuses_in_capture(cumr_resource *mr, size_t size, const cumr_order *order);
+
+/* cache/limit.c. A quota that stands on it changes its total; 0 is a quota that is not there. */
+void cumr_cache_follow_quota(cumr_resource *mr, size_t before, size_t after);
 
 /* pool/ */
 typedef struct {

@@ -1,47 +1,8 @@
 /* What several sources of memory do alike. */
 #include "resources/resources.h"
 
-#include "core/front.h"
 #include "core/idle.h"
 #include "resources/charges.h"
-#include "resources/virtual/virtual.h"
-
-#include <string.h>
-
-static cumr_resource *bottom_of(cumr_resource *mr) {
-    while (mr->upstream) mr = mr->upstream;
-    return mr;
-}
-
-bool cumr_source_is_cache(cumr_resource *mr) {
-    cumr_entry entry;
-    if (cumr_resource_enter(mr, &entry) != CUMR_OK) return false;
-    bool is_cache = cumr_resource_is_cache(bottom_of(entry.mr));
-    cumr_resource_leave(&entry, CUMR_OK);
-    return is_cache;
-}
-
-/* The caller's reference keeps all but what is behind a front. */
-bool cumr_source_reuses_in_capture(cumr_resource *mr, size_t size, const cumr_order *order) {
-    cumr_entry entry = {.mr = mr};
-    bool is_front = mr->ops == &cumr_front_ops;
-    if (is_front && cumr_resource_enter(mr, &entry) != CUMR_OK) return false;
-    cumr_resource *source = bottom_of(entry.mr);
-    bool is_reused =
-        cumr_resource_is_cache(source) && cumr_cache_reuses_in_capture(source, size, order);
-    if (is_front) cumr_resource_leave(&entry, CUMR_OK);
-    return is_reused;
-}
-
-size_t cumr_source_unit(cumr_resource *mr) {
-    cumr_entry entry;
-    if (cumr_resource_enter(mr, &entry) != CUMR_OK) return 1;
-    const cumr_resource *source = bottom_of(entry.mr);
-    size_t unit =
-        source->ops == &virtual_ops ? ((const virtual_resource *)source)->settings.granularity : 1;
-    cumr_resource_leave(&entry, CUMR_OK);
-    return unit;
-}
 
 size_t cumr_room_under_limit(int device) {
     cumr_footprint footprint;
@@ -51,8 +12,7 @@ size_t cumr_room_under_limit(int device) {
 }
 
 bool cumr_source_is_exhausted(cumr_status status) {
-    return status == CUMR_ERROR_OUT_OF_MEMORY &&
-           strcmp(cumr_last_error(), CUMR_NO_HOST_MEMORY_TEXT) != 0;
+    return status == CUMR_ERROR_OUT_OF_MEMORY && !cumr_error_is_no_host_memory();
 }
 
 cumr_status cumr_source_out_of_memory(const cumr_resource *mr, size_t size) {

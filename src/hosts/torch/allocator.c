@@ -96,7 +96,7 @@ CUMR_SLOW_PATH static bool has_made_room(int device, unsigned fruitful) {
     cumr_error_set_aside(&error);
     cumr_torch_count(device, CUMR_TORCH_RETRIES);
     reclaim(device, true, &(size_t){0});
-    while (reclaims[device].under_way) nanosleep(&(struct timespec){0, PAUSE_NANOSECONDS}, NULL);
+    while (reclaims[device].under_way) cumr_sleep(PAUSE_NANOSECONDS);
     cumr_error_restore(&error);
     return reclaims[device].fruitful != fruitful;
 }

@@ -74,7 +74,7 @@ static void settle(account *self, cell *debtor, int size_class, int kind) {
 
 /* It leaves no cell in debt. */
 CUMR_NOT_INLINE static void lock_all(account *self) {
-    for (cell *at = &self->first; at; at = at->next) cumr_lock_acquire(&at->lock);
+    for (cell *at = &self->first; at; at = at->next) cumr_lock_acquire_next(&at->lock);
     for (cell *at = &self->first; at; at = at->next)
         for (int size_class = 0; size_class < CUMR_SIZE_CLASSES; size_class++)
             for (int kind = 0; kind < KINDS; kind++) settle(self, at, size_class, kind);

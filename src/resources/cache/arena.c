@@ -17,6 +17,7 @@ bool cache_arena_remove_chunk(cache_arena *self, size_t *chunk) {
 }
 
 uint32_t cache_arena_detach(cache_arena *self, size_t chunk) {
+    CUMR_ASSERT(self->chunk_count);
     cache_unit *headers = self->chunks[chunk].headers;
     uint32_t first = CACHE_NO_UNIT;
     cache_arena_settle(self);

@@ -73,6 +73,8 @@ static inline bool cache_arena_has_bin(const cache_arena *self, unsigned bin) {
 }
 
 static inline void cache_arena_list(cache_arena *self, cache_unit *block, uint32_t number) {
+    CUMR_ASSERT(block == cache_arena_unit(self, number));
+    CUMR_ASSERT(block->units && number % CACHE_CHUNK_UNITS + block->units <= CACHE_CHUNK_UNITS);
     unsigned bin = block->units - 1U;
     block->state = CACHE_FREE;
     block->previous = block->next = CACHE_NO_UNIT;
@@ -86,6 +88,9 @@ static inline void cache_arena_list(cache_arena *self, cache_unit *block, uint32
 }
 
 static inline void cache_arena_unlist(cache_arena *self, cache_unit *block) {
+    CUMR_ASSERT(block->state == CACHE_FREE && cache_arena_has_bin(self, block->units - 1U));
+    CUMR_ASSERT(block->next == CACHE_NO_UNIT ||
+                cache_arena_unit(self, block->next)->units == block->units);
     unsigned bin = block->units - 1U;
     block->state = CACHE_INSIDE;
     if (block->next != CACHE_NO_UNIT)
@@ -118,6 +123,7 @@ static inline void cache_unit_resize(cache_unit *block, uint32_t number, unsigne
 static inline cache_unit *cache_arena_split(cache_arena *self, uint32_t number, unsigned units) {
     cache_unit *block = cache_arena_unit(self, number);
     unsigned rest = block->units - units;
+    CUMR_ASSERT(units && units <= block->units);
     cache_arena_unlist(self, block);
     if (rest) {
         cache_unit_resize(block, number, units);
@@ -141,6 +147,7 @@ static inline void cache_arena_merge(cache_arena *self, uint32_t number) {
         units += block[units].units;
     }
     unsigned before = block->units_before;
+    CUMR_ASSERT(block->state != CACHE_FREE && (!before || (block - before)->units == before));
     if (before && (block - before)->state == CACHE_FREE) {
         block->state = CACHE_INSIDE;
         block -= before;
@@ -195,6 +202,7 @@ static inline cache_unit *cache_arena_take(cache_arena *self, size_t size, uint3
 }
 
 static inline void cache_arena_give(cache_arena *self, cache_unit *block, uint32_t number) {
+    CUMR_ASSERT(block->state == CACHE_TAKEN && block != self->last_freed);
     cache_arena_settle(self);
     block->held = NULL;
     self->last_freed = block;

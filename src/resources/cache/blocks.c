@@ -98,8 +98,9 @@ static inline cumr_status take_large(cache *self, size_t size, const cache_calle
     return (*span)->pieces ? wait_for_pieces(self, range, *span, caller, false) : CUMR_OK;
 }
 
-static inline void hand_out(cache *self, cache_span *span, size_t size, const cache_raw *raw,
+static inline void hand_out(cache *self, cache_span *span, size_t size, const cumr_request *raw,
                             uintptr_t *ptr) {
+    CUMR_ASSERT(!span->is_free && !span->pieces && size <= span->size);
     cache_slots *slots = cache_slots_of(self, span->start);
     cache_slot *slot = cache_unit_slot(slots, span->start);
     if (!slot) slot = &slots->only;
@@ -158,7 +159,7 @@ static inline cumr_status take_block(cache *self, size_t size, const cache_calle
 
 CUMR_WARM_PATH CUMR_NOT_INLINE static cumr_status allocate_large(cache *self, size_t size,
                                                                  const cache_caller *caller,
-                                                                 const cache_raw *raw,
+                                                                 const cumr_request *raw,
                                                                  uintptr_t *ptr) {
     if (CUMR_UNLIKELY(size > atomic_load_explicit(&self->capacity, memory_order_relaxed)))
         return CUMR_ERROR_OUT_OF_MEMORY;
@@ -169,8 +170,8 @@ CUMR_WARM_PATH CUMR_NOT_INLINE static cumr_status allocate_large(cache *self, si
 }
 
 /* The slots that it may need are set aside first, as a block that was waited for cannot go back. */
-cumr_status cache_spill(cache *self, size_t size, const cache_caller *caller, const cache_raw *raw,
-                        bool may_reclaim, uintptr_t *ptr) {
+cumr_status cache_spill(cache *self, size_t size, const cache_caller *caller,
+                        const cumr_request *raw, bool may_reclaim, uintptr_t *ptr) {
     cache_slot *each = atomic_exchange(&self->spare_slots, NULL), *none = NULL;
     if (!each) each = calloc(CACHE_UNITS_PER_SLOTS, sizeof *each);
     if (!each) return CUMR_NO_HOST_MEMORY();
@@ -184,8 +185,8 @@ cumr_status cache_spill(cache *self, size_t size, const cache_caller *caller, co
 }
 
 /* With the stream's lock. */
-static inline bool take_small(cache *self, cache_stream *stream, size_t size, const cache_raw *raw,
-                              uintptr_t *ptr) {
+static inline bool take_small(cache *self, cache_stream *stream, size_t size,
+                              const cumr_request *raw, uintptr_t *ptr) {
     uint32_t unit;
     cache_unit *block = cache_arena_take(&stream->arena, size, &unit);
     if (CUMR_UNLIKELY(!block)) return false;
@@ -200,7 +201,7 @@ static inline bool take_small(cache *self, cache_stream *stream, size_t size, co
     return true;
 }
 
-bool cache_take_small(cache *self, cache_stream *stream, size_t size, const cache_raw *raw,
+bool cache_take_small(cache *self, cache_stream *stream, size_t size, const cumr_request *raw,
                       uintptr_t *ptr) {
     cumr_lock_acquire(&stream->lock);
     bool is_taken = take_small(self, stream, size, raw, ptr);
@@ -209,7 +210,7 @@ bool cache_take_small(cache *self, cache_stream *stream, size_t size, const cach
 }
 
 cumr_status cache_allocate(cache *self, size_t size, const cache_caller *caller,
-                           const cache_raw *raw, uintptr_t *ptr) {
+                           const cumr_request *raw, uintptr_t *ptr) {
     if (size > CACHE_LARGEST_SMALL) return allocate_large(self, size, caller, raw, ptr);
     cache_stream *stream = cache_stream_lock_recent(self, caller->id);
     if (stream) {

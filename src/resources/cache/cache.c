@@ -76,7 +76,7 @@ static cumr_status explain(cache *self, size_t size, cumr_status status) {
 static cumr_status allocate_in_capture(cache *self, cumr_block *block, const cache_caller *caller) {
     pin *origin = malloc(sizeof *origin);
     if (!origin) return CUMR_NO_HOST_MEMORY();
-    cumr_status status = cache_allocate(self, block->size, caller, NULL, &block->ptr);
+    cumr_status status = cache_allocate_entry(self, block->size, caller, &block->ptr);
     if (status != CUMR_OK) {
         free(origin);
         return status;
@@ -95,7 +95,7 @@ static cumr_status take_block(cumr_resource *mr, cumr_block *block, const cumr_o
     cumr_status status = identify(self, order, &caller);
     if (status == CUMR_OK)
         status = caller.graph ? allocate_in_capture(self, block, &caller)
-                              : cache_allocate(self, block->size, &caller, NULL, &block->ptr);
+                              : cache_allocate_entry(self, block->size, &caller, &block->ptr);
     if (CUMR_UNLIKELY(status != CUMR_OK)) return status;
     if (CUMR_UNLIKELY(order->stream && cumr_stream_has_lapsed(order->stream))) {
         /* The host's stream will not wait for what its stand-in was made to. */
@@ -106,7 +106,7 @@ static cumr_status take_block(cumr_resource *mr, cumr_block *block, const cumr_o
 }
 
 static cumr_status allocate_block(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
-    cumr_error_clear(); /* a full cache sets no text, and an earlier call's would mislead */
+    cumr_error_clear(); /* a full cache sets no error, and an earlier call's would mislead */
     cumr_status status = take_block(mr, block, order);
     return CUMR_UNLIKELY(status != CUMR_OK) ? explain((cache *)mr, block->size, status) : CUMR_OK;
 }
@@ -229,6 +229,19 @@ static cumr_status record_stream(cumr_resource *mr, cumr_block *block, const cum
     return status;
 }
 
+static bool is_in_graph(cumr_resource *mr, const cumr_block *block, const cumr_order *order) {
+    cache *self = (cache *)mr;
+    cache_caller caller;
+    if (!block->data) return false;
+    if (identify(self, order, &caller) != CUMR_OK) caller.graph = NULL;
+    cumr_lock_acquire(&self->lock);
+    const pin *user = block->data;
+    while (user && !(user->is_graph && user->stream->is_graph && user->stream != caller.graph))
+        user = user->next;
+    cumr_lock_release(&self->lock);
+    return user != NULL;
+}
+
 const cumr_resource_ops cache_ops = {.name = "CachingMemoryResource",
                                      .allocate = allocate_block,
                                      .free = free_block,
@@ -237,12 +250,15 @@ const cumr_resource_ops cache_ops = {.name = "CachingMemoryResource",
                                      .export_range = cache_export,
                                      .import = cache_refuse_import,
                                      .record_stream = record_stream,
+                                     .is_in_graph = is_in_graph,
                                      .allocate_raw = cache_allocate_raw,
                                      .release_raw = cache_release_raw,
-                                     .surrender_raw = cache_surrender_raw};
+                                     .surrender_raw = cache_surrender_raw,
+                                     .find_raw = cache_find_raw};
 
 static cumr_status open_cache(cache *self, size_t limit) {
     size_t granularity;
+    self->lock.rank = CUMR_LOCK_CACHE;
     CUMR_TRY(cumr_mapping_granularity(self->base.context, &granularity));
     CUMR_TRY(cumr_physical_abilities(self->base.context, &self->page_abilities));
     self->base.is_ipc_enabled = self->page_abilities & CUMR_PHYSICAL_EXPORTABLE;
@@ -260,6 +276,7 @@ static cumr_status open_cache(cache *self, size_t limit) {
     cache_ring_init(&self->with_pending);
     self->listener.notice = cache_graph_expect;
     cumr_capture_listen(&self->listener);
+    self->is_open = true;
     return CUMR_OK;
 }
 

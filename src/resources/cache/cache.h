@@ -17,7 +17,6 @@
 
 typedef struct cache cache;
 typedef struct cache_pending cache_pending;
-typedef struct cache_raw cache_raw;
 
 /* The stream of the call in progress. */
 typedef struct {
@@ -107,8 +106,10 @@ enum { CACHE_STREAM_SLOTS = 1024, CACHE_STREAM_BUCKETS = 4096, CACHE_ID_CLASSES 
 struct cache {
     cumr_resource base;
     size_t device_bytes;
-    _Atomic size_t capacity; /* the limit, or else the device's memory; it changes under the lock */
-    atomic_bool has_limit;
+    _Atomic size_t limit;    /* its own, or else the device's memory; these change under the lock */
+    _Atomic size_t capacity; /* what it grows to before it reclaims: that, or less for its quotas */
+    atomic_bool has_limit;   /* the capacity is less than the device's memory */
+    atomic_bool is_open;     /* other threads can come upon it while it is being made */
     unsigned page_abilities; /* under the lock */
     cache_chunk *chunks;
     cache_slots *blocks;
@@ -126,6 +127,10 @@ struct cache {
     cache_stream *sole;      /* kept until its free spans have a mark */
     cache_span *stranded;    /* those spans, while it cannot be reached to make one */
     cache_range large, small;
+
+    size_t quota_bytes, quotas_without_total; /* of the quotas that stand on it */
+    size_t allowance;                         /* beyond those bytes, for requests in progress */
+    bool has_other_users;                     /* that allocate past the quotas */
 
     size_t free_on_device;      /* when it was last asked, less what was taken since */
     size_t released_over_limit; /* since pages last went back */
@@ -183,6 +188,13 @@ static inline cache_unit *cache_header_of(const cache *self, uintptr_t ptr) {
     return &cache_chunk_of(self, ptr)->headers[cache_unit_of(self, ptr) % CACHE_CHUNK_UNITS];
 }
 
+/* Other threads go on meanwhile. */
+static inline void cache_pause(cache *self, long nanoseconds) {
+    cumr_lock_release(&self->lock);
+    cumr_sleep(nanoseconds);
+    cumr_lock_acquire(&self->lock);
+}
+
 extern const cumr_resource_ops cache_ops;
 
 /* limit.c */
@@ -196,6 +208,11 @@ void cache_shed(cache *self, const cache_caller *caller);
 void cache_shed_after_release(cache *self, size_t size, const cache_caller *caller);
 bool cache_fits_lowered_limit(cache *self, size_t size, const cache_caller *caller);
 
+/* It needs no lock. As cache_allocate for a block that gets a ledger entry, but it goes beyond what
+ * the quotas on the cache add up to if nothing else helps. */
+cumr_status cache_allocate_entry(cache *self, size_t size, const cache_caller *caller,
+                                 uintptr_t *ptr);
+
 /* Gives an empty range the pages that suit the limit. */
 void cache_fit_pages_to_limit(cache *self);
 
@@ -206,8 +223,8 @@ cumr_status cache_open_ranges(cache *self);
 cumr_status cache_explain_shortage(cache *self, size_t size);
 
 static inline size_t cache_room(const cache *self, size_t reserved_bytes) {
-    size_t capacity = self->capacity;
-    return capacity > reserved_bytes ? capacity - reserved_bytes : 0;
+    size_t limit = self->limit;
+    return limit > reserved_bytes ? limit - reserved_bytes : 0;
 }
 
 /* streams.c */
@@ -345,7 +362,8 @@ void cache_collect_stash(cache *self, cache_stream *stream);
 void cache_keep_promise(cache *self, cache_stream *stream, const cache_caller *caller,
                         bool last_resort);
 
-/* If much is pending, issues the marks that are wanted of streams within reach. */
+/* If much is pending, issues the marks that are wanted of streams within reach. It may let go of
+ * the lock for a moment. */
 void cache_keep_promises(cache *self, const cache_caller *caller);
 
 /* chunks.c: chunks come to an arena, and leave it for the heap or, with live blocks, the commons.
@@ -366,7 +384,7 @@ size_t cache_tolerated_spare(const cache *self); /* free bytes in all arenas tog
 
 /* small.c: a small block that its stream's arena has no room for. It needs no lock. */
 cumr_status cache_allocate_small_slowly(cache *self, size_t size, const cache_caller *caller,
-                                        const cache_raw *raw, uintptr_t *ptr);
+                                        const cumr_request *raw, uintptr_t *ptr);
 
 /* take.c. It returns a span whose pieces the caller must wait for. With may_reclaim it does all
  * that it can before it fails, and may let go of the lock for a while. */
@@ -376,20 +394,15 @@ cumr_status cache_take(cache *self, cache_range *range, size_t size, const cache
 /* Waits for every mark that has been issued, without the lock. */
 cumr_status cache_wait_on_host(cache *self);
 
-/* blocks.c. These need no lock. A raw block has held and order, and is tried only the quick way. */
-struct cache_raw {
-    cumr_holds *held;
-    const cumr_order *order;
-    cumr_tag_id tag;
-};
-
+/* blocks.c. These need no lock. With raw, the header is to stand in for a ledger entry, and
+ * only the quick way is tried. */
 cumr_status cache_allocate(cache *self, size_t size, const cache_caller *caller,
-                           const cache_raw *raw, uintptr_t *ptr);
+                           const cumr_request *raw, uintptr_t *ptr);
 
 /* A small block in the large range. */
-cumr_status cache_spill(cache *self, size_t size, const cache_caller *caller, const cache_raw *raw,
-                        bool may_reclaim, uintptr_t *ptr);
-bool cache_take_small(cache *self, cache_stream *stream, size_t size, const cache_raw *raw,
+cumr_status cache_spill(cache *self, size_t size, const cache_caller *caller,
+                        const cumr_request *raw, bool may_reclaim, uintptr_t *ptr);
+bool cache_take_small(cache *self, cache_stream *stream, size_t size, const cumr_request *raw,
                       uintptr_t *ptr);
 
 /* With the cache's lock. After a failure the span is back in its heap. */
@@ -403,12 +416,15 @@ void cache_retire(cache *self, uintptr_t ptr, cache_pending *entry);
 
 /* With the cache's lock: the span is no longer a live block. */
 static inline void cache_forget_span(cache *self, const cache_span *span) {
+    CUMR_ASSERT(self->lock.taken && !span->is_free);
+    CUMR_ASSERT(self->large_live_count && self->large_live_bytes >= span->requested);
     self->large_live_bytes -= span->requested;
     self->large_live_count--;
 }
 
 /* With only the owner's lock. */
 static inline void cache_free_small(cache *self, cache_stream *owner, uintptr_t ptr) {
+    CUMR_ASSERT(owner->lock.taken && cache_chunk_of(self, ptr)->owner == owner);
     cache_unit *block = cache_header_of(self, ptr);
     owner->live_bytes -= cache_unit_requested(block);
     cache_arena_give(&owner->arena, block, cache_unit_of(self, ptr));
@@ -431,9 +447,11 @@ void cache_graph_keep(cache *self, cache_stream *graph, cache_span *span);
 
 /* raw.c: the ops for pointers whose headers are their ledger entries. They need no lock. */
 bool cache_identify_quickly(const cumr_order *order, cache_caller *caller);
-bool cache_allocate_raw(cumr_resource *mr, cumr_raw *raw, const cumr_order *order);
-bool cache_release_raw(cumr_resource *mr, cumr_raw *raw, const CUstream *stream);
-cumr_status cache_surrender_raw(cumr_resource *mr, uintptr_t ptr, cumr_block *block);
+bool cache_allocate_raw(cumr_resource *mr, cumr_request *request);
+bool cache_release_raw(cumr_resource *mr, cumr_request *raw, const CUstream *stream);
+bool cache_surrender_raw(cumr_resource *mr, const cumr_holds *held, uintptr_t ptr,
+                         cumr_block *block);
+uintptr_t cache_find_raw(cumr_resource *mr, uintptr_t address);
 
 /* export.c. They need no lock. */
 cumr_status cache_export(cumr_resource *mr, const cumr_block *block, uintptr_t ptr, size_t size,

@@ -2,7 +2,7 @@
 
 #include "core/buffer.h"
 #include "core/front.h"
-#include "core/release.h"
+#include "core/pointers.h"
 #include "resources/cache/cache.h"
 
 bool cumr_per_thread_stream_is_capturing(cumr_context *context) {
@@ -28,7 +28,7 @@ static bool is_captured_block(const cumr_resource *mr, const cumr_block *block) 
 static bool look_under(cumr_holds *holds, uintptr_t ptr, bool *is_captured, cumr_status *status) {
     cumr_shard *shard;
     if (!cumr_holds_enter(holds)) return false;
-    const cumr_block *block = cumr_lock_raw(holds->resource, holds, ptr, &shard, status);
+    const cumr_block *block = cumr_pointer_lock(holds->resource, holds, ptr, &shard, status);
     if (block) {
         cumr_shard_unlock(shard);
         *is_captured = is_captured_block(holds->resource, block);

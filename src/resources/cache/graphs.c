@@ -2,9 +2,8 @@
  * may reuse. It lasts until the driver destroys the graph and all that was instantiated from it. */
 #include "resources/cache/cache.h"
 
-#include <time.h>
-
 static void list(cache *self, cache_stream *graph, cache_span *span) {
+    CUMR_ASSERT(graph->is_graph && !span->is_free && !span->reuser);
     span->reuser = graph;
     span->next_aside = graph->reusable;
     graph->reusable = span;
@@ -12,6 +11,7 @@ static void list(cache *self, cache_stream *graph, cache_span *span) {
 }
 
 static cache_span *unlist(cache *self, cache_stream *graph, cache_span *span) {
+    CUMR_ASSERT(span->reuser == graph);
     cache_span **link = &graph->reusable;
     while (*link != span) link = &(*link)->next_aside;
     *link = span->next_aside;
@@ -44,6 +44,7 @@ static void let_cache_go(cumr_deferred *deferred) {
 
 /* Without the host memory to collect its chunks, the record stays and a trim collects them. */
 void cache_graph_let_go(cache *self, cache_stream *graph) {
+    CUMR_ASSERT(graph->pins);
     if (!--graph->pins && !graph->arena.chunk_count) cache_stream_put_unnamed(self, graph);
 }
 
@@ -152,7 +153,7 @@ void cache_graph_expect(cumr_capture_listener *listener, const cumr_order *order
     /* On an idle stream the event is done within microseconds. */
     cache_mark last = cache_mark_last(stream);
     for (int pause = 0; !cache_mark_is_done(&last) && pause < CACHE_SHORT_PAUSES; pause++)
-        nanosleep(&(struct timespec){0, 1}, NULL);
+        cumr_sleep(1);
 }
 
 cache_span *cache_graph_best_fit(const cache_stream *graph, size_t size) {

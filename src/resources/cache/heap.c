@@ -22,6 +22,7 @@ static void put_cell(cache_heap *self, void *unused) {
 }
 
 static cell *get_cell(cache_heap *self) {
+    CUMR_ASSERT(self->spare_count);
     cell *taken = self->spare;
     self->spare = taken->next;
     self->spare_count--;
@@ -68,6 +69,27 @@ static uint64_t priority(const cache_span *span) {
     return (mixed ^ mixed >> 32) * 0x9E3779B97F4A7C15ULL;
 }
 
+#if CUMR_ASSERTIONS
+/* A listed span is the parent of its children in its bin's treap, has no gap beside it, and has its
+ * pieces in order within it. */
+static void check_listed(const cache_heap *self, const cache_span *span) {
+    CUMR_ASSERT(span->is_free && span->size && self->bins[bin_of(span->size)]);
+    CUMR_ASSERT(!span->left ||
+                (is_before(span->left, span) && priority(span->left) <= priority(span)));
+    CUMR_ASSERT(!span->right ||
+                (is_before(span, span->right) && priority(span->right) <= priority(span)));
+    CUMR_ASSERT(span->next->previous == span && span->next->start == cache_span_end(span));
+    CUMR_ASSERT(!span->previous || cache_span_end(span->previous) == span->start);
+    uintptr_t end = span->start;
+    for (const cache_piece *piece = span->pieces; piece; end = piece->end, piece = piece->next)
+        CUMR_ASSERT(end <= piece->start && piece->start < piece->end &&
+                    (piece->next || piece == span->last_piece));
+    CUMR_ASSERT(end <= cache_span_end(span));
+}
+#else
+#define check_listed(self, span) (void)0
+#endif
+
 static void list(cache_heap *self, cache_span *span) {
     if (span == self->tail) return;
     unsigned bin = bin_of(span->size);
@@ -89,10 +111,12 @@ static void list(cache_heap *self, cache_span *span) {
         }
     *left = *right = NULL;
     *link = span;
+    check_listed(self, span);
 }
 
 static void unlist(cache_heap *self, cache_span *span) {
     if (span == self->tail) return;
+    check_listed(self, span);
     unsigned bin = bin_of(span->size);
     cache_span **link = &self->bins[bin], *left = span->left, *right = span->right;
     while (*link != span) link = is_before(span, *link) ? &(*link)->left : &(*link)->right;
@@ -159,6 +183,7 @@ static void divide_pieces(cache_heap *self, cache_span *first, cache_span *secon
 
 /* Returns the part from at on. Neither part is listed. */
 static cache_span *split(cache_heap *self, cache_span *span, uintptr_t at) {
+    CUMR_ASSERT(span->start < at && at <= cache_span_end(span));
     cache_span *rest = &get_cell(self)->span;
     *rest = (cache_span){.start = at,
                          .size = cache_span_end(span) - at,
@@ -173,6 +198,7 @@ static cache_span *split(cache_heap *self, cache_span *span, uintptr_t at) {
 }
 
 cache_span *cache_heap_take(cache_heap *self, cache_span *span, uintptr_t start, size_t size) {
+    CUMR_ASSERT(span->is_free && span->start <= start && start + size <= cache_span_end(span));
     unlist(self, span);
     if (CUMR_UNLIKELY(start != span->start)) {
         cache_span *front = span;
@@ -202,6 +228,8 @@ static void join_pieces(cache_heap *self, cache_span *first, const cache_span *s
 }
 
 static void absorb_next(cache_heap *self, cache_span *span) {
+    CUMR_ASSERT(span->is_free == span->next->is_free);
+    CUMR_ASSERT(cache_span_end(span) == span->next->start);
     cache_span *next = span->next;
     if (next->pieces) join_pieces(self, span, next);
     span->size += next->size;
@@ -211,6 +239,7 @@ static void absorb_next(cache_heap *self, cache_span *span) {
 }
 
 cache_span *cache_heap_cut(cache_heap *self, cache_span *span, size_t size) {
+    CUMR_ASSERT(!span->is_free && !span->pieces);
     cache_span *rest = split(self, span, span->start + size);
     rest->is_free = false;
     self->taken_count++;
@@ -223,6 +252,7 @@ void cache_heap_join_next(cache_heap *self, cache_span *span) {
 }
 
 static void merge_and_list(cache_heap *self, cache_span *span) {
+    CUMR_ASSERT(!span->is_free && self->taken_count && span != self->tail);
     span->is_free = true;
     self->taken_count--;
     if (span->next->is_free) {
@@ -238,6 +268,7 @@ static void merge_and_list(cache_heap *self, cache_span *span) {
 }
 
 void cache_heap_give(cache_heap *self, cache_span *span, const cache_mark *mark) {
+    CUMR_ASSERT(!span->pieces);
     if (mark) {
         span->pieces = span->last_piece = &get_cell(self)->piece;
         *span->pieces = (cache_piece){NULL, span->start, cache_span_end(span), *mark};
@@ -262,6 +293,7 @@ void cache_heap_add_piece(cache_heap *self, cache_span *span, uintptr_t start, u
                           const cache_mark *mark) {
     cache_piece **link = &span->pieces, *piece = &get_cell(self)->piece;
     while (*link && (*link)->start < start) link = &(*link)->next;
+    CUMR_ASSERT(span->is_free && (!*link || end <= (*link)->start));
     *piece = (cache_piece){*link, start, end, *mark};
     *link = piece;
     if (!piece->next) span->last_piece = piece;

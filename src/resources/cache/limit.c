@@ -1,8 +1,14 @@
-/* The cache's limit, which may change while it runs. */
+/* The cache's limit, which may change while it runs, and the bound that its quotas give it.
+ *
+ * A quota counts requests, but whoever sets one means the device. So the cache reclaims before it
+ * grows past the sum of its quotas, as it does at its limit. What a quota has admitted must not
+ * fail for that, though: if the pages do not suffice, the request gets the few more that it needs.
+ */
 #include "resources/cache/cache.h"
 
 #include "core/front.h"
 #include "resources/cache/room.h"
+#include "resources/resources.h"
 
 #define MIB ((size_t)1 << 20)
 
@@ -10,6 +16,7 @@
  */
 #define USUAL_PAGE (20 * MIB)
 #define LARGEST_PAGE_UNDER_LIMIT (4 * MIB)
+#define LEAST_FOR_QUOTAS (64 * MIB)
 
 enum { FEWEST_PAGES = 512 };
 
@@ -19,9 +26,70 @@ cumr_status cache_check_limit(size_t limit) {
                      "limit %zu is less than the smallest page, which is 2 MiB", limit);
 }
 
+static void update_capacity(cache *self) {
+    bool is_bound = self->quota_bytes && !self->quotas_without_total && !self->has_other_users;
+    size_t bound = self->quota_bytes > LEAST_FOR_QUOTAS ? self->quota_bytes : LEAST_FOR_QUOTAS;
+    bound += self->allowance;
+    self->capacity = is_bound && bound < self->limit ? bound : self->limit;
+    self->has_limit = self->capacity < self->device_bytes;
+}
+
 void cache_store_limit(cache *self, size_t limit) {
-    self->has_limit = limit < self->device_bytes;
-    self->capacity = self->has_limit ? limit : self->device_bytes;
+    self->limit = limit < self->device_bytes ? limit : self->device_bytes;
+    self->has_other_users = false;
+    update_capacity(self);
+}
+
+void cumr_cache_follow_quota(cumr_resource *mr, size_t before, size_t after) {
+    cache *self = (cache *)mr;
+    size_t most = self->device_bytes;
+    cumr_lock_acquire(&self->lock);
+    self->quotas_without_total += (size_t)(after >= most) - (before >= most);
+    self->quota_bytes += (after < most ? after : 0) - (before < most ? before : 0);
+    cache_store_limit(self, self->limit);
+    if (!self->quotas_without_total) cache_fit_pages_to_limit(self);
+    cumr_lock_release(&self->lock);
+}
+
+/* How much more a request that has failed may try with; 0 if the quotas are not the cause. */
+static size_t allow_more(cache *self, size_t size, size_t granted) {
+    size_t page = self->large.page_size, capacity = self->capacity;
+    if (capacity == self->limit || size > self->limit ||
+        capacity > self->reserved_bytes + size + 2 * page)
+        return 0;
+    size_t live = cache_live_bytes(self) + size;
+    size_t needed = live > self->reserved_bytes ? live : self->reserved_bytes;
+    return (needed > capacity ? needed - capacity : 0) + (granted > page ? granted : page);
+}
+
+CUMR_SLOW_PATH static cumr_status pass_quotas(cache *self, size_t size, const cache_caller *caller,
+                                              uintptr_t *ptr) {
+    cumr_status status = CUMR_ERROR_OUT_OF_MEMORY;
+    size_t granted = 0;
+    cumr_lock_acquire(&self->lock);
+    for (size_t more;
+         cumr_source_is_exhausted(status) && (more = allow_more(self, size, granted));) {
+        granted += more;
+        self->allowance += more;
+        update_capacity(self);
+        cumr_lock_release(&self->lock);
+        status = cache_allocate(self, size, caller, NULL, ptr);
+        cumr_lock_acquire(&self->lock);
+    }
+    self->allowance -= granted;
+    /* An adaptor under the quota may add a little to each request. */
+    if (status == CUMR_OK)
+        self->has_other_users |= cache_live_bytes(self) / 9 > self->quota_bytes / 8;
+    update_capacity(self);
+    cumr_lock_release(&self->lock);
+    return status;
+}
+
+cumr_status cache_allocate_entry(cache *self, size_t size, const cache_caller *caller,
+                                 uintptr_t *ptr) {
+    cumr_status status = cache_allocate(self, size, caller, NULL, ptr);
+    return CUMR_UNLIKELY(status == CUMR_ERROR_OUT_OF_MEMORY) ? pass_quotas(self, size, caller, ptr)
+                                                             : status;
 }
 
 size_t cache_page_size_for(size_t capacity, bool has_limit) {
@@ -42,7 +110,9 @@ static void set_page_size(cache_range *range, size_t page_size) {
 
 void cache_fit_pages_to_limit(cache *self) {
     size_t page = cache_page_size_for(self->capacity, true);
-    if (!self->has_limit || page >= self->large.page_size || !is_empty(&self->large)) return;
+    bool is_worth_it = self->limit < self->device_bytes ||
+                       (self->has_limit && self->capacity / FEWEST_PAGES < self->large.page_size);
+    if (!is_worth_it || page >= self->large.page_size || !is_empty(&self->large)) return;
     if (is_empty(&self->small)) set_page_size(&self->small, page);
     set_page_size(&self->large, self->small.page_size);
 }
@@ -52,29 +122,29 @@ void cache_shed(cache *self, const cache_caller *caller) {
     bool is_unfinished = false;
     self->released_over_limit = 0;
     cache_collect_all(self, caller, false);
-    if (cache_release_pages(self, &self->large, self->capacity, &is_unfinished) == CUMR_OK)
-        cache_release_pages(self, &self->small, self->capacity, &is_unfinished);
+    if (cache_release_pages(self, &self->large, self->limit, &is_unfinished) == CUMR_OK)
+        cache_release_pages(self, &self->small, self->limit, &is_unfinished);
     cache_fit_pages_to_limit(self);
-    self->is_over_limit = self->reserved_bytes > self->capacity;
+    self->is_over_limit = self->reserved_bytes > self->limit;
 }
 
 /* Each try looks at the whole cache, so there are few of them while it is far over. */
 void cache_shed_after_release(cache *self, size_t size, const cache_caller *caller) {
     enum { TRIES = 16 };
     self->released_over_limit += size;
-    if (self->released_over_limit * TRIES + self->capacity >= self->reserved_bytes)
+    if (self->released_over_limit * TRIES + self->limit >= self->reserved_bytes)
         cache_shed(self, caller);
 }
 
 bool cache_fits_lowered_limit(cache *self, size_t size, const cache_caller *caller) {
-    if (cache_live_bytes(self) + size > self->capacity) return false;
+    if (cache_live_bytes(self) + size > self->limit) return false;
     cache_shed_after_release(self, size, caller);
     return true;
 }
 
 /* No stream keeps an arena or a stash, so that every call comes by the limit. */
 static cumr_status begin_to_shed(cache *self) {
-    self->is_over_limit = self->reserved_bytes > self->capacity;
+    self->is_over_limit = self->reserved_bytes > self->limit;
     if (!self->is_over_limit) return CUMR_OK;
     CUMR_TRY(cache_share(self, NULL));
     for (cache_stream *stream = self->streams; stream; stream = stream->next) {

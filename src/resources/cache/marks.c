@@ -127,6 +127,7 @@ cumr_status cache_mark_sync(const cache_mark *mark) {
     cumr_lock_acquire(&stream->lock);
     CUevent event = cache_timeline_event_for(&stream->timeline, mark->serial);
     cumr_lock_release(&stream->lock);
+    CUMR_ASSERT_NO_LOCK();
     if (!event) return CUMR_OK;
     CUMR_TRY(cumr_scope_enter(&scope, NULL));
     CUMR_TRY(cumr_scope_leave(&scope, CUMR_DRIVER(event_synchronize, event)));

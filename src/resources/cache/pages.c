@@ -19,6 +19,7 @@ static uintptr_t address_of(const cache_range *range, size_t page) {
 }
 
 static void set_page(cache_range *range, size_t page, cumr_physical *physical) {
+    CUMR_ASSERT(!range->pages[page] != !physical);
     range->pages[page] = physical;
     if (page >= range->page_count) range->page_count = page + 1;
     if (!physical && address_of(range, page) < range->dense_end)
@@ -38,6 +39,7 @@ cumr_status cache_range_open(cache_range *range, size_t page_size) {
 }
 
 static void release_physical(cache *self, cumr_physical *physical) {
+    CUMR_ASSERT(self->reserved_bytes >= physical->size);
     self->reserved_bytes -= physical->size;
     cumr_physical_drop(&physical);
 }
@@ -208,7 +210,8 @@ static bool has_donors(const filling *job, size_t wanted) {
 
 /* How many of them the cache's limit and the process's allow. */
 static size_t allowed_pages(const cache *self, const cache_range *range, size_t wanted) {
-    size_t bytes = wanted * range->page_size, own_room = cache_room(self, self->reserved_bytes);
+    size_t bytes = wanted * range->page_size, capacity = self->capacity;
+    size_t own_room = capacity > self->reserved_bytes ? capacity - self->reserved_bytes : 0;
     if (self->has_limit && own_room < bytes) bytes = own_room;
     size_t room = cumr_footprint_room(self->base.context->ordinal, bytes);
     return (room < bytes ? room : bytes) / range->page_size;

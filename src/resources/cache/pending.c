@@ -29,6 +29,7 @@ static cumr_status unmap(const cache *self, const cache_span *span) {
 }
 
 static void finish(cache *self, cache_pending *entry, const cache_mark *mark) {
+    CUMR_ASSERT(self->pending_bytes >= entry->bytes);
     self->pending_bytes -= entry->bytes;
     if (entry->kind == CACHE_SMALL_BLOCKS) {
         cache_chunks_free_pending(self, entry);
@@ -40,6 +41,7 @@ static void finish(cache *self, cache_pending *entry, const cache_mark *mark) {
 }
 
 static void enqueue(cache *self, cache_pending *entry) {
+    CUMR_ASSERT(self->lock.taken && entry->count);
     cache_stream *stream = entry->marks[entry->count - 1].stream;
     entry->next = NULL;
     *(stream->first_pending ? &stream->last_pending->next : &stream->first_pending) = entry;

@@ -4,49 +4,30 @@
 
 #include <stdlib.h>
 
-static inline bool is_known_not_to_capture(CUstream handle) {
-    CUstreamCaptureStatus state;
-    return cumr_driver.stream_is_capturing(handle, &state) == CUDA_SUCCESS &&
-           state == CU_STREAM_CAPTURE_STATUS_NONE;
-}
-
-CUMR_NOT_INLINE static bool identify_per_thread(const cumr_order *order, cache_caller *caller) {
-    cumr_scope scope;
-    caller->handle = cumr_unbind_token(order->handle);
-    if (caller->handle != CU_STREAM_PER_THREAD ||
-        cumr_scope_enter(&scope, order->context) != CUMR_OK)
-        return false;
-    bool is_plain = is_known_not_to_capture(caller->handle);
-    cumr_scope_leave(&scope, CUMR_OK);
-    return is_plain;
-}
-
-/* The legacy stream cannot capture, so it takes no question to the driver. */
-bool cache_identify_quickly(const cumr_order *order, cache_caller *caller) {
+/* For an order that is plain. */
+static inline bool identify_plain(const cumr_order *order, cache_caller *caller) {
     *caller = (cache_caller){.handle = order->handle, .context = order->context};
-    if (CUMR_UNLIKELY(atomic_load_explicit(&cumr_driver_is_down, memory_order_relaxed)))
-        return false;
-    if (cumr_is_token(order->handle)) {
-        caller->id = cumr_token_id(order->context, order->handle);
-        return cumr_is_legacy(order->handle) || identify_per_thread(order, caller);
-    }
-    if (order->stream && cumr_stream_has_lapsed(order->stream)) return false;
-    if (!is_known_not_to_capture(order->handle)) return false;
-    if (order->stream && order->stream->kind == CUMR_STREAM_OWNED) {
-        caller->id = order->stream->id;
-        return true;
-    }
     unsigned long long id;
-    if (cumr_driver.stream_get_id(order->handle, &id) != CUDA_SUCCESS) return false;
+    if (cumr_is_token(order->handle)) {
+        id = cumr_token_id(order->context, order->handle);
+        caller->handle = cumr_unbind_token(order->handle);
+    } else if (order->stream && order->stream->kind == CUMR_STREAM_OWNED) {
+        id = order->stream->id;
+    } else if (cumr_driver.stream_get_id(order->handle, &id) != CUDA_SUCCESS) {
+        return false;
+    }
     caller->id = id;
     return true;
 }
 
-CUMR_WARM_PATH bool cache_allocate_raw(cumr_resource *mr, cumr_raw *raw, const cumr_order *order) {
+bool cache_identify_quickly(const cumr_order *order, cache_caller *caller) {
+    return cumr_order_is_plain(order) && identify_plain(order, caller);
+}
+
+CUMR_WARM_PATH bool cache_allocate_raw(cumr_resource *mr, cumr_request *request) {
     cache_caller caller;
-    return cache_identify_quickly(order, &caller) &&
-           cache_allocate((cache *)mr, raw->size, &caller, &(cache_raw){raw->held, order, raw->tag},
-                          &raw->ptr) == CUMR_OK;
+    return !cumr_request_may_capture(request) && identify_plain(request->order, &caller) &&
+           cache_allocate((cache *)mr, request->size, &caller, request, &request->ptr) == CUMR_OK;
 }
 
 /* Returns the header of a raw pointer, with its owner locked; or NULL. A chunk can change owners
@@ -88,12 +69,11 @@ static inline cache_span *claim_large(cache *self, uintptr_t ptr) {
 static inline bool is_same_stream(const cumr_order *own, const CUstream *given) {
     if (cumr_is_legacy(own->handle)) return !given || cumr_is_legacy(*given);
     if (given && cumr_bind_token(*given) != own->handle) return false;
-    cache_caller caller;
-    if (cumr_is_token(own->handle)) return identify_per_thread(own, &caller);
-    return is_known_not_to_capture(own->handle);
+    if (cumr_is_token(own->handle)) return cumr_per_thread_is_plain(own);
+    return cumr_handle_is_plain(own->handle);
 }
 
-static inline bool release_small(cache *self, cumr_raw *raw, const CUstream *stream) {
+static inline bool release_small(cache *self, cumr_request *raw, const CUstream *stream) {
     uintptr_t ptr = raw->ptr;
     cache_stream *owner;
     const cache_unit *block = lock_small(self, ptr, &owner);
@@ -111,7 +91,7 @@ static inline bool release_small(cache *self, cumr_raw *raw, const CUstream *str
     return is_plain;
 }
 
-CUMR_WARM_PATH CUMR_NOT_INLINE static bool release_large(cache *self, cumr_raw *raw,
+CUMR_WARM_PATH CUMR_NOT_INLINE static bool release_large(cache *self, cumr_request *raw,
                                                          const CUstream *stream) {
     uintptr_t ptr = raw->ptr;
     const cache_span *span = claim_large(self, ptr);
@@ -128,7 +108,8 @@ CUMR_WARM_PATH CUMR_NOT_INLINE static bool release_large(cache *self, cumr_raw *
     return is_freed;
 }
 
-CUMR_WARM_PATH bool cache_release_raw(cumr_resource *mr, cumr_raw *raw, const CUstream *stream) {
+CUMR_WARM_PATH bool cache_release_raw(cumr_resource *mr, cumr_request *raw,
+                                      const CUstream *stream) {
     uintptr_t ptr = raw->ptr;
     cache *self = (cache *)mr;
     if (CUMR_UNLIKELY(atomic_load_explicit(&cumr_driver_is_down, memory_order_relaxed)))
@@ -137,32 +118,69 @@ CUMR_WARM_PATH bool cache_release_raw(cumr_resource *mr, cumr_raw *raw, const CU
     return cache_range_has(&self->large, ptr) && release_large(self, raw, stream);
 }
 
-static void fill_in(cumr_block *block, cumr_raw raw, cumr_order order) {
-    *block = (cumr_block){.ptr = raw.ptr,
-                          .held = raw.held,
+static inline void fill_in(cumr_block *block, uintptr_t ptr, size_t size, cumr_tag_id tag,
+                           cache_origin origin) {
+    *block = (cumr_block){.ptr = ptr,
+                          .held = origin.held,
                           .is_counted = true,
-                          .tag = raw.tag,
-                          .size = raw.size,
-                          .order = order,
-                          .capacity = raw.size};
+                          .tag = tag,
+                          .size = size,
+                          .order = origin.order,
+                          .capacity = size};
 }
 
-cumr_status cache_surrender_raw(cumr_resource *mr, uintptr_t ptr, cumr_block *block) {
-    cache *self = (cache *)mr;
+static inline bool surrender_small(cache *self, const cumr_holds *held, uintptr_t ptr,
+                                   cumr_block *block) {
     cache_stream *owner;
-    cache_unit *unit = cache_range_has(&self->small, ptr) ? lock_small(self, ptr, &owner) : NULL;
-    if (unit) {
-        cache_origin origin = unit->has_origin
-                                  ? *unit->origin
-                                  : (cache_origin){unit->held, order_of_small(owner, unit)};
-        fill_in(block, (cumr_raw){ptr, cache_unit_requested(unit), origin.held, unit->tag},
-                origin.order);
+    cache_unit *unit = lock_small(self, ptr, &owner);
+    if (!unit) return false;
+    cache_origin origin =
+        unit->has_origin ? *unit->origin : (cache_origin){unit->held, order_of_small(owner, unit)};
+    bool is_wanted = !held || held == origin.held;
+    if (is_wanted) {
+        fill_in(block, ptr, cache_unit_requested(unit), unit->tag, origin);
         if (unit->has_origin) free(unit->origin);
         unit->has_origin = false;
         unit->held = NULL;
-        cumr_lock_release(&owner->lock);
     }
-    cache_span *span = cache_range_has(&self->large, ptr) ? claim_large(self, ptr) : NULL;
-    if (span) fill_in(block, (cumr_raw){ptr, span->requested, span->held, span->tag}, span->order);
-    return CUMR_OK;
+    cumr_lock_release(&owner->lock);
+    return is_wanted;
+}
+
+CUMR_WARM_PATH bool cache_surrender_raw(cumr_resource *mr, const cumr_holds *held, uintptr_t ptr,
+                                        cumr_block *block) {
+    cache *self = (cache *)mr;
+    if (cache_range_has(&self->small, ptr)) return surrender_small(self, held, ptr, block);
+    const cache_span *span = cache_range_has(&self->large, ptr) ? claim_large(self, ptr) : NULL;
+    if (!span) return false;
+    bool is_wanted = !held || held == span->held;
+    if (is_wanted)
+        fill_in(block, ptr, span->requested, span->tag, (cache_origin){span->held, span->order});
+    else cache_block_slot(self, ptr)->raw = ptr;
+    return is_wanted;
+}
+
+/* The cache's lock keeps a chunk with its owner, and that one's lock keeps the headers. */
+uintptr_t cache_find_raw(cumr_resource *mr, uintptr_t address) {
+    cache *self = (cache *)mr;
+    if (!self->is_open) return 0;
+    bool is_small = cache_range_has(&self->small, address);
+    if (!is_small && !cache_range_has(&self->large, address)) return 0;
+    uintptr_t start = 0;
+    cumr_lock_acquire(&self->lock);
+    cache_stream *owner = is_small ? cache_chunk_of(self, address)->owner : NULL;
+    if (owner) {
+        cumr_lock_acquire(&owner->lock);
+        start = address - (address - self->small.start) % CACHE_CHUNK;
+        for (size_t size;
+             (size = (size_t)cache_header_of(self, start)->units * CACHE_UNIT) <= address - start;)
+            start += size;
+        cumr_lock_release(&owner->lock);
+    } else if (!is_small) {
+        const cache_span *span = self->large.heap.tail;
+        while (span->start > address) span = span->previous;
+        start = span->start;
+    }
+    cumr_lock_release(&self->lock);
+    return start;
 }

@@ -3,7 +3,7 @@
 #ifndef CUMR_CACHE_RING_H
 #define CUMR_CACHE_RING_H
 
-#include <stddef.h>
+#include "core/base.h"
 
 typedef struct cache_link {
     struct cache_link *next, *previous; /* NULL outside a ring */
@@ -28,6 +28,7 @@ static inline void cache_ring_add(cache_ring *ring, cache_link *link) {
 
 static inline void cache_ring_remove(cache_ring *ring, cache_link *link) {
     if (!link->next) return;
+    CUMR_ASSERT(ring->count && link->next->previous == link && link->previous->next == link);
     link->next->previous = link->previous;
     link->previous->next = link->next;
     *link = (cache_link){NULL, NULL};
@@ -36,6 +37,7 @@ static inline void cache_ring_remove(cache_ring *ring, cache_link *link) {
 
 /* Makes the first member the last, and returns it. The ring must have one. */
 static inline cache_link *cache_ring_turn(cache_ring *ring) {
+    CUMR_ASSERT(ring->count);
     cache_link *first = ring->head.next;
     cache_ring_remove(ring, first);
     cache_ring_add(ring, first);

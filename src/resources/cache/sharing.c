@@ -2,7 +2,6 @@
 #include "resources/cache/cache.h"
 
 #include <stdlib.h>
-#include <time.h>
 
 enum { MOST_ROUNDS = 4, MOST_ASKED = 64 };
 
@@ -68,7 +67,7 @@ void cache_keep_promises(cache *self, const cache_caller *caller) {
     /* On an idle device the new events are done within microseconds. */
     for (int pause = 0; has_issued && !cache_pending_poll(self) && pause < CACHE_SHORT_PAUSES;
          pause++)
-        nanosleep(&(struct timespec){0, 1}, NULL);
+        cache_pause(self, 1);
 }
 
 /* What the sole stream freed has no mark, and nobody else may have it until it has one. Only the

@@ -9,7 +9,7 @@ typedef struct {
     cache_stream *stream;
     size_t size;
     const cache_caller *caller;
-    const cache_raw *raw;
+    const cumr_request *raw;
     uintptr_t ptr;
 } request;
 
@@ -142,7 +142,7 @@ static cumr_status find_room(request *wanted) {
 
 CUMR_SLOW_PATH cumr_status cache_allocate_small_slowly(cache *self, size_t size,
                                                        const cache_caller *caller,
-                                                       const cache_raw *raw, uintptr_t *ptr) {
+                                                       const cumr_request *raw, uintptr_t *ptr) {
     request wanted = {self, NULL, size, caller, raw, 0};
     cumr_lock_acquire(&self->lock);
     cumr_status status = cache_stream_get(self, caller, &wanted.stream);

@@ -8,6 +8,7 @@ enum { FREES_BEFORE_STASHING = 64, LIVE_BYTES_PER_STASHED = 32 };
 
 /* The cache goes on counting a stashed block as live, and the stream makes up for that. */
 bool cache_stash_put(cache_stream *stream, cache_span *span) {
+    CUMR_ASSERT(stream->lock.taken && !span->is_free);
     cache_stash *stash = &stream->stash;
     stash->live -= stash->live > 0;
     stash->frees = stash->live ? stash->frees + 1 : 0;

@@ -118,6 +118,7 @@ static cumr_status add(cache *self, uint64_t id, CUstream handle, cumr_context *
         if (!stream) return CUMR_NO_HOST_MEMORY();
         memset(stream, 0, sizeof *stream);
         stream->arena.chunks = self->chunks;
+        stream->lock.rank = CUMR_LOCK_CACHE_STREAM;
         stream->cache = self;
         stream->context = context;
         stream->next = self->streams;

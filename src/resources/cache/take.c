@@ -137,6 +137,7 @@ static cumr_status reclaim(request *wanted) {
 
 cumr_status cache_take(cache *self, cache_range *range, size_t size, const cache_caller *caller,
                        bool may_reclaim, cache_span **span) {
+    CUMR_ASSERT(self->lock.taken && size % CACHE_UNIT == 0);
     request wanted = {self, range, size, caller, NULL};
     const cache_span *fit = cache_heap_find(&range->heap, size);
     if (self->pending_bytes >= size &&

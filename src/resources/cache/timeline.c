@@ -32,6 +32,7 @@ cumr_status cache_timeline_issue(cache_timeline *self, CUstream handle,
 }
 
 CUevent cache_timeline_event_for(const cache_timeline *self, uint64_t serial) {
+    CUMR_ASSERT(self->done <= self->issued && serial <= self->issued);
     return serial <= self->done ? NULL : self->slots[slot_covering(self, serial)].event;
 }
 

@@ -2,7 +2,6 @@
 #include "resources/cache/cache.h"
 
 #include <stdlib.h>
-#include <time.h>
 
 /* Even on an idle device a new event takes a moment to read as done. */
 enum { TRIM_PAUSES = 200, TRIM_PAUSE_NANOSECONDS = 500 * 1000 };
@@ -41,22 +40,38 @@ void cache_read_usage(cache *self, cumr_cache_usage *usage) {
     cumr_lock_release(&self->lock);
 }
 
-/* It holds the lock throughout, or the sole stream could free more after its mark. */
+/* The sole stream's frees have no marks, so it takes one to cover them all. That stays good during
+ * a pause only if its next frees get marks too. */
+static bool may_trim_large(cache *self, bool *is_unfinished) {
+    enum { FREES_IN_A_PAUSE = 8 };
+    cache_stream *sole = self->sole;
+    if (!sole || cache_is_shared(self) || !cache_largest_mapped(&self->large)) return true;
+    cumr_lock_acquire(&sole->lock);
+    bool is_covered = sole->marked_frees;
+    if (sole->marked_frees < FREES_IN_A_PAUSE) sole->marked_frees = FREES_IN_A_PAUSE;
+    cache_mark mark = {sole, sole->timeline.issued};
+    cumr_lock_release(&sole->lock);
+    if (is_covered || cache_mark_absent(sole, true, &mark)) {
+        *is_unfinished = !cache_mark_is_done(&mark);
+        return !*is_unfinished;
+    }
+    cumr_lock_acquire(&sole->lock);
+    sole->marked_frees = 0;
+    cumr_lock_release(&sole->lock);
+    return false;
+}
+
 static cumr_status trim(cache *self, size_t keep_bytes) {
-    cache_mark sole = {NULL, 0};
-    bool has_sole =
-        self->sole && self->sole_id != CACHE_SHARED && cache_largest_mapped(&self->large);
-    bool may_trim_large = !has_sole || cache_mark_frees(self->sole, true, &sole);
     for (int pause = 0;; pause++) {
+        bool is_unfinished = false;
         cache_collect_all(self, NULL, true);
-        bool is_unfinished = sole.stream && may_trim_large && !cache_mark_is_done(&sole);
-        if (may_trim_large && !is_unfinished)
+        if (may_trim_large(self, &is_unfinished))
             CUMR_TRY(cache_release_pages(self, &self->large, keep_bytes, &is_unfinished));
         CUMR_TRY(cache_release_pages(self, &self->small, keep_bytes, &is_unfinished));
         if (self->reserved_bytes <= keep_bytes || pause == TRIM_PAUSES ||
             !(is_unfinished || cache_pending_will_advance(self)))
             return CUMR_OK;
-        nanosleep(&(struct timespec){0, TRIM_PAUSE_NANOSECONDS}, NULL);
+        cache_pause(self, TRIM_PAUSE_NANOSECONDS);
     }
 }
 
@@ -65,6 +80,7 @@ cumr_status cache_trim(cumr_resource *mr, size_t keep_bytes) {
     CUMR_REFUSE_IF_FORKED();
     cumr_lock_acquire(&self->lock);
     cumr_status status = self->reserved_bytes > keep_bytes ? trim(self, keep_bytes) : CUMR_OK;
+    cache_store_limit(self, self->limit);
     cache_fit_pages_to_limit(self);
     cumr_lock_release(&self->lock);
     return status;

@@ -66,7 +66,7 @@ static cumr_status wait_for_other_frees(const pool *self) {
     wait_for_known_streams(self);
     for (int tries = 0; tries < TRIES; tries++) {
         if (!may_have_frees(self)) return CUMR_OK;
-        nanosleep(&(struct timespec){.tv_nsec = PAUSE_NS}, NULL);
+        cumr_sleep(PAUSE_NS);
     }
     CUMR_TRY(wait_for_context(self->base.context));
     for (int device = 0; device < CUMR_MAX_DEVICES; device++) {

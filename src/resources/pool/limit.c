@@ -3,7 +3,7 @@
 #include "resources/pool/pool.h"
 
 /* One request at a time on a device, so that each knows the growth for its own. */
-static cumr_lock turns[CUMR_MAX_DEVICES];
+static pthread_mutex_t turns[CUMR_MAX_DEVICES];
 
 typedef struct {
     const pool *pool;
@@ -47,15 +47,15 @@ static cumr_status take_back(const request *self) {
 }
 
 static cumr_status allocate_in_scope(request *self) {
-    cumr_lock *turn = &turns[self->pool->base.context->ordinal];
+    pthread_mutex_t *turn = &turns[self->pool->base.context->ordinal];
     cumr_saved_error error;
-    cumr_lock_acquire(turn);
+    pthread_mutex_lock(turn);
     cumr_footprint_pause_pool(self->pool->counted);
     cumr_error_save(&error, attempt(self));
     bool is_to_undo = error.status != CUMR_OK && self->ptr;
     if (!is_to_undo)
         cumr_footprint_resume_pool(self->pool->counted, self->promised, error.status == CUMR_OK);
-    cumr_lock_release(turn);
+    pthread_mutex_unlock(turn);
     if (is_to_undo) {
         cumr_driver_destroyed(take_back(self), "a pool's memory beyond the limit");
         cumr_footprint_resume_pool(self->pool->counted, self->promised, false);

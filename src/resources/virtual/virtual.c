@@ -155,6 +155,7 @@ cumr_status cumr_virtual_memory_resource_create(int device,
     settings.owner = (virtual_resource *)*mr;
     settings.owner->settings = settings;
     settings.owner->mutex = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+    (*mr)->page_size = settings.granularity;
     (*mr)->is_ipc_enabled = settings.properties.requestedHandleTypes != 0;
     return CUMR_OK;
 }
