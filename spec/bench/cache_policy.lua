@@ -1,5 +1,6 @@
 -- The cache, with the setting limit=SIZE, with override=yes a deallocate written in Lua, and with
--- metered=yes under a Quota and Stats.
+-- metered=yes under a Quota and Stats. faults=yes puts it under Faults, and trace=ring or trace=FILE
+-- under a Trace.
 local cumr = require "cumr"
 local env = ...
 
@@ -16,4 +17,8 @@ if env.settings.metered then
   env.device.default_stream:set_tag("other") -- so that each call looks for its stream's tag
   return cumr.Stats:new(cumr.Quota:new(mr, { limit = "50%", tags = { other = "1GiB" } }))
 end
-return mr
+if env.settings.faults then
+  return cumr.Faults:new(mr, { nth = math.maxinteger })
+end
+local trace = env.settings.trace
+return trace and cumr.Trace:new(mr, { path = trace ~= "ring" and trace or nil }) or mr

@@ -257,6 +257,20 @@ function benchmarks.adaptors()
     row(size .. " pair, under Quota and Stats / the cache alone, ns", alone, plain, 2)
     row(size .. " pair under Quota and Stats, 8 threads / 1, ns", together, alone, 3)
   end
+  local one, log = "pairs 1 1KiB", os.tmpname()
+  local plain, faults, ring, file = best_of_turns(
+    our_pair(one, ""),
+    our_pair(one, "faults=yes"),
+    our_pair(one, "trace=ring"),
+    function()
+      local time = our_pair(one, "trace=" .. log)()
+      os.remove(log)
+      return time
+    end
+  )
+  row("1KiB pair, under Faults / the cache alone, ns", faults, plain, 2.5)
+  row("1KiB pair, under a Trace's ring / the cache alone, ns", ring, plain, 2.5)
+  row("1KiB pair, under a Trace's file / the cache alone, ns", file, plain, 2.5)
 end
 
 function benchmarks.replay()

@@ -14,7 +14,7 @@ static cumr_account *add_locked(cumr_meter *meter, cumr_tag_id key, cumr_account
     if (page[key % CUMR_METER_PAGE]) return page[key % CUMR_METER_PAGE];
     cumr_account *account = aligned_alloc(alignof(cumr_account), sizeof *account);
     if (!account) return NULL;
-    *account = (cumr_account){.shared.account = account,
+    *account = (cumr_account){.shared = {.account = account, .is_shared = true},
                               .cells[CUMR_SHARED_SLOT] = &account->shared,
                               .ceiling = meter->follows_peak ? 0 : CUMR_NO_CEILING,
                               .key = key,

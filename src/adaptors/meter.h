@@ -20,6 +20,7 @@ typedef struct cumr_cell {
     _Atomic uint64_t total_bytes, total_count, released_count;
     struct cumr_account *account;
     struct cumr_cell *next_open;
+    bool is_shared;
 } cumr_cell;
 
 typedef struct cumr_account {
@@ -61,10 +62,13 @@ static inline cumr_account *cumr_meter_account(cumr_meter *meter, cumr_tag_id ke
 
 cumr_cell *cumr_account_add_cell(cumr_account *account);
 
-/* This thread's. */
-static inline cumr_cell *cumr_account_cell(cumr_account *account) {
-    cumr_cell *cell =
-        atomic_load_explicit(&account->cells[cumr_holds_shard()], memory_order_acquire);
+/* This thread's cell in an account that exists, where shard is cumr_holds_shard(). */
+static inline cumr_cell *cumr_meter_cell(cumr_meter *meter, cumr_tag_id key, unsigned shard) {
+    _Atomic(cumr_account *) *page =
+        atomic_load_explicit(&meter->pages[key / CUMR_METER_PAGE], memory_order_acquire);
+    cumr_account *account =
+        atomic_load_explicit(&page[key % CUMR_METER_PAGE], memory_order_acquire);
+    cumr_cell *cell = atomic_load_explicit(&account->cells[shard], memory_order_acquire);
     return CUMR_UNLIKELY(!cell) ? cumr_account_add_cell(account) : cell;
 }
 
@@ -74,17 +78,17 @@ typedef struct {
     size_t used, ceiling;
 } cumr_excess;
 
+/* A meter that follows the peak never refuses, and needs no excess. */
 bool cumr_meter_take_slowly(cumr_meter *meter, cumr_cell *cell, size_t size, cumr_excess *excess);
 void cumr_meter_give_slowly(cumr_meter *meter, cumr_cell *cell, size_t size);
 
-/* A meter that follows the peak never refuses. */
-static inline bool cumr_meter_take(cumr_meter *meter, cumr_cell *cell, size_t size,
-                                   cumr_excess *excess) {
+/* False if the cell has too little credit; then only cumr_meter_take_slowly can tell. */
+static inline bool cumr_cell_take(cumr_cell *cell, size_t size) {
     size_t word = atomic_load_explicit(&cell->word, memory_order_relaxed);
     while (word / CUMR_ONE_BYTE >= size)
         if (atomic_compare_exchange_weak(&cell->word, &word, word - size * CUMR_ONE_BYTE))
             return true;
-    return cumr_meter_take_slowly(meter, cell, size, excess);
+    return false;
 }
 
 static inline void cumr_meter_give(cumr_meter *meter, cumr_cell *cell, size_t size) {

@@ -19,7 +19,7 @@ static cumr_meter *meter_of(cumr_resource *mr) {
 
 static inline void refund(cumr_resource *mr, cumr_tag_id tag, size_t size) {
     cumr_meter *meter = meter_of(mr);
-    cumr_meter_give(meter, cumr_account_cell(cumr_meter_find(meter, tag)), size);
+    cumr_meter_give(meter, cumr_meter_cell(meter, tag, cumr_holds_shard()), size);
 }
 
 CUMR_SLOW_PATH static cumr_status refuse(const cumr_request *request, size_t size,
@@ -51,9 +51,9 @@ static inline size_t charged_bytes(const quota *self, const cumr_request *reques
 
 static inline cumr_status charge(quota *self, const cumr_request *request, size_t size) {
     cumr_excess excess;
-    cumr_account *account = cumr_meter_account(&self->meter, request->tag);
-    if (!account) return CUMR_ERROR_OUT_OF_MEMORY;
-    return cumr_meter_take(&self->meter, cumr_account_cell(account), size, &excess)
+    if (!cumr_meter_account(&self->meter, request->tag)) return CUMR_ERROR_OUT_OF_MEMORY;
+    cumr_cell *cell = cumr_meter_cell(&self->meter, request->tag, cumr_holds_shard());
+    return cumr_cell_take(cell, size) || cumr_meter_take_slowly(&self->meter, cell, size, &excess)
                ? CUMR_OK
                : refuse(request, size, &excess);
 }
@@ -124,13 +124,19 @@ static void recorded(cumr_resource *mr, cumr_request *request) {
     if (graph) cumr_graph_charge_own(graph, request->ptr, false);
 }
 
-CUMR_WARM_PATH static void released(cumr_resource *mr, cumr_request *request) {
-    quota *self = (quota *)mr;
+CUMR_NOT_INLINE static void release_unusual(quota *self, cumr_request *request) {
     size_t size = charged_bytes(self, request);
     cumr_graph_charge *graph = capture_of(self, request);
-    if (!CUMR_UNLIKELY(self->graphs.count) ||
-        !cumr_graph_charges_take_over(&self->graphs, graph, request, size))
-        refund(mr, request->tag, size);
+    if (!self->graphs.count || !cumr_graph_charges_take_over(&self->graphs, graph, request, size))
+        refund(&self->base, request->tag, size);
+}
+
+CUMR_WARM_PATH static void released(cumr_resource *mr, cumr_request *request) {
+    quota *self = (quota *)mr;
+    if (request->capture != CUMR_CAPTURE_NONE ||
+        self->unit | request->page_bytes | self->graphs.count)
+        release_unusual(self, request);
+    else refund(mr, request->tag, request->size);
 }
 
 /* For the cache, to which 0 means no quota. */

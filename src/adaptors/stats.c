@@ -13,65 +13,71 @@ typedef struct {
 } stats;
 
 static inline cumr_tag_id class_of(size_t size) {
-    return size > 1 ? (cumr_tag_id)(64 - __builtin_clzll(size - 1)) : 0;
+    return (uint8_t)(63 - __builtin_clzll(2 * size - 1));
 }
 
 /* Only the shared cell has more than one writer. */
-static inline void count(const cumr_cell *cell, _Atomic uint64_t *counter, uint64_t change) {
-    if (CUMR_UNLIKELY(cell == &cell->account->shared)) *counter += change;
+static inline void count(bool is_shared, _Atomic uint64_t *counter, uint64_t change) {
+    if (CUMR_UNLIKELY(is_shared)) *counter += change;
     else
         atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + change,
                               memory_order_relaxed);
 }
 
-static inline void add(cumr_meter *meter, cumr_account *account, size_t size) {
-    cumr_cell *cell = cumr_account_cell(account);
-    cumr_excess never;
-    cumr_meter_take(meter, cell, size, &never);
-    count(cell, &cell->total_bytes, size);
-    count(cell, &cell->total_count, 1);
+static inline cumr_cell *take(cumr_meter *meter, cumr_tag_id key, unsigned shard, size_t size) {
+    cumr_cell *cell = cumr_meter_cell(meter, key, shard);
+    if (CUMR_UNLIKELY(!cumr_cell_take(cell, size))) cumr_meter_take_slowly(meter, cell, size, NULL);
+    return cell;
 }
 
-static inline void subtract(cumr_meter *meter, cumr_tag_id key, size_t size) {
-    cumr_cell *cell = cumr_account_cell(cumr_meter_find(meter, key));
+static inline void add(cumr_meter *meter, cumr_tag_id key, unsigned shard, size_t size) {
+    cumr_cell *cell = take(meter, key, shard, size);
+    bool is_shared = cell->is_shared;
+    count(is_shared, &cell->total_bytes, size);
+    count(is_shared, &cell->total_count, 1);
+}
+
+static inline void subtract(cumr_meter *meter, cumr_tag_id key, unsigned shard, size_t size) {
+    cumr_cell *cell = cumr_meter_cell(meter, key, shard);
+    count(cell->is_shared, &cell->released_count, 1);
     cumr_meter_give(meter, cell, size);
-    count(cell, &cell->released_count, 1);
 }
 
 CUMR_WARM_PATH static cumr_status allocated(cumr_resource *mr, cumr_request *request) {
     stats *self = (stats *)mr;
-    cumr_account *of_tag = cumr_meter_account(&self->by_tag, request->tag);
-    cumr_account *of_size = cumr_meter_account(&self->by_size, class_of(request->size));
-    if (!of_tag || !of_size) return CUMR_ERROR_OUT_OF_MEMORY;
+    size_t size = request->size;
+    cumr_tag_id tag = request->tag, size_class = class_of(size);
+    if (!cumr_meter_account(&self->by_tag, tag) || !cumr_meter_account(&self->by_size, size_class))
+        return CUMR_ERROR_OUT_OF_MEMORY;
     if (CUMR_UNLIKELY(self->tracker)) CUMR_TRY(cumr_tracker_add(self->tracker, mr, request));
-    add(&self->by_tag, of_tag, request->size);
-    if (!self->skips_sizes) add(&self->by_size, of_size, request->size);
+    unsigned shard = cumr_holds_shard();
+    add(&self->by_tag, tag, shard, size);
+    if (!self->skips_sizes) add(&self->by_size, size_class, shard, size);
     return CUMR_OK;
 }
 
-static inline void uncount(stats *self, const cumr_request *request) {
-    subtract(&self->by_tag, request->tag, request->size);
-    if (!self->skips_sizes) subtract(&self->by_size, class_of(request->size), request->size);
+static inline void uncount(stats *self, cumr_tag_id tag, size_t size) {
+    unsigned shard = cumr_holds_shard();
+    subtract(&self->by_tag, tag, shard, size);
+    if (!self->skips_sizes) subtract(&self->by_size, class_of(size), shard, size);
 }
 
 /* Not in released, or a peak could take in both this and what a quota admits in its place. */
 CUMR_WARM_PATH static void releasing(cumr_resource *mr, cumr_request *request) {
     stats *self = (stats *)mr;
     if (CUMR_UNLIKELY(self->tracker)) cumr_tracker_remove(self->tracker, request->ptr);
-    uncount(self, request);
+    uncount(self, request->tag, request->size);
 }
 
 static void take_back(cumr_meter *meter, cumr_tag_id key, size_t size) {
-    cumr_cell *cell = cumr_account_cell(cumr_meter_find(meter, key));
-    cumr_excess never;
-    cumr_meter_take(meter, cell, size, &never);
-    count(cell, &cell->released_count, (uint64_t)-1);
+    cumr_cell *cell = take(meter, key, cumr_holds_shard(), size);
+    count(cell->is_shared, &cell->released_count, (uint64_t)-1);
 }
 
 static void still_held(cumr_resource *mr, cumr_request *request, bool is_held) {
     stats *self = (stats *)mr;
     if (!is_held) {
-        uncount(self, request);
+        uncount(self, request->tag, request->size);
         return;
     }
     take_back(&self->by_tag, request->tag, request->size);

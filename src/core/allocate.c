@@ -104,15 +104,17 @@ static void try_again(cumr_resource *mr, cumr_request *request, cumr_block *bloc
 
 /* Before a shortage counts, the host's idle memory is reclaimed, releases that were put off are
  * finished, the device's other sources are trimmed, the script's garbage is collected and
- * on_exhausted is asked. An injected fault gets only the last. */
+ * on_exhausted is asked. An injected fault, which changes the thread's count, gets only the last. */
 CUMR_SLOW_PATH static cumr_status retry(cumr_resource *mr, cumr_request *request, cumr_block *block,
-                                        cumr_status shortage, bool is_injected,
+                                        cumr_status failure, uint16_t injected_faults,
                                         cumr_buffer **substitute) {
+    if (!is_shortage(failure)) return failure;
+    bool is_injected = injected_faults != cumr_thread_state.injected_faults;
     cumr_hooks *hooks = mr->hooks;
     const cumr_order *order = request->order;
     size_t size = request->size;
     outcome last = {.is_injected = is_injected};
-    cumr_error_save(&last.error, shortage);
+    cumr_error_save(&last.error, failure);
     if (!is_injected && cumr_idle_reclaim(cumr_resource_device(mr)))
         try_again(mr, request, block, &last);
     if (is_shortage(last.error.status) && !last.is_injected && cumr_deferred_handles &&
@@ -140,16 +142,6 @@ CUMR_SLOW_PATH static cumr_status retry(cumr_resource *mr, cumr_request *request
     return cumr_error_restore(&last.error);
 }
 
-/* What a resource does when no override takes the call. on_exhausted may give a substitute. */
-static inline cumr_status try_base(cumr_resource *mr, cumr_request *request, cumr_block *block,
-                                   cumr_buffer **substitute) {
-    uint16_t injected_faults = cumr_thread_state.injected_faults;
-    cumr_status status = try_once(mr, request, block);
-    if (!CUMR_UNLIKELY(status != CUMR_OK) || !is_shortage(status)) return status;
-    return retry(mr, request, block, status, injected_faults != cumr_thread_state.injected_faults,
-                 substitute);
-}
-
 CUMR_NOT_INLINE static cumr_status enter_adopted(cumr_resource *mr, cumr_block *block) {
     cumr_status status = cumr_block_enter_unique(mr, block);
     if (status == CUMR_OK) return CUMR_OK;
@@ -171,7 +163,10 @@ static inline cumr_status produce_base(cumr_resource *mr, cumr_request *request,
                           .tag = request->tag,
                           .size = request->size,
                           .capacity = request->size};
-    cumr_status status = try_base(mr, request, block, &made->buffer);
+    uint16_t injected_faults = cumr_thread_state.injected_faults;
+    cumr_status status = try_once(mr, request, block);
+    if (CUMR_UNLIKELY(status != CUMR_OK))
+        status = retry(mr, request, block, status, injected_faults, &made->buffer);
     if (CUMR_UNLIKELY(status != CUMR_OK || made->buffer)) {
         free(block);
         return status;
@@ -329,11 +324,19 @@ CUMR_WARM_PATH CUMR_NOT_INLINE static cumr_status serve_from_ledger(cumr_resourc
     return CUMR_OK;
 }
 
+CUMR_SLOW_PATH static cumr_status pass_again(cumr_resource *mr, cumr_request *request,
+                                             cumr_status status, uint16_t injected_faults) {
+    cumr_buffer *substitute = NULL;
+    CUMR_TRY(retry(mr, request, NULL, status, injected_faults, &substitute));
+    return substitute ? route(mr, request, substitute, 0) : CUMR_OK;
+}
+
 CUMR_WARM_PATH CUMR_NOT_INLINE static cumr_status pass_through(cumr_resource *mr,
                                                                cumr_request *request) {
-    cumr_buffer *substitute = NULL;
-    CUMR_TRY(try_base(mr, request, NULL, &substitute));
-    return CUMR_UNLIKELY(substitute) ? route(mr, request, substitute, 0) : CUMR_OK;
+    uint16_t injected_faults = cumr_thread_state.injected_faults;
+    cumr_status status = try_once(mr, request, NULL);
+    return CUMR_UNLIKELY(status != CUMR_OK) ? pass_again(mr, request, status, injected_faults)
+                                            : CUMR_OK;
 }
 
 /* A C caller's pointer costs one record: see pointers.h. */
