@@ -88,14 +88,6 @@ describe("the check of layers", function()
     )
   end)
 
-  it("allows an exception only while it is needed", function()
-    local exception = "low/up.h includes high/high.h"
-    local lenient = { { "low" }, { "high" }, exceptions = { exception } }
-    assert.same({ "an exception is no longer needed: " .. exception }, problems(lenient, ""))
-    files["low/up.h"] = '#include "high/high.h"'
-    assert.same({}, problems(lenient, ""))
-  end)
-
   it("fails when it has nothing to check", function()
     files["high/high.c"] = ""
     assert.same(

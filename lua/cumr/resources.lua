@@ -27,7 +27,7 @@ end
 local function check_class(value, method)
   if type(value) ~= "table" or value.__source == nil then
     fail(method .. " must be called on a class, as Class:" .. method .. "(...); use ':', not '.'")
-  elseif class.role(value) == "instance" or native.has_core(value) then
+  elseif class.role(value) == "instance" or native.has_proxy(value) then
     local got = "not on an instance of " .. tostring(value.__name)
     fail(method .. " must be called on a class, " .. got .. "; use ':', not '.'")
   end
@@ -81,7 +81,7 @@ end
 local unfinished = {
   ---@param guard { instance: table? }
   __close = function(guard)
-    if guard.instance and native.has_core(guard.instance) then
+    if guard.instance and native.has_proxy(guard.instance) then
       native.close(guard.instance)
     end
   end,
@@ -95,7 +95,7 @@ function MemoryResource:new(...)
   local guard <close> = setmetatable({ instance = instance }, unfinished)
   instance:init(...)
   guard.instance = nil
-  if native.has_core(instance) then
+  if native.has_proxy(instance) then
     return instance
   elseif instance.__source then
     refuse_skipped_init(instance)

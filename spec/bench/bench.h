@@ -2,7 +2,7 @@
 #ifndef CUMR_SPEC_BENCH_H
 #define CUMR_SPEC_BENCH_H
 
-#include "core/order.h"
+#include "core/stream/order.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* C pointers through adaptors, which need no blocks there; and every way in which one comes to need
  * them after all. Each test runs for a small and for a large size. */
-#include "core/front.h" /* first, or its parameters would shadow a global of check.h */
+#include "core/lifetime/front.h" /* first, or its parameters would shadow a global of check.h */
 
 #include "c/adaptors.h"
 

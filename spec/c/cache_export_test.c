@@ -1,7 +1,7 @@
 /* What others can do with the cache's pages: RDMA, and export to another process. */
 #include "c/process.h"
 #include "c/script.h"
-#include "resources/mapped.h"
+#include "resources/pages/mapped.h"
 
 #include <stdlib.h>
 

@@ -10,7 +10,7 @@
 
 #include <cmocka.h>
 
-#include "core/backend.h"
+#include "core/device/backend.h"
 #include "support/gate.h"
 
 #define KIB ((size_t)1 << 10)

@@ -1,7 +1,7 @@
 /* No call needs a current context, changes the caller's context or capture mode, or disturbs a
  * capture on a stream that it was not given. One tour of the interface is taken in each setting. */
 #include "c/check.h"
-#include "core/stream.h"
+#include "core/stream/stream.h"
 
 static CUcontext callers_context;
 

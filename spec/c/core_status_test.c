@@ -1,5 +1,6 @@
 /* Errors, reports and sizes. None of it needs a device. */
 #include "c/check.h"
+#include "core/base/values.h"
 
 #include <link.h>
 #include <string.h>

@@ -2,7 +2,7 @@
  * has a process of its own, whose lines are counted. */
 #include "c/process.h"
 #include "c/script.h"
-#include "resources/footprint.h"
+#include "core/device/footprint.h"
 
 #include <cumr/plugin.h>
 

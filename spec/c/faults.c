@@ -3,7 +3,7 @@
 #include "c/faults.h"
 
 #include "c/check.h"
-#include "core/thread.h"
+#include "core/base/thread.h"
 
 #include <link.h>
 #include <search.h>

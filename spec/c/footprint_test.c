@@ -1,7 +1,7 @@
 /* The footprint of a device, and the limit on it. */
 #include "c/process.h"
 #include "c/script.h"
-#include "resources/footprint.h"
+#include "core/device/footprint.h"
 
 #define SOURCE_SYNCHRONOUS ((source_flags)8)
 

@@ -1,7 +1,7 @@
 /* The registry of mappings, and the footprint beside it under threads. */
 #include "c/process.h"
 #include "c/script.h"
-#include "resources/mapped.h"
+#include "resources/pages/mapped.h"
 
 #include <pthread.h>
 

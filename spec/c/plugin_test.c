@@ -2,7 +2,7 @@
  * a GPU is slow, and those that have no use for one choose the simulator. */
 #include "c/script.h"
 #include "hosts/instance.h"
-#include "resources/cache/captured.h"
+#include "resources/cache/interface.h"
 
 #include <cumr/plugin.h>
 

@@ -1,6 +1,6 @@
 /* What lasts across reloads: kept values, limits and settings. */
 #include "c/script.h"
-#include "resources/footprint.h"
+#include "core/device/footprint.h"
 
 #define CACHE "cumr.CachingMemoryResource:new(env.device)"
 #define LIMIT "{ limit = env.settings.limit or '8MiB', tags = { a = '4MiB' } }"

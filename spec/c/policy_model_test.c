@@ -2,7 +2,7 @@
  * the same script and to others, tags, slabs, sleep and trim. No data may change, no limit be
  * passed, and no request fail that fits. */
 #include "c/script.h"
-#include "resources/footprint.h"
+#include "core/device/footprint.h"
 
 #include <pthread.h>
 #include <semaphore.h>

@@ -49,6 +49,38 @@ TEST(a_lack_of_memory_trims_a_replaced_cache) {
     assert_ok(cumr_deallocate(mr, second));
 }
 
+static void *take_much(cumr_resource *mr) {
+    void *ptr;
+    cumr_status status = cumr_allocate(mr, 200 * MIB, NULL, &ptr);
+    return status == CUMR_OK ? ptr : NULL;
+}
+
+TEST(a_lack_of_memory_has_a_free_list_in_lua_give_its_blocks_back) {
+    skip_unless_simulated();
+    configure_simulator(256 * MIB, 0);
+    cumr_resource *lists =
+        policy_open("return loadfile('" SOURCE_DIR "/examples/free_list.lua')(env)");
+    cumr_resource *other = source_cache(0);
+    assert_ok(cumr_deallocate(lists, take_much(lists)));
+    void *ptr = take_much(other);
+    assert_non_null(ptr);
+    assert_ok(cumr_deallocate(other, ptr));
+    cumr_resource_release(other);
+}
+
+TEST(a_lack_of_memory_does_not_call_trim_in_the_middle_of_an_override) {
+    skip_unless_simulated();
+    configure_simulator(256 * MIB, 0);
+    cumr_resource *mr = policy_open(
+        NOTING_TRIM "local pages = cumr.VirtualMemoryResource:new(env.device)\n"
+                    "function mr:allocate(size, stream) return pages:allocate(size, stream) end\n"
+                    "function mr:deallocate() end return mr");
+    void *ptr = take_much(mr);
+    assert_null(take_much(mr));
+    assert_notes("");
+    assert_ok(cumr_deallocate(mr, ptr));
+}
+
 TEST(a_trim_runs_the_override_once_also_beneath_an_adaptor_and_after_a_reload) {
     cumr_resource *mr = policy_open(NOTING_TRIM "return cumr.Stats:new(mr)");
     void *ptr = leave_free_memory(mr, 100 * MIB);
@@ -115,6 +147,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         SCRIPTED(a_trim_reaches_every_replaced_cache),
         SCRIPTED(a_lack_of_memory_trims_a_replaced_cache),
+        SCRIPTED(a_lack_of_memory_has_a_free_list_in_lua_give_its_blocks_back),
+        SCRIPTED(a_lack_of_memory_does_not_call_trim_in_the_middle_of_an_override),
         SCRIPTED(a_trim_runs_the_override_once_also_beneath_an_adaptor_and_after_a_reload),
         SCRIPTED(a_trim_that_raises_fails_and_without_lua_the_base_trims),
         SCRIPTED(buffers_from_before_a_reload_sleep_wake_and_grow),

@@ -1,6 +1,6 @@
 /* A pool outlives its frees, since the driver can crash otherwise. */
 #include "c/check.h"
-#include "core/stream.h"
+#include "core/stream/stream.h"
 
 static cumr_resource *mr;
 static CUstream stream;

@@ -1,6 +1,6 @@
 #include "c/sweep.h"
 
-#include "resources/mapped.h"
+#include "resources/pages/mapped.h"
 
 #include <poll.h>
 #include <stdio.h>

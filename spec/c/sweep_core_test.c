@@ -1,6 +1,6 @@
 /* Sweeps of the functions for devices, streams, resources and buffers. */
 #include "c/sweep_sources.h"
-#include "core/reserve.h"
+#include "core/base/reserve.h"
 
 #include <pthread.h>
 #include <string.h>

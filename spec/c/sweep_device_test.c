@@ -1,6 +1,6 @@
 /* Sweeps of what holds for a whole device: its limit and its peers. */
 #include "c/sweep_lua.h"
-#include "resources/footprint.h"
+#include "core/device/footprint.h"
 
 #define LIMIT (64 * MIB)
 

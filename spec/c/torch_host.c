@@ -1,6 +1,6 @@
 #include "c/torch_host.h"
 
-#include "core/stream.h"
+#include "core/stream/stream.h"
 #include "hosts/python/native/native.h"
 
 #include <string.h>

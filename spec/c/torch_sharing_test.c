@@ -2,7 +2,7 @@
 #include "hosts/torch/sharing.h"
 
 #include "c/sharing.h"
-#include "core/context.h"
+#include "core/device/context.h"
 #include "hosts/torch/sharing_wire.h"
 
 #include <poll.h>

@@ -1,7 +1,7 @@
 /* Trace's files, from C. trace_spec.lua has the ring, the names and the end of a process. */
 #include "c/adaptors.h"
 #include "c/process.h"
-#include "core/thread.h"
+#include "core/base/thread.h"
 
 #include <stdio.h>
 #include <sys/resource.h>

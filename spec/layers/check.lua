@@ -93,9 +93,9 @@ local function visit_references(build, files, visit, complain)
   end
 end
 
----@param layers { [integer]: string[], exceptions: string[]? } as in table.lua
+---@param layers string[][] as in table.lua
 ---@param source string the folder that the table describes
----@param build string with objects such as CMakeFiles/cumr.dir/src/core/tag.c.o
+---@param build string with objects such as CMakeFiles/cumr.dir/src/core/base/tag.c.o
 ---@return string[] problems
 function check.run(layers, source, build)
   local problems, rows, files, is_used = {}, {}, {}, {}
@@ -146,13 +146,6 @@ function check.run(layers, source, build)
   visit_references(build, files, visit, complain)
   if crossings == 0 then
     complain("found no reference between folders")
-  end
-  for _, exception in ipairs(layers.exceptions or {}) do
-    local problem = exception .. ", which is not beneath it"
-    if not problems[problem] then
-      complain("an exception is no longer needed: " .. exception)
-    end
-    problems[problem] = nil
   end
   local sorted = {}
   for problem in pairs(problems) do

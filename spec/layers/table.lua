@@ -7,8 +7,18 @@ return {
   { "include/cumr" },
   { "driver" },
   { "driver/sim" },
-  { "core" },
-  { "resources/**" },
+  { "core/base" },
+  { "core/device" },
+  { "core/stream" },
+  { "core/records" },
+  { "core/lifetime" },
+  { "core/allocation" },
+  { "core/ops" },
+  { "resources/source" },
+  { "resources/ipc" },
+  { "resources/pages" },
+  { "resources/cache", "resources/pool", "resources/virtual" },
+  { "resources" },
   { "adaptors" },
   { "binding/state" },
   { "binding/values" },
@@ -21,7 +31,4 @@ return {
   { "cli/replay", "hosts" },
   { "cli", "hosts/python/native/**" },
   { "hosts/torch/**" },
-
-  -- Uses that run the wrong way, in the check's own words. Each goes when it is mended.
-  exceptions = { "core/trim.c refers to cumr_room_under_limit of resources/sources.c" },
 }

@@ -1,6 +1,6 @@
 #include "support/gate.h"
 
-#include "core/order.h"
+#include "core/stream/order.h"
 
 #include <dlfcn.h>
 #include <semaphore.h>

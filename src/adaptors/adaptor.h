@@ -1,9 +1,9 @@
-/* An adaptor is a struct that begins with a cumr_resource, and the callbacks of core/request.h.
- * faults.c is the shortest example. */
+/* An adaptor is a struct that begins with a cumr_resource, and the callbacks of
+ * core/records/request.h. faults.c is the shortest example. */
 #ifndef CUMR_ADAPTORS_ADAPTOR_H
 #define CUMR_ADAPTORS_ADAPTOR_H
 
-#include "core/front.h"
+#include "core/lifetime/front.h"
 
 /* A call passes down through them by recursion. */
 enum { CUMR_MOST_ADAPTORS = 128 };
@@ -12,8 +12,8 @@ enum { CUMR_MOST_ADAPTORS = 128 };
 cumr_status cumr_adaptor_new(size_t size, const cumr_resource_ops *ops, cumr_resource *upstream,
                              cumr_resource **mr);
 
-/* Stops a new one from pinning its upstream's table, because the script's own table for it refers
- * to that. A cycle between the two can then be collected. */
+/* Stops a new one from keeping its upstream's table alive, because the script's own table for it
+ * refers to that. A cycle between the two can then be collected. */
 CUMR_INTERNAL void cumr_adaptor_link(cumr_resource *mr);
 
 /* quota.c */

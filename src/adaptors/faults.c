@@ -1,6 +1,7 @@
 /* Faults. Whether a candidate fails depends only on its number, so a run can be repeated. */
 #include "adaptors/adaptor.h"
-#include "core/tag.h"
+#include "core/base/tag.h"
+#include "core/base/values.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 #include "adaptors/graph_charges.h"
 
-#include "core/deferred.h"
-#include "core/graph.h"
+#include "core/ops/graph.h"
+#include "core/stream/deferred.h"
 
 #include <search.h>
 #include <string.h>

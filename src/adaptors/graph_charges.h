@@ -4,7 +4,7 @@
 #ifndef CUMR_ADAPTORS_GRAPH_CHARGES_H
 #define CUMR_ADAPTORS_GRAPH_CHARGES_H
 
-#include "core/resource.h"
+#include "core/lifetime/resource.h"
 
 typedef struct {
     cumr_resource *quota;

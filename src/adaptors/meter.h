@@ -8,8 +8,8 @@
 #ifndef CUMR_ADAPTORS_METER_H
 #define CUMR_ADAPTORS_METER_H
 
-#include "core/holds.h"
-#include "core/tag.h"
+#include "core/base/holds.h"
+#include "core/base/tag.h"
 
 enum { CUMR_METER_PAGE = 256, CUMR_CELL_OPEN = 1, CUMR_ONE_BYTE = 2 };
 

@@ -2,7 +2,9 @@
 #include "adaptors/adaptor.h"
 #include "adaptors/graph_charges.h"
 #include "adaptors/meter.h"
-#include "resources/resources.h"
+#include "core/base/values.h"
+#include "resources/cache/interface.h"
+#include "resources/source/source.h"
 
 typedef struct {
     cumr_resource base;

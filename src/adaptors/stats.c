@@ -4,6 +4,7 @@
 #include "adaptors/adaptor.h"
 #include "adaptors/meter.h"
 #include "adaptors/tracker.h"
+#include "core/base/values.h"
 
 typedef struct {
     cumr_resource base;

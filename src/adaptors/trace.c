@@ -1,7 +1,8 @@
 /* Trace. A free is noted before it goes upstream, so no row shows an address that is still live. */
 #include "adaptors/adaptor.h"
 #include "adaptors/trace_file.h"
-#include "core/tag.h"
+#include "core/base/tag.h"
+#include "core/base/values.h"
 
 #include <time.h>
 #include <unistd.h>

@@ -3,7 +3,7 @@
 #ifndef CUMR_ADAPTORS_TRACE_FILE_H
 #define CUMR_ADAPTORS_TRACE_FILE_H
 
-#include "core/thread.h"
+#include "core/base/thread.h"
 
 #include <sys/stat.h>
 

@@ -1,6 +1,6 @@
 #include "adaptors/tracker.h"
 
-#include "core/tag.h"
+#include "core/base/tag.h"
 
 #include <dlfcn.h>
 #include <execinfo.h>

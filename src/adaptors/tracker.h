@@ -2,7 +2,7 @@
 #ifndef CUMR_ADAPTORS_TRACKER_H
 #define CUMR_ADAPTORS_TRACKER_H
 
-#include "core/resource.h"
+#include "core/lifetime/resource.h"
 
 typedef struct cumr_tracker cumr_tracker;
 

@@ -1,7 +1,8 @@
 /* cumr-lua: runs a script as lua does, with cumr built in. */
 #include "binding/state/bridge.h"
 #include "cli/replay/command.h"
-#include "core/backend.h"
+#include "core/base/status.h"
+#include "core/device/backend.h"
 
 #include <getopt.h>
 #include <lualib.h>

@@ -1,8 +1,8 @@
 #include "hosts/instance.h"
 
 #include "adaptors/stats.h"
-#include "core/front.h"
-#include "core/idle.h"
+#include "core/allocation/trim.h"
+#include "core/lifetime/front.h"
 #include "hosts/variables.h"
 
 #include <stdlib.h>

@@ -4,7 +4,7 @@
 #ifndef CUMR_HOSTS_INSTANCE_H
 #define CUMR_HOSTS_INSTANCE_H
 
-#include "core/context.h"
+#include "core/device/context.h"
 
 #include <cumr/policy.h>
 

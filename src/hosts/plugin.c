@@ -1,5 +1,5 @@
 /* libcumr_plugin.so: one instance behind plain functions. */
-#include "core/thread.h"
+#include "core/base/thread.h"
 #include "hosts/instance.h"
 
 #include <cumr/plugin.h>

@@ -1,5 +1,6 @@
 /* A policy's options, from the environment variables of a host that cannot pass any. */
 #include "hosts/variables.h"
+#include "core/base/status.h"
 
 #include "policy/compile.h"
 

@@ -1,7 +1,7 @@
 #ifndef CUMR_POLICY_COMPILE_H
 #define CUMR_POLICY_COMPILE_H
 
-#include "core/base.h"
+#include "core/base/compiler.h"
 
 #include <cumr/policy.h>
 

@@ -3,7 +3,8 @@
 
 #include "binding/objects/resource.h"
 #include "binding/state/entry.h"
-#include "core/front.h"
+#include "core/base/values.h"
+#include "core/lifetime/front.h"
 #include "policy/compile.h"
 
 #include <lualib.h>

@@ -1,4 +1,5 @@
-#include "resources/resources.h"
+#include "resources/abstract.h"
+#include "resources/source/source.h"
 
 static cumr_status allocate(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
     (void)mr;

@@ -1,5 +1,6 @@
 /* Resources that a host writes as a table of functions. */
-#include "resources/resources.h"
+#include "core/base/values.h"
+#include "resources/source/source.h"
 
 typedef struct {
     cumr_resource base;

@@ -1,6 +1,7 @@
 /* Opening all of a device's memory to another. The driver has a way for each kind of memory. */
-#include "resources/mapping.h"
-#include "resources/resources.h"
+#include "resources/pages/pages.h"
+#include "resources/pool/interface.h"
+#include "resources/source/source.h"
 
 /* The host may have done so already. */
 static cumr_status open_plain_memory(const cumr_context *owner, const cumr_context *peer) {

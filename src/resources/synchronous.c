@@ -1,9 +1,11 @@
 /* The resources that make a driver call for each allocation: of device, pinned and managed memory.
  */
-#include "core/captures.h"
-#include "core/managed.h"
-#include "resources/charges.h"
-#include "resources/resources.h"
+#include "core/base/values.h"
+#include "core/device/charges.h"
+#include "core/ops/managed.h"
+#include "core/stream/captures.h"
+#include "resources/pool/interface.h"
+#include "resources/source/source.h"
 
 static cumr_status allocate_managed(const cumr_resource *mr, cumr_block *block) {
     CUmemLocation preferred = {(CUmemLocationType)mr->location.type, mr->location.id};
@@ -19,7 +21,7 @@ static cumr_status allocate_managed(const cumr_resource *mr, cumr_block *block) 
 
 static cumr_status allocate_on_device(int device, cumr_block *block) {
     CUdeviceptr ptr = 0;
-    CUMR_TRY(cumr_footprint_promise(device, block->size));
+    CUMR_TRY(cumr_footprint_precharge(device, block->size));
     cumr_status status = CUMR_DRIVER(memory_allocate, &ptr, block->size);
     if (status == CUMR_OK)
         cumr_footprint_keep(device, cumr_size_class_of(block->size), block->size);

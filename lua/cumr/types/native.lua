@@ -1,9 +1,9 @@
 ---@meta _
--- What src/binding/module.c passes to the files one folder up. It is no part of the interface.
+-- What src/binding/module/module.c passes to the files one folder up. It is no part of the interface.
 
 ---@class cumr.native
 ---@field fail fun(message: string) raises at the position of cumr's caller
----@field has_core fun(object: table): boolean
+---@field has_proxy fun(object: table): boolean
 ---@field wrap fun(override: any, allocates: boolean): function one that records each call
 ---@field method_changed fun(instance: table?) nil stands for any class
 ---@field allocate function

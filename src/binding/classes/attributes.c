@@ -1,7 +1,8 @@
 /* mr.attributes: a live view of a pool's attributes, or of those of graphs' memory. */
 #include "binding/classes/classes.h"
 #include "binding/objects/resource.h"
-#include "resources/resources.h"
+#include "resources/pool/interface.h"
+#include "resources/source/source.h"
 
 static const char *const names[] = {
     [CUMR_POOL_REUSE_FOLLOW_EVENT_DEPENDENCIES] = "reuse_follow_event_dependencies",

@@ -1,5 +1,6 @@
 /* How a built-in class's init and methods begin and end. */
 #include "binding/classes/init.h"
+#include "resources/pool/interface.h"
 
 void cumr_lua_add_own_fields(cumr_bridge *bridge, lua_State *L, int index,
                              const cumr_resource *mr) {

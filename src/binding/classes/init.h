@@ -6,7 +6,7 @@
 #include "binding/classes/classes.h"
 #include "binding/objects/device.h"
 #include "binding/objects/resource.h"
-#include "resources/resources.h"
+#include "resources/source/source.h"
 
 /* An init's arguments. The source is a device, or an adaptor's upstream. */
 enum { SELF = 1, SOURCE, OPTIONS };

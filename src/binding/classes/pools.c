@@ -1,5 +1,6 @@
 /* The classes that are or can be pools: their options and peers. */
 #include "binding/classes/init.h"
+#include "resources/pool/interface.h"
 
 /* The options of device and pinned pools. The descriptor is left on the stack, or nil. */
 static bool read_options(cumr_bridge *bridge, lua_State *L, const char *const *known,

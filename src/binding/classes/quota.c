@@ -1,7 +1,7 @@
 /* cumr.Quota */
 #include "adaptors/adaptor.h"
 #include "binding/classes/init.h"
-#include "core/tag.h"
+#include "core/base/tag.h"
 
 static void set_limit(cumr_bridge *bridge, lua_State *L, int index, const char *tag) {
     const char *name =

@@ -1,6 +1,6 @@
 /* The init of the built-in classes that need no file of their own, and their methods. */
 #include "binding/classes/init.h"
-#include "resources/cache/room.h"
+#include "resources/cache/interface.h"
 
 static int init_without_options(lua_State *L, cumr_status (*create)(int, cumr_resource **)) {
     cumr_bridge *bridge = cumr_lua_begin_init(L);

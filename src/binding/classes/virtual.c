@@ -1,6 +1,7 @@
 /* VirtualMemoryResource: its options, growing a Buffer, and sleep. */
 #include "binding/classes/init.h"
 #include "binding/objects/buffer.h"
+#include "resources/virtual/interface.h"
 
 /* Each list of names is in the order of its enumeration, which begins at 1. */
 static void read_choices(lua_State *L, int index, cumr_virtual_memory_options *options) {

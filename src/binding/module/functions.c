@@ -2,7 +2,8 @@
 #include "binding/module/module.h"
 #include "binding/objects/device.h"
 #include "binding/objects/stream.h"
-#include "core/tag.h"
+#include "core/base/tag.h"
+#include "core/stream/stream_tags.h"
 
 static int module_device(lua_State *L) {
     cumr_bridge *bridge = cumr_lua_bridge(L);

@@ -4,7 +4,8 @@
 #include "binding/objects/device.h"
 #include "binding/objects/resource.h"
 #include "binding/objects/stream.h"
-#include "core/front.h"
+#include "core/base/values.h"
+#include "core/lifetime/front.h"
 
 static cumr_bridge *open_bridge(lua_State *L) {
     luaL_checkstack(L, LUA_MINSTACK, NULL);

@@ -11,7 +11,7 @@ static int native_fail(lua_State *L) {
     cumr_lua_error(L, "%s", luaL_checkstring(L, 1));
 }
 
-static int native_has_core(lua_State *L) {
+static int native_has_proxy(lua_State *L) {
     lua_pushboolean(L, cumr_lua_find_resource(cumr_lua_bridge(L), L, 1) != NULL);
     return 1;
 }
@@ -58,7 +58,7 @@ static void open_types(cumr_bridge *bridge, lua_State *L, int module) {
 static void open_classes(cumr_bridge *bridge, lua_State *L, int module) {
     static const luaL_Reg helpers[] = {{"fail", native_fail},
                                        {"wrap", cumr_lua_wrap},
-                                       {"has_core", native_has_core},
+                                       {"has_proxy", native_has_proxy},
                                        {"method_changed", native_method_changed},
                                        {NULL, NULL}};
     static const luaL_Reg *const lists[] = {helpers,

@@ -1,7 +1,8 @@
 /* Giving a table its resource. */
 #include "binding/objects/device.h"
 #include "binding/objects/resource.h"
-#include "resources/resources.h"
+#include "resources/abstract.h"
+#include "resources/source/source.h"
 
 /* It reads only the struct's memory, which outlasts the resource. */
 static void set_fields(cumr_bridge *bridge, lua_State *L, int index, const cumr_resource *mr) {

@@ -2,7 +2,9 @@
  * place in the code during one watch; numbers only grow, so older objects are told by theirs.
  * Nothing here allocates in Lua while it looks, so it changes no test's collections. */
 #include "binding/objects/resource.h"
-#include "resources/resources.h"
+#include "resources/cache/interface.h"
+#include "resources/pool/interface.h"
+#include "resources/source/source.h"
 
 enum { OLDER = 1, FRAMES_SHOWN = 4, FRAMES_TO_SEARCH = 16, MOST_PLACES = 1024 };
 

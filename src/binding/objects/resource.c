@@ -206,5 +206,5 @@ static int proxy_gc(lua_State *L) {
 
 static const luaL_Reg metamethods[] = {{"__gc", proxy_gc}, {NULL, NULL}};
 
-const cumr_lua_type cumr_lua_proxy_type = {"cumr.core", NULL, CUMR_PROXY_TYPE, metamethods,
-                                           NULL,        NULL, abandon};
+const cumr_lua_type cumr_lua_proxy_type = {"cumr.proxy", NULL, CUMR_PROXY_TYPE, metamethods,
+                                           NULL,         NULL, abandon};

@@ -5,7 +5,7 @@
 #include "binding/state/tasks.h"
 #include "binding/values/arguments.h"
 #include "binding/values/tables.h"
-#include "core/buffer.h"
+#include "core/lifetime/buffer.h"
 
 /* A property gets its object at index 1, and runs as that object's __index. */
 typedef struct {

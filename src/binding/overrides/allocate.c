@@ -1,6 +1,7 @@
 /* The hooks that run a script's allocate and on_exhausted. */
 #include "binding/objects/buffer.h"
 #include "binding/overrides/callback.h"
+#include "core/allocation/handover.h"
 
 typedef struct {
     cumr_callback call;

@@ -4,8 +4,12 @@
 #include "binding/objects/stream.h"
 #include "binding/overrides/overrides.h"
 #include "binding/state/limits.h"
-#include "core/release.h"
-#include "resources/resources.h"
+#include "core/allocation/allocate.h"
+#include "core/allocation/handover.h"
+#include "core/allocation/trim.h"
+#include "core/lifetime/release.h"
+#include "resources/pool/interface.h"
+#include "resources/source/source.h"
 
 static int push_failure(const cumr_bridge *bridge, lua_State *L) {
     cumr_status status = bridge->last_allocation.status;

@@ -23,9 +23,11 @@ static int call_trim(lua_State *L) {
     return 0;
 }
 
-static cumr_status trim(cumr_hooks *hooks, size_t keep_bytes, bool *has_run) {
+static cumr_status trim(cumr_hooks *hooks, size_t keep_bytes, bool is_unasked, bool *has_run) {
     cumr_lua_resource *resource = (cumr_lua_resource *)hooks;
-    if (cumr_bridge_enter(resource->bridge) != CUMR_ENTERED) return CUMR_OK;
+    if (is_unasked ? !cumr_bridge_enter_if_idle(resource->bridge)
+                   : cumr_bridge_enter(resource->bridge) != CUMR_ENTERED)
+        return CUMR_OK;
     cumr_callback call = {.resource = resource, .size = keep_bytes};
     cumr_status status = cumr_callback_run(&call, "trim", call_trim, NULL);
     cumr_bridge_leave(resource->bridge);

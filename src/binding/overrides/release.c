@@ -1,5 +1,5 @@
 /* A block's way through a script's deallocate: now, or from the queue when it is safe. */
-#include "core/release.h"
+#include "core/lifetime/release.h"
 #include "binding/objects/buffer.h"
 #include "binding/overrides/callback.h"
 

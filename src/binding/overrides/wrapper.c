@@ -3,6 +3,7 @@
 #include "binding/objects/resource.h"
 #include "binding/objects/stream.h"
 #include "binding/overrides/overrides.h"
+#include "core/allocation/handover.h"
 
 /* A wrapper's last upvalue, and an allocate's arguments. */
 enum { ALLOCATES = CUMR_WRAPPED_OVERRIDE + 1 };

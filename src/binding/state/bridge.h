@@ -4,7 +4,7 @@
 #ifndef CUMR_BINDING_STATE_BRIDGE_H
 #define CUMR_BINDING_STATE_BRIDGE_H
 
-#include "core/resource.h"
+#include "core/lifetime/resource.h"
 
 #include <cumr/binding.h>
 

@@ -1,7 +1,7 @@
 /* Calls into a state: protected, and within its limits. */
 #include "binding/state/entry.h"
 #include "binding/state/limits.h"
-#include "core/status.h"
+#include "core/base/status.h"
 
 enum { CALL_STACK = 6 };
 

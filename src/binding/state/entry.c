@@ -59,6 +59,27 @@ cumr_admission cumr_bridge_enter(cumr_bridge *bridge) {
     return admission;
 }
 
+/* The caller may be inside another state, whose lock this one's holder may be waiting for. So it
+ * waits only briefly, and not at all for a host's lock. */
+bool cumr_bridge_enter_if_idle(cumr_bridge *bridge) {
+    enum { TRIES = 1000, PAUSE_NANOSECONDS = 100 * 1000 };
+    uint64_t self = cumr_this_thread()->serial;
+    if (!bridge->is_open || (bridge->hooks.lock && cumr_thread_state.script != bridge))
+        return false;
+    if (bridge->is_owned && bridge->thread != self) {
+        for (int tries = 0; pthread_mutex_trylock(&bridge->mutex) != 0;
+             cumr_sleep(PAUSE_NANOSECONDS))
+            if (++tries == TRIES) return false;
+        bridge->thread = self;
+    }
+    if (bridge->is_owned) lock_owned(bridge);
+    else if (cumr_bridge_enter(bridge) != CUMR_ENTERED) return false;
+    bool is_idle = bridge->is_open && !bridge->close_state && !bridge->stack.nesting &&
+                   !bridge->stack.overrides_running && !bridge->parked;
+    if (!is_idle) unlock(bridge);
+    return is_idle;
+}
+
 void cumr_bridge_leave(cumr_bridge *bridge) {
     CUMR_ASSERT_LOCKED(bridge);
     /* A Lua caller may be in an override that the bridge knows nothing of; it polls for itself. */

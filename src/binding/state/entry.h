@@ -8,6 +8,7 @@ typedef enum { CUMR_ENTERED, CUMR_CLOSING, CUMR_CLOSED, CUMR_WRONG_THREAD } cumr
 
 /* entry.c */
 cumr_admission cumr_bridge_enter(cumr_bridge *bridge);
+bool cumr_bridge_enter_if_idle(cumr_bridge *bridge); /* not while it has a callback under way */
 void cumr_bridge_leave(cumr_bridge *bridge);
 
 /* For an owned state. The first parks: it lets other threads in while function runs, and may raise.

@@ -1,6 +1,8 @@
 /* The cap on a Lua heap. */
 #include "binding/state/limits.h"
-#include "core/base.h"
+
+#include "core/base/compiler.h"
+#include "core/base/status.h"
 
 #include <stdlib.h>
 

@@ -2,6 +2,7 @@
 #include "binding/objects/resource.h"
 #include "binding/overrides/overrides.h"
 #include "binding/types/types.h"
+#include "core/allocation/handover.h"
 
 static int buffer_gc(lua_State *L) {
     cumr_lua_buffer *self = lua_touserdata(L, 1);

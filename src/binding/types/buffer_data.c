@@ -1,6 +1,7 @@
 /* cumr.Buffer: the methods that touch its memory. */
 #include "binding/types/types.h"
-#include "core/graph.h"
+#include "core/ops/graph.h"
+#include "core/ops/transfer.h"
 
 #include <limits.h>
 

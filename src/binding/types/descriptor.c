@@ -1,7 +1,8 @@
 /* cumr.IPCDescriptor, and the Buffer's two functions that make and take one. */
+#include "resources/ipc/descriptor.h"
 #include "binding/objects/resource.h"
 #include "binding/types/types.h"
-#include "resources/resources.h"
+#include "resources/source/source.h"
 
 #include <errno.h>
 #include <limits.h>

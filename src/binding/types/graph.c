@@ -1,5 +1,5 @@
 /* cumr.Graph */
-#include "core/graph.h"
+#include "core/ops/graph.h"
 #include "binding/types/types.h"
 
 static cumr_graph *check_self(cumr_bridge *bridge, lua_State *L) {

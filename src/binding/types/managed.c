@@ -1,5 +1,5 @@
 /* The Buffer's methods for managed memory. */
-#include "core/managed.h"
+#include "core/ops/managed.h"
 #include "binding/types/types.h"
 
 static int buffer_prefetch(lua_State *L) {

@@ -1,6 +1,7 @@
 /* cumr.Stream */
 #include "binding/types/types.h"
-#include "core/tag.h"
+#include "core/base/tag.h"
+#include "core/stream/stream_tags.h"
 
 static int stream_sync(lua_State *L) {
     cumr_bridge *bridge = cumr_lua_bridge(L);

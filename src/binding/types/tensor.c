@@ -1,6 +1,6 @@
 /* cumr.DLPackTensor: a DLManagedTensorVersioned that no consumer has taken yet. */
 #include "binding/types/types.h"
-#include "core/dlpack.h"
+#include "core/ops/dlpack.h"
 
 enum { SELF = 1, OPTIONS, DTYPE, SHAPE, STREAM };
 

@@ -2,7 +2,7 @@
 #ifndef CUMR_CLI_REPLAY_CELLS_H
 #define CUMR_CLI_REPLAY_CELLS_H
 
-#include "core/base.h"
+#include "core/base/compiler.h"
 
 /* Cuts the next cell off *rest in place, without its quotes and the blanks around it. After the
  * last one *rest is NULL. Returns NULL if a quote is not closed, or has text after it. */

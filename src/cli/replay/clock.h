@@ -2,7 +2,7 @@
 #ifndef CUMR_CLI_REPLAY_CLOCK_H
 #define CUMR_CLI_REPLAY_CLOCK_H
 
-#include "core/base.h"
+#include "core/base/compiler.h"
 
 /* It starts as zeros. */
 typedef struct {

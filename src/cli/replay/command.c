@@ -4,7 +4,8 @@
 
 #include "adaptors/trace_file.h"
 #include "cli/replay/replay.h"
-#include "core/backend.h"
+#include "core/base/status.h"
+#include "core/device/backend.h"
 
 #include <errno.h>
 #include <fcntl.h>

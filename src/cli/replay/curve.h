@@ -2,7 +2,7 @@
 #ifndef CUMR_CLI_REPLAY_CURVE_H
 #define CUMR_CLI_REPLAY_CURVE_H
 
-#include "core/base.h"
+#include "core/base/compiler.h"
 
 enum { CURVE_SPANS = 1024 };
 

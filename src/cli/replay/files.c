@@ -1,5 +1,6 @@
 /* The files that a replay names. They are checked first, since it may take long. */
 #include "cli/replay/replay.h"
+#include "core/base/status.h"
 
 #include <errno.h>
 #include <fcntl.h>

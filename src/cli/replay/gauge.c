@@ -1,4 +1,5 @@
 #include "cli/replay/gauge.h"
+#include "core/base/status.h"
 
 #include <time.h>
 

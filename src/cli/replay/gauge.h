@@ -2,7 +2,7 @@
 #ifndef CUMR_CLI_REPLAY_GAUGE_H
 #define CUMR_CLI_REPLAY_GAUGE_H
 
-#include "core/base.h"
+#include "core/base/compiler.h"
 
 enum { REPLAY_DEVICE = 0 };
 

@@ -1,4 +1,5 @@
 #include "cli/replay/input.h"
+#include "core/base/status.h"
 
 #include <errno.h>
 #include <string.h>

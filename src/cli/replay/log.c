@@ -1,6 +1,7 @@
 #include "cli/replay/log.h"
 
 #include "cli/replay/cells.h"
+#include "core/base/status.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -1,5 +1,6 @@
 /* The command line of cumr-lua replay. */
 #include "cli/replay/replay.h"
+#include "core/base/status.h"
 
 #include <getopt.h>
 #include <stdlib.h>

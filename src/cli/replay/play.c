@@ -2,6 +2,7 @@
 #include "cli/replay/clock.h"
 #include "cli/replay/progress.h"
 #include "cli/replay/replay.h"
+#include "core/base/status.h"
 #include "policy/compile.h"
 
 #include <inttypes.h>

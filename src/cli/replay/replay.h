@@ -5,6 +5,7 @@
 #include "cli/replay/curve.h"
 #include "cli/replay/peak.h"
 #include "cli/replay/text.h"
+#include "core/base/status.h"
 
 #include <cumr/policy.h>
 

@@ -1,6 +1,7 @@
 /* Keeps a replayed script's io and os functions from changing the files of the job. */
 #include "adaptors/trace_file.h"
 #include "cli/replay/replay.h"
+#include "core/base/status.h"
 
 #include <lauxlib.h>
 #include <limits.h>

@@ -1,4 +1,5 @@
 #include "cli/replay/streams.h"
+#include "core/base/status.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -3,7 +3,7 @@
 #ifndef CUMR_CLI_REPLAY_TABLE_H
 #define CUMR_CLI_REPLAY_TABLE_H
 
-#include "core/base.h"
+#include "core/base/compiler.h"
 
 typedef struct {
     size_t record_size, count, capacity;

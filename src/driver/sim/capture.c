@@ -33,7 +33,7 @@ static sim_capture *find_capture(uint64_t id) {
 static void add_member(sim_capture *capture, sim_stream *stream) {
     stream->references++;
     stream->capture = capture;
-    stream->lane = capture->members ? capture->members->lane + 1 : 0;
+    stream->number = capture->members ? capture->members->number + 1 : 0;
     stream->clock = (sim_clock){0};
     stream->next_captured = capture->members;
     capture->members = stream;
@@ -91,9 +91,9 @@ CUresult sim_capture_join(sim_stream *stream, uint64_t capture_id, const sim_clo
         return ruin(stream->capture, CUDA_ERROR_STREAM_CAPTURE_MERGE);
     if (stream == stream->device->legacy) return ruin(capture, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
     if (!stream->capture) add_member(capture, stream);
-    for (int lane = 0; lane < SIM_CLOCK_LANES; lane++)
-        if (after->work[lane] > stream->clock.work[lane])
-            stream->clock.work[lane] = after->work[lane];
+    for (int number = 0; number < SIM_CLOCK_STREAMS; number++)
+        if (after->work[number] > stream->clock.work[number])
+            stream->clock.work[number] = after->work[number];
     return CUDA_SUCCESS;
 }
 
@@ -103,7 +103,7 @@ sim_graph *sim_capture_graph(const sim_stream *stream) {
 
 CUresult sim_capture_add(sim_stream *stream, const sim_work *work) {
     SIM_TRY(sim_graph_add(stream->capture->graph, work));
-    if (stream->lane < SIM_CLOCK_LANES) stream->clock.work[stream->lane]++;
+    if (stream->number < SIM_CLOCK_STREAMS) stream->clock.work[stream->number]++;
     return CUDA_SUCCESS;
 }
 
@@ -166,8 +166,8 @@ CUresult sim_stream_get_capture_info(CUstream handle, CUstreamCaptureStatus *sta
 
 static bool is_joined(const sim_capture *capture) {
     for (const sim_stream *member = capture->members; member; member = member->next_captured)
-        if (member->lane < SIM_CLOCK_LANES &&
-            member->clock.work[member->lane] > capture->origin->clock.work[member->lane])
+        if (member->number < SIM_CLOCK_STREAMS &&
+            member->clock.work[member->number] > capture->origin->clock.work[member->number])
             return false;
     return true;
 }

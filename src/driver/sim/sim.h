@@ -34,9 +34,9 @@ typedef struct {
 } sim_device;
 
 /* How much of each stream's captured work a point in a capture comes after. */
-enum { SIM_CLOCK_LANES = 16 };
+enum { SIM_CLOCK_STREAMS = 16 };
 typedef struct {
-    uint32_t work[SIM_CLOCK_LANES];
+    uint32_t work[SIM_CLOCK_STREAMS];
 } sim_clock;
 
 struct sim_stream {
@@ -48,7 +48,7 @@ struct sim_stream {
     sim_stream *next_busy;
     sim_capture *capture;
     sim_stream *next_captured;
-    unsigned lane;
+    unsigned number;
     sim_clock clock;
 };
 

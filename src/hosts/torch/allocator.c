@@ -1,5 +1,5 @@
 /* The life of a block: from the policy or a pool, into the table and the statistics, and back. */
-#include "core/idle.h"
+#include "core/allocation/trim.h"
 #include "hosts/python/native/native.h"
 #include "hosts/torch/pending.h"
 #include "hosts/torch/pools.h"

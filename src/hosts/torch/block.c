@@ -2,6 +2,8 @@
  * chunks of their own, share no lock. */
 #include "hosts/torch/block.h"
 
+#include "core/base/lock.h"
+
 #include <stdlib.h>
 
 enum { SHARDS = 1024, CHUNK_BITS = 21, FIRST_BITS = 3 };

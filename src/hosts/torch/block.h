@@ -2,8 +2,8 @@
 #ifndef CUMR_HOSTS_TORCH_BLOCK_H
 #define CUMR_HOSTS_TORCH_BLOCK_H
 
+#include "core/device/footprint.h"
 #include "hosts/torch/allocator.h"
-#include "resources/footprint.h"
 
 enum { TORCH_UNIT = 512, TORCH_LARGEST_SMALL = 1 << 20 };
 

@@ -1,8 +1,9 @@
 #include "hosts/torch/host.h"
 
-#include "core/tag.h"
+#include "core/base/tag.h"
+#include "core/stream/stream_tags.h"
 #include "hosts/python/native/native.h"
-#include "resources/mapped.h"
+#include "resources/pages/mapped.h"
 
 cumr_instance *torch_instance;
 cumr_torch_host torch_host;

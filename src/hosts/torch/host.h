@@ -6,7 +6,7 @@
 #ifndef CUMR_HOSTS_TORCH_HOST_H
 #define CUMR_HOSTS_TORCH_HOST_H
 
-#include "core/thread.h"
+#include "core/base/thread.h"
 #include "hosts/instance.h"
 #include "hosts/torch/block.h"
 

@@ -1,7 +1,7 @@
 /* How much of a device PyTorch may have, and how much of that is left. */
-#include "core/tag.h"
+#include "core/base/tag.h"
 #include "hosts/torch/host.h"
-#include "resources/cache/room.h"
+#include "resources/cache/interface.h"
 
 cumr_status cumr_torch_set_fraction(int device, double fraction) {
     size_t total;

@@ -1,6 +1,6 @@
 #include "hosts/torch/pending.h"
 
-#include "core/stream.h"
+#include "core/stream/stream.h"
 
 typedef struct torch_use {
     struct torch_use *next; /* of its block, and then in its queue */

@@ -1,5 +1,5 @@
 /* Cutting blocks from a pool, and growing it. All that is static runs under the pools' lock. */
-#include "core/tag.h"
+#include "core/base/tag.h"
 #include "hosts/torch/pools.h"
 
 #include <inttypes.h>

@@ -2,8 +2,8 @@
 #ifndef CUMR_HOSTS_TORCH_POOLS_H
 #define CUMR_HOSTS_TORCH_POOLS_H
 
-#include "core/captures.h"
-#include "core/stream.h"
+#include "core/stream/captures.h"
+#include "core/stream/stream.h"
 #include "hosts/torch/segments.h"
 #include "hosts/torch/spans.h"
 

@@ -2,7 +2,7 @@
 #ifndef CUMR_HOSTS_TORCH_SEGMENTS_H
 #define CUMR_HOSTS_TORCH_SEGMENTS_H
 
-#include "core/thread.h"
+#include "core/base/thread.h"
 #include "hosts/torch/host.h"
 
 /* A policy, or else the allocator that a MemPool brought. */

@@ -1,10 +1,10 @@
 /* The sender's record of its shared blocks, and the export of their pages. */
 #include "hosts/torch/sharing.h"
 
-#include "core/thread.h"
+#include "core/base/thread.h"
 #include "hosts/torch/sharing_wire.h"
-#include "resources/mapped.h"
-#include "resources/mapping.h"
+#include "resources/pages/mapped.h"
+#include "resources/pages/pages.h"
 
 #include <search.h>
 #include <stdlib.h>

@@ -1,9 +1,9 @@
 /* The receiver's mappings. Blocks that lie on the same pages of a sender share one. */
 #include "hosts/torch/sharing.h"
 
-#include "core/thread.h"
+#include "core/base/thread.h"
 #include "hosts/torch/sharing_wire.h"
-#include "resources/mapping.h"
+#include "resources/pages/pages.h"
 
 #include <pthread.h>
 #include <search.h>

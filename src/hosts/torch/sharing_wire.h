@@ -5,7 +5,7 @@
 #ifndef CUMR_HOSTS_TORCH_SHARING_WIRE_H
 #define CUMR_HOSTS_TORCH_SHARING_WIRE_H
 
-#include "core/base.h"
+#include "core/base/status.h"
 
 #include <cumr/ipc.h>
 

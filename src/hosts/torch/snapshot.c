@@ -1,7 +1,7 @@
 /* Segments with their blocks; host.h says what counts as a segment. Other threads go on while the
  * lists are gathered, so whatever does not fit together is cut to size. */
 #include "hosts/torch/pools.h"
-#include "resources/mapped.h"
+#include "resources/pages/mapped.h"
 
 typedef struct {
     cumr_torch_row *rows;

@@ -2,7 +2,7 @@
 #ifndef CUMR_HOSTS_TORCH_SPANS_H
 #define CUMR_HOSTS_TORCH_SPANS_H
 
-#include "core/thread.h"
+#include "core/base/thread.h"
 #include "hosts/torch/block.h"
 
 /* Memory is reused only on its stream, where that needs no wait, and under the tag that the policy

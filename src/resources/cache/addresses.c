@@ -48,5 +48,5 @@ cumr_status cache_open_ranges(cache *self) {
     CUMR_TRY(cache_range_open(&self->large, page));
     size_t small_size = smaller(self->large.size / ADDRESSES_PER_BYTE, LARGEST_SMALL_RANGE);
     CUMR_TRY(reserve(&self->small, small_size, self->capacity, unit));
-    return cache_range_open(&self->small, self->has_limit ? page : CACHE_CHUNK);
+    return cache_range_open(&self->small, self->has_limit ? page : CACHE_SUPERBLOCK);
 }

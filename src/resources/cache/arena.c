@@ -1,33 +1,33 @@
 #include "resources/cache/arena.h"
 
-void cache_arena_add_chunk(cache_arena *self, size_t chunk) {
-    cache_unit *block = self->chunks[chunk].headers;
-    *block = (cache_unit){.units = CACHE_CHUNK_UNITS};
-    cache_arena_list(self, block, (uint32_t)(chunk * CACHE_CHUNK_UNITS));
-    self->chunk_count++;
+void cache_arena_add_superblock(cache_arena *self, size_t superblock) {
+    cache_unit *block = self->superblocks[superblock].headers;
+    *block = (cache_unit){.units = CACHE_SUPERBLOCK_UNITS};
+    cache_arena_list(self, block, (uint32_t)(superblock * CACHE_SUPERBLOCK_UNITS));
+    self->superblock_count++;
 }
 
-bool cache_arena_remove_chunk(cache_arena *self, size_t *chunk) {
+bool cache_arena_remove_superblock(cache_arena *self, size_t *superblock) {
     cache_arena_settle(self);
-    if (!cache_arena_has_bin(self, CACHE_CHUNK_UNITS - 1)) return false;
-    *chunk = self->bins[CACHE_CHUNK_UNITS - 1] / CACHE_CHUNK_UNITS;
-    cache_arena_unlist(self, self->chunks[*chunk].headers);
-    self->chunk_count--;
+    if (!cache_arena_has_bin(self, CACHE_SUPERBLOCK_UNITS - 1)) return false;
+    *superblock = self->bins[CACHE_SUPERBLOCK_UNITS - 1] / CACHE_SUPERBLOCK_UNITS;
+    cache_arena_unlist(self, self->superblocks[*superblock].headers);
+    self->superblock_count--;
     return true;
 }
 
-uint32_t cache_arena_detach(cache_arena *self, size_t chunk) {
-    CUMR_ASSERT(self->chunk_count);
-    cache_unit *headers = self->chunks[chunk].headers;
+uint32_t cache_arena_detach(cache_arena *self, size_t superblock) {
+    CUMR_ASSERT(self->superblock_count);
+    cache_unit *headers = self->superblocks[superblock].headers;
     uint32_t first = CACHE_NO_UNIT;
     cache_arena_settle(self);
-    for (unsigned unit = 0; unit < CACHE_CHUNK_UNITS; unit += headers[unit].units) {
+    for (unsigned unit = 0; unit < CACHE_SUPERBLOCK_UNITS; unit += headers[unit].units) {
         if (headers[unit].state != CACHE_FREE) continue;
         cache_arena_unlist(self, &headers[unit]);
         headers[unit].next = first;
-        first = (uint32_t)(chunk * CACHE_CHUNK_UNITS + unit);
+        first = (uint32_t)(superblock * CACHE_SUPERBLOCK_UNITS + unit);
     }
-    self->chunk_count--;
+    self->superblock_count--;
     return first;
 }
 

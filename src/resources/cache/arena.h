@@ -1,4 +1,4 @@
-/* One stream's small blocks: exact best fit over the 2 MiB chunks that it has been given.
+/* One stream's small blocks: exact best fit over the 2 MiB superblocks that it has been given.
  *
  * Each 512-byte unit of the small range has a header on the host, found by arithmetic, so a block's
  * neighbours lie beside it. A unit's number is its offset in the range over 512. The caller holds
@@ -6,15 +6,15 @@
 #ifndef CUMR_CACHE_ARENA_H
 #define CUMR_CACHE_ARENA_H
 
-#include "core/holds.h"
-#include "core/order.h"
+#include "core/base/holds.h"
+#include "core/stream/order.h"
 
 enum {
     CACHE_UNIT = 512,
-    CACHE_CHUNK_UNITS = 4096,
-    CACHE_CHUNK = CACHE_UNIT * CACHE_CHUNK_UNITS,
-    CACHE_LARGEST_SMALL = CACHE_CHUNK / 2,
-    CACHE_HARMLESS_WASTE = CACHE_CHUNK_UNITS / 40, /* in units */
+    CACHE_SUPERBLOCK_UNITS = 4096,
+    CACHE_SUPERBLOCK = CACHE_UNIT * CACHE_SUPERBLOCK_UNITS,
+    CACHE_LARGEST_SMALL = CACHE_SUPERBLOCK / 2,
+    CACHE_HARMLESS_WASTE = CACHE_SUPERBLOCK_UNITS / 40, /* in units */
     CACHE_WORD_BITS = 64
 };
 
@@ -22,7 +22,8 @@ enum {
 
 typedef enum { CACHE_INSIDE, CACHE_FREE, CACHE_TAKEN } cache_unit_state;
 
-/* What a raw pointer's header cannot hold once its chunk has left the stream of its allocation. */
+/* What a raw pointer's header cannot hold once its superblock has left the stream of its
+ * allocation. */
 typedef struct {
     cumr_holds *held;
     cumr_order order;
@@ -30,7 +31,7 @@ typedef struct {
 
 typedef struct {
     uint16_t units;
-    uint16_t units_before; /* of the block before it; 0 at the start of a chunk */
+    uint16_t units_before; /* of the block before it; 0 at the start of a superblock */
     cumr_tag_id tag;       /* of a raw pointer */
     unsigned slack : 9;    /* bytes beyond the request */
     unsigned state : 2;
@@ -45,27 +46,29 @@ typedef struct {
     };
 } cache_unit;
 
-/* The headers stay when a chunk is given back, so that a wrong pointer can always be looked up. */
+/* The headers stay when a superblock is given back, so that a wrong pointer can always be looked
+ * up. */
 typedef struct {
     _Atomic(struct cache_stream *) owner;
     cache_unit *headers;
     struct cache_span *span;
     unsigned waste; /* the units that its blocks may leave over, as the cache has counted them */
-} cache_chunk;
+} cache_superblock;
 
 typedef struct {
-    cache_chunk *chunks;
-    size_t chunk_count;
+    cache_superblock *superblocks;
+    size_t superblock_count;
     /* The last block freed is merged only when it turns out not to be the next one wanted. */
     cache_unit *last_freed;
     uint32_t last_freed_number;
     uint64_t used_words;
-    uint64_t used_bins[CACHE_CHUNK_UNITS / CACHE_WORD_BITS];
-    uint32_t bins[CACHE_CHUNK_UNITS]; /* by size in units, less one */
+    uint64_t used_bins[CACHE_SUPERBLOCK_UNITS / CACHE_WORD_BITS];
+    uint32_t bins[CACHE_SUPERBLOCK_UNITS]; /* by size in units, less one */
 } cache_arena;
 
 static inline cache_unit *cache_arena_unit(const cache_arena *self, uint32_t number) {
-    return &self->chunks[number / CACHE_CHUNK_UNITS].headers[number % CACHE_CHUNK_UNITS];
+    return &self->superblocks[number / CACHE_SUPERBLOCK_UNITS]
+                .headers[number % CACHE_SUPERBLOCK_UNITS];
 }
 
 static inline bool cache_arena_has_bin(const cache_arena *self, unsigned bin) {
@@ -74,7 +77,8 @@ static inline bool cache_arena_has_bin(const cache_arena *self, unsigned bin) {
 
 static inline void cache_arena_list(cache_arena *self, cache_unit *block, uint32_t number) {
     CUMR_ASSERT(block == cache_arena_unit(self, number));
-    CUMR_ASSERT(block->units && number % CACHE_CHUNK_UNITS + block->units <= CACHE_CHUNK_UNITS);
+    CUMR_ASSERT(block->units &&
+                number % CACHE_SUPERBLOCK_UNITS + block->units <= CACHE_SUPERBLOCK_UNITS);
     unsigned bin = block->units - 1U;
     block->state = CACHE_FREE;
     block->previous = block->next = CACHE_NO_UNIT;
@@ -117,7 +121,7 @@ static inline uint32_t cache_arena_find(const cache_arena *self, unsigned units)
 
 static inline void cache_unit_resize(cache_unit *block, uint32_t number, unsigned units) {
     block->units = (uint16_t)units;
-    if ((number + units) % CACHE_CHUNK_UNITS) block[units].units_before = (uint16_t)units;
+    if ((number + units) % CACHE_SUPERBLOCK_UNITS) block[units].units_before = (uint16_t)units;
 }
 
 static inline cache_unit *cache_arena_split(cache_arena *self, uint32_t number, unsigned units) {
@@ -142,7 +146,7 @@ static inline size_t cache_unit_requested(const cache_unit *block) {
 static inline void cache_arena_merge(cache_arena *self, uint32_t number) {
     cache_unit *block = cache_arena_unit(self, number);
     unsigned units = block->units;
-    if ((number + units) % CACHE_CHUNK_UNITS && block[units].state == CACHE_FREE) {
+    if ((number + units) % CACHE_SUPERBLOCK_UNITS && block[units].state == CACHE_FREE) {
         cache_arena_unlist(self, block + units);
         units += block[units].units;
     }
@@ -164,25 +168,25 @@ static inline void cache_arena_settle(cache_arena *self) {
     self->last_freed = NULL;
 }
 
-/* The units that blocks of one size leave over in a chunk; 0 if they are too few to matter. */
+/* The units that blocks of one size leave over in a superblock; 0 if they are too few to matter. */
 static inline unsigned cache_waste_of(unsigned units) {
-    unsigned waste = CACHE_CHUNK_UNITS % units;
+    unsigned waste = CACHE_SUPERBLOCK_UNITS % units;
     return waste > CACHE_HARMLESS_WASTE ? waste : 0;
 }
 
 static inline bool cache_arena_would_waste(const cache_arena *self, uint32_t number,
                                            unsigned units) {
     return units > CACHE_HARMLESS_WASTE &&
-           cache_arena_unit(self, number)->units == CACHE_CHUNK_UNITS &&
-           cache_waste_of(units) > self->chunks[number / CACHE_CHUNK_UNITS].waste;
+           cache_arena_unit(self, number)->units == CACHE_SUPERBLOCK_UNITS &&
+           cache_waste_of(units) > self->superblocks[number / CACHE_SUPERBLOCK_UNITS].waste;
 }
 
 static inline unsigned cache_units_for(size_t size) {
     return (unsigned)((size + CACHE_UNIT - 1) / CACHE_UNIT);
 }
 
-/* NULL if no free block is large enough, or only an empty chunk of which it would waste more than
- * is counted. */
+/* NULL if no free block is large enough, or only an empty superblock of which it would waste more
+ * than is counted. */
 static inline cache_unit *cache_arena_take(cache_arena *self, size_t size, uint32_t *number) {
     unsigned units = cache_units_for(size);
     cache_unit *block = self->last_freed;
@@ -209,15 +213,15 @@ static inline void cache_arena_give(cache_arena *self, cache_unit *block, uint32
     self->last_freed_number = number;
 }
 
-/* The chunk must have its headers. */
-void cache_arena_add_chunk(cache_arena *self, size_t chunk);
+/* The superblock must have its headers. */
+void cache_arena_add_superblock(cache_arena *self, size_t superblock);
 
-/* Takes out a chunk in which nothing is taken; false if there is none. */
-bool cache_arena_remove_chunk(cache_arena *self, size_t *chunk);
+/* Takes out a superblock in which nothing is taken; false if there is none. */
+bool cache_arena_remove_superblock(cache_arena *self, size_t *superblock);
 
-/* Takes out a chunk, and returns its free blocks as a chain for the second, which makes them free
- * in the arena that has the chunk by then. */
-uint32_t cache_arena_detach(cache_arena *self, size_t chunk);
+/* Takes out a superblock, and returns its free blocks as a chain for the second, which makes them
+ * free in the arena that has the superblock by then. */
+uint32_t cache_arena_detach(cache_arena *self, size_t superblock);
 void cache_arena_merge_chain(cache_arena *self, uint32_t first);
 
 /* The first unit of the largest free block, or CACHE_NO_UNIT. */

@@ -61,7 +61,7 @@ CUMR_NOT_INLINE static cumr_status wait_for_pieces(cache *self, cache_range *ran
     return status;
 }
 
-cumr_status cache_wait_for_chunk(cache *self, cache_span *span, const cache_caller *caller) {
+cumr_status cache_wait_for_superblock(cache *self, cache_span *span, const cache_caller *caller) {
     return wait_for_pieces(self, &self->small, span, caller, true);
 }
 
@@ -84,8 +84,8 @@ CUMR_SLOW_PATH static cumr_status take_large_slowly(cache *self, size_t size,
 static inline bool is_routine(const cache *self, const cache_caller *caller) {
     uint64_t sole_id = atomic_load_explicit(&self->sole_id, memory_order_relaxed);
     return !self->with_pending.count &&
-           (sole_id == caller->id ||
-            (sole_id == CACHE_SHARED && !self->sole && !caller->graph && !self->is_over_limit));
+           (sole_id == caller->id || (sole_id == CACHE_MULTI_STREAM && !self->sole &&
+                                      !caller->graph && !self->is_over_limit));
 }
 
 static inline cumr_status take_large(cache *self, size_t size, const cache_caller *caller,
@@ -118,7 +118,7 @@ static inline void hand_out(cache *self, cache_span *span, size_t size, const cu
 static inline bool take_stashed(cache *self, size_t size, size_t rounded,
                                 const cache_caller *caller, cache_span **span) {
     cache_stream *stream =
-        cache_is_shared(self) ? cache_stream_lock_recent(self, caller->id) : NULL;
+        cache_is_multi_stream(self) ? cache_stream_lock_recent(self, caller->id) : NULL;
     if (!stream) return false;
     if (CUMR_UNLIKELY(stream->timeline.is_wanted)) cache_mark_if_wanted(stream, caller);
     *span = cache_stash_take(stream, rounded);
@@ -151,7 +151,7 @@ static inline cumr_status take_block(cache *self, size_t size, const cache_calle
         self->large_live_bytes += size;
         self->large_live_count++;
     }
-    if (cache_is_shared(self) && is_counted != (status == CUMR_OK))
+    if (cache_is_multi_stream(self) && is_counted != (status == CUMR_OK))
         correct_count(self, caller, !is_counted);
     cumr_lock_release(&self->lock);
     return status;
@@ -229,7 +229,7 @@ void cache_retire(cache *self, uintptr_t ptr, cache_pending *entry) {
         cache_pending_add_span(self, entry, &self->large, span);
         return;
     }
-    cache_stream *owner = cache_chunk_of(self, ptr)->owner;
+    cache_stream *owner = cache_superblock_of(self, ptr)->owner;
     cumr_lock_acquire(&owner->lock);
     const cache_unit *block = cache_header_of(self, ptr);
     owner->live_bytes -= cache_unit_requested(block);
@@ -276,7 +276,7 @@ CUMR_NOT_INLINE static cumr_status free_with_stash(cache *self, cache_stream *st
     while (count) give_large(self, spans[--count], &mark);
     if (CUMR_UNLIKELY(self->is_over_limit)) cache_shed_after_release(self, size, caller);
     else cache_stash_resize(stream, self->large_live_bytes);
-    if (self->sole == stream) cache_admit(self, caller); /* it may have spans stranded */
+    if (self->sole == stream) cache_admit(self, caller); /* it may have spans unmarked */
     cumr_lock_release(&self->lock);
     return CUMR_OK;
 }
@@ -284,7 +284,7 @@ CUMR_NOT_INLINE static cumr_status free_with_stash(cache *self, cache_stream *st
 cumr_status cache_free_large(cache *self, uintptr_t ptr, const cache_caller *caller) {
     cache_span *span = cache_block_slot(self, ptr)->span;
     cache_stream *stream =
-        cache_is_shared(self) ? cache_stream_lock_recent(self, caller->id) : NULL;
+        cache_is_multi_stream(self) ? cache_stream_lock_recent(self, caller->id) : NULL;
     if (stream) {
         if (!cache_stash_put(stream, span)) return free_with_stash(self, stream, span, caller);
         cumr_lock_release(&stream->lock);

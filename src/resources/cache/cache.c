@@ -1,19 +1,20 @@
 /* The cache as a resource: its creation, and the ops for blocks that are in the ledger. */
 #include "resources/cache/cache.h"
 
-#include "core/front.h"
-#include "resources/cache/room.h"
-#include "resources/resources.h"
+#include "core/base/values.h"
+#include "core/lifetime/front.h"
+#include "resources/cache/interface.h"
+#include "resources/source/source.h"
 
 #include <stdlib.h>
 
 /* A stream besides the releasing one, or a graph, that a block must outlast. */
-typedef struct pin {
-    struct pin *next;
+typedef struct block_user {
+    struct block_user *next;
     cache_stream *stream;
-    bool is_graph;  /* when it was pinned */
+    bool is_graph;  /* when it was listed */
     bool is_origin; /* the block was allocated in that capture */
-} pin;
+} block_user;
 
 static cumr_status identify_in_use(cache *self, const cumr_order *order, const cumr_use *use,
                                    cache_caller *caller) {
@@ -49,18 +50,18 @@ bool cumr_cache_reuses_in_capture(cumr_resource *mr, size_t size, const cumr_ord
     return is_found;
 }
 
-static void add_pin(cumr_block *block, pin *unused, cache_stream *stream, bool is_origin) {
-    *unused = (pin){block->data, stream, stream->is_graph, is_origin};
+static void add_user(cumr_block *block, block_user *unused, cache_stream *stream, bool is_origin) {
+    *unused = (block_user){block->data, stream, stream->is_graph, is_origin};
     block->data = unused;
-    stream->pins++;
+    stream->references++;
 }
 
-static void drop_pins(cache *self, cumr_block *block) {
+static void drop_users(cache *self, cumr_block *block) {
     while (block->data) {
-        pin *old = block->data;
+        block_user *old = block->data;
         block->data = old->next;
         if (old->is_graph) cache_graph_let_go(self, old->stream);
-        else old->stream->pins--;
+        else old->stream->references--;
         free(old);
     }
 }
@@ -74,7 +75,7 @@ static cumr_status explain(cache *self, size_t size, cumr_status status) {
 }
 
 static cumr_status allocate_in_capture(cache *self, cumr_block *block, const cache_caller *caller) {
-    pin *origin = malloc(sizeof *origin);
+    block_user *origin = malloc(sizeof *origin);
     if (!origin) return CUMR_NO_HOST_MEMORY();
     cumr_status status = cache_allocate_entry(self, block->size, caller, &block->ptr);
     if (status != CUMR_OK) {
@@ -82,7 +83,7 @@ static cumr_status allocate_in_capture(cache *self, cumr_block *block, const cac
         return status;
     }
     cumr_lock_acquire(&self->lock);
-    add_pin(block, origin, caller->graph, true);
+    add_user(block, origin, caller->graph, true);
     cumr_lock_release(&self->lock);
     return CUMR_OK;
 }
@@ -114,7 +115,7 @@ static cumr_status allocate_block(cumr_resource *mr, cumr_block *block, const cu
 /* What was queued before the capture began has to be waited for too, and a capturing stream cannot
  * be asked its id. One of cumr's own knows it; for a host's, only the last resort will do. */
 static cumr_status find_uncaptured(cache *self, const cache_caller *caller, cache_stream **found) {
-    const cumr_stream *own = caller->graph->witness.stream;
+    const cumr_stream *own = caller->graph->capture_stream.stream;
     if (own && own->kind == CUMR_STREAM_OWNED)
         return cache_stream_get(self, &(cache_caller){own->id, own->handle, own->context, NULL},
                                 found);
@@ -139,7 +140,7 @@ static cumr_status mark_release(cache *self, const cache_caller *caller, cache_p
 /* With the cache's lock. */
 static cumr_status free_when_done(cache *self, cumr_block *block, const cache_caller *caller) {
     size_t count = 2;
-    for (const pin *user = block->data; user; user = user->next) count++;
+    for (const block_user *user = block->data; user; user = user->next) count++;
     cache_pending *entry = cache_pending_new(count);
     if (!entry) return CUMR_NO_HOST_MEMORY();
     cumr_status status = mark_release(self, caller, entry);
@@ -147,13 +148,13 @@ static cumr_status free_when_done(cache *self, cumr_block *block, const cache_ca
         free(entry);
         return status;
     }
-    for (const pin *user = block->data; user; user = user->next) {
+    for (const block_user *user = block->data; user; user = user->next) {
         bool is_ended_graph = user->is_graph && !user->stream->is_graph;
         if (is_ended_graph || user->stream->id == caller->id) continue;
         cache_mark *mark = &entry->marks[entry->count++];
         if (!cache_mark_absent(user->stream, false, mark)) *mark = cache_mark_promise(user->stream);
     }
-    drop_pins(self, block);
+    drop_users(self, block);
     cache_retire(self, block->ptr, entry);
     if (self->is_over_limit) cache_shed_after_release(self, block->size, caller);
     return CUMR_OK;
@@ -162,7 +163,7 @@ static cumr_status free_when_done(cache *self, cumr_block *block, const cache_ca
 /* With the cache's lock. Whether anything but the caller's stream may still touch the block. */
 static bool has_other_users(const cumr_block *block, const cache_caller *caller) {
     bool is_callers = !caller->graph;
-    for (const pin *user = block->data; user; user = user->next) {
+    for (const block_user *user = block->data; user; user = user->next) {
         if (user->stream->id == caller->id) is_callers |= user->is_origin;
         else if (!user->is_graph || user->stream->is_graph) return true;
     }
@@ -171,9 +172,9 @@ static bool has_other_users(const cumr_block *block, const cache_caller *caller)
 
 /* False if the block is in another stream's arena. */
 static bool free_into_own_arena(cache *self, uintptr_t ptr, const cache_caller *caller) {
-    cache_stream *owner = cache_chunk_of(self, ptr)->owner;
+    cache_stream *owner = cache_superblock_of(self, ptr)->owner;
     cumr_lock_acquire(&owner->lock);
-    bool is_own = owner->id == caller->id && cache_chunk_of(self, ptr)->owner == owner;
+    bool is_own = owner->id == caller->id && cache_superblock_of(self, ptr)->owner == owner;
     if (is_own) {
         cache_mark_for_free(owner, caller);
         cache_free_small(self, owner, ptr);
@@ -199,23 +200,23 @@ static cumr_status free_block(cumr_resource *mr, cumr_block *block, const cumr_o
     else if (status == CUMR_OK && !is_plain_large &&
              !(is_alone && free_into_own_arena(self, block->ptr, &caller)))
         status = free_when_done(self, block, &caller);
-    if (cumr_source_is_done_with_block(mr, status)) drop_pins(self, block);
+    if (cumr_source_is_done_with_block(mr, status)) drop_users(self, block);
     cumr_lock_release(&self->lock);
     return is_plain_large ? cache_free_large(self, block->ptr, &caller) : status;
 }
 
 /* With the cache's lock. The call is a chance to mark the stream for blocks released earlier. */
-static cumr_status pin_caller(cache *self, cumr_block *block, const cache_caller *caller) {
+static cumr_status record_caller(cache *self, cumr_block *block, const cache_caller *caller) {
     cache_stream *stream;
     CUMR_TRY(cache_stream_get(self, caller, &stream));
     cumr_lock_acquire(&stream->lock);
     cache_mark_if_wanted(stream, caller);
     cumr_lock_release(&stream->lock);
-    for (const pin *user = block->data; user; user = user->next)
+    for (const block_user *user = block->data; user; user = user->next)
         if (user->stream == stream) return CUMR_OK;
-    pin *unused = malloc(sizeof *unused);
+    block_user *unused = malloc(sizeof *unused);
     if (!unused) return CUMR_NO_HOST_MEMORY();
-    add_pin(block, unused, stream, false);
+    add_user(block, unused, stream, false);
     return CUMR_OK;
 }
 
@@ -224,7 +225,7 @@ static cumr_status record_stream(cumr_resource *mr, cumr_block *block, const cum
     cache_caller caller;
     CUMR_TRY(explain(self, 0, identify(self, order, &caller)));
     cumr_lock_acquire(&self->lock);
-    cumr_status status = pin_caller(self, block, &caller);
+    cumr_status status = record_caller(self, block, &caller);
     cumr_lock_release(&self->lock);
     return status;
 }
@@ -235,7 +236,7 @@ static bool is_in_graph(cumr_resource *mr, const cumr_block *block, const cumr_o
     if (!block->data) return false;
     if (identify(self, order, &caller) != CUMR_OK) caller.graph = NULL;
     cumr_lock_acquire(&self->lock);
-    const pin *user = block->data;
+    const block_user *user = block->data;
     while (user && !(user->is_graph && user->stream->is_graph && user->stream != caller.graph))
         user = user->next;
     cumr_lock_release(&self->lock);
@@ -263,16 +264,16 @@ static cumr_status open_cache(cache *self, size_t limit) {
     CUMR_TRY(cumr_physical_abilities(self->base.context, &self->page_abilities));
     self->base.is_ipc_enabled = self->page_abilities & CUMR_PHYSICAL_EXPORTABLE;
     CUMR_TRY(CUMR_DRIVER(memory_get_info, &self->free_on_device, &self->device_bytes));
-    if (CACHE_CHUNK % granularity)
+    if (CACHE_SUPERBLOCK % granularity)
         return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
                          "the cache needs a device that maps memory in units of 2 MiB or less");
     cache_store_limit(self, limit ? limit : CUMR_NO_LIMIT);
     CUMR_TRY(cache_open_ranges(self));
     self->blocks = calloc(self->large.size / CACHE_LARGEST_SMALL, sizeof *self->blocks);
-    self->chunks = calloc(self->small.size / CACHE_CHUNK, sizeof *self->chunks);
-    if (!self->blocks || !self->chunks) return CUMR_NO_HOST_MEMORY();
+    self->superblocks = calloc(self->small.size / CACHE_SUPERBLOCK, sizeof *self->superblocks);
+    if (!self->blocks || !self->superblocks) return CUMR_NO_HOST_MEMORY();
     cache_ring_init(&self->named);
-    cache_ring_init(&self->with_chunks);
+    cache_ring_init(&self->with_superblocks);
     cache_ring_init(&self->with_pending);
     self->listener.notice = cache_graph_expect;
     cumr_capture_listen(&self->listener);

@@ -6,14 +6,14 @@
 #ifndef CUMR_CACHE_CACHE_H
 #define CUMR_CACHE_CACHE_H
 
-#include "core/capture_notice.h"
-#include "core/deferred.h"
-#include "core/resource.h"
+#include "core/lifetime/resource.h"
+#include "core/stream/capture_notice.h"
+#include "core/stream/deferred.h"
 #include "resources/cache/arena.h"
 #include "resources/cache/heap.h"
 #include "resources/cache/ring.h"
 #include "resources/cache/timeline.h"
-#include "resources/mapping.h"
+#include "resources/pages/pages.h"
 
 typedef struct cache cache;
 typedef struct cache_pending cache_pending;
@@ -50,14 +50,14 @@ typedef struct cache_stream {
 
     struct cache_stream *next;
     struct cache_stream *next_in_bucket; /* or among the spare records */
-    cache_link in_named, in_with_chunks, in_with_pending;
+    cache_link in_named, in_with_superblocks, in_with_pending;
     CUstream handle; /* to compare; only the legacy stream's and cumr's own are ever used */
     cumr_context *context;
-    size_t pins; /* live blocks and calls that name it */
-    struct {     /* the latest mark that some other streams have been made to wait for */
+    size_t references; /* live blocks and calls that name it */
+    struct {           /* the latest mark that some other streams have been made to wait for */
         uint64_t id, serial;
     } waiters[CACHE_WAITERS];
-    size_t latest_chunk;
+    size_t latest_superblock;
     bool is_own;        /* cumr created it */
     bool is_quiet;      /* it has not been looked up since its last turn in the ring */
     bool is_stuck;      /* only the last resort can give the mark that is wanted of it */
@@ -68,8 +68,8 @@ typedef struct cache_stream {
     bool is_graph;
     unsigned long long capture_id;
     size_t spilled_bytes;
-    cumr_order witness;   /* so that the capture counts as seen */
-    cache_span *reusable; /* large blocks that began and ended in the capture */
+    cumr_order capture_stream; /* so that the capture counts as seen */
+    cache_span *reusable;      /* large blocks that began and ended in the capture */
     cumr_deferred destroyed;
     cache *cache;
 } cache_stream;
@@ -101,7 +101,7 @@ typedef struct {
 enum { CACHE_UNITS_PER_SLOTS = CACHE_LARGEST_SMALL / CACHE_UNIT };
 enum { CACHE_STREAM_SLOTS = 1024, CACHE_STREAM_BUCKETS = 4096, CACHE_ID_CLASSES = 4 };
 
-#define CACHE_SHARED UINT64_MAX
+#define CACHE_MULTI_STREAM UINT64_MAX
 
 struct cache {
     cumr_resource base;
@@ -111,12 +111,12 @@ struct cache {
     atomic_bool has_limit;   /* the capacity is less than the device's memory */
     atomic_bool is_open;     /* other threads can come upon it while it is being made */
     unsigned page_abilities; /* under the lock */
-    cache_chunk *chunks;
+    cache_superblock *superblocks;
     cache_slots *blocks;
     _Atomic(cache_stream *) recent[CACHE_STREAM_SLOTS];
 
     /* While one stream has had all large blocks, this is its id, its frees record no events and
-     * the large heap has no pieces. Then it is CACHE_SHARED for good. */
+     * the large heap has no pieces. Then it is CACHE_MULTI_STREAM for good. */
     _Atomic uint64_t sole_id;
 
     alignas(CUMR_CACHE_LINE) cumr_lock lock;
@@ -125,7 +125,7 @@ struct cache {
     bool is_over_limit;      /* it was lowered below what the cache could give back */
     cache_pending *moved;    /* old addresses, during the take that moved their pages */
     cache_stream *sole;      /* kept until its free spans have a mark */
-    cache_span *stranded;    /* those spans, while it cannot be reached to make one */
+    cache_span *unmarked;    /* those spans, while it cannot be reached to make one */
     cache_range large, small;
 
     size_t quota_bytes, quotas_without_total; /* of the quotas that stand on it */
@@ -134,15 +134,15 @@ struct cache {
 
     size_t free_on_device;      /* when it was last asked, less what was taken since */
     size_t released_over_limit; /* since pages last went back */
-    size_t wasted_units;        /* the sum over the chunks */
+    size_t wasted_units;        /* the sum over the superblocks */
     size_t usual_spare_bytes;   /* of arenas, as streams have shown by coming back for them */
     _Atomic(cache_slot *) spare_slots;
     bool has_spilled;
 
     cache_stream *streams, *spare_records;
     cache_stream *uncaptured; /* stands for what host streams had queued before they captured */
-    cache_stream *commons;    /* has the chunks that no stream does; nobody is using their room */
-    cache_ring named, with_chunks;
+    cache_stream *commons; /* has the superblocks that no stream does; nobody is using their room */
+    cache_ring named, with_superblocks;
     size_t graph_count, stuck_count, usual_streams;
     uint64_t newest_retired_id[CACHE_ID_CLASSES], last_own_id;
     cache_stream *buckets[CACHE_STREAM_BUCKETS]; /* streams by id, and graphs by their capture's */
@@ -151,8 +151,8 @@ struct cache {
     cumr_deferred graphs_ended, ending;
 };
 
-static inline bool cache_is_shared(const cache *self) {
-    return atomic_load_explicit(&self->sole_id, memory_order_relaxed) == CACHE_SHARED;
+static inline bool cache_is_multi_stream(const cache *self) {
+    return atomic_load_explicit(&self->sole_id, memory_order_relaxed) == CACHE_MULTI_STREAM;
 }
 
 static inline bool cache_range_has(const cache_range *range, uintptr_t ptr) {
@@ -176,8 +176,8 @@ static inline cache_slot *cache_block_slot(const cache *self, uintptr_t ptr) {
     return slot && slot->span ? slot : &slots->only;
 }
 
-static inline cache_chunk *cache_chunk_of(const cache *self, uintptr_t ptr) {
-    return &self->chunks[(ptr - self->small.start) / CACHE_CHUNK];
+static inline cache_superblock *cache_superblock_of(const cache *self, uintptr_t ptr) {
+    return &self->superblocks[(ptr - self->small.start) / CACHE_SUPERBLOCK];
 }
 
 static inline uint32_t cache_unit_of(const cache *self, uintptr_t ptr) {
@@ -185,7 +185,8 @@ static inline uint32_t cache_unit_of(const cache *self, uintptr_t ptr) {
 }
 
 static inline cache_unit *cache_header_of(const cache *self, uintptr_t ptr) {
-    return &cache_chunk_of(self, ptr)->headers[cache_unit_of(self, ptr) % CACHE_CHUNK_UNITS];
+    return &cache_superblock_of(self, ptr)
+                ->headers[cache_unit_of(self, ptr) % CACHE_SUPERBLOCK_UNITS];
 }
 
 /* Other threads go on meanwhile. */
@@ -246,7 +247,8 @@ cumr_status cache_stream_get(cache *self, const cache_caller *caller, cache_stre
 
 cache_stream *cache_stream_find(cache *self, uint64_t id); /* NULL if it has no record */
 
-/* One that no caller's id finds, and its way back when it has no chunk and no marks to come. */
+/* One that no caller's id finds, and its way back when it has no superblock and no marks to come.
+ */
 cumr_status cache_stream_get_unnamed(cache *self, cumr_context *context, cache_stream **stream);
 void cache_stream_put_unnamed(cache *self, cache_stream *stream);
 
@@ -349,11 +351,12 @@ void cache_finish_moves(cache *self); /* once that header is no longer needed */
 cumr_status cache_release_pages(cache *self, cache_range *range, size_t keep_bytes,
                                 bool *is_unfinished);
 
-/* sharing.c: from one stream to several, and getting memory back from streams. */
+/* multi_stream.c: from one stream to several, and getting memory back from streams. */
 cumr_status cache_admit(cache *self, const cache_caller *caller); /* before a large operation */
-cumr_status cache_share(cache *self, const cache_caller *caller); /* caller may be NULL */
+cumr_status cache_go_multi_stream(cache *self, const cache_caller *caller); /* caller may be NULL */
 
-/* Makes a stream's empty chunks and its stash pending, and issues the mark that is wanted of it. */
+/* Makes a stream's empty superblocks and its stash pending, and issues the mark that is wanted of
+ * it. */
 void cache_collect_from(cache *self, cache_stream *stream, const cache_caller *caller,
                         bool last_resort);
 void cache_collect_all(cache *self, const cache_caller *caller, bool last_resort);
@@ -366,20 +369,21 @@ void cache_keep_promise(cache *self, cache_stream *stream, const cache_caller *c
  * the lock for a moment. */
 void cache_keep_promises(cache *self, const cache_caller *caller);
 
-/* chunks.c: chunks come to an arena, and leave it for the heap or, with live blocks, the commons.
+/* superblocks.c: superblocks come to an arena, and leave it for the heap or, with live blocks, the
+ * commons.
  */
-cumr_status cache_chunk_add(cache *self, cache_stream *stream, size_t size,
-                            const cache_caller *caller, bool may_reclaim);
+cumr_status cache_superblock_add(cache *self, cache_stream *stream, size_t size,
+                                 const cache_caller *caller, bool may_reclaim);
 
-/* Gives the stream a chunk of the commons that has room for size. The second first takes what other
- * streams have to spare, if that is much and the cache would have to grow. */
-bool cache_chunk_adopt(cache *self, cache_stream *stream, size_t size);
-bool cache_chunk_adopt_idle(cache *self, cache_stream *stream, size_t size);
+/* Gives the stream a superblock of the commons that has room for size. The second first takes what
+ * other streams have to spare, if that is much and the cache would have to grow. */
+bool cache_superblock_adopt(cache *self, cache_stream *stream, size_t size);
+bool cache_superblock_adopt_idle(cache *self, cache_stream *stream, size_t size);
 
-/* Takes the stream's chunks that have a free block of that many units; with 0, all. */
-void cache_chunks_collect(cache *self, cache_stream *stream, unsigned units);
-void cache_chunks_free_pending(cache *self, const cache_pending *entry);
-void cache_chunk_note_need(cache *self, cache_stream *stream);
+/* Takes the stream's superblocks that have a free block of that many units; with 0, all. */
+void cache_superblocks_collect(cache *self, cache_stream *stream, unsigned units);
+void cache_superblocks_free_pending(cache *self, const cache_pending *entry);
+void cache_superblock_note_need(cache *self, cache_stream *stream);
 size_t cache_tolerated_spare(const cache *self); /* free bytes in all arenas together */
 
 /* small.c: a small block that its stream's arena has no room for. It needs no lock. */
@@ -406,7 +410,7 @@ bool cache_take_small(cache *self, cache_stream *stream, size_t size, const cumr
                       uintptr_t *ptr);
 
 /* With the cache's lock. After a failure the span is back in its heap. */
-cumr_status cache_wait_for_chunk(cache *self, cache_span *span, const cache_caller *caller);
+cumr_status cache_wait_for_superblock(cache *self, cache_span *span, const cache_caller *caller);
 
 /* Frees a block that only the caller's stream has used. */
 cumr_status cache_free_large(cache *self, uintptr_t ptr, const cache_caller *caller);
@@ -424,7 +428,7 @@ static inline void cache_forget_span(cache *self, const cache_span *span) {
 
 /* With only the owner's lock. */
 static inline void cache_free_small(cache *self, cache_stream *owner, uintptr_t ptr) {
-    CUMR_ASSERT(owner->lock.taken && cache_chunk_of(self, ptr)->owner == owner);
+    CUMR_ASSERT(owner->lock.taken && cache_superblock_of(self, ptr)->owner == owner);
     cache_unit *block = cache_header_of(self, ptr);
     owner->live_bytes -= cache_unit_requested(block);
     cache_arena_give(&owner->arena, block, cache_unit_of(self, ptr));
@@ -440,7 +444,7 @@ void cache_stash_resize(cache_stream *stream, size_t live_bytes); /* needs no lo
 /* graphs.c */
 cumr_status cache_graph_get(cache *self, cache_caller *caller, const cumr_order *order);
 void cache_graph_expect(cumr_capture_listener *listener, const cumr_order *order); /* no lock */
-void cache_graph_let_go(cache *self, cache_stream *graph);                         /* of one pin */
+void cache_graph_let_go(cache *self, cache_stream *graph); /* of one reference */
 cache_span *cache_graph_best_fit(const cache_stream *graph, size_t size);
 cache_span *cache_graph_reuse(cache *self, cache_stream *graph, size_t size);
 void cache_graph_keep(cache *self, cache_stream *graph, cache_span *span);

@@ -1,8 +1,8 @@
-#include "resources/cache/captured.h"
+#include "resources/cache/interface.h"
 
-#include "core/buffer.h"
-#include "core/front.h"
-#include "core/pointers.h"
+#include "core/allocation/pointers.h"
+#include "core/lifetime/buffer.h"
+#include "core/lifetime/front.h"
 #include "resources/cache/cache.h"
 
 bool cumr_per_thread_stream_is_capturing(cumr_context *context) {
@@ -11,7 +11,7 @@ bool cumr_per_thread_stream_is_capturing(cumr_context *context) {
 }
 
 /* A buffer with a second owner is a script's slab, whose parts are reused without the cache. A new
- * block of a cache has data only if it is pinned to a graph. */
+ * block of a cache has data only if it is used by a graph. */
 static bool is_captured_block(const cumr_resource *mr, const cumr_block *block) {
     while (block->kind != CUMR_BLOCK_NATIVE) {
         const cumr_buffer *buffer = block->backing;

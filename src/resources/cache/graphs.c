@@ -42,10 +42,11 @@ static void let_cache_go(cumr_deferred *deferred) {
         cumr_resource_unref(&self->base);
 }
 
-/* Without the host memory to collect its chunks, the record stays and a trim collects them. */
+/* Without the host memory to collect its superblocks, the record stays and a trim collects them. */
 void cache_graph_let_go(cache *self, cache_stream *graph) {
-    CUMR_ASSERT(graph->pins);
-    if (!--graph->pins && !graph->arena.chunk_count) cache_stream_put_unnamed(self, graph);
+    CUMR_ASSERT(graph->references);
+    if (!--graph->references && !graph->arena.superblock_count)
+        cache_stream_put_unnamed(self, graph);
 }
 
 /* It may run during another capture, so the cache's end, which could ruin that, has to wait. */
@@ -53,7 +54,7 @@ static void finish_graph(cumr_deferred *deferred) {
     cache_stream *graph = CUMR_CONTAINER_OF(deferred, cache_stream, destroyed);
     cache *self = graph->cache;
     cumr_lock_acquire(&self->lock);
-    cumr_order witness = graph->witness;
+    cumr_order capture_stream = graph->capture_stream;
     graph->is_graph = false;
     graph->handle = NULL;
     self->graph_count--;
@@ -66,11 +67,11 @@ static void finish_graph(cumr_deferred *deferred) {
     while (graph->reusable)
         cache_heap_give(&self->large.heap, unlist(self, graph, graph->reusable), NULL);
     cache_pending_poll_stream(self, graph);
-    cache_chunks_collect(self, graph, 0);
+    cache_superblocks_collect(self, graph, 0);
     cache_graph_let_go(self, graph);
     if (self->is_over_limit) cache_shed(self, NULL);
     cumr_lock_release(&self->lock);
-    cumr_order_drop(&witness);
+    cumr_order_drop(&capture_stream);
     if (self->ended_graphs++) return;
     self->graphs_ended.retry = let_cache_go;
     cumr_deferred_add(&self->graphs_ended);
@@ -81,7 +82,7 @@ static void on_graph_destroyed(void *graph) {
     cumr_deferred_add_harmless(&((cache_stream *)graph)->destroyed);
 }
 
-static cumr_status add_graph(cache *self, const cache_caller *caller, cumr_order *witness,
+static cumr_status add_graph(cache *self, const cache_caller *caller, cumr_order *capture_stream,
                              CUgraph handle, cache_stream **added) {
     cache_stream *graph;
     CUuserObject object;
@@ -95,10 +96,10 @@ static cumr_status add_graph(cache *self, const cache_caller *caller, cumr_order
     cumr_resource_ref(&self->base);
     self->graph_count++;
     graph->is_graph = true;
-    graph->pins = 1;
+    graph->references = 1;
     graph->spilled_bytes = 0;
     graph->destroyed.retry = finish_graph;
-    graph->witness = cumr_order_copy(witness);
+    graph->capture_stream = cumr_order_copy(capture_stream);
     status = CUMR_DRIVER(graph_retain_user_object, handle, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
     if (status != CUMR_OK) {
         cumr_driver.user_object_release(object, 1);
@@ -123,10 +124,10 @@ cumr_status cache_graph_get(cache *self, cache_caller *caller, const cumr_order 
     if (!graph) {
         /* First of all, so that the capture counts as seen in whatever it takes to make a record.
          */
-        cumr_order witness = cumr_order_copy(order);
-        cumr_order_outlive(&witness);
-        cumr_status status = add_graph(self, caller, &witness, handle, &graph);
-        cumr_order_drop(&witness);
+        cumr_order capture_stream = cumr_order_copy(order);
+        cumr_order_outlive(&capture_stream);
+        cumr_status status = add_graph(self, caller, &capture_stream, handle, &graph);
+        cumr_order_drop(&capture_stream);
         CUMR_TRY(status);
         graph->capture_id = capture_id;
         cache_bucket_add(self, capture_id, graph);

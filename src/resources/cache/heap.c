@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-enum { CELLS_PER_SLAB = 128, WORD_BITS = 64, SUB_BIN_BITS = 4 };
+enum { CELLS_PER_BATCH = 128, WORD_BITS = 64, SUB_BIN_BITS = 4 };
 
 typedef union cache_cell {
     union cache_cell *next;
@@ -10,10 +10,10 @@ typedef union cache_cell {
     cache_piece piece;
 } cell;
 
-typedef struct cache_slab {
-    struct cache_slab *next;
-    cell cells[CELLS_PER_SLAB];
-} slab;
+typedef struct cache_batch {
+    struct cache_batch *next;
+    cell cells[CELLS_PER_BATCH];
+} batch;
 
 static void put_cell(cache_heap *self, void *unused) {
     ((cell *)unused)->next = self->spare;
@@ -30,11 +30,11 @@ static cell *get_cell(cache_heap *self) {
 }
 
 CUMR_NOT_INLINE bool cache_heap_grow_spares(cache_heap *self) {
-    slab *fresh = malloc(sizeof *fresh);
+    batch *fresh = malloc(sizeof *fresh);
     if (!fresh) return false;
-    fresh->next = self->slabs;
-    self->slabs = fresh;
-    for (int i = CELLS_PER_SLAB - 1; i >= 0; i--) put_cell(self, &fresh->cells[i]);
+    fresh->next = self->batchs;
+    self->batchs = fresh;
+    for (int i = CELLS_PER_BATCH - 1; i >= 0; i--) put_cell(self, &fresh->cells[i]);
     return true;
 }
 
@@ -46,9 +46,9 @@ bool cache_heap_init(cache_heap *self, uintptr_t start, size_t size) {
 }
 
 void cache_heap_destroy(cache_heap *self) {
-    while (self->slabs) {
-        slab *old = self->slabs;
-        self->slabs = old->next;
+    while (self->batchs) {
+        batch *old = self->batchs;
+        self->batchs = old->next;
         free(old);
     }
 }

@@ -6,8 +6,8 @@
 #ifndef CUMR_CACHE_HEAP_H
 #define CUMR_CACHE_HEAP_H
 
-#include "core/holds.h"
-#include "core/order.h"
+#include "core/base/holds.h"
+#include "core/stream/order.h"
 
 /* A point in a stream's work; see timeline.h. */
 typedef struct {
@@ -52,7 +52,7 @@ typedef struct {
     cache_span *bins[CACHE_BINS]; /* a treap each */
 
     union cache_cell *spare;
-    struct cache_slab *slabs;
+    struct cache_batch *batchs;
     size_t spare_count, taken_count;
 } cache_heap;
 

@@ -6,9 +6,9 @@
  */
 #include "resources/cache/cache.h"
 
-#include "core/front.h"
-#include "resources/cache/room.h"
-#include "resources/resources.h"
+#include "core/lifetime/front.h"
+#include "resources/cache/interface.h"
+#include "resources/source/source.h"
 
 #define MIB ((size_t)1 << 20)
 
@@ -21,7 +21,7 @@
 enum { FEWEST_PAGES = 512 };
 
 cumr_status cache_check_limit(size_t limit) {
-    if (limit >= CACHE_CHUNK) return CUMR_OK;
+    if (limit >= CACHE_SUPERBLOCK) return CUMR_OK;
     return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
                      "limit %zu is less than the smallest page, which is 2 MiB", limit);
 }
@@ -93,9 +93,9 @@ cumr_status cache_allocate_entry(cache *self, size_t size, const cache_caller *c
 }
 
 size_t cache_page_size_for(size_t capacity, bool has_limit) {
-    size_t page = capacity / FEWEST_PAGES / CACHE_CHUNK * CACHE_CHUNK;
+    size_t page = capacity / FEWEST_PAGES / CACHE_SUPERBLOCK * CACHE_SUPERBLOCK;
     size_t largest = has_limit ? LARGEST_PAGE_UNDER_LIMIT : USUAL_PAGE;
-    return page < CACHE_CHUNK ? CACHE_CHUNK : page > largest ? largest : page;
+    return page < CACHE_SUPERBLOCK ? CACHE_SUPERBLOCK : page > largest ? largest : page;
 }
 
 static bool is_empty(const cache_range *range) {
@@ -146,10 +146,10 @@ bool cache_fits_lowered_limit(cache *self, size_t size, const cache_caller *call
 static cumr_status begin_to_shed(cache *self) {
     self->is_over_limit = self->reserved_bytes > self->limit;
     if (!self->is_over_limit) return CUMR_OK;
-    CUMR_TRY(cache_share(self, NULL));
+    CUMR_TRY(cache_go_multi_stream(self, NULL));
     for (cache_stream *stream = self->streams; stream; stream = stream->next) {
         stream->stash.most_bytes = 0;
-        if (!stream->is_graph) cache_chunks_collect(self, stream, 0);
+        if (!stream->is_graph) cache_superblocks_collect(self, stream, 0);
     }
     cache_shed(self, NULL);
     return CUMR_OK;

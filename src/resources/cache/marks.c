@@ -1,5 +1,5 @@
 /* Making marks, and waiting for them. */
-#include "core/captures.h"
+#include "core/stream/captures.h"
 #include "resources/cache/cache.h"
 
 static cumr_status check_usable(CUstream handle) {

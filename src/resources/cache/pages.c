@@ -1,8 +1,8 @@
 /* The physical pages behind a range: making them, moving them and giving them back. */
 #include "resources/cache/cache.h"
 
-#include "resources/charges.h"
-#include "resources/resources.h"
+#include "core/device/charges.h"
+#include "resources/source/source.h"
 
 #include <stdlib.h>
 
@@ -31,7 +31,7 @@ static void set_page(cache_range *range, size_t page, cumr_physical *physical) {
 /* The array has room for the smallest pages, which a lower limit may call for. */
 cumr_status cache_range_open(cache_range *range, size_t page_size) {
     range->page_size = page_size;
-    range->pages = calloc(range->size / CACHE_CHUNK + 1, sizeof(cumr_physical *));
+    range->pages = calloc(range->size / CACHE_SUPERBLOCK + 1, sizeof(cumr_physical *));
     if (!range->pages) return CUMR_NO_HOST_MEMORY();
     range->dense_end = range->start;
     return cache_heap_init(&range->heap, range->start, range->size) ? CUMR_OK

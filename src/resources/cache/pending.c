@@ -1,7 +1,7 @@
 /* Each entry waits in the queue of its last unfinished mark's stream, then in the next one's. */
 #include "resources/cache/cache.h"
 
-#include "core/reserve.h"
+#include "core/base/reserve.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -32,7 +32,7 @@ static void finish(cache *self, cache_pending *entry, const cache_mark *mark) {
     CUMR_ASSERT(self->pending_bytes >= entry->bytes);
     self->pending_bytes -= entry->bytes;
     if (entry->kind == CACHE_SMALL_BLOCKS) {
-        cache_chunks_free_pending(self, entry);
+        cache_superblocks_free_pending(self, entry);
     } else if (entry->kind == CACHE_SPAN ||
                cumr_driver_destroyed(unmap(self, entry->span), "a moved page's old address")) {
         cache_heap_give(&entry->range->heap, entry->span, mark);

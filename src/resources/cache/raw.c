@@ -30,18 +30,18 @@ CUMR_WARM_PATH bool cache_allocate_raw(cumr_resource *mr, cumr_request *request)
            cache_allocate((cache *)mr, request->size, &caller, request, &request->ptr) == CUMR_OK;
 }
 
-/* Returns the header of a raw pointer, with its owner locked; or NULL. A chunk can change owners
- * while its blocks are out. */
+/* Returns the header of a raw pointer, with its owner locked; or NULL. A superblock can change
+ * owners while its blocks are out. */
 static inline cache_unit *lock_small(cache *self, uintptr_t ptr, cache_stream **owner) {
-    cache_chunk *chunk = cache_chunk_of(self, ptr);
+    cache_superblock *superblock = cache_superblock_of(self, ptr);
     bool has_moved;
     do {
-        *owner = atomic_load_explicit(&chunk->owner, memory_order_acquire);
+        *owner = atomic_load_explicit(&superblock->owner, memory_order_acquire);
         if (!*owner || ptr % CACHE_UNIT) return NULL;
         cache_unit *block = cache_header_of(self, ptr);
         __builtin_prefetch(block);
         cumr_lock_acquire(&(*owner)->lock);
-        has_moved = atomic_load_explicit(&chunk->owner, memory_order_relaxed) != *owner;
+        has_moved = atomic_load_explicit(&superblock->owner, memory_order_relaxed) != *owner;
         if (!has_moved && block->state == CACHE_TAKEN && block->held) return block;
         cumr_lock_release(&(*owner)->lock);
     } while (CUMR_UNLIKELY(has_moved));
@@ -160,7 +160,7 @@ CUMR_WARM_PATH bool cache_surrender_raw(cumr_resource *mr, const cumr_holds *hel
     return is_wanted;
 }
 
-/* The cache's lock keeps a chunk with its owner, and that one's lock keeps the headers. */
+/* The cache's lock keeps a superblock with its owner, and that one's lock keeps the headers. */
 uintptr_t cache_find_raw(cumr_resource *mr, uintptr_t address) {
     cache *self = (cache *)mr;
     if (!self->is_open) return 0;
@@ -168,10 +168,10 @@ uintptr_t cache_find_raw(cumr_resource *mr, uintptr_t address) {
     if (!is_small && !cache_range_has(&self->large, address)) return 0;
     uintptr_t start = 0;
     cumr_lock_acquire(&self->lock);
-    cache_stream *owner = is_small ? cache_chunk_of(self, address)->owner : NULL;
+    cache_stream *owner = is_small ? cache_superblock_of(self, address)->owner : NULL;
     if (owner) {
         cumr_lock_acquire(&owner->lock);
-        start = address - (address - self->small.start) % CACHE_CHUNK;
+        start = address - (address - self->small.start) % CACHE_SUPERBLOCK;
         for (size_t size;
              (size = (size_t)cache_header_of(self, start)->units * CACHE_UNIT) <= address - start;)
             start += size;

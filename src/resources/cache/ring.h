@@ -3,7 +3,7 @@
 #ifndef CUMR_CACHE_RING_H
 #define CUMR_CACHE_RING_H
 
-#include "core/base.h"
+#include "core/base/compiler.h"
 
 typedef struct cache_link {
     struct cache_link *next, *previous; /* NULL outside a ring */

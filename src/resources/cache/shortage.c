@@ -1,7 +1,8 @@
 /* The message of a request that found no memory. */
 #include "resources/cache/cache.h"
 
-#include "resources/charges.h"
+#include "core/base/values.h"
+#include "core/device/charges.h"
 
 #include <stdio.h>
 

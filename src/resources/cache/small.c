@@ -1,5 +1,6 @@
-/* Finding room for a small block that its stream's arena has none for. A block that a chunk would
- * serve badly, or that no chunk can be had for, is spilled: it goes among the large ones. */
+/* Finding room for a small block that its stream's arena has none for. A block that a superblock
+ * would serve badly, or that no superblock can be had for, is spilled: it goes among the large
+ * ones. */
 #include "resources/cache/cache.h"
 
 enum { MOST_WASTE = 16 << 20, MOST_SPILLED_BY_A_GRAPH = 256 << 10 };
@@ -22,7 +23,7 @@ static bool can_afford(const cache *self, unsigned more_waste) {
     return !more_waste || (bytes <= MOST_WASTE && bytes <= self->capacity / 64);
 }
 
-/* An empty chunk of the arena's own, which the block would waste more of than is counted. */
+/* An empty superblock of the arena's own, which the block would waste more of than is counted. */
 static bool take_wastefully(request *wanted, bool at_any_cost) {
     cache *self = wanted->cache;
     cache_arena *arena = &wanted->stream->arena;
@@ -31,27 +32,27 @@ static bool take_wastefully(request *wanted, bool at_any_cost) {
     cumr_lock_acquire(&wanted->stream->lock);
     uint32_t number = cache_arena_find(arena, units);
     if (number != CACHE_NO_UNIT && cache_arena_would_waste(arena, number, units)) {
-        cache_chunk *chunk = &self->chunks[number / CACHE_CHUNK_UNITS];
-        if (at_any_cost || can_afford(self, waste - chunk->waste)) {
-            self->wasted_units += waste - chunk->waste;
-            chunk->waste = waste;
+        cache_superblock *superblock = &self->superblocks[number / CACHE_SUPERBLOCK_UNITS];
+        if (at_any_cost || can_afford(self, waste - superblock->waste)) {
+            self->wasted_units += waste - superblock->waste;
+            superblock->waste = waste;
         }
     }
     cumr_lock_release(&wanted->stream->lock);
     return number != CACHE_NO_UNIT && take_own(wanted);
 }
 
-/* Another thread on the same stream may use up a chunk first, here and below. */
+/* Another thread on the same stream may use up a superblock first, here and below. */
 static bool take_adopted(request *wanted) {
-    while (cache_chunk_adopt(wanted->cache, wanted->stream, wanted->size))
+    while (cache_superblock_adopt(wanted->cache, wanted->stream, wanted->size))
         if (take_own(wanted)) return true;
     return false;
 }
 
-static cumr_status take_from_new_chunk(request *wanted, bool may_reclaim) {
+static cumr_status take_from_new_superblock(request *wanted, bool may_reclaim) {
     do {
-        CUMR_TRY(cache_chunk_add(wanted->cache, wanted->stream, wanted->size, wanted->caller,
-                                 may_reclaim));
+        CUMR_TRY(cache_superblock_add(wanted->cache, wanted->stream, wanted->size, wanted->caller,
+                                      may_reclaim));
     } while (!take_own(wanted) && !take_wastefully(wanted, true));
     return CUMR_OK;
 }
@@ -66,11 +67,11 @@ static cumr_status spill(request *wanted, bool may_reclaim) {
     return status;
 }
 
-/* A graph keeps its chunks to itself, so among many graphs one has to earn its first. */
+/* A graph keeps its superblocks to itself, so among many graphs one has to earn its first. */
 static bool is_too_little_for_a_graph(const request *wanted) {
     cache_stream *graph = wanted->caller->graph;
-    if (!graph || graph->arena.chunk_count ||
-        (wanted->cache->graph_count - 1) * CACHE_CHUNK <= cache_tolerated_spare(wanted->cache))
+    if (!graph || graph->arena.superblock_count ||
+        (wanted->cache->graph_count - 1) * CACHE_SUPERBLOCK <= cache_tolerated_spare(wanted->cache))
         return false;
     graph->spilled_bytes += (size_t)cache_units_for(wanted->size) * CACHE_UNIT;
     return graph->spilled_bytes <= MOST_SPILLED_BY_A_GRAPH;
@@ -80,9 +81,9 @@ static bool is_too_little_for_a_graph(const request *wanted) {
  * is made, so that the mark covers its last free. */
 static cumr_status borrow(request *wanted, bool last_resort) {
     cache *self = wanted->cache;
-    for (size_t turns = self->with_chunks.count; turns--;) {
-        cache_stream *other =
-            CUMR_CONTAINER_OF(cache_ring_turn(&self->with_chunks), cache_stream, in_with_chunks);
+    for (size_t turns = self->with_superblocks.count; turns--;) {
+        cache_stream *other = CUMR_CONTAINER_OF(cache_ring_turn(&self->with_superblocks),
+                                                cache_stream, in_with_superblocks);
         if (!cache_take_small(self, other, wanted->size, NULL, &wanted->ptr)) continue;
         cache_mark mark;
         cumr_status status = CUMR_ERROR_OUT_OF_MEMORY;
@@ -102,7 +103,7 @@ static cumr_status borrow(request *wanted, bool last_resort) {
 static cumr_status take_from_streams_for_graph(request *wanted) {
     cache *self = wanted->cache;
     for (cache_stream *other = self->streams; other; other = other->next)
-        if (!other->is_graph) cache_chunks_collect(self, other, cache_units_for(wanted->size));
+        if (!other->is_graph) cache_superblocks_collect(self, other, cache_units_for(wanted->size));
     cache_collect_all(self, NULL, false);
     CUMR_TRY(cache_wait_on_host(self));
     return take_adopted(wanted) ? CUMR_OK : CUMR_ERROR_OUT_OF_MEMORY;
@@ -113,7 +114,7 @@ static cumr_status reclaim(request *wanted) {
     cumr_status status = CUMR_ERROR_OUT_OF_MEMORY;
     /* Pages of another size cannot be moved, but they can be used where they are. */
     if (self->large.page_size != self->small.page_size) status = spill(wanted, false);
-    if (status == CUMR_ERROR_OUT_OF_MEMORY) status = take_from_new_chunk(wanted, true);
+    if (status == CUMR_ERROR_OUT_OF_MEMORY) status = take_from_new_superblock(wanted, true);
     if (status != CUMR_ERROR_OUT_OF_MEMORY) return status;
     if (take_own(wanted) || take_adopted(wanted)) return CUMR_OK;
     status = wanted->caller->graph ? take_from_streams_for_graph(wanted) : borrow(wanted, true);
@@ -126,7 +127,7 @@ static cumr_status find_room(request *wanted) {
     if (self->is_over_limit && !cache_fits_lowered_limit(self, wanted->size, wanted->caller))
         return CUMR_ERROR_OUT_OF_MEMORY;
     if (take_wastefully(wanted, !self->has_limit)) return CUMR_OK;
-    cache_chunk_note_need(self, wanted->stream);
+    cache_superblock_note_need(self, wanted->stream);
     bool is_spilled = is_too_little_for_a_graph(wanted);
     if (!is_spilled && take_adopted(wanted)) return CUMR_OK;
     if (is_spilled || !can_afford(self, cache_waste_of(cache_units_for(wanted->size)))) {
@@ -134,9 +135,9 @@ static cumr_status find_room(request *wanted) {
         if (status != CUMR_ERROR_OUT_OF_MEMORY || wanted->raw) return status;
         if (take_wastefully(wanted, true)) return CUMR_OK;
     }
-    if (cache_chunk_adopt_idle(self, wanted->stream, wanted->size) && take_own(wanted))
+    if (cache_superblock_adopt_idle(self, wanted->stream, wanted->size) && take_own(wanted))
         return CUMR_OK;
-    cumr_status status = take_from_new_chunk(wanted, false);
+    cumr_status status = take_from_new_superblock(wanted, false);
     return status == CUMR_ERROR_OUT_OF_MEMORY && !wanted->raw ? reclaim(wanted) : status;
 }
 
@@ -151,9 +152,9 @@ CUMR_SLOW_PATH cumr_status cache_allocate_small_slowly(cache *self, size_t size,
         cache_mark_if_wanted(wanted.stream, caller);
         cumr_lock_release(&wanted.stream->lock);
         cache_pending_poll_some(self);
-        wanted.stream->pins++;
+        wanted.stream->references++;
         status = find_room(&wanted);
-        wanted.stream->pins--;
+        wanted.stream->references--;
     }
     cumr_lock_release(&self->lock);
     if (status == CUMR_OK) *ptr = wanted.ptr;

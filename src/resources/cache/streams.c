@@ -48,11 +48,12 @@ static void try_to_retire(cache *self, cache_stream *stream) {
     uint64_t id = stream->id;
     cache_pending_poll_stream(self, stream);
     cache_mark last = cache_mark_last(stream);
-    if (stream->pins || stream->first_pending || stream == self->sole || !cache_mark_is_done(&last))
+    if (stream->references || stream->first_pending || stream == self->sole ||
+        !cache_mark_is_done(&last))
         return;
     cumr_lock_acquire(&stream->lock);
     bool is_idle = stream->timeline.issued == last.serial && !stream->timeline.is_wanted &&
-                   !stream->stash.count && !stream->arena.chunk_count;
+                   !stream->stash.count && !stream->arena.superblock_count;
     if (is_idle) stream->id = 0;
     cumr_lock_release(&stream->lock);
     if (!is_idle) return;
@@ -71,7 +72,7 @@ static void take_turn(cache *self, cache_stream *stream) {
         stream->is_quiet = true;
         return;
     }
-    cache_chunks_collect(self, stream, 0);
+    cache_superblocks_collect(self, stream, 0);
     cache_collect_from(self, stream, NULL, false);
     set_stuck(self, stream, cache_mark_is_wanted(stream));
     if (!stream->is_stuck) try_to_retire(self, stream);
@@ -117,7 +118,7 @@ static cumr_status add(cache *self, uint64_t id, CUstream handle, cumr_context *
         stream = aligned_alloc(alignof(cache_stream), sizeof *stream);
         if (!stream) return CUMR_NO_HOST_MEMORY();
         memset(stream, 0, sizeof *stream);
-        stream->arena.chunks = self->chunks;
+        stream->arena.superblocks = self->superblocks;
         stream->lock.rank = CUMR_LOCK_CACHE_STREAM;
         stream->cache = self;
         stream->context = context;

@@ -1,7 +1,7 @@
 /* Finding a span and memory for it, with more and more effort. */
 #include "resources/cache/cache.h"
 
-#include "resources/charges.h"
+#include "core/device/charges.h"
 
 typedef struct {
     cache *cache;
@@ -115,7 +115,7 @@ static bool is_hopeless(const request *wanted) {
 
 static cumr_status reclaim(request *wanted) {
     cache *self = wanted->cache;
-    CUMR_TRY(cache_share(self, wanted->caller));
+    CUMR_TRY(cache_go_multi_stream(self, wanted->caller));
     cumr_status status = take_best_fit(wanted, true);
     if (status == CUMR_ERROR_OUT_OF_MEMORY) status = take_from_others(wanted, false);
     if (status != CUMR_ERROR_OUT_OF_MEMORY || is_hopeless(wanted)) return status;

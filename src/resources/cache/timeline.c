@@ -1,6 +1,6 @@
 #include "resources/cache/timeline.h"
 
-#include "core/captures.h"
+#include "core/stream/captures.h"
 
 enum { NO_SLOT = -1 };
 

@@ -6,7 +6,7 @@
 #ifndef CUMR_CACHE_TIMELINE_H
 #define CUMR_CACHE_TIMELINE_H
 
-#include "core/order.h"
+#include "core/stream/order.h"
 
 enum { CACHE_EVENTS = 8 };
 

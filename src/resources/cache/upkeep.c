@@ -28,7 +28,7 @@ void cache_read_usage(cache *self, cumr_cache_usage *usage) {
     usage->reserved_bytes = self->reserved_bytes;
     usage->pending_bytes = self->pending_bytes;
     size_t largest = larger(cache_largest_mapped(&self->large),
-                            cache_largest_mapped(&self->small) ? CACHE_CHUNK : 0);
+                            cache_largest_mapped(&self->small) ? CACHE_SUPERBLOCK : 0);
     for (cache_stream *stream = self->streams; stream; stream = stream->next) {
         cumr_lock_acquire(&stream->lock);
         if (!stream->is_graph) largest = larger(largest, cache_arena_largest_free(&stream->arena));
@@ -45,7 +45,7 @@ void cache_read_usage(cache *self, cumr_cache_usage *usage) {
 static bool may_trim_large(cache *self, bool *is_unfinished) {
     enum { FREES_IN_A_PAUSE = 8 };
     cache_stream *sole = self->sole;
-    if (!sole || cache_is_shared(self) || !cache_largest_mapped(&self->large)) return true;
+    if (!sole || cache_is_multi_stream(self) || !cache_largest_mapped(&self->large)) return true;
     cumr_lock_acquire(&sole->lock);
     bool is_covered = sole->marked_frees;
     if (sole->marked_frees < FREES_IN_A_PAUSE) sole->marked_frees = FREES_IN_A_PAUSE;
@@ -91,7 +91,7 @@ static bool wait_for_all_streams(cache *self) {
     for (cache_stream *stream = self->streams; stream; stream = stream->next) {
         cache_mark mark;
         bool has_frees =
-            stream == self->sole || (stream->arena.chunk_count && stream != self->commons);
+            stream == self->sole || (stream->arena.superblock_count && stream != self->commons);
         bool has_unmarked_work = (has_frees && !stream->marked_frees) || stream->stash.count ||
                                  stream->timeline.is_wanted;
         if (has_unmarked_work && !cache_mark_absent(stream, true, &mark)) return false;
@@ -109,9 +109,9 @@ static void dismantle(cache *self) {
         cache_timeline_drop_events(&stream->timeline);
         free(stream);
     }
-    for (size_t i = 0; self->chunks && i < self->small.size / CACHE_CHUNK; i++)
-        free(self->chunks[i].headers);
-    free(self->chunks);
+    for (size_t i = 0; self->superblocks && i < self->small.size / CACHE_SUPERBLOCK; i++)
+        free(self->superblocks[i].headers);
+    free(self->superblocks);
     for (size_t i = 0; self->has_spilled && i < self->large.size / CACHE_LARGEST_SMALL; i++)
         free(self->blocks[i].each);
     free(self->spare_slots);

@@ -1,6 +1,7 @@
 /* A descriptor's lifetime, and the checks that need no device. */
 #include "resources/ipc/descriptor.h"
-#include "resources/resources.h"
+#include "core/base/values.h"
+#include "resources/source/source.h"
 
 #include <errno.h>
 #include <fcntl.h>

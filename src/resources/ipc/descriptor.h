@@ -2,7 +2,7 @@
 #ifndef CUMR_RESOURCES_IPC_DESCRIPTOR_H
 #define CUMR_RESOURCES_IPC_DESCRIPTOR_H
 
-#include "core/resource.h"
+#include "core/lifetime/resource.h"
 
 enum { CUMR_IPC_HEADER_SIZE = 128, CUMR_IPC_CHUNK_RECORD_SIZE = 8, CUMR_IPC_ID_SIZE = 16 };
 
@@ -57,5 +57,10 @@ cumr_status cumr_ipc_name_device(const cumr_context *context, cumr_ipc_header *h
 cumr_status cumr_ipc_check_origin(const cumr_context *context, const cumr_ipc_header *header,
                                   cumr_ipc_kind kind);
 cumr_status cumr_ipc_refuse_imported(void);
+
+/* held is a hold for the new buffer to take over, or NULL for one that refers to the resource. */
+CUMR_INTERNAL cumr_status cumr_ipc_import(cumr_resource *mr, cumr_holds *held,
+                                          const cumr_ipc_descriptor *descriptor,
+                                          const cumr_order *order, cumr_buffer **buffer);
 
 #endif

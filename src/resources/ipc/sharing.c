@@ -1,8 +1,9 @@
 /* From a buffer to a descriptor and back, for whichever resource has the memory. */
-#include "core/buffer.h"
-#include "core/front.h"
+#include "core/allocation/allocate.h"
+#include "core/lifetime/buffer.h"
+#include "core/lifetime/front.h"
 #include "resources/ipc/descriptor.h"
-#include "resources/resources.h"
+#include "resources/source/source.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -2,7 +2,7 @@
 #ifndef CUMR_RESOURCES_IPC_SOCKET_H
 #define CUMR_RESOURCES_IPC_SOCKET_H
 
-#include "core/base.h"
+#include "core/base/compiler.h"
 
 #define CUMR_NO_DEADLINE INT64_MAX
 

@@ -1,5 +1,6 @@
 /* A pool's attributes and handle. */
-#include "core/front.h"
+#include "core/lifetime/front.h"
+#include "resources/pool/interface.h"
 #include "resources/pool/pool.h"
 
 /* The public attributes have the driver's numbers. The first three are ints there. */

@@ -1,5 +1,7 @@
 /* Making, borrowing and mapping a pool. */
-#include "core/managed.h"
+#include "core/base/values.h"
+#include "core/ops/managed.h"
+#include "resources/pool/interface.h"
 #include "resources/pool/pool.h"
 
 #include <sys/random.h>

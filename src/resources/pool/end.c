@@ -2,7 +2,7 @@
  * crash in a later wait, so they are waited for first. */
 #include "resources/pool/pool.h"
 
-#include "core/captures.h"
+#include "core/stream/captures.h"
 
 #include <time.h>
 

@@ -1,5 +1,6 @@
 /* Keeping a pool within the device's limit. The driver cannot be told of one, so the growth that a
- * request is sure to cause is promised before it, and any more is promised after it or undone. */
+ * request is sure to cause is precharged before it, and any more is precharged after it or undone.
+ */
 #include "resources/pool/pool.h"
 
 /* One request at a time on a device, so that each knows the growth for its own. */
@@ -10,7 +11,7 @@ typedef struct {
     size_t size;
     CUstream stream;
     cuuint64_t reserved; /* before it */
-    size_t promised;
+    size_t precharged;
     CUdeviceptr ptr;
 } request;
 
@@ -18,10 +19,11 @@ static cumr_status ask(const pool *self, CUmemPool_attribute attribute, cuuint64
     return CUMR_DRIVER(pool_get_attribute, self->facts.handle, attribute, bytes);
 }
 
-static cumr_status promise_up_to(request *self, size_t growth) {
-    if (growth <= self->promised) return CUMR_OK;
-    CUMR_TRY(cumr_footprint_promise(self->pool->base.context->ordinal, growth - self->promised));
-    self->promised = growth;
+static cumr_status precharge_up_to(request *self, size_t growth) {
+    if (growth <= self->precharged) return CUMR_OK;
+    CUMR_TRY(
+        cumr_footprint_precharge(self->pool->base.context->ordinal, growth - self->precharged));
+    self->precharged = growth;
     return CUMR_OK;
 }
 
@@ -32,11 +34,11 @@ static cumr_status attempt(request *self) {
     CUMR_TRY(ask(self->pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &used));
     size_t lack = used + self->size > self->reserved ? used + self->size - self->reserved : 0;
     CUMR_TRY(
-        promise_up_to(self, (lack + POOL_GRANULARITY - 1) / POOL_GRANULARITY * POOL_GRANULARITY));
+        precharge_up_to(self, (lack + POOL_GRANULARITY - 1) / POOL_GRANULARITY * POOL_GRANULARITY));
     CUMR_TRY(CUMR_DRIVER(pool_allocate, &ptr, self->size, self->pool->facts.handle, self->stream));
     self->ptr = ptr;
     CUMR_TRY(ask(self->pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved));
-    return promise_up_to(self, reserved > self->reserved ? reserved - self->reserved : 0);
+    return precharge_up_to(self, reserved > self->reserved ? reserved - self->reserved : 0);
 }
 
 /* A trim keeps the memory of a free until the host has waited for it. */
@@ -54,11 +56,11 @@ static cumr_status allocate_in_scope(request *self) {
     cumr_error_save(&error, attempt(self));
     bool is_to_undo = error.status != CUMR_OK && self->ptr;
     if (!is_to_undo)
-        cumr_footprint_resume_pool(self->pool->counted, self->promised, error.status == CUMR_OK);
+        cumr_footprint_resume_pool(self->pool->counted, self->precharged, error.status == CUMR_OK);
     pthread_mutex_unlock(turn);
     if (is_to_undo) {
         cumr_driver_destroyed(take_back(self), "a pool's memory beyond the limit");
-        cumr_footprint_resume_pool(self->pool->counted, self->promised, false);
+        cumr_footprint_resume_pool(self->pool->counted, self->precharged, false);
     }
     return cumr_error_restore(&error);
 }

@@ -1,6 +1,7 @@
 /* Which other devices can reach a pool. */
-#include "core/front.h"
-#include "resources/mapping.h"
+#include "core/lifetime/front.h"
+#include "resources/pages/pages.h"
+#include "resources/pool/interface.h"
 #include "resources/pool/pool.h"
 
 /* One device a call, so that a failure leaves no doubt of what changed. */

@@ -2,10 +2,11 @@
 #ifndef CUMR_RESOURCES_POOL_POOL_H
 #define CUMR_RESOURCES_POOL_POOL_H
 
-#include "core/deferred.h"
-#include "resources/charges.h"
+#include "core/device/charges.h"
+#include "core/stream/deferred.h"
 #include "resources/ipc/descriptor.h"
-#include "resources/resources.h"
+#include "resources/pool/interface.h"
+#include "resources/source/source.h"
 
 typedef enum { POOL_DEVICE, POOL_PINNED, POOL_MANAGED, POOL_KINDS } pool_kind;
 

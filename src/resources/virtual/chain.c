@@ -111,16 +111,6 @@ static cumr_status undo(virtual_mapping **last, cumr_status failure) {
     return failure;
 }
 
-cumr_status virtual_set_own_access(const virtual_mapping *self, cumr_access access) {
-    static const CUmemAccess_flags flags[] = {[CUMR_ACCESS_READ_WRITE] =
-                                                  CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
-                                              [CUMR_ACCESS_READ] = CU_MEM_ACCESS_FLAGS_PROT_READ,
-                                              [CUMR_ACCESS_NONE] = CU_MEM_ACCESS_FLAGS_PROT_NONE};
-    CUmemAccessDesc wanted = {{CU_MEM_LOCATION_TYPE_DEVICE, self->owner->base.context->ordinal},
-                              flags[access]};
-    return CUMR_DRIVER(set_access, self->start, self->chunk->size, &wanted, 1);
-}
-
 static void allow(cumr_placement *placement, uint64_t devices, cumr_access access) {
     if (access == CUMR_ACCESS_READ_WRITE) placement->writers |= devices;
     if (access == CUMR_ACCESS_READ) placement->readers |= devices;

@@ -1,5 +1,6 @@
 /* A VirtualMemoryResource's options, checked against the device. */
-#include "core/managed.h"
+#include "core/base/values.h"
+#include "core/ops/managed.h"
 #include "resources/virtual/virtual.h"
 
 #include <inttypes.h>
@@ -112,7 +113,8 @@ static cumr_status choose_addresses(const cumr_virtual_memory_options *options,
     if (options->addr_hint) settings->hint = options->addr_hint;
     if (options->addr_align) settings->alignment = options->addr_align;
     if (settings->alignment < settings->granularity) settings->alignment = settings->granularity;
-    if (settings->hint % settings->alignment) settings->hint = 0; /* only one is a promise */
+    if (settings->hint % settings->alignment)
+        settings->hint = 0; /* only the alignment is assured */
     return CUMR_OK;
 }
 

@@ -2,9 +2,11 @@
  *
  * A chunk counts as asleep from before its first unmap until the end of its waking. Each step skips
  * what is done already, so after a failure either call can finish what the other left. */
-#include "core/front.h"
-#include "core/tag.h"
-#include "resources/charges.h"
+#include "core/allocation/trim.h"
+#include "core/base/tag.h"
+#include "core/base/values.h"
+#include "core/device/charges.h"
+#include "core/lifetime/front.h"
 #include "resources/virtual/virtual.h"
 
 #include <string.h>
@@ -94,11 +96,15 @@ static cumr_status allocate_copy(shift *self, virtual_mapping *mapping) {
     return status;
 }
 
+static cumr_status set_own_access(const virtual_mapping *mapping, cumr_access access) {
+    return cumr_mapping_grant(mapping->start, mapping->chunk->size,
+                              mapping->owner->base.context->ordinal, access);
+}
+
 static cumr_status save(shift *self, virtual_mapping *mapping) {
     const virtual_chunk *chunk = mapping->chunk;
     if (chunk->chosen_by != mapping || chunk->is_asleep) return CUMR_OK;
-    if (chunk->access.self == CUMR_ACCESS_NONE)
-        CUMR_TRY(virtual_set_own_access(mapping, CUMR_ACCESS_READ));
+    if (chunk->access.self == CUMR_ACCESS_NONE) CUMR_TRY(set_own_access(mapping, CUMR_ACCESS_READ));
     return CUMR_DRIVER(copy, (uintptr_t)chunk->copy, mapping->start, chunk->size, self->stream);
 }
 
@@ -166,14 +172,14 @@ static cumr_status restore(shift *self, virtual_mapping *mapping) {
     CUMR_TRY(virtual_map(mapping));
     if (chunk->chosen_by != mapping || !chunk->is_saved) return CUMR_OK;
     if (chunk->access.self != CUMR_ACCESS_READ_WRITE)
-        CUMR_TRY(virtual_set_own_access(mapping, CUMR_ACCESS_READ_WRITE));
+        CUMR_TRY(set_own_access(mapping, CUMR_ACCESS_READ_WRITE));
     return CUMR_DRIVER(copy, mapping->start, (uintptr_t)chunk->copy, chunk->size, self->stream);
 }
 
 static cumr_status restrict_again(shift *self, virtual_mapping *mapping) {
     (void)self;
     cumr_access access = mapping->chunk->access.self;
-    return access == CUMR_ACCESS_READ_WRITE ? CUMR_OK : virtual_set_own_access(mapping, access);
+    return access == CUMR_ACCESS_READ_WRITE ? CUMR_OK : set_own_access(mapping, access);
 }
 
 static cumr_status mark_awake(shift *self, virtual_mapping *mapping) {

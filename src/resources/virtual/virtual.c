@@ -1,10 +1,12 @@
 /* The resource: allocating, growing and freeing. */
 #include "resources/virtual/virtual.h"
 
-#include "core/buffer.h"
-#include "core/front.h"
-#include "core/tag.h"
-#include "resources/charges.h"
+#include "core/allocation/allocate.h"
+#include "core/base/tag.h"
+#include "core/device/charges.h"
+#include "core/lifetime/buffer.h"
+#include "core/lifetime/front.h"
+#include "resources/virtual/interface.h"
 
 /* A new chunk of that size, after chain if there is one. */
 static cumr_status add_in_scope(virtual_mapping *chain, size_t size,

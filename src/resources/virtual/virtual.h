@@ -4,8 +4,8 @@
 #ifndef CUMR_RESOURCES_VIRTUAL_VIRTUAL_H
 #define CUMR_RESOURCES_VIRTUAL_VIRTUAL_H
 
-#include "resources/mapping.h"
-#include "resources/resources.h"
+#include "resources/pages/pages.h"
+#include "resources/source/source.h"
 
 typedef struct {
     cumr_access self, peer;
@@ -117,10 +117,9 @@ cumr_status virtual_chunk_create(size_t size, const virtual_settings *settings,
 void virtual_chunk_release(virtual_chunk *chunk);
 cumr_status virtual_free_copy(virtual_chunk *chunk);
 
-/* Maps one that is not, with the chunk's access. The last changes that of the own device. */
+/* Maps one that is not, with the chunk's access. */
 cumr_status virtual_map(virtual_mapping *self);
 cumr_status virtual_unmap(virtual_mapping *self);
-cumr_status virtual_set_own_access(const virtual_mapping *self, cumr_access access);
 
 /* Maps chunks in a new range. If the driver refuses one, *refused is its index. */
 cumr_status virtual_chain_create(virtual_chunk *const *chunks, size_t count,

@@ -3,7 +3,7 @@
  * DLPack has no way to name their streams, but PyTorch reports each such copy, of any memory, to
  * its allocator of pinned memory. cumr listens in by giving that object another table of methods,
  * which needs neither PyTorch's headers nor a compiler on the user's machine. */
-#include "core/buffer.h"
+#include "core/lifetime/buffer.h"
 #include "hosts/python/native/native.h"
 
 #include <dlfcn.h>

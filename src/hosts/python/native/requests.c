@@ -1,8 +1,8 @@
 /* A framework's requests, as calls on a policy's resource. */
-#include "core/order.h"
+#include "core/stream/order.h"
 #include "hosts/instance.h"
 #include "hosts/python/native/native.h"
-#include "resources/cache/captured.h"
+#include "resources/cache/interface.h"
 
 _Atomic(cumr_tag_id (*)(void)) cumr_python_read_tag;
 

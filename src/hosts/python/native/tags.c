@@ -4,7 +4,7 @@
  * of that. Only the thread itself switches it or sets a variable there, and a context's tree never
  * changes in place, so that stands still while the thread is here. The collector's functions walk
  * the tree: they touch no reference count, and spare us each version's layout. */
-#include "core/thread.h"
+#include "core/base/thread.h"
 #include "hosts/python/native/native.h"
 
 #include <sched.h>

@@ -2,7 +2,7 @@
 #ifndef CUMR_CLI_REPLAY_INPUT_H
 #define CUMR_CLI_REPLAY_INPUT_H
 
-#include "core/base.h"
+#include "core/base/status.h"
 
 #include <stdio.h>
 

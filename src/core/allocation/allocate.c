@@ -1,0 +1,411 @@
+/* The way in. At each level of a stack a request goes to the allocate override if there is one,
+ * else through the adaptor's callbacks to its upstream, or at the bottom to the source. It comes
+ * out as a buffer or as a C caller's pointer.
+ *
+ * NOLINTBEGIN(misc-no-recursion): a stack has at most CUMR_MOST_ADAPTORS */
+#include "core/allocation/allocate.h"
+#include "core/allocation/handover.h"
+#include "core/allocation/pointers.h"
+#include "core/allocation/trim.h"
+#include "core/base/tag.h"
+#include "core/lifetime/buffer.h"
+#include "core/lifetime/front.h"
+#include "core/lifetime/release.h"
+#include "core/stream/deferred.h"
+#include "core/stream/stream_tags.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+enum { MOST_ATTEMPTS = 64 };
+
+/* One of the two: a new block that is in the ledger, or a buffer that a script gave. */
+typedef struct {
+    cumr_block *block;
+    cumr_buffer *buffer;
+} product;
+
+CUMR_NOT_INLINE static cumr_status check_scripted(const cumr_resource *mr, const char *method,
+                                                  cumr_buffer *buffer, size_t size) {
+    cumr_status status = CUMR_OK;
+    if (buffer->size < size)
+        status = CUMR_FAIL(CUMR_ERROR_SCRIPT,
+                           "%s returned a Buffer that is too small: %zu bytes for a request of %zu",
+                           method, buffer->size, size);
+    else if (mr->access & ~buffer->access & CUMR_DEVICE_ACCESSIBLE)
+        status = CUMR_FAIL(CUMR_ERROR_SCRIPT,
+                           "%s returned a Buffer that the resource's device cannot reach", method);
+    else if (buffer->access & CUMR_DEVICE_ACCESSIBLE && buffer->ptr % CUMR_ALIGNMENT)
+        status = CUMR_FAIL(CUMR_ERROR_SCRIPT,
+                           "%s returned device memory at 0x%" PRIxPTR
+                           ", which is not aligned to %d bytes",
+                           method, buffer->ptr, CUMR_ALIGNMENT);
+    return status == CUMR_OK ? CUMR_OK : cumr_buffer_drop_after(buffer, status);
+}
+
+static bool is_shortage(cumr_status status) {
+    return status == CUMR_ERROR_OUT_OF_MEMORY || status == CUMR_OVER_QUOTA;
+}
+
+static cumr_status serve_pointer(cumr_resource *mr, cumr_request *request);
+
+CUMR_NOT_INLINE static cumr_status adopt_from_upstream(cumr_resource *mr, cumr_request *request,
+                                                       cumr_block *block) {
+    cumr_buffer *inner;
+    CUMR_TRY(
+        mr->has_upstream_handle
+            ? cumr_allocate_held_buffer(mr->upstream, request->size, request->order, &inner)
+            : cumr_allocate_buffer(mr->upstream, request->size, request->order, false, &inner));
+    block->metered = request->size;
+    cumr_block_back_with(block, inner);
+    request->ptr = inner->ptr;
+    request->page_bytes = cumr_buffer_page_bytes(inner);
+    return CUMR_OK;
+}
+
+/* For memory that upstream has served and the adaptor has then refused. */
+CUMR_SLOW_PATH static void give_back(cumr_resource *mr, cumr_request *request, cumr_block *block,
+                                     cumr_status refusal) {
+    cumr_saved_error error;
+    cumr_status status = CUMR_OK;
+    cumr_error_save(&error, refusal);
+    if (block) status = cumr_buffer_drop(block->backing, request->order, true);
+    else cumr_pointer_release(mr->upstream, request->held, request->ptr, NULL, &status);
+    cumr_report_release(status);
+    request->ptr = request->page_bytes = 0;
+    cumr_error_restore(&error);
+}
+
+/* One try at one level. An adaptor that needs no record of the request has no block. */
+static inline cumr_status try_once(cumr_resource *mr, cumr_request *request, cumr_block *block) {
+    if (block && !mr->upstream) return mr->ops->allocate(mr, block, request->order);
+    CUMR_ASSERT_NO_LOCK();
+    const cumr_adaptor_callbacks *on = &mr->ops->on;
+    if (on->admit) CUMR_TRY(on->admit(mr, request));
+    cumr_status status =
+        block ? adopt_from_upstream(mr, request, block) : serve_pointer(mr->upstream, request);
+    if (status == CUMR_OK && on->allocated) {
+        status = on->allocated(mr, request);
+        if (CUMR_UNLIKELY(status != CUMR_OK)) give_back(mr, request, block, status);
+    }
+    if (CUMR_UNLIKELY(status != CUMR_OK) && on->failed) on->failed(mr, request, status);
+    return status;
+}
+
+/* The last try of a request. */
+typedef struct {
+    cumr_saved_error error;
+    bool is_injected;
+} outcome;
+
+static void try_again(cumr_resource *mr, cumr_request *request, cumr_block *block, outcome *last) {
+    uint16_t injected_faults = cumr_thread_state.injected_faults;
+    request->capture = CUMR_CAPTURE_UNKNOWN; /* a script has run since */
+    cumr_error_save(&last->error, try_once(mr, request, block));
+    last->is_injected = injected_faults != cumr_thread_state.injected_faults;
+}
+
+/* Before a shortage counts, the host's idle memory is reclaimed, releases that were put off are
+ * finished, the device's other sources are trimmed, the script's garbage is collected and
+ * on_exhausted is asked. An injected fault, which changes the thread's count, gets only the last.
+ */
+CUMR_SLOW_PATH static cumr_status retry(cumr_resource *mr, cumr_request *request, cumr_block *block,
+                                        cumr_status failure, uint16_t injected_faults,
+                                        cumr_buffer **substitute) {
+    if (!is_shortage(failure)) return failure;
+    bool is_injected = injected_faults != cumr_thread_state.injected_faults;
+    cumr_hooks *hooks = mr->hooks;
+    const cumr_order *order = request->order;
+    size_t size = request->size;
+    outcome last = {.is_injected = is_injected};
+    cumr_error_save(&last.error, failure);
+    if (!is_injected && cumr_idle_reclaim(cumr_resource_device(mr)))
+        try_again(mr, request, block, &last);
+    if (is_shortage(last.error.status) && !last.is_injected && cumr_deferred_handles &&
+        !cumr_order_is_capturing(order)) {
+        cumr_poll();
+        try_again(mr, request, block, &last);
+    }
+    if (last.error.status == CUMR_ERROR_OUT_OF_MEMORY && !last.is_injected &&
+        !cumr_order_is_capturing(order) && cumr_trim_neighbours(mr, size))
+        try_again(mr, request, block, &last);
+    for (int attempt = 1; hooks && is_shortage(last.error.status); attempt++) {
+        if (!last.is_injected && hooks->functions->reclaim(hooks)) {
+            try_again(mr, request, block, &last);
+            if (!is_shortage(last.error.status)) break;
+        }
+        if (attempt > MOST_ATTEMPTS || !cumr_resource_hooks_for(mr, CUMR_OVERRIDES_ON_EXHAUSTED))
+            break;
+        bool again = false;
+        CUMR_TRY(hooks->functions->on_exhausted(hooks, size, order, attempt, &again, substitute));
+        if (*substitute) return check_scripted(mr, "on_exhausted", *substitute, size);
+        if (!again) break;
+        try_again(mr, request, block, &last);
+    }
+    if (last.error.status == CUMR_OVER_QUOTA) last.error.status = CUMR_ERROR_REFUSED;
+    return cumr_error_restore(&last.error);
+}
+
+CUMR_NOT_INLINE static cumr_status enter_adopted(cumr_resource *mr, cumr_block *block) {
+    cumr_status status = cumr_block_enter_unique(mr, block);
+    if (status == CUMR_OK) return CUMR_OK;
+    cumr_saved_error error;
+    cumr_error_save(&error, status);
+    cumr_report_release(cumr_block_drop_backing(mr, block));
+    cumr_order_drop(&block->order);
+    free(block);
+    cumr_error_restore(&error);
+    return status;
+}
+
+/* The block is made first, so that nothing can fail after the driver has been called. */
+static inline cumr_status produce_base(cumr_resource *mr, cumr_request *request, product *made) {
+    cumr_block *block = cumr_block_new();
+    if (CUMR_UNLIKELY(!block)) return CUMR_NO_HOST_MEMORY();
+    *block = (cumr_block){.held = request->held,
+                          .is_counted = true,
+                          .tag = request->tag,
+                          .size = request->size,
+                          .capacity = request->size};
+    uint16_t injected_faults = cumr_thread_state.injected_faults;
+    cumr_status status = try_once(mr, request, block);
+    if (CUMR_UNLIKELY(status != CUMR_OK))
+        status = retry(mr, request, block, status, injected_faults, &made->buffer);
+    if (CUMR_UNLIKELY(status != CUMR_OK || made->buffer)) {
+        free(block);
+        return status;
+    }
+    block->order = cumr_order_copy(request->order);
+    made->block = block;
+    if (block->kind != CUMR_BLOCK_NATIVE) return enter_adopted(mr, block);
+    cumr_live_add(CUMR_LIVE_ALLOCATIONS, 1);
+    cumr_ledger_add(&mr->ledger, block);
+    return CUMR_OK;
+}
+
+static inline cumr_status produce(cumr_resource *mr, cumr_request *request, bool is_base,
+                                  product *made) {
+    *made = (product){0};
+    cumr_hooks *hooks = is_base ? NULL : cumr_resource_hooks_for(mr, CUMR_OVERRIDES_ALLOCATE);
+    if (hooks) {
+        CUMR_ASSERT_NO_LOCK();
+        CUMR_TRY(hooks->functions->allocate(hooks, request->size, request->order, &made->buffer));
+        if (made->buffer) return check_scripted(mr, "allocate", made->buffer, request->size);
+    }
+    return produce_base(mr, request, made);
+}
+
+static inline cumr_status begin(cumr_request *request, size_t size, const cumr_order *order,
+                                cumr_holds *held) {
+    if (CUMR_UNLIKELY(size > CUMR_MAX_SIZE))
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                         "size %zu is too large; was it a negative number?", size);
+    cumr_deferred_poll(order);
+    *request =
+        (cumr_request){.size = size, .tag = cumr_tag_for(order), .order = order, .held = held};
+    return CUMR_OK;
+}
+
+static cumr_status allocate_buffer(cumr_resource *mr, size_t size, const cumr_order *requested,
+                                   bool is_base, bool is_held, cumr_buffer **made) {
+    cumr_order order = cumr_order_within(requested, mr->context);
+    cumr_request request;
+    CUMR_TRY(begin(&request, size, &order, NULL));
+    cumr_buffer *buffer = cumr_buffer_new();
+    if (!buffer) return CUMR_ERROR_OUT_OF_MEMORY;
+    product result = {0};
+    cumr_status status = size ? produce(mr, &request, is_base, &result) : CUMR_OK;
+    if (status != CUMR_OK || result.buffer) {
+        free(buffer);
+        if (status == CUMR_OK) *made = result.buffer;
+        return status;
+    }
+    if (result.block) {
+        cumr_buffer_own(buffer, mr, result.block, is_held);
+    } else {
+        buffer->context = mr->context;
+        buffer->access = (uint8_t)mr->access;
+        buffer->order = cumr_order_copy(&order);
+    }
+    *made = buffer;
+    return CUMR_OK;
+}
+
+CUMR_WARM_PATH cumr_status cumr_allocate_buffer(cumr_resource *mr, size_t size,
+                                                const cumr_order *order, bool is_base,
+                                                cumr_buffer **buffer) {
+    CUMR_REFUSE_IF_FORKED();
+    return allocate_buffer(mr, size, order, is_base, false, buffer);
+}
+
+static cumr_status allocate_entered(const cumr_entry *entry, size_t size, const cumr_order *order,
+                                    cumr_buffer **made) {
+    cumr_status status = allocate_buffer(entry->mr, size, order, false, true, made);
+    if (status != CUMR_OK) {
+        cumr_holds_leave(entry->holds, 1);
+        return status;
+    }
+    cumr_buffer *buffer = *made;
+    buffer->held = entry->holds;
+    if (!buffer->is_order_set) {
+        /* Whichever stream a script allocated on, the caller's work goes on the caller's. */
+        cumr_order own = cumr_order_within(order, buffer->context);
+        cumr_order_assign(&buffer->order, &own);
+    }
+    return CUMR_OK;
+}
+
+cumr_status cumr_allocate_held_buffer(cumr_resource *mr, size_t size, const cumr_order *order,
+                                      cumr_buffer **buffer) {
+    cumr_entry entry;
+    CUMR_TRY(cumr_resource_enter(mr, &entry));
+    return allocate_entered(&entry, size, order, buffer);
+}
+
+cumr_status cumr_buffer_allocate(cumr_resource *mr, size_t size, cumr_cuda_stream stream,
+                                 cumr_buffer **buffer) {
+    CUMR_REQUIRE(buffer);
+    *buffer = NULL;
+    CUMR_REQUIRE(mr);
+    cumr_entry entry;
+    CUMR_TRY(cumr_resource_enter(mr, &entry));
+    cumr_order order = cumr_order_of_handle(stream, entry.mr->context);
+    return allocate_entered(&entry, size, &order, buffer);
+}
+
+static cumr_order order_for_caller(const cumr_buffer *buffer, const cumr_order *order) {
+    return buffer->is_order_set ? buffer->order : cumr_order_within(order, buffer->context);
+}
+
+/* A buffer that is nothing but one of mr's blocks passes that block on, and ends. Adaptors above mr
+ * will take the size and the tag from it, so those must be the request's. */
+static bool pass_block_on(cumr_resource *mr, cumr_buffer *buffer, const cumr_request *request) {
+    if (buffer->resource != mr || buffer->references != 1 || buffer->parent ||
+        buffer->attachments || buffer->users || buffer->ptr != request->ptr)
+        return false;
+    cumr_block *block = buffer->block;
+    if (request->held->resource != mr &&
+        (cumr_block_requested(block) != request->size || block->tag != request->tag))
+        return false;
+    cumr_order own = order_for_caller(buffer, request->order);
+    cumr_order_assign(&block->order, &own);
+    cumr_shard *shard = cumr_ledger_lock(&mr->ledger, block->ptr);
+    bool is_free = !cumr_shard_find_raw(shard, block->ptr);
+    if (is_free) block->held = request->held;
+    cumr_shard_unlock(shard);
+    if (is_free) cumr_buffer_discard(buffer);
+    return is_free;
+}
+
+/* Hands out an address within a buffer as the request's pointer. It consumes the buffer. */
+CUMR_NOT_INLINE static cumr_status route(cumr_resource *mr, cumr_request *request,
+                                         cumr_buffer *buffer, size_t offset) {
+    request->ptr = buffer->ptr + offset;
+    request->page_bytes = cumr_buffer_page_bytes(buffer);
+    if (pass_block_on(mr, buffer, request)) return CUMR_OK;
+    cumr_block *note = malloc(sizeof *note);
+    if (!note) return cumr_buffer_drop_after(buffer, CUMR_NO_HOST_MEMORY());
+    cumr_order own = order_for_caller(buffer, request->order);
+    *note = (cumr_block){.ptr = request->ptr,
+                         .held = request->held,
+                         .kind = CUMR_BLOCK_ROUTED,
+                         .tag = request->tag,
+                         .size = request->size,
+                         .order = cumr_order_copy(&own),
+                         .backing = buffer};
+    if (enter_adopted(mr, note) == CUMR_OK) return CUMR_OK;
+    return CUMR_FAIL(CUMR_ERROR_SCRIPT,
+                     "the script returned 0x%" PRIxPTR ", which an earlier caller still has",
+                     request->ptr);
+}
+
+CUMR_WARM_PATH CUMR_NOT_INLINE static cumr_status serve_from_ledger(cumr_resource *mr,
+                                                                    cumr_request *request) {
+    product made;
+    CUMR_TRY(produce(mr, request, false, &made));
+    if (!made.block) return route(mr, request, made.buffer, 0);
+    request->ptr = made.block->ptr;
+    return CUMR_OK;
+}
+
+CUMR_SLOW_PATH static cumr_status pass_again(cumr_resource *mr, cumr_request *request,
+                                             cumr_status status, uint16_t injected_faults) {
+    cumr_buffer *substitute = NULL;
+    CUMR_TRY(retry(mr, request, NULL, status, injected_faults, &substitute));
+    return substitute ? route(mr, request, substitute, 0) : CUMR_OK;
+}
+
+CUMR_WARM_PATH CUMR_NOT_INLINE static cumr_status pass_through(cumr_resource *mr,
+                                                               cumr_request *request) {
+    uint16_t injected_faults = cumr_thread_state.injected_faults;
+    cumr_status status = try_once(mr, request, NULL);
+    return CUMR_UNLIKELY(status != CUMR_OK) ? pass_again(mr, request, status, injected_faults)
+                                            : CUMR_OK;
+}
+
+/* A C caller's pointer costs one record: see pointers.h. */
+static inline cumr_status serve_pointer(cumr_resource *mr, cumr_request *request) {
+    if (cumr_resource_is_overridden(mr)) return serve_from_ledger(mr, request);
+    if (mr->may_pass_through) return pass_through(mr, request);
+    if (!mr->ops->allocate_raw || !mr->ops->allocate_raw(mr, request))
+        return serve_from_ledger(mr, request);
+    cumr_live_add(CUMR_LIVE_ALLOCATIONS, 1);
+    return CUMR_OK;
+}
+
+static inline cumr_status allocate_raw(const cumr_entry *entry, size_t size, CUstream stream,
+                                       void **ptr) {
+    cumr_order order = cumr_order_of_handle(stream, entry->mr->context);
+    cumr_request request;
+    CUMR_TRY(begin(&request, size, &order, entry->holds));
+    CUMR_TRY(serve_pointer(entry->mr, &request));
+    *ptr = (void *)request.ptr;
+    return CUMR_OK;
+}
+
+static cumr_status allocate_padded(const cumr_entry *entry, size_t size, size_t alignment,
+                                   CUstream stream, void **ptr) {
+    cumr_order order = cumr_order_of_handle(stream, entry->mr->context);
+    cumr_request request = {.size = size, .order = &order, .held = entry->holds};
+    cumr_buffer *buffer;
+    size_t padded = size <= CUMR_MAX_SIZE ? size + (alignment - 1) : size;
+    CUMR_TRY(allocate_buffer(entry->mr, padded, &order, false, true, &buffer));
+    CUMR_TRY(route(entry->mr, &request, buffer, -buffer->ptr & (alignment - 1)));
+    *ptr = (void *)request.ptr;
+    return CUMR_OK;
+}
+
+/* The hold that it enters with passes to the pointer. */
+CUMR_WARM_PATH cumr_status cumr_allocate(cumr_resource *mr, size_t size, cumr_cuda_stream stream,
+                                         void **ptr) {
+    CUMR_REQUIRE(ptr);
+    *ptr = NULL;
+    CUMR_REQUIRE(mr);
+    if (CUMR_UNLIKELY(!size)) return CUMR_OK;
+    cumr_entry entry;
+    CUMR_TRY(cumr_resource_enter(mr, &entry));
+    cumr_status status = allocate_raw(&entry, size, stream, ptr);
+    if (CUMR_UNLIKELY(status != CUMR_OK)) cumr_holds_leave(entry.holds, 1);
+    return status;
+}
+
+cumr_status cumr_allocate_aligned(cumr_resource *mr, size_t size, size_t alignment,
+                                  cumr_cuda_stream stream, void **ptr) {
+    CUMR_REQUIRE(ptr);
+    *ptr = NULL;
+    CUMR_REQUIRE(mr);
+    if (!alignment || alignment & (alignment - 1))
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "alignment %zu is not a power of two",
+                         alignment);
+    if (!size) return CUMR_OK;
+    cumr_entry entry;
+    CUMR_TRY(cumr_resource_enter(mr, &entry));
+    size_t assured = entry.mr->access & CUMR_DEVICE_ACCESSIBLE ? CUMR_ALIGNMENT : 1;
+    cumr_status status = alignment <= assured
+                             ? allocate_raw(&entry, size, stream, ptr)
+                             : allocate_padded(&entry, size, alignment, stream, ptr);
+    if (status != CUMR_OK) cumr_holds_leave(entry.holds, 1);
+    return status;
+}
+
+/* NOLINTEND(misc-no-recursion) */

@@ -1,0 +1,22 @@
+/* The ways to get a new buffer from a resource. */
+#ifndef CUMR_CORE_ALLOCATION_ALLOCATE_H
+#define CUMR_CORE_ALLOCATION_ALLOCATE_H
+
+#include "core/lifetime/buffer.h"
+
+/* With is_base, mr's allocate override does not run. The caller keeps mr alive. */
+CUMR_INTERNAL cumr_status cumr_allocate_buffer(cumr_resource *mr, size_t size,
+                                               const cumr_order *order, bool is_base,
+                                               cumr_buffer **buffer);
+
+/* The same for a caller that has a handle, which may be a front. The buffer holds the resource. */
+cumr_status cumr_allocate_held_buffer(cumr_resource *mr, size_t size, const cumr_order *order,
+                                      cumr_buffer **buffer);
+
+/* make.c. The maker sets a zeroed block's ptr, size and data. held is a hold for the buffer to take
+ * over unless this fails, or NULL for a buffer that refers to the resource. */
+typedef cumr_status (*cumr_block_maker)(cumr_resource *mr, cumr_block *block, const void *argument);
+cumr_status cumr_buffer_make(cumr_resource *mr, cumr_holds *held, const cumr_order *order,
+                             cumr_block_maker make, const void *argument, cumr_buffer **buffer);
+
+#endif

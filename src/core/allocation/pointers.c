@@ -1,0 +1,211 @@
+#include "core/allocation/pointers.h"
+
+#include "core/allocation/handover.h"
+#include "core/base/reserve.h"
+#include "core/lifetime/buffer.h"
+#include "core/lifetime/front.h"
+#include "core/lifetime/release.h"
+#include "core/stream/deferred.h"
+
+#include <inttypes.h>
+
+/* Takes a pointer off its source's header, as a block that is in no ledger; or gives NULL. */
+static cumr_block *take_header(cumr_resource *mr, const cumr_holds *holds, uintptr_t ptr,
+                               cumr_status *status) {
+    if (!mr->ops->surrender_raw) return NULL;
+    cumr_block *block = cumr_or_reserve(cumr_block_new(), sizeof *block);
+    if (!block) *status = CUMR_NO_HOST_MEMORY();
+    else if (mr->ops->surrender_raw(mr, holds, ptr, block)) return block;
+    else cumr_block_delete(block);
+    return NULL;
+}
+
+/* Several adaptors can stand on one upstream, and only the hold says which of them a pointer
+ * passed. */
+static bool has_passed(const cumr_holds *held, const cumr_resource *mr) {
+    const cumr_resource *at = held->resource;
+    while (at && at != mr) at = at->upstream;
+    return at != NULL;
+}
+
+/* Under the shard's lock. Fills in the adaptor's block for a pointer that is upstream's inner, and
+ * the buffer by which it owns that. */
+static void stand_on(cumr_resource *upstream, cumr_shard *shard, cumr_block *inner,
+                     cumr_block *block, cumr_buffer *buffer) {
+    *block = (cumr_block){.held = inner->held,
+                          .tag = inner->tag,
+                          .order = cumr_order_copy(&inner->order),
+                          .metered = cumr_block_requested(inner)};
+    inner->held = NULL;
+    if (inner->kind == CUMR_BLOCK_ROUTED) {
+        free(buffer);
+        buffer = inner->backing;
+        cumr_shard_unlink(shard, inner);
+        cumr_order_drop(&inner->order); /* never the last reference */
+        cumr_block_delete(inner);
+    } else {
+        *buffer = (cumr_buffer){.references = 1};
+        cumr_buffer_own(buffer, upstream, inner, false);
+    }
+    cumr_block_back_with(block, buffer);
+    if (block->is_counted) cumr_live_add(CUMR_LIVE_ALLOCATIONS, 1);
+}
+
+static cumr_block *take_from_upstream(cumr_resource *mr, uintptr_t ptr, cumr_status *status) {
+    cumr_block *block = NULL;
+    cumr_shard *shard = cumr_ledger_lock(&mr->upstream->ledger, ptr);
+    cumr_block *inner = cumr_shard_find_raw(shard, ptr);
+    if (inner && has_passed(inner->held, mr)) {
+        cumr_buffer *buffer = cumr_or_reserve(malloc(sizeof *buffer), sizeof *buffer);
+        block = buffer ? cumr_or_reserve(cumr_block_new(), sizeof *block) : NULL;
+        if (block) stand_on(mr->upstream, shard, inner, block, buffer);
+        else free(buffer), *status = CUMR_NO_HOST_MEMORY();
+    }
+    cumr_shard_unlock(shard);
+    return block;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): a stack has at most CUMR_MOST_ADAPTORS */
+static cumr_status enter(cumr_resource *mr, uintptr_t ptr) {
+    cumr_status status = mr->may_pass_through ? enter(mr->upstream, ptr) : CUMR_OK;
+    if (status != CUMR_OK) return status;
+    cumr_block *block = mr->may_pass_through ? take_from_upstream(mr, ptr, &status)
+                                             : take_header(mr, NULL, ptr, &status);
+    if (block) cumr_ledger_add(&mr->ledger, block);
+    return status;
+}
+
+/* On its way up a pointer can be found nowhere, so a second caller has to wait. */
+CUMR_NOT_INLINE cumr_status cumr_pointer_enter(cumr_resource *mr, uintptr_t ptr) {
+    enum { TURN_BITS = 6 };
+    __extension__ static struct {
+        alignas(CUMR_APART) cumr_lock lock;
+    } turns[1 << TURN_BITS] = {[0 ...(1 << TURN_BITS) - 1].lock.rank = CUMR_LOCK_OUTERMOST};
+    cumr_lock *turn = &turns[cumr_ledger_hash(ptr) >> (64 - TURN_BITS)].lock;
+    cumr_lock_acquire(turn);
+    cumr_status status = enter(mr, ptr);
+    cumr_lock_release(turn);
+    return status;
+}
+
+static inline cumr_block *lock_entry(cumr_resource *mr, const cumr_holds *holds, uintptr_t ptr,
+                                     cumr_shard **shard) {
+    *shard = cumr_ledger_lock(&mr->ledger, ptr);
+    cumr_block *block = cumr_shard_find_raw(*shard, ptr);
+    if (block && block->held == holds) return block;
+    cumr_shard_unlock(*shard);
+    return NULL;
+}
+
+CUMR_NOT_INLINE cumr_block *cumr_pointer_lock(cumr_resource *mr, const cumr_holds *holds,
+                                              uintptr_t ptr, cumr_shard **shard,
+                                              cumr_status *status) {
+    if (*status == CUMR_OK) *status = cumr_pointer_enter(mr, ptr);
+    return lock_entry(mr, holds, ptr, shard);
+}
+
+/* The record is at level, unless an override has come or gone since the allocation. */
+CUMR_WARM_PATH CUMR_NOT_INLINE static bool release_block(cumr_resource *mr, cumr_resource *level,
+                                                         cumr_holds *holds, uintptr_t ptr,
+                                                         const CUstream *stream,
+                                                         cumr_status *status) {
+    cumr_order order;
+    cumr_shard *shard = NULL;
+    if (stream) order = cumr_order_of_handle(*stream, mr->context);
+    cumr_block *block = cumr_resource_hooks_for(level, CUMR_OVERRIDES_DEALLOCATE)
+                            ? NULL
+                            : take_header(level, holds, ptr, status);
+    if (!block) block = lock_entry(level, holds, ptr, &shard);
+    if (CUMR_UNLIKELY(!block)) block = cumr_pointer_lock(level = mr, holds, ptr, &shard, status);
+    if (CUMR_UNLIKELY(!block)) return false;
+    *status = cumr_release_through(mr, level, shard, block, stream ? &order : NULL);
+    return true;
+}
+
+bool cumr_pointer_release(cumr_resource *mr, cumr_holds *holds, uintptr_t ptr,
+                          const CUstream *stream, cumr_status *status) {
+    cumr_resource *level = mr;
+    while (cumr_resource_passes_through(level)) level = level->upstream;
+    cumr_request request = {.ptr = ptr, .capture = CUMR_CAPTURE_NONE, .held = holds};
+    if (!level->ops->release_raw || mr->needs_address ||
+        cumr_resource_hooks_for(level, CUMR_OVERRIDES_DEALLOCATE) ||
+        cumr_deferred_concerns(stream ? *stream : NULL) ||
+        !level->ops->release_raw(level, &request, stream))
+        return release_block(mr, level, holds, ptr, stream, status);
+    cumr_live_add(CUMR_LIVE_ALLOCATIONS, -1);
+    cumr_tell_releasing(mr, level, &request);
+    cumr_tell_released(mr, level, &request);
+    return true;
+}
+
+CUMR_NOT_INLINE static bool release_in_any(const cumr_front *front, uintptr_t ptr,
+                                           const CUstream *stream, cumr_status *status) {
+    bool found = false;
+    for (cumr_generation *at = front->generations; at && !found; at = at->next) {
+        if (!cumr_holds_enter(&at->holds)) continue;
+        found = cumr_pointer_release(at->holds.resource, &at->holds, ptr, stream, status);
+        cumr_holds_leave(&at->holds, found ? 2 : 1);
+    }
+    return found;
+}
+
+static inline cumr_status deallocate(cumr_resource *mr, uintptr_t ptr, const CUstream *stream) {
+    if (CUMR_UNLIKELY(!ptr || cumr_is_forked)) return CUMR_OK;
+    cumr_status status = CUMR_OK;
+    cumr_entry entry = {mr, &mr->holds};
+    if (mr->ops == &cumr_front_ops) {
+        cumr_generation *only = ((cumr_front *)mr)->only;
+        entry = only ? (cumr_entry){only->holds.resource, &only->holds} : (cumr_entry){0};
+    }
+    if (!entry.mr) {
+        if (release_in_any((cumr_front *)mr, ptr, stream, &status)) return status;
+    } else if (cumr_pointer_release(entry.mr, entry.holds, ptr, stream, &status)) {
+        return cumr_resource_leave(&entry, status);
+    }
+    return status != CUMR_OK ? status : cumr_pointer_refuse(ptr);
+}
+
+cumr_status cumr_pointer_refuse(uintptr_t ptr) {
+    return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                     "ptr 0x%" PRIxPTR " is not out from this resource: a double free, or a "
+                     "pointer that cumr_allocate did not return",
+                     ptr);
+}
+
+CUMR_WARM_PATH cumr_status cumr_deallocate(cumr_resource *mr, void *ptr) {
+    CUMR_REQUIRE(mr);
+    return deallocate(mr, (uintptr_t)ptr, NULL);
+}
+
+CUMR_WARM_PATH cumr_status cumr_deallocate_on(cumr_resource *mr, void *ptr,
+                                              cumr_cuda_stream stream) {
+    CUMR_REQUIRE(mr);
+    return deallocate(mr, (uintptr_t)ptr, &stream);
+}
+
+/* Returns false unless the pointer was handed out under holds. */
+static bool record_raw(cumr_holds *holds, uintptr_t ptr, CUstream stream, cumr_status *status) {
+    cumr_shard *shard;
+    if (!cumr_holds_enter(holds)) return false;
+    cumr_resource *mr = holds->resource;
+    cumr_block *block = cumr_pointer_lock(mr, holds, ptr, &shard, status);
+    if (block) {
+        cumr_shard_unlock(shard);
+        cumr_order order = cumr_order_of_handle(stream, mr->context);
+        *status = cumr_block_record(mr, block, &order);
+    }
+    cumr_holds_leave(holds, 1);
+    return block != NULL;
+}
+
+cumr_status cumr_record_stream(cumr_resource *mr, void *ptr, cumr_cuda_stream stream) {
+    CUMR_REQUIRE(mr);
+    CUMR_REFUSE_IF_FORKED();
+    cumr_status status = CUMR_OK;
+    bool is_front = mr->ops == &cumr_front_ops;
+    bool found = !ptr || (!is_front && record_raw(&mr->holds, (uintptr_t)ptr, stream, &status));
+    for (cumr_generation *at = is_front ? ((cumr_front *)mr)->generations : NULL; at && !found;
+         at = at->next)
+        found = record_raw(&at->holds, (uintptr_t)ptr, stream, &status);
+    return found || status != CUMR_OK ? status : cumr_pointer_refuse((uintptr_t)ptr);
+}

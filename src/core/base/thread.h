@@ -1,0 +1,96 @@
+/* What cumr keeps for each thread, and the live counts that are sharded by it. */
+#ifndef CUMR_CORE_BASE_THREAD_H
+#define CUMR_CORE_BASE_THREAD_H
+
+#include "core/base/lock.h"
+#include "core/base/status.h"
+
+#include <stdlib.h>
+
+enum {
+    CUMR_LIVE_KINDS = CUMR_LIVE_IPC_DESCRIPTORS + 1,
+    CUMR_THREAD_SLOTS = 256,
+    CUMR_SHARED_SLOT = 0
+};
+
+typedef uint16_t cumr_tag_id;
+
+typedef struct {
+    uint64_t serial; /* never reused; 0 until the thread's first call */
+    unsigned slot;   /* its own while it lives, or CUMR_SHARED_SLOT */
+    cumr_tag_id tag;
+    uint16_t injected_faults; /* it wraps: only a change matters */
+    struct cumr_loan *loans;  /* the host's streams that calls on its stack were given */
+    const void *script;       /* the Lua state whose code made the call in progress */
+    size_t parked_nesting;    /* callbacks on its stack that wait for an unlocked host function */
+} cumr_thread;
+
+/* Initial-exec makes it quick to reach. It also puts every thread-local of the library into the
+ * 1.6 KiB that glibc has for all libraries loaded by dlopen, so anything large goes on the heap. */
+CUMR_INTERNAL _Thread_local cumr_thread cumr_thread_state
+    __attribute__((tls_model("initial-exec")));
+
+CUMR_INTERNAL void cumr_thread_start(void);
+
+static inline cumr_thread *cumr_this_thread(void) {
+    if (CUMR_UNLIKELY(!cumr_thread_state.serial)) cumr_thread_start();
+    return &cumr_thread_state;
+}
+
+typedef enum { CUMR_SPARE_BLOCK, CUMR_SPARE_BUFFER, CUMR_SPARE_KINDS } cumr_spare_kind;
+
+typedef struct {
+    alignas(CUMR_APART) atomic_long counts[CUMR_LIVE_KINDS];
+    atomic_bool taken;
+    void *spares[CUMR_SPARE_KINDS];
+} cumr_live_slot;
+
+extern __attribute__((visibility("hidden"))) cumr_live_slot cumr_live_slots[CUMR_THREAD_SLOTS];
+
+static inline void cumr_live_add(cumr_live_kind kind, long change) {
+    unsigned slot = cumr_this_thread()->slot;
+    atomic_long *count = &cumr_live_slots[slot].counts[kind];
+    if (CUMR_UNLIKELY(slot == CUMR_SHARED_SLOT))
+        atomic_fetch_add_explicit(count, change, memory_order_relaxed);
+    else
+        atomic_store_explicit(count, atomic_load_explicit(count, memory_order_relaxed) + change,
+                              memory_order_relaxed);
+}
+
+/* Each thread keeps the last record of each kind that it freed, which saves most pairs their calls
+ * to malloc. Not under AddressSanitizer, which should see every record end. */
+static inline void **cumr_spare(cumr_spare_kind kind) {
+    unsigned slot = cumr_thread_state.slot;
+#ifdef __SANITIZE_ADDRESS__
+    slot = CUMR_SHARED_SLOT;
+#endif
+    return slot == CUMR_SHARED_SLOT ? NULL : &cumr_live_slots[slot].spares[kind];
+}
+
+static inline void *cumr_spare_take(cumr_spare_kind kind, size_t size) {
+    void **spare = cumr_spare(kind);
+    if (!spare || !*spare) return malloc(size);
+    void *record = *spare;
+    *spare = NULL;
+    return record;
+}
+
+static inline void cumr_spare_give(cumr_spare_kind kind, void *record) {
+    void **spare = cumr_spare(kind);
+    if (spare && !*spare) *spare = record;
+    else free(record);
+}
+
+/* Set in a child forked after cumr was in use. Its locks may be held by threads that are gone, and
+ * the driver's state is the parent's, so releases do nothing there and all else is refused. */
+CUMR_INTERNAL bool cumr_is_forked;
+void cumr_watch_for_fork(void);
+
+#define CUMR_REFUSE_IF_FORKED()                                                                    \
+    do {                                                                                           \
+        if (CUMR_UNLIKELY(cumr_is_forked))                                                         \
+            return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,                                             \
+                             "cumr cannot be used in a child forked after its first use");         \
+    } while (0)
+
+#endif

@@ -1,0 +1,45 @@
+/* How the sources of memory keep the footprint. A precharge counts against the limit and shows in
+ * no figure until it is kept, so a request that fails halfway leaves no trace. */
+#ifndef CUMR_CORE_DEVICE_CHARGES_H
+#define CUMR_CORE_DEVICE_CHARGES_H
+
+#include "core/device/footprint.h"
+
+static inline cumr_size_class cumr_size_class_of(size_t block_size) {
+    return block_size <= (size_t)1 << 20 ? CUMR_SMALL : CUMR_LARGE;
+}
+
+extern __attribute__((visibility("hidden")))
+atomic_size_t cumr_footprint_inverted_limits[CUMR_MAX_DEVICES]; /* so that 0 is none */
+
+static inline size_t cumr_footprint_limit(int device) {
+    return ~atomic_load_explicit(&cumr_footprint_inverted_limits[device], memory_order_relaxed);
+}
+
+/* What the limit leaves. If that is less than wanted, the pools first give up their idle memory, as
+ * the driver has them do on a full device. A precharge does the same. */
+size_t cumr_footprint_room(int device, size_t wanted);
+
+cumr_status cumr_footprint_precharge(int device, size_t bytes);
+void cumr_footprint_keep(int device, cumr_size_class size_class, size_t bytes);
+void cumr_footprint_cancel(int device, size_t bytes);
+
+/* One allocation changes between small and large. */
+void cumr_footprint_move(int device, cumr_size_class from, cumr_size_class to, size_t bytes);
+
+/* Adds the device's limit, if it has one, to the text of an OUT_OF_MEMORY, which it returns. */
+cumr_status cumr_footprint_name_limit(int device);
+
+/* A pool grows and shrinks by itself, so the driver is asked whenever the figures matter. Resources
+ * that have the same pool share one of these. The second zeroes its variable, and skips NULL. */
+typedef struct cumr_counted_pool cumr_counted_pool;
+cumr_status cumr_footprint_add_pool(const cumr_context *context, CUmemoryPool handle,
+                                    cumr_counted_pool **pool);
+void cumr_footprint_remove_pool(cumr_counted_pool **pool);
+
+/* Between these the pool counts as it was, and precharges stand for its growth. The second ends
+ * them. */
+void cumr_footprint_pause_pool(cumr_counted_pool *pool);
+void cumr_footprint_resume_pool(cumr_counted_pool *pool, size_t precharged, bool has_grown);
+
+#endif

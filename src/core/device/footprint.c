@@ -1,0 +1,260 @@
+#include "core/device/footprint.h"
+
+#include "core/base/thread.h"
+#include "core/base/values.h"
+#include "core/device/charges.h"
+
+struct cumr_counted_pool {
+    cumr_counted_pool *next;
+    const cumr_context *context;
+    CUmemoryPool handle;
+    size_t reserved; /* as it is counted */
+    size_t references, pauses;
+};
+
+typedef struct {
+    cumr_lock lock;
+    atomic_bool is_used; /* only then is a fork noticed, so only then may the lock be taken */
+    cumr_footprint figures;
+    size_t precharged;
+    cumr_counted_pool *pools;
+} account;
+
+static account accounts[CUMR_MAX_DEVICES];
+atomic_size_t cumr_footprint_inverted_limits[CUMR_MAX_DEVICES];
+
+static account *lock_account(int device) {
+    account *self = &accounts[device];
+    cumr_watch_for_fork();
+    self->is_used = true;
+    cumr_lock_acquire(&self->lock);
+    return self;
+}
+
+/* NULL if there is nothing to see. */
+static account *lock_if_used(int device) {
+    return accounts[device].is_used && !cumr_is_forked ? lock_account(device) : NULL;
+}
+
+static void unlock(account *self) {
+    cumr_lock_release(&self->lock);
+}
+
+static void shift(cumr_gauge *gauge, int64_t change) {
+    gauge->current += change;
+    if (change > 0) gauge->added += change;
+    else gauge->removed -= change;
+    if (gauge->current > gauge->peak) gauge->peak = gauge->current;
+}
+
+static void shift_class(account *self, cumr_size_class size_class, int64_t bytes, int64_t count) {
+    shift(&self->figures.bytes[size_class], bytes);
+    shift(&self->figures.count[size_class], count);
+}
+
+static void record(account *self, cumr_size_class size_class, int64_t bytes, int64_t count) {
+    shift_class(self, CUMR_ALL_SIZES, bytes, count);
+    if (size_class != CUMR_ALL_SIZES) shift_class(self, size_class, bytes, count);
+}
+
+static void count_pool(account *self, cumr_counted_pool *pool, size_t reserved) {
+    record(self, CUMR_LARGE, (int64_t)reserved - (int64_t)pool->reserved,
+           (reserved != 0) - (pool->reserved != 0));
+    pool->reserved = reserved;
+}
+
+/* False, with the last figure left standing, if the pool is paused or the driver does not answer.
+ */
+static bool ask_pool(account *self, cumr_counted_pool *pool, bool trims) {
+    cumr_scope scope;
+    cuuint64_t reserved;
+    if (pool->pauses || cumr_driver_is_down || cumr_scope_enter(&scope, pool->context) != CUMR_OK)
+        return false;
+    if (trims) cumr_driver.pool_trim(pool->handle, 0);
+    bool has_answer =
+        cumr_driver.pool_get_attribute(pool->handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
+                                       &reserved) == CUDA_SUCCESS;
+    if (has_answer) count_pool(self, pool, reserved);
+    cumr_scope_leave(&scope, CUMR_OK);
+    return has_answer;
+}
+
+static void ask_pools(account *self) {
+    for (cumr_counted_pool *pool = self->pools; pool; pool = pool->next)
+        ask_pool(self, pool, false);
+}
+
+static size_t taken(const account *self) {
+    return (size_t)self->figures.bytes[CUMR_ALL_SIZES].current + self->precharged;
+}
+
+static size_t left_of(const account *self, size_t limit) {
+    return limit > taken(self) ? limit - taken(self) : 0;
+}
+
+static size_t make_room(account *self, size_t limit, size_t wanted) {
+    if (limit == CUMR_NO_LIMIT) return SIZE_MAX;
+    ask_pools(self);
+    for (cumr_counted_pool *pool = self->pools; pool; pool = pool->next)
+        if (pool->reserved && wanted <= limit && left_of(self, limit) < wanted)
+            ask_pool(self, pool, true);
+    return left_of(self, limit);
+}
+
+size_t cumr_footprint_room(int device, size_t wanted) {
+    account *self = lock_account(device);
+    size_t room = make_room(self, cumr_footprint_limit(device), wanted);
+    unlock(self);
+    return room;
+}
+
+cumr_status cumr_footprint_name_limit(int device) {
+    size_t limit = cumr_footprint_limit(device);
+    if (limit == CUMR_NO_LIMIT) return CUMR_ERROR_OUT_OF_MEMORY;
+    account *self = lock_account(device);
+    size_t held = taken(self);
+    unlock(self);
+    return CUMR_FAIL(CUMR_ERROR_OUT_OF_MEMORY,
+                     "%s; the process's limit on this device is %zu bytes (%s), and it holds %s",
+                     cumr_last_error(), limit, cumr_format_size(limit).text,
+                     cumr_format_size(held).text);
+}
+
+cumr_status cumr_footprint_precharge(int device, size_t bytes) {
+    account *self = lock_account(device);
+    bool fits = !bytes || bytes <= make_room(self, cumr_footprint_limit(device), bytes);
+    if (fits) self->precharged += bytes;
+    unlock(self);
+    if (fits) return CUMR_OK;
+    cumr_set_error(CUMR_ERROR_OUT_OF_MEMORY, "out of memory: cannot take %zu bytes of device %d",
+                   bytes, device);
+    return cumr_footprint_name_limit(device);
+}
+
+void cumr_footprint_keep(int device, cumr_size_class size_class, size_t bytes) {
+    account *self = lock_account(device);
+    CUMR_ASSERT(self->precharged >= bytes);
+    self->precharged -= bytes;
+    record(self, size_class, (int64_t)bytes, 1);
+    unlock(self);
+}
+
+void cumr_footprint_cancel(int device, size_t bytes) {
+    account *self = lock_account(device);
+    CUMR_ASSERT(self->precharged >= bytes);
+    self->precharged -= bytes;
+    unlock(self);
+}
+
+void cumr_footprint_move(int device, cumr_size_class from, cumr_size_class to, size_t bytes) {
+    account *self = lock_account(device);
+    shift_class(self, from, -(int64_t)bytes, -1);
+    shift_class(self, to, (int64_t)bytes, 1);
+    unlock(self);
+}
+
+cumr_status cumr_footprint_charge(int device, cumr_size_class size_class, size_t bytes) {
+    CUMR_REFUSE_IF_FORKED();
+    CUMR_TRY(cumr_footprint_precharge(device, bytes));
+    cumr_footprint_keep(device, size_class, bytes);
+    return CUMR_OK;
+}
+
+void cumr_footprint_refund(int device, cumr_size_class size_class, size_t bytes) {
+    account *self = lock_if_used(device);
+    if (!self) return;
+    record(self, size_class, -(int64_t)bytes, -1);
+    unlock(self);
+}
+
+/* With the pools' figures up to date. */
+static account *lock_current(int device) {
+    account *self = lock_if_used(device);
+    if (self) ask_pools(self);
+    return self;
+}
+
+/* From here on the pools' growth is seen as it happens. */
+void cumr_footprint_set_limit(int device, size_t bytes) {
+    cumr_footprint_inverted_limits[device] = ~bytes;
+    account *self = lock_current(device);
+    if (self) unlock(self);
+}
+
+void cumr_footprint_read(int device, cumr_footprint *footprint) {
+    account *self = lock_current(device);
+    *footprint = self ? self->figures : (cumr_footprint){0};
+    footprint->limit = cumr_footprint_limit(device);
+    if (self) unlock(self);
+}
+
+static void reset(int device, void (*reset_gauge)(cumr_gauge *gauge)) {
+    account *self = lock_current(device);
+    if (!self) return;
+    for (int i = 0; i < CUMR_SIZE_CLASSES; i++) {
+        reset_gauge(&self->figures.bytes[i]);
+        reset_gauge(&self->figures.count[i]);
+    }
+    unlock(self);
+}
+
+static void reset_peak(cumr_gauge *gauge) {
+    gauge->peak = gauge->current;
+}
+
+static void reset_totals(cumr_gauge *gauge) {
+    gauge->added = gauge->removed = 0;
+}
+
+void cumr_footprint_reset_peaks(int device) {
+    reset(device, reset_peak);
+}
+
+void cumr_footprint_reset_totals(int device) {
+    reset(device, reset_totals);
+}
+
+cumr_status cumr_footprint_add_pool(const cumr_context *context, CUmemoryPool handle,
+                                    cumr_counted_pool **pool) {
+    account *self = lock_account(context->ordinal);
+    cumr_counted_pool **link = &self->pools;
+    while (*link && (*link)->handle != handle) link = &(*link)->next;
+    if (!*link) {
+        *link = malloc(sizeof **link);
+        if (*link) **link = (cumr_counted_pool){.context = context, .handle = handle};
+    }
+    *pool = *link;
+    if (*pool) (*pool)->references++;
+    unlock(self);
+    return *pool ? CUMR_OK : CUMR_NO_HOST_MEMORY();
+}
+
+void cumr_footprint_remove_pool(cumr_counted_pool **pool) {
+    if (!*pool) return;
+    account *self = lock_account((*pool)->context->ordinal);
+    if (--(*pool)->references == 0) {
+        cumr_counted_pool **link = &self->pools;
+        while (*link != *pool) link = &(*link)->next;
+        *link = (*pool)->next;
+        count_pool(self, *pool, 0);
+        free(*pool);
+    }
+    *pool = NULL;
+    unlock(self);
+}
+
+void cumr_footprint_pause_pool(cumr_counted_pool *pool) {
+    account *self = lock_account(pool->context->ordinal);
+    ask_pool(self, pool, false);
+    pool->pauses++;
+    unlock(self);
+}
+
+void cumr_footprint_resume_pool(cumr_counted_pool *pool, size_t precharged, bool has_grown) {
+    account *self = lock_account(pool->context->ordinal);
+    pool->pauses--;
+    self->precharged -= precharged;
+    if (!ask_pool(self, pool, false) && has_grown)
+        count_pool(self, pool, pool->reserved + precharged);
+    unlock(self);
+}

@@ -1,0 +1,172 @@
+/* What all resources share, and the hooks by which a script takes part.
+ *
+ * Three counts keep a resource, each holding the next:
+ *   holds       C's handles, raw pointers and buffers. They keep a script's table alive.
+ *   references  also Lua's objects. When they are gone, the resource ends.
+ *   watchers    only the struct's memory, for those who must be able to find that it has ended. */
+#ifndef CUMR_CORE_LIFETIME_RESOURCE_H
+#define CUMR_CORE_LIFETIME_RESOURCE_H
+
+#include "core/records/ledger.h"
+#include "core/records/request.h"
+
+/* From a free that has to wait for a capture to end. It never reaches a caller of cumr. */
+#define CUMR_PUT_OFF ((cumr_status)-1)
+
+/* From a quota's allocate. It is retried as a lack of memory is, and then becomes REFUSED. */
+#define CUMR_OVER_QUOTA ((cumr_status)-2)
+
+#define CUMR_ASLEEP_TEXT "the buffer is asleep; wake it first"
+
+typedef struct {
+    const char *name;
+    cumr_adaptor_callbacks on; /* an adaptor has only these, its name and perhaps an end */
+
+    /* Sets ptr, and data or kind and backing, in a block that has its size. */
+    cumr_status (*allocate)(cumr_resource *mr, cumr_block *block, const cumr_order *order);
+    /* For native blocks. After a failure or CUMR_PUT_OFF it may be called again. */
+    cumr_status (*free)(cumr_resource *mr, cumr_block *block, const cumr_order *order);
+    cumr_status (*trim)(cumr_resource *mr, size_t keep_bytes); /* optional, as are the rest */
+    void (*end)(cumr_resource *mr);
+    void (*dispose)(cumr_resource *mr); /* just before the struct is freed */
+    bool frees_foreign;
+    bool has_aliases;     /* several of its blocks can have one address */
+    bool is_graph_memory; /* a block's data is a cumr_graph_allocation */
+
+    /* For memory that not every device may read and write. */
+    cumr_status (*check_access)(const cumr_resource *mr, const cumr_block *block, uintptr_t ptr,
+                                size_t size, int device, bool writes);
+
+    /* For memory that can sleep. The second says that all or part of a block has a new tag. */
+    bool (*is_asleep)(const cumr_resource *mr, const cumr_block *block);
+    void (*retag)(cumr_resource *mr, cumr_block *block, cumr_tag_id tag, bool is_whole);
+
+    /* Between processes; both run inside a scope. The second sets ptr and data. */
+    cumr_status (*export_range)(cumr_resource *mr, const cumr_block *block, uintptr_t ptr,
+                                size_t size, cumr_ipc_descriptor **descriptor);
+    cumr_status (*import)(cumr_resource *mr, cumr_block *block,
+                          const cumr_ipc_descriptor *descriptor);
+
+    /* For a resource that sees to record_stream itself. Otherwise the release's stream waits. */
+    cumr_status (*record_stream)(cumr_resource *mr, cumr_block *block, const cumr_order *order);
+
+    /* Whether a graph that still exists, and is not being captured on order, uses the block. */
+    bool (*is_in_graph)(cumr_resource *mr, const cumr_block *block, const cumr_order *order);
+
+    /* For one whose own headers can stand in for the ledger entries of raw pointers, where no
+     * override is involved. False means that nothing happened. The first sets ptr, and the second
+     * size and tag; neither works in a capture. A surrender ends that for a pointer, unless held is
+     * given and is not its hold, and fills in a block. The last gives the pointer that an address
+     * may lie in, or 0. */
+    bool (*allocate_raw)(cumr_resource *mr, cumr_request *request);
+    bool (*release_raw)(cumr_resource *mr, cumr_request *request, const CUstream *stream);
+    bool (*surrender_raw)(cumr_resource *mr, const cumr_holds *held, uintptr_t ptr,
+                          cumr_block *block);
+    uintptr_t (*find_raw)(cumr_resource *mr, uintptr_t address);
+} cumr_resource_ops;
+
+enum {
+    CUMR_OVERRIDES_ALLOCATE = 1,
+    CUMR_OVERRIDES_DEALLOCATE = 2,
+    CUMR_OVERRIDES_ON_EXHAUSTED = 4,
+    CUMR_OVERRIDES_TRIM = 8,
+    CUMR_OVERRIDES_ALL = 15
+};
+
+typedef struct cumr_hooks cumr_hooks;
+
+/* None is called under a lock of the core. */
+typedef struct {
+    /* Leaves *buffer NULL if allocate turns out not to be overridden. */
+    cumr_status (*allocate)(cumr_hooks *hooks, size_t size, const cumr_order *order,
+                            cumr_buffer **buffer);
+    /* Takes a claimed block, which it must pass to release.h now or later. */
+    cumr_status (*deallocate)(cumr_hooks *hooks, cumr_block *block);
+    /* Releases what the script has dropped; true if it is worth allocating again. */
+    bool (*reclaim)(cumr_hooks *hooks);
+    cumr_status (*on_exhausted)(cumr_hooks *hooks, size_t size, const cumr_order *order,
+                                int attempt, bool *retry, cumr_buffer **buffer);
+    /* Leaves *has_run false if trim turns out not to be overridden, or the script is out of reach.
+     * With is_unasked, so is one that is busy. */
+    cumr_status (*trim)(cumr_hooks *hooks, size_t keep_bytes, bool is_unasked, bool *has_run);
+    /* For a call that the script made: writes where. False if it did so on behalf of C. */
+    bool (*describe_caller)(cumr_hooks *hooks, char *text, size_t size);
+    void (*unheld)(cumr_hooks *hooks);
+    void (*dispose)(cumr_hooks *hooks);
+} cumr_hook_functions;
+
+struct cumr_hooks {
+    const cumr_hook_functions *functions;
+    const void *script; /* calls that this state makes go to the hooks whatever overrides says */
+    atomic_uint overrides;
+};
+
+struct cumr_resource {
+    const cumr_resource_ops *ops;
+    cumr_context *context; /* NULL for no device */
+    _Atomic(cumr_hooks *) hooks;
+    cumr_resource *upstream;  /* of an adaptor, as are the next four */
+    unsigned depth;           /* how many adaptors there are from here down */
+    bool has_upstream_handle; /* else a reference */
+    bool may_pass_through;    /* its upstream is no front, so it needs no record of a pointer */
+    bool needs_address;       /* it or one beneath it must see a release before the source does */
+    size_t page_size;         /* of a source that gives each block whole pages; else 0 */
+    unsigned access;
+    cumr_location location; /* of a pool, or the one that managed memory prefers */
+    bool is_ipc_enabled;
+    bool is_ending;
+    atomic_bool has_lost_block; /* another resource has freed one */
+
+    alignas(CUMR_CACHE_LINE) atomic_size_t references;
+    atomic_size_t watchers;
+    cumr_lock handle_lock;
+    size_t handles;
+    cumr_resource *previous, *next;
+
+    cumr_holds holds;
+    cumr_ledger ledger;
+};
+
+/* Allocates a zeroed struct that begins with a cumr_resource, and has one handle. */
+cumr_status cumr_resource_new(size_t size, const cumr_resource_ops *ops, cumr_context *context,
+                              unsigned access, cumr_resource **made);
+
+CUMR_INTERNAL void cumr_resource_ref(cumr_resource *mr);
+CUMR_INTERNAL bool cumr_resource_try_ref(cumr_resource *mr);
+CUMR_INTERNAL void cumr_resource_unref(cumr_resource *mr);
+CUMR_INTERNAL void cumr_resource_watch(cumr_resource *mr);
+CUMR_INTERNAL void cumr_resource_unwatch(cumr_resource *mr);
+
+static inline bool cumr_resource_is_held(const cumr_resource *mr) {
+    return mr->holds.shared != 0;
+}
+
+/* Calls visit on the live resources, under a lock, until it returns true. */
+bool cumr_resource_visit(bool (*visit)(cumr_resource *mr, void *user), void *user);
+
+/* Under the shard's lock: the block that a script means by an address and a size. */
+static inline cumr_block *cumr_resource_find(const cumr_resource *mr, const cumr_shard *shard,
+                                             uintptr_t ptr, size_t size) {
+    return CUMR_UNLIKELY(mr->ops->has_aliases) ? cumr_shard_find_alias(shard, ptr, size)
+                                               : cumr_shard_find(shard, ptr);
+}
+
+/* The hooks, if this call has to go through them. */
+static inline cumr_hooks *cumr_resource_hooks_for(cumr_resource *mr, unsigned method) {
+    cumr_hooks *hooks = atomic_load_explicit(&mr->hooks, memory_order_acquire);
+    if (hooks && (atomic_load_explicit(&hooks->overrides, memory_order_relaxed) & method ||
+                  hooks->script == cumr_thread_state.script))
+        return hooks;
+    return NULL;
+}
+
+static inline bool cumr_resource_is_overridden(cumr_resource *mr) {
+    return cumr_resource_hooks_for(mr, CUMR_OVERRIDES_ALLOCATE | CUMR_OVERRIDES_DEALLOCATE);
+}
+
+/* Whether a C caller's pointer goes through this adaptor now without leaving a record in it. */
+static inline bool cumr_resource_passes_through(cumr_resource *mr) {
+    return mr->may_pass_through && !cumr_resource_is_overridden(mr);
+}
+
+#endif

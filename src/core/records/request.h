@@ -1,0 +1,48 @@
+/* A request is one record that passes down a stack of adaptors to the source of memory, and an
+ * adaptor is a few callbacks on it. The same callbacks serve C pointers and buffers. */
+#ifndef CUMR_CORE_RECORDS_REQUEST_H
+#define CUMR_CORE_RECORDS_REQUEST_H
+
+#include "core/base/holds.h"
+#include "core/stream/order.h"
+
+typedef enum { CUMR_CAPTURE_UNKNOWN, CUMR_CAPTURE_NONE, CUMR_CAPTURE_POSSIBLE } cumr_capture_state;
+
+typedef struct {
+    uintptr_t ptr; /* once it is allocated */
+    size_t size;   /* as it was asked for, in the release too */
+    cumr_tag_id tag;
+    cumr_capture_state capture; /* see cumr_request_may_capture */
+    const cumr_order *order;    /* the stream; in a release it may be NULL unless needs_address */
+    cumr_holds *held;           /* the hold of a C caller that gets a pointer; NULL for a buffer */
+    size_t page_bytes; /* the whole pages behind it, where a script chose a source that has such */
+} cumr_request;
+
+/* Each is optional, runs on the caller's thread under no lock, and may run on many at once. */
+typedef struct {
+    /* Before the request goes upstream. A failure refuses it, and no other callback follows. */
+    cumr_status (*admit)(cumr_resource *mr, cumr_request *request);
+    /* Upstream has served it. A failure gives the memory back. */
+    cumr_status (*allocated)(cumr_resource *mr, cumr_request *request);
+    /* It was admitted, and upstream or allocated has failed. It must keep cumr_last_error(). */
+    void (*failed)(cumr_resource *mr, cumr_request *request, cumr_status status);
+    /* The caller is done with the memory. This comes before any released of the stack and, unless
+     * the adaptor clears needs_address, before another caller can get the address. */
+    void (*releasing)(cumr_resource *mr, cumr_request *request);
+    /* The source has the memory back. After a free that failed, this waits for one that works. */
+    void (*released)(cumr_resource *mr, cumr_request *request);
+    /* Says that the free has failed, and later, with false, that it has worked. */
+    void (*still_held)(cumr_resource *mr, cumr_request *request, bool is_held);
+    /* The memory is also used on the request's stream; only that and ptr are set. */
+    void (*recorded)(cumr_resource *mr, cumr_request *request);
+} cumr_adaptor_callbacks;
+
+/* False if the stream is certainly not capturing. The driver is asked once for a whole stack. */
+static inline bool cumr_request_may_capture(cumr_request *request) {
+    if (request->capture == CUMR_CAPTURE_UNKNOWN)
+        request->capture =
+            cumr_order_is_plain(request->order) ? CUMR_CAPTURE_NONE : CUMR_CAPTURE_POSSIBLE;
+    return request->capture == CUMR_CAPTURE_POSSIBLE;
+}
+
+#endif

@@ -1,0 +1,30 @@
+/* What other layers need of the cache beyond its public functions. */
+#ifndef CUMR_RESOURCES_CACHE_INTERFACE_H
+#define CUMR_RESOURCES_CACHE_INTERFACE_H
+
+#include "core/lifetime/resource.h"
+
+CUMR_INTERNAL bool cumr_resource_is_cache(const cumr_resource *mr);
+bool cumr_cache_is_small(size_t size);
+
+/* Whether it would serve a large request from what the order's capture has released. */
+bool cumr_cache_reuses_in_capture(cumr_resource *mr, size_t size, const cumr_order *order);
+
+/* A quota that stands on it changes its total; 0 is a quota that is not there. */
+void cumr_cache_follow_quota(cumr_resource *mr, size_t before, size_t after);
+
+/* The largest block that the cache can give without reclaiming, if the device has room for that
+ * many bytes more. It finds the cache as cumr_cache_get_usage does. */
+CUMR_INTERNAL cumr_status cumr_cache_largest_request(cumr_resource *mr, size_t room, size_t *size);
+
+/* The limit that a share of the device stands for. Fails unless a cache can have it. */
+CUMR_INTERNAL cumr_status cumr_cache_share_in_bytes(int device, double share, size_t *limit);
+
+/* The one token that can be captured; cumr_stream_identify tells only of real handles. */
+CUMR_INTERNAL bool cumr_per_thread_stream_is_capturing(cumr_context *context);
+
+/* Whether a pointer that cumr_allocate has just returned is a block that a cache allocated in a
+ * capture, with no other owner. Fails only for lack of host memory. */
+CUMR_INTERNAL cumr_status cumr_cache_is_captured(cumr_resource *mr, void *ptr, bool *is_captured);
+
+#endif
