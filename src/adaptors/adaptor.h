@@ -5,9 +5,6 @@
 
 #include "core/lifetime/front.h"
 
-/* A call passes down through them by recursion. */
-enum { CUMR_MOST_ADAPTORS = 128 };
-
 /* Allocates such a struct, zeroed. Its ops give its name and its callbacks, and may give an end. */
 cumr_status cumr_adaptor_new(size_t size, const cumr_resource_ops *ops, cumr_resource *upstream,
                              cumr_resource **mr);

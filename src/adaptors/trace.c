@@ -18,19 +18,20 @@ typedef struct {
     pthread_mutex_t dump_mutex;
     struct stat last_dump;
 
-    cumr_lock lock; /* it keeps the file and the ring in one order */
+    cumr_lock *lock; /* the file's if there is one, which keeps that and the ring in one order */
+    cumr_lock own_lock;
     cumr_trace_event *ring;
     size_t ring_size, next, remembered;
 } trace;
 
 /* Oldest first. The caller frees them; NULL, with the error set, without host memory. */
 static cumr_trace_event *copy_ring(trace *self, size_t *count) {
-    cumr_lock_acquire(&self->lock);
+    cumr_lock_acquire(self->lock);
     *count = self->remembered;
     cumr_trace_event *events = malloc((*count + 1) * sizeof *events);
     for (size_t i = 0; events && i < *count; i++)
         events[i] = self->ring[(self->next + self->ring_size - *count + i) % self->ring_size];
-    cumr_lock_release(&self->lock);
+    cumr_lock_release(self->lock);
     if (!events) (void)CUMR_NO_HOST_MEMORY();
     return events;
 }
@@ -87,27 +88,27 @@ static void report(cumr_status status) {
 
 static void note(trace *self, cumr_trace_action action, const cumr_request *request) {
     struct timespec now;
-    cumr_trace_event event = {.struct_size = sizeof event,
-                              .action = action,
-                              .thread = cumr_this_thread()->serial,
-                              .ptr = (void *)request->ptr,
-                              .size = request->size,
-                              .stream = handle_to_show(request->order),
-                              .tag = cumr_tag_name(request->tag)};
-    for (bool is_noted = false; !is_noted;) {
-        bool needs_care = false;
-        cumr_lock_acquire(&self->lock);
-        clock_gettime(CLOCK_REALTIME, &now);
-        event.microseconds = (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
-        is_noted = !self->file || cumr_trace_file_queue(self->file, &event, &needs_care);
-        if (is_noted) {
-            self->ring[self->next++] = event;
-            if (self->next > self->remembered) self->remembered = self->next;
-            if (self->next == self->ring_size) self->next = 0;
-        }
-        cumr_lock_release(&self->lock);
-        if (CUMR_UNLIKELY(needs_care)) report(cumr_trace_file_care(self->file, action));
-    }
+    uint64_t thread = cumr_this_thread()->serial;
+    const char *tag = cumr_tag_name(request->tag);
+    cumr_lock *lock = self->lock;
+    cumr_lock_acquire(lock);
+    cumr_trace_event *row = self->file ? cumr_trace_file_make_room(self->file) : NULL;
+    clock_gettime(CLOCK_REALTIME, &now);
+    uint64_t microseconds = (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+    const cumr_trace_event event = {.struct_size = sizeof event,
+                                    .action = action,
+                                    .thread = thread,
+                                    .microseconds = microseconds,
+                                    .ptr = (void *)request->ptr,
+                                    .size = request->size,
+                                    .stream = handle_to_show(request->order),
+                                    .tag = tag};
+    if (row) *row = event;
+    self->ring[self->next++] = event;
+    if (self->next > self->remembered) self->remembered = self->next;
+    if (self->next == self->ring_size) self->next = 0;
+    if (row) report(cumr_trace_file_unlock(self->file, action));
+    else cumr_lock_release(lock);
 }
 
 static cumr_status allocated(cumr_resource *mr, cumr_request *request) {
@@ -145,7 +146,7 @@ static const cumr_resource_ops ops = {
 static cumr_status set_up(trace *self, const cumr_trace_options *options) {
     char *path;
     pthread_mutex_init(&self->dump_mutex, NULL);
-    self->lock.rank = CUMR_LOCK_ADAPTOR;
+    self->lock = &self->own_lock;
     self->ring_size = options->ring ? options->ring : USUAL_RING;
     self->ring = calloc(self->ring_size, sizeof *self->ring);
     if (!self->ring) return CUMR_NO_HOST_MEMORY();
@@ -157,6 +158,7 @@ static cumr_status set_up(trace *self, const cumr_trace_options *options) {
     if (status == CUMR_OK) status = cumr_trace_path_divert(&path);
     if (status == CUMR_OK && path)
         status = cumr_trace_file_open(path, device_of(self), &self->file);
+    if (self->file) self->lock = cumr_trace_file_lock(self->file);
     free(path);
     return status;
 }

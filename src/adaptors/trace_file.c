@@ -23,15 +23,16 @@ struct cumr_trace_file {
     bool is_standard; /* the process's own output or errors, which it only adds to */
     bool is_ours;     /* any other regular file, which may be cut */
 
-    cumr_lock lock; /* for these two. Callers fill one queue while the other is written */
+    cumr_lock lock; /* for these three. Callers fill one queue while the other is written */
     cumr_trace_event *queue;
     size_t queued;
-    cumr_trace_event queues[2][QUEUE_SIZE];
+    bool has_rows;
+    atomic_int cause; /* of the failure to write, or 0 */
+    atomic_bool is_failure_known;
+    cumr_trace_event queues[2][QUEUE_SIZE]; /* they keep the callers' fields from the writer's */
 
     pthread_mutex_t mutex;
     int fd;
-    atomic_int cause; /* of the failure to write, or 0 */
-    atomic_bool is_failure_known, has_rows;
     off_t written;
     cumr_trace_clock clock;
     size_t used;
@@ -77,7 +78,7 @@ static void write_out(cumr_trace_file *self) {
 }
 
 static void write_rows(cumr_trace_file *self, const cumr_trace_event *events, size_t count) {
-    for (size_t i = 0; i < count && !self->cause; i++) {
+    for (size_t i = 0; i < count; i++) {
         char *end = cumr_trace_write_row(self->buffer + self->used, &events[i], &self->clock);
         self->used = (size_t)(end - self->buffer);
         if (self->used > BUFFER_SIZE - CUMR_LONGEST_ROW) write_out(self);
@@ -93,7 +94,6 @@ static void write_queue(cumr_trace_file *self) {
     self->queue = self->queues[events == self->queues[0]];
     self->queued = 0;
     cumr_lock_release(&self->lock);
-    if (count) self->has_rows = true;
     write_rows(self, events, count);
 }
 
@@ -121,27 +121,32 @@ cumr_status cumr_trace_file_flush(cumr_trace_file *self) {
     return flush(self, true);
 }
 
-/* The first row is written at once, so that a file that takes none shows early. */
-static bool is_urgent(const cumr_trace_file *self, cumr_trace_action action) {
-    return is_exiting || !has_flusher || !self->has_rows || action == CUMR_TRACE_ALLOCATE_FAILURE ||
-           (self->cause && !self->is_failure_known);
-}
-
-bool cumr_trace_file_queue(cumr_trace_file *self, const cumr_trace_event *event, bool *needs_care) {
-    cumr_lock_acquire(&self->lock);
-    bool has_room = self->queued < QUEUE_SIZE;
-    if (has_room) self->queue[self->queued++] = *event;
-    *needs_care = !has_room || self->queued == QUEUE_TO_WAKE || is_urgent(self, event->action);
-    cumr_lock_release(&self->lock);
-    return has_room;
+cumr_lock *cumr_trace_file_lock(cumr_trace_file *self) {
+    return &self->lock;
 }
 
 /* A caller that the flusher cannot keep up with writes the queue itself. */
-CUMR_SLOW_PATH cumr_status cumr_trace_file_care(cumr_trace_file *self, cumr_trace_action action) {
-    cumr_lock_acquire(&self->lock);
-    bool is_full = self->queued == QUEUE_SIZE;
+cumr_trace_event *cumr_trace_file_make_room(cumr_trace_file *self) {
+    while (CUMR_UNLIKELY(self->queued == QUEUE_SIZE)) {
+        cumr_lock_release(&self->lock);
+        pthread_mutex_lock(&self->mutex);
+        write_queue(self);
+        pthread_mutex_unlock(&self->mutex);
+        cumr_lock_acquire(&self->lock);
+    }
+    __builtin_prefetch(&self->queue[(self->queued + 8) % QUEUE_SIZE], 1); /* the flusher had it */
+    return &self->queue[self->queued++];
+}
+
+/* The first row is written at once, so that a file that takes none shows early. */
+cumr_status cumr_trace_file_unlock(cumr_trace_file *self, cumr_trace_action action) {
+    bool wakes_flusher = self->queued == QUEUE_TO_WAKE, is_first = !self->has_rows;
+    self->has_rows = true;
     cumr_lock_release(&self->lock);
-    if (is_full || is_urgent(self, action)) return flush(self, false);
+    if (is_first || is_exiting || !has_flusher || action == CUMR_TRACE_ALLOCATE_FAILURE ||
+        (self->cause && !self->is_failure_known))
+        return flush(self, false);
+    if (!wakes_flusher) return CUMR_OK;
     is_flusher_wanted = true;
     pthread_cond_broadcast(&flusher_wakes);
     return CUMR_OK;

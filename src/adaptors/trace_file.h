@@ -17,11 +17,12 @@ cumr_status cumr_trace_file_close(cumr_trace_file *self);
 cumr_status cumr_trace_file_dump(const char *path, int device, const cumr_trace_event *events,
                                  size_t count);
 
-/* Queues a row for a thread of the file's to write. It never waits, so it gives false if the queue
- * is full. Then, and at some other times, the caller must call the second under no lock. After a
- * failure no more rows are written; only a flush returns it more than once. */
-bool cumr_trace_file_queue(cumr_trace_file *self, const cumr_trace_event *event, bool *needs_care);
-cumr_status cumr_trace_file_care(cumr_trace_file *self, cumr_trace_action action);
+/* Rows are queued for a thread of the file's to write. Under the file's lock, the second gives the
+ * place of the next, and lets go of the lock while it empties a full queue. The third ends the
+ * lock. After a failure no more rows are written; only a flush returns it more than once. */
+cumr_lock *cumr_trace_file_lock(cumr_trace_file *self);
+cumr_trace_event *cumr_trace_file_make_room(cumr_trace_file *self);
+cumr_status cumr_trace_file_unlock(cumr_trace_file *self, cumr_trace_action action);
 cumr_status cumr_trace_file_flush(cumr_trace_file *self);
 
 /* Whether a later dump could go there, beside a log that may be NULL. It touches neither. */

@@ -76,20 +76,30 @@ CUMR_SLOW_PATH static void give_back(cumr_resource *mr, cumr_request *request, c
     cumr_error_restore(&error);
 }
 
-/* One try at one level. An adaptor that needs no record of the request has no block. */
-static inline cumr_status try_once(cumr_resource *mr, cumr_request *request, cumr_block *block) {
-    if (block && !mr->upstream) return mr->ops->allocate(mr, block, request->order);
+static inline cumr_status admit(cumr_resource *mr, cumr_request *request) {
     CUMR_ASSERT_NO_LOCK();
+    return mr->ops->on.admit ? mr->ops->on.admit(mr, request) : CUMR_OK;
+}
+
+/* Tells an adaptor what upstream made of a request that it admitted. */
+static inline cumr_status answer(cumr_resource *mr, cumr_request *request, cumr_block *block,
+                                 cumr_status status) {
     const cumr_adaptor_callbacks *on = &mr->ops->on;
-    if (on->admit) CUMR_TRY(on->admit(mr, request));
-    cumr_status status =
-        block ? adopt_from_upstream(mr, request, block) : serve_pointer(mr->upstream, request);
     if (status == CUMR_OK && on->allocated) {
         status = on->allocated(mr, request);
         if (CUMR_UNLIKELY(status != CUMR_OK)) give_back(mr, request, block, status);
     }
     if (CUMR_UNLIKELY(status != CUMR_OK) && on->failed) on->failed(mr, request, status);
     return status;
+}
+
+/* One try at one level. An adaptor that needs no record of the request has no block. */
+static inline cumr_status try_once(cumr_resource *mr, cumr_request *request, cumr_block *block) {
+    if (block && !mr->upstream) return mr->ops->allocate(mr, block, request->order);
+    CUMR_TRY(admit(mr, request));
+    return answer(mr, request, block,
+                  block ? adopt_from_upstream(mr, request, block)
+                        : serve_pointer(mr->upstream, request));
 }
 
 /* The last try of a request. */
@@ -335,22 +345,39 @@ CUMR_SLOW_PATH static cumr_status pass_again(cumr_resource *mr, cumr_request *re
     return substitute ? route(mr, request, substitute, 0) : CUMR_OK;
 }
 
-CUMR_WARM_PATH CUMR_NOT_INLINE static cumr_status pass_through(cumr_resource *mr,
-                                                               cumr_request *request) {
-    uint16_t injected_faults = cumr_thread_state.injected_faults;
-    cumr_status status = try_once(mr, request, NULL);
-    return CUMR_UNLIKELY(status != CUMR_OK) ? pass_again(mr, request, status, injected_faults)
-                                            : CUMR_OK;
-}
-
-/* A C caller's pointer costs one record: see pointers.h. */
-static inline cumr_status serve_pointer(cumr_resource *mr, cumr_request *request) {
-    if (cumr_resource_is_overridden(mr)) return serve_from_ledger(mr, request);
-    if (mr->may_pass_through) return pass_through(mr, request);
-    if (!mr->ops->allocate_raw || !mr->ops->allocate_raw(mr, request))
+/* At the level that keeps the pointer's one record: see pointers.h. */
+static inline cumr_status serve_with_record(cumr_resource *mr, cumr_request *request) {
+    if (!mr->ops->allocate_raw || cumr_resource_is_overridden(mr) ||
+        !mr->ops->allocate_raw(mr, request))
         return serve_from_ledger(mr, request);
     cumr_live_add(CUMR_LIVE_ALLOCATIONS, 1);
     return CUMR_OK;
+}
+
+/* Down through the adaptors that admit the request, and up again. Each retries a failure. */
+CUMR_WARM_PATH CUMR_NOT_INLINE static cumr_status pass_through(cumr_resource *mr,
+                                                               cumr_request *request) {
+    cumr_resource *passed[CUMR_MOST_ADAPTORS], **end = passed;
+    uint16_t injected_faults = cumr_thread_state.injected_faults;
+    cumr_status status;
+    while ((status = admit(mr, request)) == CUMR_OK) {
+        *end++ = mr;
+        mr = mr->upstream;
+        if (!cumr_resource_passes_through(mr)) break;
+    }
+    status = CUMR_UNLIKELY(status != CUMR_OK) ? pass_again(mr, request, status, injected_faults)
+                                              : serve_with_record(mr, request);
+    while (end != passed) {
+        status = answer(*--end, request, NULL, status);
+        if (CUMR_UNLIKELY(status != CUMR_OK))
+            status = pass_again(*end, request, status, injected_faults);
+    }
+    return status;
+}
+
+static inline cumr_status serve_pointer(cumr_resource *mr, cumr_request *request) {
+    return cumr_resource_passes_through(mr) ? pass_through(mr, request)
+                                            : serve_with_record(mr, request);
 }
 
 static inline cumr_status allocate_raw(const cumr_entry *entry, size_t size, CUstream stream,

@@ -6,6 +6,9 @@
 #include "core/base/holds.h"
 #include "core/stream/order.h"
 
+/* In one stack. A call passes down through them by recursion. */
+enum { CUMR_MOST_ADAPTORS = 128 };
+
 typedef enum { CUMR_CAPTURE_UNKNOWN, CUMR_CAPTURE_NONE, CUMR_CAPTURE_POSSIBLE } cumr_capture_state;
 
 typedef struct {
