@@ -6,6 +6,7 @@ local env = assert(..., "this is a policy: a host loads it, as examples/policy_h
 local Budget = cumr.Adaptor:extend("Budget")
 local budget = cumr.size(env.settings.budget or "1GiB")
 local cache = cumr.keep(env, "cache", cumr.CachingMemoryResource, env.device)
+local bounded = cumr.keep(env, "quota", cumr.Quota, cache, { limit = budget }) -- for its pages
 local account = cumr.keep(env, "account", { used = 0 })
 
 ---@param size integer
@@ -31,4 +32,4 @@ function Budget:deallocate(ptr, size, stream)
   return cumr.Adaptor.deallocate(self, ptr, size, stream)
 end
 
-return Budget:new(cache)
+return Budget:new(bounded)

@@ -1,7 +1,7 @@
 local cumr = require "cumr"
 local process = require "spec.support.process"
 
-local pages = { "README.md" }
+local pages = { "README.md", "CONTRIBUTING.md" }
 for path in process.run({ "find", "docs", "-name", "*.md" }).stdout:gmatch("[^\n]+") do
   table.insert(pages, path)
 end
@@ -110,6 +110,18 @@ describe("docs/c.md", function()
       local name = line:match("^[%w_]+")
       assert.is_number(page:find("\n### " .. name .. "\n", 1, true), name)
     end
+  end)
+end)
+
+describe("CONTRIBUTING.md", function()
+  it("has an adaptor that compiles", function()
+    local code = process.read("CONTRIBUTING.md"):match("```c\n(.-)```")
+    local source <close> = process.file(code, ".c")
+    local cache = process.read(os.getenv("CUMR_BUILD") .. "/CMakeCache.txt")
+    process.prints("", process.run {
+      "cc", "-std=c11", "-D_GNU_SOURCE", "-Wall", "-fsyntax-only", "-Isrc", "-Isrc/include",
+      "-isystem", cache:match("\nCUMR_CUDA_HEADERS:%u+=([^\n]+)"), source.path,
+    })
   end)
 end)
 

@@ -93,8 +93,8 @@ typedef struct cumr_resource_functions {
     size_t struct_size;
     /* It is never asked for 0 bytes. Device memory must be aligned to CUMR_ALIGNMENT. */
     cumr_status (*allocate)(void *user, size_t size, cumr_cuda_stream stream, void **ptr);
-    /* It gets the size that allocate got. If it fails, it is called once more for that pointer when
-     * the resource ends. */
+    /* It gets the size that allocate got. If it fails, later calls on the resource, cumr_poll and
+     * the resource's end try that pointer again. */
     cumr_status (*deallocate)(void *user, void *ptr, size_t size, cumr_cuda_stream stream);
     /* Optional. It runs once, after the last deallocate, but not if the creation failed. */
     void (*destroy)(void *user);
