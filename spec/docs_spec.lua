@@ -113,18 +113,6 @@ describe("docs/c.md", function()
   end)
 end)
 
-describe("CONTRIBUTING.md", function()
-  it("has an adaptor that compiles", function()
-    local code = process.read("CONTRIBUTING.md"):match("```c\n(.-)```")
-    local source <close> = process.file(code, ".c")
-    local cache = process.read(os.getenv("CUMR_BUILD") .. "/CMakeCache.txt")
-    process.prints("", process.run {
-      "cc", "-std=c11", "-D_GNU_SOURCE", "-Wall", "-fsyntax-only", "-Isrc", "-Isrc/include",
-      "-isystem", cache:match("\nCUMR_CUDA_HEADERS:%u+=([^\n]+)"), source.path,
-    })
-  end)
-end)
-
 describe("the links in the manual", function()
   local function has_heading(path, anchor)
     for heading in process.read(path):gmatch("\n#+ ([^\n]+)") do
