@@ -65,6 +65,16 @@ for _, name in ipairs { "DeviceMemoryResource", "VirtualMemoryResource" } do
         assert.same({ 0, 0, 0, 0 }, counts())
       end)
 
+      helper.it_on_simulator("ends when the script hands the block out again", function()
+        local buffer = allocate()
+        local ptr = buffer.ptr
+        close_failing(buffer)
+        local again <close> = cumr.Buffer.from_handle(ptr, SIZE, { mr = source, stream = stream })
+        cumr.poll()
+        again:fill(1)
+        assert.same({ 1, 0, 0, 0 }, counts())
+      end)
+
       helper.it_on_simulator("is left to a script that has caught the failure", function()
         local ptr = source:allocate(SIZE, stream):detach()
         cumr.sim.fail_call(1)

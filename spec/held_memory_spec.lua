@@ -86,6 +86,24 @@ describe("a Quota over the cache", function()
     assert_soon_uses(0, mr, "chat")
   end)
 
+  it("charges a capture anew although it has released an older block of that size", function()
+    local older = assert(mr:allocate(MIB, stream))
+    local _ <close> = captured(stream, function()
+      older:close()
+      assert(mr:allocate(MIB, stream)):close()
+    end)
+    assert.equal(2 * MIB, mr:usage("chat").used_bytes)
+  end)
+
+  it("refunds all of a graph's charge after a refusal in its capture", function()
+    mr:set_limit(MIB // 2)
+    captured(stream, function()
+      assert(mr:allocate(MIB // 2, stream)):close()
+      assert.equal("refused", select(3, mr:allocate(MIB, stream)))
+    end):close()
+    assert_soon_uses(0, mr, "chat")
+  end)
+
   it("keeps the charge of a block that graphs recorded until the last is gone", function()
     for _, first_to_go in ipairs { 1, 2 } do
       local older, graphs = assert(mr:allocate(30 * MIB, stream)), {}
@@ -161,7 +179,7 @@ describe("a Quota's total", function()
     end
   end)
 
-  it("can be used to the last byte, at the cost of the rounding alone", function()
+  it("can be used to the last byte, at the cost of the rounding while that lasts", function()
     local cache = cumr.CachingMemoryResource:new(0)
     local mr, live = cumr.Quota:new(cache, { limit = LIMIT }), {}
     while mr:usage().available_bytes > 0 do
@@ -169,6 +187,22 @@ describe("a Quota's total", function()
       live[#live + 1] = assert(mr:allocate(size))
     end
     assert.is_true(cache:usage().reserved_bytes <= LIMIT + 8 * MIB)
+    for _, buffer in ipairs(live) do
+      buffer:close()
+    end
+    device:sync()
+    mr:trim()
+    local _ = fragment(mr, LIMIT)
+    assert.is_true(cache:usage().reserved_bytes <= LIMIT)
+  end)
+
+  it("no longer counts for the cache once its Quota has ended", function()
+    for _, options in ipairs { { limit = LIMIT }, {} } do
+      local cache = cumr.CachingMemoryResource:new(0)
+      cumr.Quota:new(cache, options):close()
+      local _ = fragment(cumr.Quota:new(cache, { limit = LIMIT }), LIMIT)
+      assert.is_true(cache:usage().reserved_bytes <= LIMIT)
+    end
   end)
 
   it("adds up with those of other Quotas on the cache", function()

@@ -126,6 +126,15 @@ TEST(adaptors_above_an_override_see_the_request_whatever_it_makes_of_that) {
     }
 }
 
+TEST(a_request_that_an_override_only_retags_is_refunded_to_the_callers_tag) {
+    mr = policy_open(SCRIPT);
+    run_in_policy("function cache:allocate(size, stream)\n"
+                  "  return cumr.with_tag('other', Base.allocate, self, size, stream)\n"
+                  "end");
+    assert_ok(cumr_deallocate(mr, allocate_as(TAG, mr, size, stream)));
+    assert_out(0);
+}
+
 TEST(a_pointer_that_a_script_routes_to_whole_pages_is_charged_for_them) {
     const size_t pages = (size + 2 * MIB - 1) / (2 * MIB) * 2 * MIB;
     mr = policy_open(SCRIPT);
@@ -225,6 +234,18 @@ TEST(a_free_in_a_capture_does_not_ruin_it) {
     assert_true(poll_until_live(CUMR_LIVE_ALLOCATIONS, 0));
     assert_soon(source_usage(mr).live_bytes == 0);
     assert_freed_once(ptr);
+}
+
+TEST(a_free_finishes_a_release_that_waited_for_its_streams_capture) {
+    cumr_resource *pages = source_create(SOURCE_VMM);
+    void *ptr = allocate_raw(mr), *put_off = allocate_on(pages, size, stream);
+    capture_begin(stream);
+    assert_ok(cumr_deallocate(pages, put_off));
+    assert_true(capture_end());
+    assert_live(CUMR_LIVE_ALLOCATIONS, 2);
+    assert_ok(cumr_deallocate_on(mr, ptr, stream));
+    assert_live(CUMR_LIVE_ALLOCATIONS, 0);
+    cumr_resource_release(pages);
 }
 
 TEST(an_override_added_later_at_any_level_sees_the_release) {
@@ -340,6 +361,7 @@ int main(void) {
         BOTH(every_quota_and_stats_of_a_stack_is_charged_and_refunded_once),
         BOTH(no_adaptor_has_a_block_and_another_source_has_one),
         BOTH(adaptors_above_an_override_see_the_request_whatever_it_makes_of_that),
+        BOTH(a_request_that_an_override_only_retags_is_refunded_to_the_callers_tag),
         BOTH(a_pointer_that_a_script_routes_to_whole_pages_is_charged_for_them),
         BOTH(a_part_keeps_the_pointer_that_it_lies_in_and_its_charge),
         BOTH(a_policy_with_no_override_makes_no_block_either),
@@ -349,6 +371,7 @@ int main(void) {
         BOTH(a_free_on_another_stream_is_ordered_on_that),
         BOTH(a_free_on_another_thread_is_credited_to_the_tag_of_the_allocation),
         BOTH(a_free_in_a_capture_does_not_ruin_it),
+        BOTH(a_free_finishes_a_release_that_waited_for_its_streams_capture),
         BOTH(an_override_added_later_at_any_level_sees_the_release),
         BOTH(a_block_that_is_kept_stays_charged_from_that_level_down),
         BOTH(from_handle_refuses_the_pointer_at_every_level_and_it_can_still_be_freed),

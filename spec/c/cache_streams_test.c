@@ -1,6 +1,9 @@
 /* How the cache passes memory from stream to stream: never too early, and with no needless wait. */
 #include "c/script.h"
 
+#include <pthread.h>
+#include <sched.h>
+
 #define SMALL MIB
 #define LARGE (4 * MIB)
 #define SIZE_OF(state) ((size_t)(uintptr_t) * (state))
@@ -268,30 +271,36 @@ TEST(a_page_that_moves_twice_still_waits_for_its_first_address) {
     source_assert_empty_and_release(mr);
 }
 
-/* A stream that frees often keeps its last large blocks, and records no event for them. */
+static void *still_live;
+
+/* A stream that frees often keeps its last large blocks, and records no event for them, but only
+ * while it has a live one. */
 static void *free_on_a_busy_stream(size_t limit) {
     mr = source_cache(limit);
     meet(a, b);
+    still_live = allocate_on(mr, 2 * MIB, a);
     for (int i = 0; i < 100; i++) free_on(allocate_on(mr, LARGE, a), a);
     void *ptr = allocate_on(mr, LARGE, a);
     late_read_begin(ptr, LARGE, a);
     free_on(ptr, a);
     assert_invalid(cumr_deallocate(mr, ptr), "double free");
-    assert_int_equal(source_usage(mr).live_bytes, 0);
+    assert_int_equal(source_usage(mr).live_bytes, 2 * MIB);
     return ptr;
 }
 
 TEST(running_out_takes_the_block_that_a_busy_stream_kept_though_that_is_gone) {
-    void *ptr = free_on_a_busy_stream(LARGE);
+    void *ptr = free_on_a_busy_stream(LARGE + 2 * MIB);
     replace(&a);
     assert_ptr_equal(allocate_and_write(LARGE, a), ptr);
     late_read_end();
+    free_on(still_live, a);
     free_on(ptr, a);
     source_assert_empty_and_release(mr);
 }
 
 TEST(the_end_of_the_cache_waits_for_the_block_that_a_busy_stream_kept) {
     free_on_a_busy_stream(0);
+    free_on(still_live, b);
     resume_soon();
     cumr_resource_release(mr);
     assert_true(has_waited_for_resume());
@@ -308,6 +317,69 @@ TEST(a_trim_leaves_the_pages_of_unfinished_work_for_the_next) {
     assert_true(source_usage(mr).reserved_bytes >= size);
     late_read_end();
     source_assert_empty_and_release(mr);
+}
+
+/* A new stream's first frees get events anyway. */
+static void wear_in(CUstream stream) {
+    for (int i = 0; i < 1000; i++) free_on(allocate_on(mr, LARGE, stream), stream);
+}
+
+static CUresult (*real_event_query)(CUevent);
+static atomic_bool is_device_slow, has_trim_asked;
+
+static CUresult query_slow_device(CUevent event) {
+    has_trim_asked = true;
+    return is_device_slow ? CUDA_ERROR_NOT_READY : real_event_query(event);
+}
+
+static void *trim_all(void *status) {
+    *(cumr_status *)status = cumr_resource_trim(mr, 0);
+    has_trim_asked = true;
+    return NULL;
+}
+
+TEST(a_trim_leaves_what_the_only_stream_frees_while_it_pauses) {
+    pthread_t trimmer;
+    cumr_status trimmed;
+    mr = source_cache(0);
+    wear_in(a);
+    void *ptr = allocate_on(mr, LARGE, a);
+    free_on(allocate_on(mr, 16 * LARGE, a), a);
+    late_read_prepare(ptr, LARGE, a);
+    real_event_query = cumr_driver.event_query;
+    cumr_driver.event_query = query_slow_device;
+    is_device_slow = true;
+    assert_int_equal(pthread_create(&trimmer, NULL, trim_all, &trimmed), 0);
+    while (!has_trim_asked) sched_yield();
+    late_read_queue(a);
+    cumr_status freed = cumr_deallocate_on(mr, ptr, a);
+    is_device_slow = false;
+    pthread_join(trimmer, NULL);
+    cumr_driver.event_query = real_event_query;
+    assert_ok(freed);
+    assert_ok(trimmed);
+    assert_true(source_usage(mr).reserved_bytes >= LARGE);
+    late_read_end();
+    source_assert_empty_and_release(mr);
+}
+
+TEST(a_trim_that_a_capture_kept_from_waiting_does_not_mislead_the_next) {
+    cumr_stream *own;
+    assert_ok(cumr_stream_create(0, &own));
+    CUstream only = cumr_stream_handle(own);
+    mr = source_cache(0);
+    wear_in(only);
+    void *ptr = allocate_on(mr, LARGE, only);
+    late_read_begin(ptr, LARGE, only);
+    free_on(ptr, only);
+    capture_begin(only);
+    assert_ok(cumr_resource_trim(mr, 0));
+    assert_true(capture_end());
+    assert_ok(cumr_resource_trim(mr, 0));
+    assert_true(source_usage(mr).reserved_bytes >= LARGE);
+    late_read_end();
+    source_assert_empty_and_release(mr);
+    cumr_stream_release(own);
 }
 
 TEST(the_end_of_the_cache_waits_for_a_destroyed_streams_work) {
@@ -377,6 +449,8 @@ int main(void) {
         FIXTURE(the_end_of_the_cache_waits_for_the_block_that_a_busy_stream_kept),
         FIXTURE(a_busy_stream_that_came_late_reuses_its_blocks_without_events),
         BOTH(a_trim_leaves_the_pages_of_unfinished_work_for_the_next),
+        FIXTURE(a_trim_leaves_what_the_only_stream_frees_while_it_pauses),
+        FIXTURE(a_trim_that_a_capture_kept_from_waiting_does_not_mislead_the_next),
         BOTH(the_end_of_the_cache_waits_for_a_destroyed_streams_work),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,4 +1,5 @@
 /* Objects that cross between a host and a Lua state of its own. */
+#include "c/process.h"
 #include "c/script.h"
 
 static void push_global(lua_State *L, const char *name, cumr_resource *mr) {
@@ -105,6 +106,36 @@ TEST(what_c_took_outlives_the_state) {
     assert_live(CUMR_LIVE_STREAMS, 1);
     assert_ok(release_elsewhere(buffer));
     assert_notes("");
+}
+
+static lua_State *inherited;
+
+static void free_the_kept_block(void) {
+    EXPECT(luaL_dostring(inherited, "mr:deallocate(ptr, 256)") == LUA_OK);
+}
+
+TEST(a_forked_child_frees_no_kept_block) {
+    inherited = host_open();
+    assert_runs(inherited, "mr = Base:new(0, {}) ptr = mr:allocate(256):detach()");
+    run_in_forked_child(free_the_kept_block);
+    free_the_kept_block();
+    assert_live(CUMR_LIVE_ALLOCATIONS, 0);
+}
+
+TEST(the_end_of_a_state_finishes_a_release_that_waited_for_a_capture) {
+    lua_State *L = host_open();
+    cumr_stream *stream;
+    assert_ok(cumr_stream_create(0, &stream));
+    cumr_lua_push_stream(L, stream);
+    lua_setglobal(L, "stream");
+    assert_runs(L, "buffer = cumr.VirtualMemoryResource:new(0):allocate(256, stream)");
+    capture_begin(cumr_stream_handle(stream));
+    assert_runs(L, "buffer:close()");
+    assert_true(capture_end());
+    assert_live(CUMR_LIVE_ALLOCATIONS, 1);
+    host_close();
+    assert_live(CUMR_LIVE_ALLOCATIONS, 0);
+    cumr_stream_release(stream);
 }
 
 TEST(a_shared_buffer_is_released_once_by_whoever_lets_go_last) {
@@ -305,6 +336,8 @@ int main(void) {
         SCRIPTED(opening_the_module_again_gives_the_same_one),
         SCRIPTED(a_check_leaves_the_stack_alone_and_a_push_adds_one_value),
         SCRIPTED(what_c_took_outlives_the_state),
+        SCRIPTED(a_forked_child_frees_no_kept_block),
+        SCRIPTED(the_end_of_a_state_finishes_a_release_that_waited_for_a_capture),
         SCRIPTED(a_shared_buffer_is_released_once_by_whoever_lets_go_last),
         SCRIPTED(a_pushed_buffer_outlives_the_hosts_reference_and_stream),
         SCRIPTED(a_pushed_stream_is_the_same_stream_with_a_reference_of_its_own),

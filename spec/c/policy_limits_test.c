@@ -243,6 +243,18 @@ TEST(a_slow_leak_leaves_room_for_a_reload) {
     assert_ok(cumr_deallocate(current, keeps_the_leak));
 }
 
+/* The reserve is 256 KiB. The failed scripts take half, and the next gets half of what is left. */
+TEST(failed_reloads_do_not_give_a_leak_the_room_of_the_next_reload) {
+    open_with_only_a_heap_cap("allocate", "for _ = 1, 100 do self.log = { self.log } end");
+    for (int i = 0; i < 2; i++)
+        assert_fails(cumr_policy_reload(policy, script("while true do chain = { chain } end")),
+                     CUMR_ERROR_SCRIPT, PAST_CAP);
+    for (int failures = 0; failures < 40;) failures += pair(BAD) != CUMR_OK;
+    assert_ok(cumr_policy_reload(
+        policy,
+        script("local list = {} for i = 1, 560 do list = { list } end return env.previous")));
+}
+
 TEST(a_release_that_fills_the_heap_gives_its_block_up) {
     open_with_only_a_heap_cap("deallocate", "while true do chain = { chain } end");
     assert_fails_and_recovers(PAST_CAP);
@@ -360,6 +372,7 @@ int main(void) {
                       "through an unlocked host", "env.host.pair_unlocked(13)"),
         SCRIPTED(a_coroutine_from_an_unlimited_load_has_the_budget_of_its_callback),
         SCRIPTED(a_loop_that_retries_an_allocation_pays_for_each_failure),
+        SCRIPTED(failed_reloads_do_not_give_a_leak_the_room_of_the_next_reload),
         SCRIPTED(a_slow_leak_leaves_room_for_a_reload),
         SCRIPTED_WITH(os_exit_raises, "plain", "os.exit(3)"),
         SCRIPTED_WITH(os_exit_raises, "closing", "require('os').exit(3, true)"),

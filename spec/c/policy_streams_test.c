@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 static const char *handles(CUstream first, CUstream second) {
     static char text[64];
@@ -172,6 +173,48 @@ TEST(a_free_list_reuses_a_block_on_another_stream_after_a_wait) {
     host_stream_destroy(second);
 }
 
+TEST(memory_that_a_script_hands_out_again_follows_the_streams_recorded_for_it) {
+    cumr_resource *mr = policy_open(
+        "local mr, slab = Base:new(env.device), Base:new(env.device, {}):allocate(1024)\n"
+        "function mr:allocate(size, stream)\n"
+        "  return cumr.Buffer.from_handle(slab.ptr, size, { mr = self, stream = stream })\n"
+        "end\n"
+        "function mr:deallocate() end\n"
+        "return mr");
+    assert_ok(cumr_device_sync(0));
+    CUstream home = host_stream_create(), side = host_stream_create();
+    void *ptr = allocate_on(mr, KIB, home);
+    host_stream_sync(home);
+    assert_ok(cumr_record_stream(mr, ptr, side));
+    late_read_begin(ptr, KIB, side);
+    assert_ok(cumr_deallocate(mr, ptr));
+    assert_ptr_equal(allocate_on(mr, KIB, home), ptr);
+    queue_fill(ptr, KIB, 'n', home);
+    late_read_end();
+    assert_ok(cumr_deallocate(mr, ptr));
+    host_stream_destroy(home);
+    host_stream_destroy(side);
+}
+
+TEST(a_pointer_is_released_after_the_work_on_a_slice_that_its_override_made) {
+    cumr_resource *mr =
+        policy_open("local mr, side = Probe:new(env.device), env.device:create_stream()\n"
+                    "function mr:allocate(size, stream)\n"
+                    "  local buffer = Probe.allocate(self, size, stream)\n"
+                    "  buffer:slice(0, 256):close(side)\n"
+                    "  return buffer\n"
+                    "end\n"
+                    "note(side.handle)\n"
+                    "return mr");
+    CUstream side = (CUstream)(uintptr_t)strtoull(take_notes(), NULL, 10);
+    void *ptr = allocate(mr, KIB);
+    assert_ok(cumr_device_sync(0));
+    late_read_begin(ptr, KIB, side);
+    assert_ok(cumr_deallocate(mr, ptr));
+    assert_true(probe.was_busy);
+    late_read_end();
+}
+
 TEST(a_script_that_remembers_a_stream_can_use_it_after_the_host_destroyed_it) {
     cumr_resource *mr = policy_open("local mr = Probe:new(env.device)\n"
                                     "function mr:allocate(size, stream)\n"
@@ -222,6 +265,8 @@ int main(void) {
         SCRIPTED(a_free_list_reuses_a_block_on_another_stream_after_a_wait),
         SCRIPTED_WITH(a_free_list_reuses_a_block_on_another_stream_after_a_wait,
                       "the first is destroyed", 1),
+        SCRIPTED(memory_that_a_script_hands_out_again_follows_the_streams_recorded_for_it),
+        SCRIPTED(a_pointer_is_released_after_the_work_on_a_slice_that_its_override_made),
         SCRIPTED(a_script_that_remembers_a_stream_can_use_it_after_the_host_destroyed_it),
         SCRIPTED(a_release_on_a_capturing_stream_runs_its_override_and_spares_the_capture),
     };

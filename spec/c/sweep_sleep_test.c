@@ -55,6 +55,16 @@ static void a_waking_is_all_or_nothing(void) {
     assert_wakes_whole();
 }
 
+static void a_waking_that_fails_after_a_discard_can_be_repeated(void) {
+    allocate_all();
+    assert_ok(cumr_virtual_sleep(
+        mr, &(cumr_sleep_options){sizeof(cumr_sleep_options), .discard = true}, NULL));
+    FAULTED(cumr_virtual_wake(mr, NULL, NULL));
+    assert_ok(cumr_virtual_wake(mr, NULL, NULL));
+    assert_true(is_usable(cumr_buffer_ptr(buffers[1]), KIB));
+    release_all();
+}
+
 static void a_trim_that_fails_keeps_the_copies_that_are_needed(void) {
     allocate_all();
     assert_ok(cumr_virtual_sleep(mr, NULL, NULL));
@@ -81,6 +91,7 @@ static const sweep rows[] = {
     SWEEP(a_sleep_that_fails_loses_nothing, DRIVER),
     SWEEP(a_sleep_that_fails_can_be_finished, DRIVER),
     SWEEP(a_waking_is_all_or_nothing, DRIVER),
+    SWEEP(a_waking_that_fails_after_a_discard_can_be_repeated, DRIVER),
     SWEEP(a_trim_that_fails_keeps_the_copies_that_are_needed, DRIVER),
     SWEEP(a_sleeping_buffer_is_released_whatever_fails, DRIVER),
     MEMBER("VirtualMemoryResource.sleep", VIRTUAL, "return mr:sleep {}",

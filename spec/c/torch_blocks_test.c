@@ -1,5 +1,6 @@
 /* PyTorch's blocks outside pools: statistics, record_stream and limits. */
 #include "c/torch_host.h"
+#include "hosts/torch/sharing.h"
 
 #include <sys/wait.h>
 #include <unistd.h>
@@ -103,8 +104,9 @@ TEST(a_stream_of_another_device_is_waited_for) {
     skip_unless_simulated();
     configure_simulator(0, 2);
     torch_open(NULL, NULL, NULL);
-    void *ptr = torch_get(KIB, NULL);
+    void *ptr = torch_get(KIB, *state ? main_stream : NULL);
     assert_ok(cumr_sim_hold(1, NULL));
+    assert_ok(cumr_torch_record_stream(ptr, 0, NULL));
     assert_ok(cumr_torch_record_stream(ptr, 1, NULL));
     torch_drop(ptr);
     cumr_torch_poll(0);
@@ -249,6 +251,20 @@ TEST(a_forked_child_frees_nothing_and_is_refused_the_rest) {
     torch_drop(ptr);
 }
 
+TEST(a_shared_block_cannot_be_opened_once_it_is_freed_although_it_is_pending) {
+    cumr_torch_extent block;
+    cumr_torch_handle handle;
+    cumr_torch_import *import;
+    torch_open(NULL, NULL, NULL);
+    void *ptr = torch_get(KIB, NULL), *start;
+    assert_ok(cumr_torch_find_to_share(ptr, &block));
+    assert_ok(cumr_torch_share(0, ptr, block.size, &handle));
+    assert_ok(cumr_torch_record_stream(ptr, 0, side_stream));
+    torch_drop(ptr);
+    assert_invalid(cumr_torch_import_open(handle.bytes, handle.size, 0, &import, &start),
+                   "has been freed");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TORCH(statistics_have_pytorchs_rounding_and_size_classes),
@@ -259,7 +275,8 @@ int main(void) {
         TORCH_WITH(a_recorded_block_stays_active_until_its_stream_is_done, "pool",
                    EXAMPLE("counting")),
         TORCH(a_busy_stream_does_not_keep_another_streams_blocks_waiting),
-        TORCH(a_stream_of_another_device_is_waited_for),
+        TORCH_WITH(a_stream_of_another_device_is_waited_for, "with the block's handle", 0),
+        TORCH_WITH(a_stream_of_another_device_is_waited_for, "with a recorded handle", 1),
         TORCH(no_driver_error_frees_a_recorded_block_early_or_loses_it),
         TORCH(pending_blocks_are_waited_for_before_on_exhausted_runs),
         TORCH(pending_blocks_are_waited_for_when_a_script_refuses),
@@ -272,6 +289,7 @@ int main(void) {
         TORCH(the_largest_request_is_within_the_caches_limit),
         TORCH(a_policys_end_takes_pending_blocks_and_later_frees_work),
         TORCH(a_forked_child_frees_nothing_and_is_refused_the_rest),
+        TORCH(a_shared_block_cannot_be_opened_once_it_is_freed_although_it_is_pending),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -79,6 +79,20 @@ TEST(a_pool_is_freed_only_after_its_graphs_last_replay) {
     assert_int_equal(policy_bytes(NULL), 0);
 }
 
+TEST(a_pool_is_not_freed_while_a_capture_rules_out_the_wait_for_its_graph) {
+    void *output;
+    torch_open(NULL, NULL, NULL);
+    torch_graph graph = capture_step(POOL(1), 12 * MIB, 1, &output);
+    size_t in_pool = policy_bytes(NULL);
+    torch_drop(output);
+    torch_graph_destroy(graph);
+    torch_capture_begin(POOL(2), main_stream);
+    torch_empty_cache();
+    size_t left = policy_bytes(NULL);
+    torch_graph_destroy(torch_capture_end(POOL(2)));
+    assert_int_equal(left, in_pool);
+}
+
 TEST(ever_larger_graphs_need_no_more_than_the_largest) {
     enum { GRAPHS = 16 };
     torch_graph graphs[GRAPHS];
@@ -369,6 +383,7 @@ int main(void) {
         TORCH(a_graph_takes_spilled_memory),
         TORCH(a_graph_works_under_a_policy_that_refuses_large_requests),
         TORCH(a_pool_is_freed_only_after_its_graphs_last_replay),
+        TORCH(a_pool_is_not_freed_while_a_capture_rules_out_the_wait_for_its_graph),
         TORCH(ever_larger_graphs_need_no_more_than_the_largest),
         TORCH(a_block_that_outlives_its_pool_keeps_only_its_own_segments),
         TORCH(a_capture_is_charged_to_its_tag_and_survives_a_refusal),

@@ -377,6 +377,20 @@ TEST(closing_waits_for_the_work_that_uses_the_import) {
     assert_int_equal(peer_end(), 0);
 }
 
+static parcel inherited;
+
+static void close_inherited(void) {
+    cumr_torch_import_close(inherited.import);
+}
+
+TEST(a_forked_child_closes_an_import_without_the_driver) {
+    inherited = collect(peer_start("send_large", 0));
+    assert_ok(open_on(0, &inherited));
+    run_in_forked_child(close_inherited);
+    close_inherited();
+    assert_int_equal(peer_end(), 0);
+}
+
 static int be_peer(const char *role) {
     static const struct {
         const char *name;
@@ -410,6 +424,7 @@ int main(int argc, char **argv) {
         CHECKED(a_side_that_is_out_of_descriptors_says_so),
         CHECKED(an_import_that_fails_at_any_driver_call_leaves_nothing_mapped),
         CHECKED(closing_waits_for_the_work_that_uses_the_import),
+        CHECKED(a_forked_child_closes_an_import_without_the_driver),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -3,9 +3,11 @@
 #include "c/process.h"
 #include "core/base/thread.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -139,8 +141,37 @@ TEST(rows_are_written_when_the_buffer_fills_and_none_is_lost) {
     make_pairs(mr, 10000); /* at most two queues of 8192 rows are not written yet */
     struct stat file;
     assert_int_equal(stat(path, &file), 0);
-    assert_true(file.st_size > 3000 * 30);
+    assert_true(file.st_size > (off_t)3000 * 30);
     end_trace();
+    assert_int_equal(count_rows(), 20000);
+}
+
+static void fill_pipe(int fd) {
+    assert_int_equal(fcntl(fd, F_SETFL, O_NONBLOCK), 0);
+    for (size_t piece = 4 * KIB; piece;)
+        if (write(fd, text, piece) < 0) piece /= 2;
+    assert_int_equal(fcntl(fd, F_SETFL, 0), 0);
+}
+
+/* The flusher takes the newest file first, and there it is stuck on a full pipe. */
+TEST(no_row_is_lost_when_the_flusher_falls_behind) {
+    int ends[2];
+    char name[32];
+    trace_to(path, host_memory());
+    cumr_resource *busy = mr;
+    assert_int_equal(pipe(ends), 0);
+    snprintf(name, sizeof name, "/dev/fd/%d", ends[1]);
+    trace_to(name, host_memory());
+    make_pairs(mr, 1);
+    assert_ok(cumr_trace_flush(mr));
+    fill_pipe(ends[1]);
+    make_pairs(mr, 1);
+    make_pairs(busy, 10000);
+    assert_true(read(ends[0], text, sizeof text) > 0);
+    end_trace();
+    cumr_resource_release(busy);
+    close(ends[0]);
+    close(ends[1]);
     assert_int_equal(count_rows(), 20000);
 }
 
@@ -228,17 +259,52 @@ TEST(a_forked_child_does_not_write_its_parents_rows_again) {
     fclose(file);
 }
 
+TEST(a_forked_child_that_lives_on_does_not_keep_the_file_from_the_next_trace) {
+    int ends[2];
+    trace_to(path, host_memory());
+    assert_int_equal(pipe(ends), 0);
+    pid_t child = fork();
+    assert_true(child >= 0);
+    if (!child) _exit(close(ends[1]) != 0 || read(ends[0], text, 1) != 0);
+    end_trace();
+    cumr_resource *source = host_memory();
+    cumr_status status = cumr_trace_create(
+        source, &(cumr_trace_options){sizeof(cumr_trace_options), .path = path}, &mr);
+    cumr_resource_release(source);
+    close(ends[0]);
+    close(ends[1]);
+    assert_int_equal(waitpid(child, NULL, 0), child);
+    assert_ok(status);
+}
+
+static void free_after_the_last_flush(void) {
+    EXPECT_OK(cumr_deallocate(mr, inherited));
+    EXPECT(count_rows() == 2);
+}
+
+/* A handler that is older than the first trace runs after the trace's own. */
+TEST(a_free_in_a_late_handler_of_the_exit_is_written) {
+    snprintf(path, sizeof path, "%s", write_file("late.csv", ""));
+    assert_int_equal(atexit(free_after_the_last_flush), 0);
+    trace_to(path, host_memory());
+    inherited = allocate(mr, 8);
+    exit(0);
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         FIXTURE(it_writes_format_version_1),
         FIXTURE(a_row_has_the_thread_that_called_and_the_local_time),
         FIXTURE(a_trace_with_no_event_leaves_only_the_header),
         FIXTURE(rows_are_written_when_the_buffer_fills_and_none_is_lost),
+        FIXTURE(no_row_is_lost_when_the_flusher_falls_behind),
         FIXTURE(a_reloaded_policy_goes_on_with_its_file),
         FIXTURE(a_full_disk_is_reported_once_and_fails_no_allocation),
         FIXTURE(a_limit_on_the_files_size_ends_it_with_a_whole_row_and_kills_nobody),
         FIXTURE(a_pipe_whose_reader_has_gone_is_reported_and_kills_nobody),
         ISOLATED(a_forked_child_does_not_write_its_parents_rows_again),
+        FIXTURE(a_forked_child_that_lives_on_does_not_keep_the_file_from_the_next_trace),
+        ISOLATED(a_free_in_a_late_handler_of_the_exit_is_written),
     };
     return run_tests_or_one(tests, COUNT_OF(tests), argc > 1 ? argv[1] : NULL);
 }
