@@ -2,7 +2,6 @@
  * stays when it is free, to catch a late use. */
 #include "driver/sim/sim.h"
 
-#include <stdlib.h>
 #include <sys/mman.h>
 
 enum { SIZE_CLASSES = 64, SMALLEST_BLOCK = 512, SLAB_SIZE = 32 << 20 };
@@ -51,14 +50,10 @@ sim_region *sim_block_take(size_t size, sim_region_kind kind, sim_device *device
     if (block) {
         free_blocks[is_shareable][class] = block->next;
     } else {
-        block = calloc(1, sizeof *block);
+        sim_region fresh = {.extent = (size_t)1 << class};
+        fresh.start = is_shareable ? map_shareable(&fresh) : carve(fresh.extent);
+        block = fresh.start ? sim_tree_add(&sim_regions, &fresh) : NULL;
         if (!block) return NULL;
-        block->extent = (size_t)1 << class;
-        block->start = is_shareable ? map_shareable(block) : carve(block->extent);
-        if (!block->start || !sim_region_add(block)) {
-            free(block);
-            return NULL;
-        }
     }
     block->kind = kind;
     block->device = device;

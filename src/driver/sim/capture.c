@@ -97,10 +97,6 @@ CUresult sim_capture_join(sim_stream *stream, uint64_t capture_id, const sim_clo
     return CUDA_SUCCESS;
 }
 
-sim_graph *sim_capture_graph(const sim_stream *stream) {
-    return stream->capture ? stream->capture->graph : NULL;
-}
-
 CUresult sim_capture_add(sim_stream *stream, const sim_work *work) {
     SIM_TRY(sim_graph_add(stream->capture->graph, work));
     if (stream->number < SIM_CLOCK_STREAMS) stream->clock.work[stream->number]++;
@@ -120,7 +116,9 @@ CUresult sim_exchange_capture_mode(CUstreamCaptureMode *mode) {
     return CUDA_SUCCESS;
 }
 
-CUresult sim_stream_is_capturing(CUstream handle, CUstreamCaptureStatus *status) {
+CUresult sim_stream_get_capture_info(CUstream handle, CUstreamCaptureStatus *status, cuuint64_t *id,
+                                     CUgraph *graph, const CUgraphNode **nodes,
+                                     size_t *node_count) {
     SIM_CALL();
     sim_stream *stream;
     SIM_TRY(sim_stream_find(handle, sim_current_device(), &stream));
@@ -129,7 +127,15 @@ CUresult sim_stream_is_capturing(CUstream handle, CUstreamCaptureStatus *status)
     if (stream->capture)
         *status = stream->capture->ruined ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
                                           : CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    if (id) *id = sim_capture_id(stream);
+    if (graph) *graph = stream->capture ? (CUgraph)stream->capture->graph : NULL;
+    if (nodes) *nodes = NULL;
+    if (node_count) *node_count = 0;
     return CUDA_SUCCESS;
+}
+
+CUresult sim_stream_is_capturing(CUstream handle, CUstreamCaptureStatus *status) {
+    return sim_stream_get_capture_info(handle, status, NULL, NULL, NULL, NULL);
 }
 
 CUresult sim_stream_begin_capture(CUstream handle, CUstreamCaptureMode mode) {
@@ -147,20 +153,6 @@ CUresult sim_stream_begin_capture(CUstream handle, CUstreamCaptureMode mode) {
     *capture = (sim_capture){captures, ++last_id, mode, pthread_self(), false, stream, NULL, graph};
     captures = capture;
     add_member(capture, stream);
-    return CUDA_SUCCESS;
-}
-
-CUresult sim_stream_get_capture_info(CUstream handle, CUstreamCaptureStatus *status, cuuint64_t *id,
-                                     CUgraph *graph, const CUgraphNode **nodes,
-                                     size_t *node_count) {
-    SIM_TRY(sim_stream_is_capturing(handle, status));
-    SIM_LOCKED();
-    sim_stream *stream;
-    SIM_TRY(sim_stream_find(handle, sim_current_device(), &stream));
-    if (id) *id = sim_capture_id(stream);
-    if (graph) *graph = (CUgraph)sim_capture_graph(stream);
-    if (nodes) *nodes = NULL;
-    if (node_count) *node_count = 0;
     return CUDA_SUCCESS;
 }
 

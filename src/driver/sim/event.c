@@ -44,11 +44,8 @@ CUresult sim_event_create(CUevent *handle, unsigned flags) {
     (void)flags;
     SIM_CALL();
     if (!sim_current_device()) return CUDA_ERROR_INVALID_CONTEXT;
-    event *self = calloc(1, sizeof *self);
-    if (!self || !sim_handle_add(self)) {
-        free(self);
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    }
+    event *self = sim_handle_new(sizeof *self);
+    if (!self) return CUDA_ERROR_OUT_OF_MEMORY;
     self->device = sim_current_device();
     *handle = (CUevent)self;
     return CUDA_SUCCESS;

@@ -28,11 +28,8 @@ typedef struct {
 } instance;
 
 sim_graph *sim_graph_new(void) {
-    sim_graph *graph = calloc(1, sizeof *graph);
-    if (!graph || !sim_handle_add(graph)) {
-        free(graph);
-        return NULL;
-    }
+    sim_graph *graph = sim_handle_new(sizeof *graph);
+    if (!graph) return NULL;
     graph->references = 1;
     return graph;
 }
@@ -58,7 +55,7 @@ static void destroy_objects(user_object *next) {
 
 /* An allocation keeps its address while its graph exists, and while it is live. */
 static void return_if_unused(sim_region *block) {
-    if (!block->graph && !block->size && block->retired == block->generation)
+    if (!block->has_graph && !block->size && block->retired == block->generation)
         sim_block_return(block);
 }
 
@@ -70,7 +67,7 @@ void sim_graph_unref(sim_graph *graph) {
         sim_work *node = graph->first;
         graph->first = node->next;
         if (node->kind == SIM_ALLOCATE) {
-            node->target.block->graph = NULL;
+            node->target.block->has_graph = false;
             return_if_unused(node->target.block);
         }
         free(node);
@@ -78,7 +75,9 @@ void sim_graph_unref(sim_graph *graph) {
     free(graph);
 }
 
-CUresult sim_graph_allocate(sim_stream *stream, size_t size, CUdeviceptr *ptr) {
+/* The block keeps the peers that its pool has now. */
+CUresult sim_graph_allocate(sim_stream *stream, size_t size, uint32_t peers, CUdeviceptr *ptr) {
+    if (!size) return CUDA_ERROR_INVALID_VALUE;
     sim_region *block = sim_block_take(size, SIM_GRAPHS, stream->device, false);
     if (!block) return CUDA_ERROR_OUT_OF_MEMORY;
     CUresult result =
@@ -89,8 +88,9 @@ CUresult sim_graph_allocate(sim_stream *stream, size_t size, CUdeviceptr *ptr) {
         sim_block_return(block);
         return result;
     }
-    block->graph = sim_capture_graph(stream);
+    block->has_graph = true;
     block->charged = size;
+    block->writers = peers;
     *ptr = block->start;
     return CUDA_SUCCESS;
 }
@@ -145,11 +145,8 @@ CUresult sim_graph_instantiate(CUgraphExec *handle, CUgraph source, unsigned lon
     sim_graph *graph = (sim_graph *)source;
     if (!graph) return CUDA_ERROR_INVALID_VALUE;
     if (graph->has_memory_nodes && graph->is_instantiated) return CUDA_ERROR_NOT_SUPPORTED;
-    instance *self = calloc(1, sizeof *self);
-    if (!self || !sim_handle_add(self)) {
-        free(self);
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    }
+    instance *self = sim_handle_new(sizeof *self);
+    if (!self) return CUDA_ERROR_OUT_OF_MEMORY;
     *self = (instance){.graph = graph,
                        .frees_on_launch = flags & CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH};
     graph->references++;

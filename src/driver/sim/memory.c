@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void *regions;
+void *sim_regions;
 
 /* Ranges that overlap compare equal. */
 static int by_range(const void *left, const void *right) {
@@ -15,17 +15,26 @@ static int by_range(const void *left, const void *right) {
     return a->start - b->start >= b->extent;
 }
 
-bool sim_region_add(sim_region *region) {
-    return tsearch(region, &regions, by_range) != NULL;
+sim_region *sim_tree_add(void **tree, const sim_region *value) {
+    sim_region *region = malloc(sizeof *region);
+    if (region) *region = *value;
+    if (region && tsearch(region, tree, by_range)) return region;
+    free(region);
+    return NULL;
 }
 
-void sim_region_remove(sim_region *region) {
-    tdelete(region, &regions, by_range);
+void sim_tree_delete(void **tree, sim_region *region) {
+    tdelete(region, tree, by_range);
+    free(region);
+}
+
+sim_region *sim_tree_find(void *const *tree, uintptr_t start, size_t size) {
+    sim_region **node = tfind(&(sim_region){.start = start, .extent = size}, tree, by_range);
+    return node ? *node : NULL;
 }
 
 sim_region *sim_region_find(uintptr_t start, size_t size) {
-    sim_region **node = tfind(&(sim_region){.start = start, .extent = size}, &regions, by_range);
-    return node ? *node : NULL;
+    return sim_tree_find(&sim_regions, start, size);
 }
 
 static bool is_reachable(const sim_region *region, const sim_stream *stream, const sim_work *work,
@@ -177,6 +186,7 @@ static CUresult submit_copy(sim_work work, CUstream handle) {
 
 /* The copies that name a direction do not take a pinned pool's memory for the device's. */
 static CUresult submit_directed_copy(sim_work work, CUstream handle) {
+    SIM_CALL();
     for (int side = 0; side < 2; side++) {
         const sim_region *region = sim_region_find(side ? work.source.start : work.target.start, 1);
         if (region && region->pool && region->device == sim_host() && !region->is_managed)
@@ -186,19 +196,16 @@ static CUresult submit_directed_copy(sim_work work, CUstream handle) {
 }
 
 CUresult sim_copy_to_device(CUdeviceptr target, const void *source, size_t size, CUstream handle) {
-    SIM_CALL();
     return submit_directed_copy(
         (sim_work){.target.start = target, .host_source = source, .size = size}, handle);
 }
 
 CUresult sim_copy_to_host(void *target, CUdeviceptr source, size_t size, CUstream handle) {
-    SIM_CALL();
     return submit_directed_copy(
         (sim_work){.host_target = target, .source.start = source, .size = size}, handle);
 }
 
 CUresult sim_copy_on_device(CUdeviceptr target, CUdeviceptr source, size_t size, CUstream handle) {
-    SIM_CALL();
     return submit_directed_copy(
         (sim_work){.target.start = target, .source.start = source, .size = size}, handle);
 }

@@ -53,11 +53,8 @@ void sim_physical_unref(sim_physical *memory) {
 }
 
 static CUresult add(const sim_physical *value, CUmemGenericAllocationHandle *handle) {
-    sim_physical *memory = calloc(1, sizeof *memory);
-    if (!memory || !sim_handle_add(memory)) {
-        free(memory);
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    }
+    sim_physical *memory = sim_handle_new(sizeof *memory);
+    if (!memory) return CUDA_ERROR_OUT_OF_MEMORY;
     *memory = *value;
     *handle = (uintptr_t)memory;
     return CUDA_SUCCESS;

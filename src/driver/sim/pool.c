@@ -11,13 +11,10 @@ enum {
 
 #define GRANULE (32 * SIM_MIB)
 
-static sim_pool *pools, *default_pinned_pool;
+sim_pool *sim_pools;
+static sim_pool *default_pinned_pool;
 static size_t default_size_pools;
 static uint32_t peers_left_behind; /* a new pool gets the handle of the last, and its peers */
-
-sim_pool *sim_pools(void) {
-    return pools;
-}
 
 static void shrink(sim_pool *pool, size_t target) {
     if (target >= pool->reserved) return;
@@ -29,12 +26,12 @@ static void shrink(sim_pool *pool, size_t target) {
 }
 
 void sim_pools_synchronized(const sim_device *device) {
-    for (sim_pool *pool = pools; pool; pool = pool->next)
+    for (sim_pool *pool = sim_pools; pool; pool = pool->next)
         if (pool->device == device) shrink(pool, pool->release_threshold);
 }
 
 void sim_pools_give_back(const sim_device *device) {
-    for (sim_pool *pool = pools; pool; pool = pool->next)
+    for (sim_pool *pool = sim_pools; pool; pool = pool->next)
         if (pool->device == device) shrink(pool, 0);
 }
 
@@ -58,7 +55,7 @@ void sim_pool_end_if_unused(sim_pool *pool) {
     if (!pool->destroyed || pool->occupied || pool->imported_blocks) return;
     if (pool->file_identity) close(pool->file);
     else if (pool->file_offset) sim_backing_clear(pool->file_offset, 0);
-    sim_pool **link = &pools;
+    sim_pool **link = &sim_pools;
     while (*link != pool) link = &(*link)->next;
     *link = pool->next;
     pool->device->used -= pool->reserved;
@@ -79,13 +76,10 @@ CUresult sim_pool_new(const CUmemPoolProps *properties, sim_pool **pool) {
     if ((!max_size && default_size_pools == DEFAULT_SIZE_POOLS) ||
         (properties->handleTypes && !sim_backing_take(0, &file_offset)))
         return CUDA_ERROR_OUT_OF_MEMORY;
-    sim_pool *self = calloc(1, sizeof *self);
-    if (!self || !sim_handle_add(self)) {
-        free(self);
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    }
+    sim_pool *self = sim_handle_new(sizeof *self);
+    if (!self) return CUDA_ERROR_OUT_OF_MEMORY;
     if (is_managed) device = sim_host();
-    *self = (sim_pool){.next = pools,
+    *self = (sim_pool){.next = sim_pools,
                        .device = device,
                        .location = properties->location,
                        .accessible_by = sim_device_bit(device) | peers_left_behind,
@@ -95,7 +89,7 @@ CUresult sim_pool_new(const CUmemPoolProps *properties, sim_pool **pool) {
                        .file_offset = file_offset};
     peers_left_behind = 0;
     default_size_pools += !max_size;
-    *pool = pools = self;
+    *pool = sim_pools = self;
     return CUDA_SUCCESS;
 }
 
@@ -232,17 +226,8 @@ static sim_region *take_pending(sim_pool *pool, const sim_stream *stream, size_t
     return NULL;
 }
 
-/* It keeps the peers that the pool has now. */
-static CUresult allocate_in_graph(CUdeviceptr *ptr, size_t size, const sim_pool *pool,
-                                  sim_stream *stream) {
-    if (!size) return CUDA_ERROR_INVALID_VALUE;
-    SIM_TRY(sim_graph_allocate(stream, size, ptr));
-    sim_region_find(*ptr, 1)->writers = pool->accessible_by;
-    return CUDA_SUCCESS;
-}
-
 static CUresult allocate(CUdeviceptr *ptr, size_t size, sim_pool *pool, sim_stream *stream) {
-    if (stream->capture) return allocate_in_graph(ptr, size, pool, stream);
+    if (stream->capture) return sim_graph_allocate(stream, size, pool->accessible_by, ptr);
     SIM_TRY(sim_capture_check_unsafe_call());
     if (!size) return CUDA_SUCCESS;
     if (size > SIZE_MAX / 2) return CUDA_ERROR_OUT_OF_MEMORY;
@@ -253,7 +238,6 @@ static CUresult allocate(CUdeviceptr *ptr, size_t size, sim_pool *pool, sim_stre
         block = sim_block_take(charge, SIM_POOLED, pool->device, pool->file_offset != 0);
         if (!block) return CUDA_ERROR_OUT_OF_MEMORY;
         block->pool = pool;
-
         block->charged = charge;
         pool->occupied += charge;
     }

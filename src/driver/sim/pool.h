@@ -27,9 +27,10 @@ struct sim_pool {
     sim_region *imported_blocks;
 };
 
+extern sim_pool *sim_pools; /* all, also those that were destroyed and still have blocks */
+
 CUresult sim_pool_new(const CUmemPoolProps *properties, sim_pool **pool);
 CUresult sim_pool_find(CUmemoryPool handle, sim_pool **pool);
-sim_pool *sim_pools(void);
 void sim_pool_end_if_unused(sim_pool *pool);
 
 #endif

@@ -2,7 +2,6 @@
 #include "driver/sim/pool.h"
 
 #include <fcntl.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -66,7 +65,7 @@ CUresult sim_pool_import(CUmemoryPool *handle, void *shared, CUmemAllocationHand
     if (type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR || flags) return CUDA_ERROR_INVALID_VALUE;
     if (!sim_backing_read_label(fd, offset, SIM_LABEL_POOL, &label) || fstat(fd, &file) != 0)
         return CUDA_ERROR_UNKNOWN;
-    sim_pool *pool = sim_pools();
+    sim_pool *pool = sim_pools;
     while (pool &&
            !(pool->imports && pool->file_identity == file.st_ino && pool->file_offset == offset))
         pool = pool->next;
@@ -105,23 +104,19 @@ CUresult sim_pool_export_pointer(CUmemPoolPtrExportData *data, CUdeviceptr ptr) 
 }
 
 static sim_region *map_import(sim_pool *pool, off_t offset, size_t size) {
-    sim_region *block = malloc(sizeof *block);
-    void *start = block ? mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, pool->file, offset)
-                        : MAP_FAILED;
-    if (start != MAP_FAILED) {
-        *block = (sim_region){.kind = SIM_IMPORTED,
-                              .start = (uintptr_t)start,
-                              .extent = size,
-                              .size = size,
-                              .device = pool->device,
-                              .pool = pool,
-                              .file_offset = offset,
-                              .next = pool->imported_blocks};
-        if (sim_region_add(block)) return pool->imported_blocks = block;
-        munmap(start, size);
-    }
-    free(block);
-    return NULL;
+    void *start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, pool->file, offset);
+    if (start == MAP_FAILED) return NULL;
+    sim_region *block = sim_tree_add(&sim_regions, &(sim_region){.kind = SIM_IMPORTED,
+                                                                 .start = (uintptr_t)start,
+                                                                 .extent = size,
+                                                                 .size = size,
+                                                                 .device = pool->device,
+                                                                 .pool = pool,
+                                                                 .file_offset = offset,
+                                                                 .next = pool->imported_blocks});
+    if (block) pool->imported_blocks = block;
+    else munmap(start, size);
+    return block;
 }
 
 /* Device memory that is imported twice has one address, which its first free unmaps. */
@@ -154,9 +149,8 @@ CUresult sim_pool_unmap_import(sim_region *block) {
     sim_region **link = &pool->imported_blocks;
     while (*link != block) link = &(*link)->next;
     *link = block->next;
-    sim_region_remove(block);
     munmap((void *)block->start, block->extent);
-    free(block);
+    sim_tree_delete(&sim_regions, block);
     sim_pool_end_if_unused(pool);
     return CUDA_SUCCESS;
 }

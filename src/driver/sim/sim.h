@@ -67,7 +67,7 @@ typedef struct {
     bool read_mostly;
 } sim_managed;
 
-/* A block, or a mapping. */
+/* A block, a mapping, or a reserved range of addresses. */
 struct sim_region {
     sim_region_kind kind;
     uintptr_t start;
@@ -77,7 +77,7 @@ struct sim_region {
     sim_physical *physical;
     uint32_t readers, writers; /* of a mapping or a graph's block, by sim_device_bit */
     sim_pool *pool;
-    sim_graph *graph; /* that allocates it */
+    bool has_graph; /* the one that allocates it still exists */
     bool is_managed;
     sim_managed managed;
     off_t file_offset;   /* of a block that can be shared */
@@ -135,7 +135,7 @@ CUresult sim_admit_query(void);
 bool sim_sleep(void); /* unlocks until work has moved; false if nothing can be expected to */
 void sim_wake(void);
 void sim_violation(const char *format, ...) __attribute__((format(printf, 1, 2)));
-bool sim_handle_add(const void *handle);
+void *sim_handle_new(size_t size); /* zeroed, and for free; NULL without host memory */
 bool sim_handle_exists(const void *handle);
 void sim_handle_remove(const void *handle);
 
@@ -186,7 +186,6 @@ CUresult sim_capture_forbid(sim_stream *stream);
 CUresult sim_capture_forbid_device(const sim_device *device);
 CUresult sim_capture_join(sim_stream *stream, uint64_t capture_id, const sim_clock *after);
 CUresult sim_capture_add(sim_stream *stream, const sim_work *work);
-sim_graph *sim_capture_graph(const sim_stream *stream);
 CUresult sim_capture_ruin(uint64_t capture_id);
 uint64_t sim_capture_id(const sim_stream *stream); /* 0 if it is not capturing */
 
@@ -194,7 +193,7 @@ uint64_t sim_capture_id(const sim_stream *stream); /* 0 if it is not capturing *
 sim_graph *sim_graph_new(void);
 void sim_graph_unref(sim_graph *graph);
 CUresult sim_graph_add(sim_graph *graph, const sim_work *work);
-CUresult sim_graph_allocate(sim_stream *stream, size_t size, CUdeviceptr *ptr);
+CUresult sim_graph_allocate(sim_stream *stream, size_t size, uint32_t peers, CUdeviceptr *ptr);
 CUresult sim_graph_free(sim_stream *stream, sim_region *block);
 void sim_graph_finish_free(const sim_work *work);
 
@@ -226,11 +225,13 @@ bool sim_physical_map(CUmemGenericAllocationHandle handle, sim_region *mapping);
 void sim_physical_unref(sim_physical *memory);
 void sim_physical_sweep(void); /* ends what only other processes had kept */
 
-/* memory.c */
+/* memory.c. A tree owns copies of regions, and finds any that overlaps a range. */
+extern void *sim_regions; /* the tree of blocks and mappings, in which sim_region_find looks */
+sim_region *sim_tree_add(void **tree, const sim_region *value); /* NULL without host memory */
+void sim_tree_delete(void **tree, sim_region *region);
+sim_region *sim_tree_find(void *const *tree, uintptr_t start, size_t size);
+sim_region *sim_region_find(uintptr_t start, size_t size);
 CUresult sim_memory_submit(sim_stream *stream, sim_work work); /* its operands have only a start */
-bool sim_region_add(sim_region *region);
-void sim_region_remove(sim_region *region);
-sim_region *sim_region_find(uintptr_t start, size_t size); /* any that overlaps */
 void sim_memory_run(const sim_work *work);
 bool sim_memory_cancel(uintptr_t start, size_t size); /* true if queued work touched the range */
 

@@ -103,8 +103,11 @@ static int by_address(const void *a, const void *b) {
     return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
 }
 
-bool sim_handle_add(const void *handle) {
-    return tsearch(handle, &handles, by_address) != NULL;
+void *sim_handle_new(size_t size) {
+    void *handle = calloc(1, size);
+    if (handle && tsearch(handle, &handles, by_address)) return handle;
+    free(handle);
+    return NULL;
 }
 
 bool sim_handle_exists(const void *handle) {

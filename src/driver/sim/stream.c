@@ -78,14 +78,8 @@ CUresult sim_stream_for_work(CUstream handle, sim_stream **stream) {
 CUresult sim_stream_create(CUstream *handle, unsigned flags) {
     SIM_CALL();
     if (!sim_current_device()) return CUDA_ERROR_INVALID_CONTEXT;
-    if (!unused_slots) {
-        slot *fresh = calloc(1, sizeof *fresh);
-        if (!fresh || !sim_handle_add(fresh)) {
-            free(fresh);
-            return CUDA_ERROR_OUT_OF_MEMORY;
-        }
-        unused_slots = fresh;
-    }
+    if (!unused_slots) unused_slots = sim_handle_new(sizeof(slot));
+    if (!unused_slots) return CUDA_ERROR_OUT_OF_MEMORY;
     unused_slots->stream = new_stream(sim_current_device(), !(flags & CU_STREAM_NON_BLOCKING));
     if (!unused_slots->stream) return CUDA_ERROR_OUT_OF_MEMORY;
     *handle = (CUstream)unused_slots;

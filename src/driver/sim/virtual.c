@@ -1,26 +1,9 @@
 /* Simulated address ranges, and the mappings in them. Two of the same memory are true aliases. */
 #include "driver/sim/sim.h"
 
-#include <search.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 
-typedef struct {
-    uintptr_t start;
-    size_t size;
-} reservation;
-
 static void *reservations;
-
-static int by_range(const void *left, const void *right) {
-    const reservation *a = left, *b = right;
-    return a->start + a->size <= b->start ? -1 : b->start + b->size <= a->start;
-}
-
-static reservation *find_reservation(CUdeviceptr address) {
-    reservation **node = tfind(&(reservation){address, 1}, &reservations, by_range);
-    return node ? *node : NULL;
-}
 
 static void *map_nothing(void *address, size_t size, int placement) {
     return mmap(address, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | placement,
@@ -56,11 +39,9 @@ CUresult sim_address_reserve(CUdeviceptr *ptr, size_t size, size_t alignment, CU
         return CUDA_ERROR_INVALID_VALUE;
     uintptr_t start =
         find_addresses(size, alignment < SIM_GRANULARITY ? SIM_GRANULARITY : alignment, hint);
-    reservation *range = start ? malloc(sizeof *range) : NULL;
-    if (range) *range = (reservation){start, size};
-    if (!range || !tsearch(range, &reservations, by_range)) {
-        if (start) munmap((void *)start, size);
-        free(range);
+    if (!start) return CUDA_ERROR_OUT_OF_MEMORY;
+    if (!sim_tree_add(&reservations, &(sim_region){.start = start, .extent = size})) {
+        munmap((void *)start, size);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
     *ptr = start;
@@ -69,12 +50,11 @@ CUresult sim_address_reserve(CUdeviceptr *ptr, size_t size, size_t alignment, CU
 
 CUresult sim_address_free(CUdeviceptr ptr, size_t size) {
     SIM_CALL();
-    reservation *range = find_reservation(ptr);
-    if (!range || range->start != ptr || range->size != size || sim_region_find(ptr, size))
+    sim_region *range = sim_tree_find(&reservations, ptr, 1);
+    if (!range || range->start != ptr || range->extent != size || sim_region_find(ptr, size))
         return CUDA_ERROR_INVALID_VALUE;
     munmap((void *)ptr, size);
-    tdelete(range, &reservations, by_range);
-    free(range);
+    sim_tree_delete(&reservations, range);
     return CUDA_SUCCESS;
 }
 
@@ -83,17 +63,16 @@ CUresult sim_map(CUdeviceptr ptr, size_t size, size_t offset, CUmemGenericAlloca
     SIM_QUERY();
     if (flags) return CUDA_ERROR_INVALID_VALUE;
     SIM_TRY(sim_physical_check_whole(handle, offset, size));
-    const reservation *range = find_reservation(ptr);
-    if (!range || ptr % SIM_GRANULARITY || size > range->start + range->size - ptr ||
+    const sim_region *range = sim_tree_find(&reservations, ptr, 1);
+    if (!range || ptr % SIM_GRANULARITY || size > range->start + range->extent - ptr ||
         sim_region_find(ptr, size))
         return CUDA_ERROR_INVALID_VALUE;
-    sim_region *mapping = malloc(sizeof *mapping);
+    sim_region *mapping =
+        sim_tree_add(&sim_regions, &(sim_region){SIM_MAPPING, ptr, .extent = size});
     if (!mapping) return CUDA_ERROR_OUT_OF_MEMORY;
-    *mapping = (sim_region){.kind = SIM_MAPPING, .start = ptr, .extent = size};
-    if (sim_physical_map(handle, mapping) && sim_region_add(mapping)) return CUDA_SUCCESS;
+    if (sim_physical_map(handle, mapping)) return CUDA_SUCCESS;
     map_nothing((void *)ptr, size, MAP_FIXED);
-    if (mapping->physical) sim_physical_unref(mapping->physical);
-    free(mapping);
+    sim_tree_delete(&sim_regions, mapping);
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
@@ -113,11 +92,9 @@ CUresult sim_unmap(CUdeviceptr ptr, size_t size) {
     if (sim_memory_cancel(ptr, size))
         sim_violation("unmap with work pending: a stream has not finished with 0x%llx", ptr);
     map_nothing((void *)ptr, size, MAP_FIXED);
-    for (sim_region *mapping = sim_region_find(ptr, size); mapping;
-         mapping = sim_region_find(ptr, size)) {
-        sim_region_remove(mapping);
+    for (sim_region *mapping; (mapping = sim_region_find(ptr, size));) {
         sim_physical_unref(mapping->physical);
-        free(mapping);
+        sim_tree_delete(&sim_regions, mapping);
     }
     return CUDA_SUCCESS;
 }
