@@ -24,7 +24,7 @@ static void check_escaping(const char *text) {
     size_t size;
     FILE *file = open_memstream(&page, &size);
     require(file != NULL);
-    write_escaped(file, FOR_HTML, text);
+    write_escaped(file, FOR_HTML, "%s", text);
     fclose(file);
     require(!strpbrk(page, "<>\"'\033"));
     free(page);
@@ -47,7 +47,7 @@ static cumr_status read_rows(log_reader *reader, log_source source) {
         if (clock.is_unreadable) continue;
         require(clock.elapsed >= before);
         curve_add(&curve, clock.elapsed, row.size, row.size);
-        require(curve.spans[curve.count - 1].most_requested >= row.size);
+        require(curve.spans[curve.count - 1].bytes[MOST_REQUESTED] >= row.size);
     }
     return CUMR_OK;
 }

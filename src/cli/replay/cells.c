@@ -7,10 +7,6 @@
 #define DIGITS "0123456789"
 #define NO_BREAK_SPACE "\xC2\xA0"
 
-static bool is_decimal(char c) {
-    return c >= '0' && c <= '9';
-}
-
 static char *skip_blanks(char *at, char separator) {
     for (;;) {
         if (*at == ' ' || (*at == '\t' && separator != '\t')) at++;
@@ -81,7 +77,7 @@ static size_t thousands_mark(const char *text) {
 
 /* False if the number passes the largest size. */
 static bool add_digits(const char **at, uint64_t *number) {
-    for (; is_decimal(**at); ++*at) {
+    for (; isdigit((unsigned char)**at); ++*at) {
         if (*number > CUMR_MAX_SIZE / 10) return false;
         *number = *number * 10 + (uint64_t)(**at - '0');
     }
@@ -117,12 +113,14 @@ bool cell_read_time(const char *cell, uint64_t *microseconds) {
     uint64_t seconds = 0, fraction = 0, unit = 1000000;
     for (int fields = 1;; fields++, at++) {
         uint64_t field = 0;
-        if (!is_decimal(*at) || !add_digits(&at, &field) || field > most_seconds) return false;
+        if (!isdigit((unsigned char)*at) || !add_digits(&at, &field) || field > most_seconds)
+            return false;
         seconds = seconds * 60 + field;
         if (*at != ':' || fields == MOST_FIELDS) break;
     }
     if (is_point(*at))
-        for (at++; is_decimal(*at); at++) fraction += (unit /= 10) * (uint64_t)(*at - '0');
+        for (at++; isdigit((unsigned char)*at); at++)
+            fraction += (unit /= 10) * (uint64_t)(*at - '0');
     *microseconds = seconds * 1000000 + fraction;
     return !*at;
 }

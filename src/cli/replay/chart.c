@@ -59,25 +59,13 @@ static void draw_x_axis(const chart *self) {
     }
 }
 
-static uint64_t most_reserved(const curve_span *span) {
-    return span->most_reserved;
-}
-
-static uint64_t most_requested(const curve_span *span) {
-    return span->most_requested;
-}
-
-static uint64_t least_requested(const curve_span *span) {
-    return span->least_requested;
-}
-
-static void draw_area(const chart *self, const char *name, uint64_t (*value)(const curve_span *)) {
+static void draw_area(const chart *self, const char *name, curve_level which) {
     const memory_curve *curve = self->curve;
     fprintf(self->file, "<path class='%s' d='M%d %d", name, LEFT, BOTTOM);
     uint64_t level = 0;
     for (size_t i = 0; i < curve->count; i++) {
-        if (value(&curve->spans[i]) == level) continue;
-        level = value(&curve->spans[i]);
+        if (curve->spans[i].bytes[which] == level) continue;
+        level = curve->spans[i].bytes[which];
         fprintf(self->file, "H%.1fV%.1f", x_of(self, (double)(i << curve->shift)),
                 y_of(self, level));
     }
@@ -110,9 +98,9 @@ void write_chart(FILE *file, const replay_outcome *outcome, uint64_t most_bytes)
             has_times ? "time" : "line");
     draw_y_axis(&self, most_bytes);
     draw_x_axis(&self);
-    draw_area(&self, "reserved", most_reserved);
-    draw_area(&self, "most", most_requested);
-    draw_area(&self, "least", least_requested);
+    draw_area(&self, "reserved", MOST_RESERVED);
+    draw_area(&self, "most", MOST_REQUESTED);
+    draw_area(&self, "least", LEAST_REQUESTED);
     const replay_failure *failure = &outcome->first_failure;
     bool fails_first = outcome->failures && failure->line <= outcome->peak.line;
     if (outcome->peak.line)

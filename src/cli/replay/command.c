@@ -99,9 +99,7 @@ static cumr_status replay(const replay_options *options, replay_outcome *outcome
 }
 
 static int complain(const char *advice) {
-    fputs("cumr-lua replay: ", stderr);
-    write_escaped(stderr, FOR_TERMINAL, cumr_last_error());
-    fprintf(stderr, "\n%s", advice);
+    write_escaped(stderr, FOR_TERMINAL, "cumr-lua replay: %s\n%s", cumr_last_error(), advice);
     return NO_FIGURES;
 }
 

@@ -3,9 +3,9 @@
 #include <sys/param.h>
 
 static curve_span join(curve_span a, curve_span b) {
-    return (curve_span){MIN(a.least_requested, b.least_requested),
-                        MAX(a.most_requested, b.most_requested),
-                        MAX(a.most_reserved, b.most_reserved)};
+    return (curve_span){{MIN(a.bytes[LEAST_REQUESTED], b.bytes[LEAST_REQUESTED]),
+                         MAX(a.bytes[MOST_REQUESTED], b.bytes[MOST_REQUESTED]),
+                         MAX(a.bytes[MOST_RESERVED], b.bytes[MOST_RESERVED])}};
 }
 
 static void halve(memory_curve *self) {
@@ -19,6 +19,6 @@ void curve_add(memory_curve *self, uint64_t position, uint64_t requested, uint64
     while (position >> self->shift >= CURVE_SPANS) halve(self);
     size_t index = position >> self->shift;
     while (self->count <= index) self->spans[self->count++] = self->latest;
-    self->latest = (curve_span){requested, requested, reserved};
+    self->latest = (curve_span){{requested, requested, reserved}};
     self->spans[index] = join(self->spans[index], self->latest);
 }

@@ -6,8 +6,10 @@
 
 enum { CURVE_SPANS = 1024 };
 
+typedef enum { LEAST_REQUESTED, MOST_REQUESTED, MOST_RESERVED, CURVE_LEVELS } curve_level;
+
 typedef struct {
-    uint64_t least_requested, most_requested, most_reserved;
+    uint64_t bytes[CURVE_LEVELS];
 } curve_span;
 
 /* It starts as zeros. Span i covers the positions from i << shift. */

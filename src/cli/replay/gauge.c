@@ -14,11 +14,6 @@ uint64_t monotonic_ns(void) {
     return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
-cumr_status gauge_start(memory_gauge *self, bool on_gpu) {
-    *self = (memory_gauge){.is_costly = on_gpu};
-    return gauge_discount(self);
-}
-
 cumr_status gauge_read(memory_gauge *self) {
     size_t free_bytes;
     CUMR_TRY(cumr_device_memory_info(REPLAY_DEVICE, &free_bytes, &self->total));

@@ -6,17 +6,17 @@
 
 enum { REPLAY_DEVICE = 0 };
 
+/* It starts as zeros, and gauge_discount gives it its baseline. */
 typedef struct {
     size_t reserved, total;
     size_t baseline; /* what would be free without the policy */
-    bool is_costly;
+    bool is_costly;  /* as on a GPU */
     unsigned unread_calls;
     uint64_t call_start;
 } memory_gauge;
 
 uint64_t monotonic_ns(void);
 
-cumr_status gauge_start(memory_gauge *self, bool on_gpu);
 cumr_status gauge_read(memory_gauge *self);
 
 /* Around each call to the policy. */

@@ -40,9 +40,7 @@ static void put_number(json_writer *self, const char *key, uint64_t value) {
 
 static void put_text(json_writer *self, const char *key, const char *text) {
     begin_member(self, key);
-    fputc('"', self->file);
-    write_escaped(self->file, FOR_JSON, text);
-    fputc('"', self->file);
+    write_escaped(self->file, FOR_JSON, "\"%s\"", text);
 }
 
 static void put_log(json_writer *self, const char *name, const log_figures *log) {

@@ -186,7 +186,8 @@ static cumr_status open_device(player *self, size_t memory) {
     if (memory) CUMR_TRY(cumr_sim_configure(&options));
     CUMR_TRY(cumr_device_name(REPLAY_DEVICE, &device));
     CUMR_TRY(cumr_backend_name(&backend));
-    CUMR_TRY(gauge_start(&self->gauge, strcmp(backend, "cuda") == 0));
+    self->gauge.is_costly = strcmp(backend, "cuda") == 0;
+    CUMR_TRY(gauge_discount(&self->gauge));
     snprintf(outcome->backend, sizeof outcome->backend, "%s", backend);
     snprintf(outcome->device, sizeof outcome->device, "%s", device);
     outcome->device_memory = self->gauge.total;

@@ -47,19 +47,6 @@ static const char legend[] = "<p><span class='key reserved'></span>reserved from
                              "<span class='key most'></span>requested, at most"
                              "<span class='key least'></span>requested, at least</p>\n";
 
-static void write_between(FILE *file, const char *before, const char *text, const char *after) {
-    fputs(before, file);
-    write_escaped(file, FOR_HTML, text);
-    fputs(after, file);
-}
-
-static void write_settings(FILE *file, const replay_options *options) {
-    for (size_t i = 0; i < options->setting_count; i++) {
-        write_between(file, i ? ", " : " Settings: ", options->settings[i].name, "=");
-        write_between(file, "", options->settings[i].value, "");
-    }
-}
-
 static void write_comparison(FILE *file, const replay_options *options,
                              const replay_outcome *outcomes) {
     fputs("<div class='scroll'><table>\n<tr><th>Policy<th>Peak requested<th>Peak reserved<th>Ratio"
@@ -67,7 +54,7 @@ static void write_comparison(FILE *file, const replay_options *options,
           file);
     for (size_t i = 0; i < options->policy_count; i++) {
         const replay_outcome *outcome = &outcomes[i];
-        write_between(file, "<tr><td>", options_policy_name(options, i), "");
+        write_escaped(file, FOR_HTML, "<tr><td>%s", options_policy_name(options, i));
         fprintf(file, "<td>%s<td>%s<td>%s<td%s>%s</td>\n", format_bytes(outcome->peak.bytes).text,
                 format_bytes(outcome->peak_reserved).text,
                 format_ratio(outcome->peak_reserved, outcome->peak.bytes).text,
@@ -97,7 +84,7 @@ static void write_largest(FILE *file, const peak_contents *peak) {
     for (size_t i = 0; i < MIN(peak->block_count, PEAK_LARGEST); i++) {
         const peak_block *block = &peak->largest[i];
         fprintf(file, "<tr><td>%s<td>%" PRIu64, format_bytes(block->size).text, block->line);
-        write_between(file, "<td>", block->stream, "\n");
+        write_escaped(file, FOR_HTML, "<td>%s\n", block->stream);
     }
     fputs("</table>\n", file);
 }
@@ -116,8 +103,8 @@ static void write_peak(FILE *file, const replay_options *options, const replay_o
     fputs("<h2>Live at the peak", file);
     for (size_t i = policy; i < options->policy_count; i++)
         if (share_peak(outcomes, i, policy))
-            write_between(file, i == policy ? " under " : " and ", options_policy_name(options, i),
-                          "");
+            write_escaped(file, FOR_HTML, i == policy ? " under %s" : " and %s",
+                          options_policy_name(options, i));
     fprintf(file, "</h2>\n<p>%s in %s block%s at line %" PRIu64 ".</p>\n<div class='pair'>\n",
             format_bytes(peak->bytes).text, format_count(peak->block_count).text,
             plural(peak->block_count), peak->line);
@@ -128,10 +115,13 @@ static void write_peak(FILE *file, const replay_options *options, const replay_o
 
 void write_report(FILE *file, const replay_options *options, const replay_outcome *outcomes) {
     fputs(head, file);
-    write_between(file, "<title>Replay of ", options_log_name(options), "</title>\n");
-    write_between(file, "<h1>Replay of ", options_log_name(options), "</h1>\n<p>");
+    write_escaped(file, FOR_HTML, "<title>Replay of %s</title>\n", options_log_name(options));
+    write_escaped(file, FOR_HTML, "<h1>Replay of %s</h1>\n<p>", options_log_name(options));
     write_overview(file, FOR_HTML, outcomes);
-    write_settings(file, options);
+    for (size_t i = 0; i < options->setting_count; i++)
+        write_escaped(file, FOR_HTML, "%s%s=%s",
+                      i ? ", " : " Settings: ", options->settings[i].name,
+                      options->settings[i].value);
     fputs("</p>\n", file);
     write_remarks(file, &outcomes->log, "<p>", "</p>\n");
     write_comparison(file, options, outcomes);
@@ -141,7 +131,7 @@ void write_report(FILE *file, const replay_options *options, const replay_outcom
     for (size_t i = 0; i < options->policy_count; i++)
         most_bytes = MAX(most_bytes, MAX(outcomes[i].peak.bytes, outcomes[i].peak_reserved));
     for (size_t i = 0; i < options->policy_count; i++) {
-        write_between(file, "<h2>", options_policy_name(options, i), "</h2>\n");
+        write_escaped(file, FOR_HTML, "<h2>%s</h2>\n", options_policy_name(options, i));
         if (has_spilled(&outcomes[i])) {
             fputs("<p>Reserved is below requested: ", file);
             write_spill(file, &outcomes[i]);

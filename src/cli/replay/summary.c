@@ -5,11 +5,11 @@
 
 void write_overview(FILE *file, text_target target, const replay_outcome *outcome) {
     const log_figures *log = &outcome->log;
-    fprintf(file, "%s row%s on %s stream%s, asking for %s at the peak. Device: ",
-            format_count(log->rows).text, plural(log->rows), format_count(log->streams).text,
-            plural(log->streams), format_bytes(log->peak_requested).text);
-    write_escaped(file, target, outcome->device);
-    fprintf(file, ", %s.", format_bytes(outcome->device_memory).text);
+    write_escaped(file, target,
+                  "%s row%s on %s stream%s, asking for %s at the peak. Device: %s, %s.",
+                  format_count(log->rows).text, plural(log->rows), format_count(log->streams).text,
+                  plural(log->streams), format_bytes(log->peak_requested).text, outcome->device,
+                  format_bytes(outcome->device_memory).text);
 }
 
 void write_remarks(FILE *file, const log_figures *log, const char *before, const char *after) {
@@ -39,19 +39,12 @@ void write_spill(FILE *file, const replay_outcome *outcome) {
 void write_failure(FILE *file, text_target target, const replay_failure *failure) {
     fprintf(file, "at line %" PRIu64 ", %s %s: ", failure->line,
             failure->is_free ? "freeing" : "allocating", format_bytes(failure->size).text);
-    write_escaped(file, target, failure->error.text);
-}
-
-static void begin_note(FILE *file, const replay_options *options, size_t policy) {
-    fputc('\n', file);
-    write_escaped(file, FOR_TERMINAL, options_policy_name(options, policy));
-    fputs(": ", file);
+    write_escaped(file, target, "%s", failure->error.text);
 }
 
 void write_summary(FILE *file, const replay_options *options, const replay_outcome *outcomes) {
     static const char columns[] = "%14s  %13s  %6s  %8s  ";
-    write_escaped(file, FOR_TERMINAL, options_log_name(options));
-    fputc('\n', file);
+    write_escaped(file, FOR_TERMINAL, "%s\n", options_log_name(options));
     write_overview(file, FOR_TERMINAL, outcomes);
     fputc('\n', file);
     write_remarks(file, &outcomes->log, "", "\n");
@@ -64,18 +57,17 @@ void write_summary(FILE *file, const replay_options *options, const replay_outco
                 format_bytes(outcome->peak_reserved).text,
                 format_ratio(outcome->peak_reserved, outcome->peak.bytes).text,
                 format_count(outcome->failures).text);
-        write_escaped(file, FOR_TERMINAL, options_policy_name(options, i));
-        fputc('\n', file);
+        write_escaped(file, FOR_TERMINAL, "%s\n", options_policy_name(options, i));
     }
     for (size_t i = 0; i < options->policy_count; i++) {
+        const char *name = options_policy_name(options, i);
         if (has_spilled(&outcomes[i])) {
-            begin_note(file, options, i);
+            write_escaped(file, FOR_TERMINAL, "\n%s: ", name);
             write_spill(file, &outcomes[i]);
             fputc('\n', file);
         }
         if (!outcomes[i].failures) continue;
-        begin_note(file, options, i);
-        fputs("first failure ", file);
+        write_escaped(file, FOR_TERMINAL, "\n%s: first failure ", name);
         write_failure(file, FOR_TERMINAL, &outcomes[i].first_failure);
         fputc('\n', file);
     }

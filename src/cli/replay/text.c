@@ -1,6 +1,7 @@
 #include "cli/replay/text.h"
 
 #include <inttypes.h>
+#include <stdarg.h>
 #include <stdbool.h>
 #include <string.h>
 
@@ -49,7 +50,7 @@ static size_t decode(const unsigned char *text, unsigned *code) {
     return *code < least[length] || *code > 0x10FFFF || is_surrogate ? 0 : length;
 }
 
-void write_escaped(FILE *file, text_target target, const char *text) {
+static void escape(FILE *file, text_target target, const char *text) {
     while (*text) {
         unsigned code;
         size_t length = decode((const unsigned char *)text, &code);
@@ -61,4 +62,15 @@ void write_escaped(FILE *file, text_target target, const char *text) {
         else fwrite(text, 1, length, file);
         text += length ? length : 1;
     }
+}
+
+void write_escaped(FILE *file, text_target target, const char *format, ...) {
+    va_list texts;
+    va_start(texts, format);
+    for (const char *mark; (mark = strstr(format, "%s")); format = mark + 2) {
+        fwrite(format, 1, (size_t)(mark - format), file);
+        escape(file, target, va_arg(texts, const char *));
+    }
+    fputs(format, file);
+    va_end(texts);
 }

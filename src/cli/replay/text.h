@@ -20,7 +20,9 @@ static inline const char *plural(uint64_t count) {
 
 typedef enum { FOR_TERMINAL, FOR_JSON, FOR_HTML } text_target;
 
-/* Writes valid UTF-8 in which nothing is markup or a control sequence. It adds no quotes. */
-void write_escaped(FILE *file, text_target target, const char *text);
+/* As fprintf with no conversion but %s. Each text becomes valid UTF-8 in which nothing is markup or
+ * a control sequence. It adds no quotes. */
+void write_escaped(FILE *file, text_target target, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
 
 #endif
