@@ -259,7 +259,7 @@ TEST(an_instance_counts_across_a_reload_and_its_pointers_outlive_it) {
     assert_ok(cumr_instance_open(script(counting), NULL, 0, 0, true, &instance));
     assert_ok(cumr_instance_resource(instance, 0, &mr));
     assert_ok(cumr_allocate(mr, KIB, NULL, &before));
-    assert_ok(cumr_instance_reload(instance, script(counting)));
+    assert_ok(cumr_instance_reload_with(instance, script(counting), NULL, 0));
     assert_ok(cumr_allocate(mr, 2 * KIB, NULL, &after));
     assert_instance_has(instance, 2 * KIB, KIB);
     assert_ok(cumr_deallocate(mr, before));
@@ -267,7 +267,8 @@ TEST(an_instance_counts_across_a_reload_and_its_pointers_outlive_it) {
 
     cumr_instance_close(instance);
     assert_int_equal(cumr_allocate(mr, KIB, NULL, &before), CUMR_ERROR_STATE_CLOSED);
-    assert_int_equal(cumr_instance_reload(instance, script(counting)), CUMR_ERROR_STATE_CLOSED);
+    assert_int_equal(cumr_instance_reload_with(instance, script(counting), NULL, 0),
+                     CUMR_ERROR_STATE_CLOSED);
     assert_true(is_usable(after, 2 * KIB));
     assert_ok(cumr_deallocate(mr, after));
 }

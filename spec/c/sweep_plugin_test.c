@@ -84,7 +84,7 @@ static void an_instance_serves_on_after_a_failed_call(void) {
     FAULTED(cumr_instance_resource(instance, PEER, &mr));
     assert_ok(cumr_instance_resource(instance, PEER, &mr));
     assert_ok(cumr_allocate(mr, KIB, NULL, &ptr));
-    FAULTED(cumr_instance_reload(instance, script(policies[1].text)));
+    FAULTED(cumr_instance_reload_with(instance, script(policies[1].text), NULL, 0));
     FAULTED(cumr_instance_visit_stats(instance, PEER, ignore_figures, NULL, NULL));
     assert_ok(cumr_deallocate(mr, ptr));
     FAULTED(cumr_instance_trim(instance, 0));

@@ -58,7 +58,7 @@ static void start(void) {
     main_stream = host_stream_create();
     side_stream = host_stream_create();
     torch_open(NULL, NULL, NULL);
-    assert_ok(cumr_python_allocate_segment(installed, 1, 0, &ptr));
+    assert_ok(cumr_python_allocate_segment(installed, 1, 0, 0, NULL, &ptr));
     cumr_python_free(installed, ptr, 0);
     cumr_instance_close(installed);
     assert_leaked(CUMR_LIVE_STREAMS, 1);

@@ -277,7 +277,7 @@ TEST(a_block_is_restored_at_its_address_even_while_that_is_pending) {
     torch_open(NULL, NULL, NULL);
     torch_pool_enter(POOL(1));
     void *first = torch_get(3 * MIB, main_stream), *second = torch_get(3 * MIB + 1, main_stream);
-    assert_ok(cumr_torch_find(second, &saved));
+    assert_ok(cumr_torch_find(second, false, &saved));
     assert_invalid(cumr_torch_restore(&saved), "are not free");
     torch_drop(first);
     torch_drop(second);

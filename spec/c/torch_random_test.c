@@ -204,7 +204,7 @@ static void step(void) {
     else if (choice < 183) assert_ok(cumr_tag_set((const char *[]){NULL, "a", "b"}[below(3)]));
     else if (choice < 187) torch_empty_cache();
     else if (choice < 190) check_contents();
-    else if (choice < 192) assert_ok(cumr_instance_reload(installed, model.path));
+    else if (choice < 192) assert_ok(cumr_instance_reload_with(installed, model.path, NULL, 0));
     else if (choice < 194) run_with_a_late_stream();
     else if (choice < 196) {
         size_t limit, total;

@@ -11,12 +11,6 @@ cumr_instance cumr_instance_from_variables = {.lock = PTHREAD_ERRORCHECK_MUTEX_I
 static _Atomic(cumr_instance *) instances = &cumr_instance_from_variables;
 static atomic_bool closes_at_exit, is_exiting;
 
-static cumr_status switch_to(cumr_resource *front, cumr_resource *mr) {
-    CUMR_TRY(cumr_front_reserve(front));
-    cumr_front_switch(front, mr);
-    return CUMR_OK;
-}
-
 /* Under the instance's lock, without which none of its fronts is switched. */
 static cumr_resource *behind(cumr_resource *mr) {
     if (mr->ops != &cumr_front_ops) return mr;
@@ -24,28 +18,24 @@ static cumr_resource *behind(cumr_resource *mr) {
     return current ? current->holds.resource : NULL;
 }
 
-/* A Stats over a policy's handle would last across reloads, but would take every call off the warm
- * path. So it stands on what is behind the handle, and is replaced when that is. */
-static cumr_status count_source(cumr_resource *front, cumr_resource *source) {
-    cumr_resource *stats = behind(front);
-    if (stats && stats->upstream == behind(source)) return CUMR_OK;
-    CUMR_TRY(cumr_stats_create_by_tag(behind(source), &stats));
-    cumr_status status = switch_to(front, stats);
+/* A front cannot stand behind another, so one that began with no script follows the policy's. A
+ * Stats over a policy's handle would last across reloads, but would take every call off the warm
+ * path. So that too stands on what is behind the handle, and is replaced when that is. */
+static cumr_status follow(cumr_resource *front, cumr_resource *target, bool has_stats) {
+    cumr_resource *current = behind(front), *stats = NULL;
+    if (has_stats ? current && current->upstream == target : current == target) return CUMR_OK;
+    if (has_stats) CUMR_TRY(cumr_stats_create_by_tag(target, &stats));
+    cumr_status status = cumr_front_reserve(front);
+    if (status == CUMR_OK) cumr_front_switch(front, has_stats ? stats : target);
     cumr_resource_release(stats);
     return status;
-}
-
-/* A front cannot stand behind another, so one that began with no script follows the policy's. */
-static cumr_status follow_source(cumr_resource *front, cumr_resource *source) {
-    return behind(front) == behind(source) ? CUMR_OK : switch_to(front, behind(source));
 }
 
 static cumr_status connect_front(const cumr_instance *self, int device, cumr_resource *front) {
     cumr_resource *source;
     CUMR_TRY(self->policy ? cumr_policy_resource(self->policy, device, &source)
                           : cumr_caching_memory_resource_create(device, NULL, &source));
-    cumr_status status =
-        self->has_stats ? count_source(front, source) : follow_source(front, source);
+    cumr_status status = follow(front, behind(source), self->has_stats);
     cumr_resource_release(source);
     return status;
 }
@@ -174,10 +164,6 @@ static cumr_status reload_locked(cumr_instance *self, const char *path,
     for (int device = 0; device < CUMR_MAX_DEVICES; device++)
         if (self->resources[device]) CUMR_TRY(connect_front(self, device, self->resources[device]));
     return CUMR_OK;
-}
-
-cumr_status cumr_instance_reload(cumr_instance *self, const char *path) {
-    return cumr_instance_reload_with(self, path, NULL, 0);
 }
 
 cumr_status cumr_instance_reload_with(cumr_instance *self, const char *path,

@@ -42,7 +42,6 @@ CUMR_INTERNAL cumr_status cumr_instance_record_stream(cumr_instance *self, void 
 
 /* For each device in use. A reload can also give a plain cache its first script. */
 CUMR_INTERNAL cumr_status cumr_instance_trim(cumr_instance *self, size_t keep_bytes);
-CUMR_INTERNAL cumr_status cumr_instance_reload(cumr_instance *self, const char *path);
 CUMR_INTERNAL cumr_status cumr_instance_reload_with(cumr_instance *self, const char *path,
                                                     const cumr_setting *settings,
                                                     size_t setting_count);

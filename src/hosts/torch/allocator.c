@@ -115,8 +115,7 @@ static cumr_status take_with_retries(torch_block *block, bool may_stream_end) {
 
 CUMR_WARM_PATH cumr_status cumr_torch_allocate(int device, size_t size, cumr_cuda_stream stream,
                                                bool may_stream_end, cumr_torch_extent *extent) {
-    CUMR_REFUSE_IF_FORKED();
-    CUMR_TRY(cumr_check_device_number(device));
+    CUMR_TRY(torch_check_device(device));
     if (CUMR_UNLIKELY(size > CUMR_MAX_SIZE))
         return CUMR_FAIL(CUMR_ERROR_OUT_OF_MEMORY, "no device has %zu bytes", size);
     if (CUMR_UNLIKELY(torch_has_pending(device))) cumr_torch_poll(device);
@@ -192,7 +191,7 @@ CUMR_WARM_PATH cumr_status cumr_torch_free(void *ptr, cumr_torch_extent *extent)
     return CUMR_OK;
 }
 
-static cumr_status find(void *ptr, bool is_shared, cumr_torch_extent *extent) {
+cumr_status cumr_torch_find(void *ptr, bool is_shared, cumr_torch_extent *extent) {
     torch_block *block;
     torch_shard *shard;
     CUMR_TRY(lock_allocated(ptr, &block, &shard));
@@ -200,14 +199,6 @@ static cumr_status find(void *ptr, bool is_shared, cumr_torch_extent *extent) {
     block->is_shared |= is_shared;
     torch_table_unlock(shard);
     return CUMR_OK;
-}
-
-cumr_status cumr_torch_find(void *ptr, cumr_torch_extent *extent) {
-    return find(ptr, false, extent);
-}
-
-cumr_status cumr_torch_find_to_share(void *ptr, cumr_torch_extent *extent) {
-    return find(ptr, true, extent);
 }
 
 /* The policy hears of a use in a capture, since a cache keeps such a block for the graph. */

@@ -58,14 +58,12 @@ CUMR_API void cumr_torch_set_observed(bool is_observed);
 CUMR_API cumr_status cumr_torch_allocate(int device, size_t size, cumr_cuda_stream stream,
                                          bool may_stream_end, cumr_torch_extent *block);
 
-/* These fail with INVALID_ARGUMENT unless ptr is the start of a block that is allocated. */
+/* These fail with INVALID_ARGUMENT unless ptr is the start of a block that is allocated. Once
+ * a block has been found with is_shared, its free calls cumr_torch_unshare. */
 CUMR_API cumr_status cumr_torch_free(void *ptr, cumr_torch_extent *block);
-CUMR_API cumr_status cumr_torch_find(void *ptr, cumr_torch_extent *block);
+CUMR_API cumr_status cumr_torch_find(void *ptr, bool is_shared, cumr_torch_extent *block);
 CUMR_API cumr_status cumr_torch_record_stream(void *ptr, int stream_device,
                                               cumr_cuda_stream stream);
-
-/* As cumr_torch_find, and the block's free will call cumr_torch_unshare. */
-CUMR_API cumr_status cumr_torch_find_to_share(void *ptr, cumr_torch_extent *block);
 
 /* Finishes the frees whose recorded streams are done. Every allocation does so too. */
 CUMR_API void cumr_torch_poll(int device);

@@ -16,6 +16,12 @@ extern cumr_torch_host torch_host;
 extern atomic_bool torch_is_observed;
 #pragma GCC visibility pop
 
+/* For a call that is to take one of that device's locks. */
+static inline cumr_status torch_check_device(int device) {
+    CUMR_REFUSE_IF_FORKED();
+    return cumr_check_device_number(device);
+}
+
 /* Where the address range starts that has a mapping at address; 0 if cumr has mapped none. */
 uintptr_t torch_range_of(int device, uintptr_t address);
 

@@ -53,6 +53,7 @@ static void add_segment(torch_arena *arena, torch_segment *segment, torch_span *
     arena->end = extent->address + extent->size;
     arena->range = segment->range;
     segment->run = arena->run;
+    segment->pool = arena->pool;
     segment->next = arena->pool->segments;
     arena->pool->segments = segment;
     torch_pool_count(arena->pool, segment, true);

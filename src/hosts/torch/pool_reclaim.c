@@ -1,13 +1,6 @@
 /* The end of a pool without users. Its segments go one by one, as their last blocks do. */
 #include "hosts/torch/pools.h"
 
-/* The segments that were taken from one pool. */
-typedef struct harvest {
-    struct harvest *next;
-    torch_pool *pool;
-    torch_segment *segments;
-} harvest;
-
 static bool retire(torch_pool *pool, torch_segment *segment) {
     const cumr_torch_extent *extent = &segment->extent;
     if (segment->is_retired) return true;
@@ -20,49 +13,25 @@ static bool retire(torch_pool *pool, torch_segment *segment) {
     return segment->is_retired;
 }
 
-static void gather(torch_pool *pool, harvest **all) {
-    harvest *self = calloc(1, sizeof *self);
-    for (torch_segment **link = &pool->segments; self && *link;) {
+/* Each segment that is taken counts as a call, which keeps its pool. */
+static void take_unused(torch_pool *pool, torch_segment **taken) {
+    for (torch_segment **link = &pool->segments; *link;) {
         torch_segment *segment = *link;
         if (retire(pool, segment)) {
             *link = segment->next;
-            segment->next = self->segments;
-            self->segments = segment;
+            segment->next = *taken;
+            *taken = segment;
+            pool->calls++;
         } else {
             link = &segment->next;
         }
     }
-    if (!self || !self->segments) {
-        free(self);
-        return;
-    }
-    pool->calls++;
-    self->pool = pool;
-    self->next = *all;
-    *all = self;
-}
-
-static void free_segments(harvest *self, size_t *bytes) {
-    while (self->segments) {
-        torch_segment *segment = self->segments;
-        self->segments = segment->next;
-        torch_tell_of_segment(&segment->extent, segment->range, false);
-        torch_segment_free(&self->pool->origin, segment);
-        if (self->pool->origin.instance == torch_instance) *bytes += segment->extent.size;
-        free(segment);
-    }
 }
 
 /* What could not be freed goes back to its pool, for the next time. */
-static void hand_back(harvest *self) {
-    while (self->segments) {
-        torch_segment *segment = self->segments;
-        self->segments = segment->next;
-        segment->next = self->pool->segments;
-        self->pool->segments = segment;
-    }
-    self->pool->calls--;
-    free(self);
+static void hand_back(torch_segment *segment) {
+    segment->next = segment->pool->segments;
+    segment->pool->segments = segment;
 }
 
 static bool is_due(const torch_pool *pool, bool may_call_out) {
@@ -96,20 +65,26 @@ static void destroy(torch_pool *pool) {
 
 bool torch_pools_reclaim(int device, bool may_call_out, size_t *bytes) {
     torch_pools *pools = &torch_pools_of[device];
-    harvest *all = NULL;
+    torch_segment *taken = NULL;
     pthread_mutex_lock(&pools->lock);
     for (torch_pool *pool = pools->list; pool; pool = pool->next)
-        if (is_due(pool, may_call_out)) gather(pool, &all);
+        if (is_due(pool, may_call_out)) take_unused(pool, &taken);
     pthread_mutex_unlock(&pools->lock);
 
     /* A graph may still be running, on any stream. The wait is refused during a capture. */
-    bool may_free = all && cumr_device_sync(device) == CUMR_OK;
-    for (harvest *at = all; at && may_free; at = at->next) free_segments(at, bytes);
+    bool may_free = taken && cumr_device_sync(device) == CUMR_OK;
+    for (const torch_segment *at = taken; at && may_free; at = at->next) {
+        torch_tell_of_segment(&at->extent, at->range, false);
+        torch_segment_free(&at->pool->origin, at);
+        if (at->pool->origin.instance == torch_instance) *bytes += at->extent.size;
+    }
 
     pthread_mutex_lock(&pools->lock);
-    for (harvest *next; all; all = next) {
-        next = all->next;
-        hand_back(all);
+    for (torch_segment *next; taken; taken = next) {
+        next = taken->next;
+        taken->pool->calls--;
+        if (may_free) free(taken);
+        else hand_back(taken);
     }
     torch_pool *empty = unlink_empty(pools, may_call_out);
     pthread_mutex_unlock(&pools->lock);

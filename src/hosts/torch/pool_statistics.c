@@ -27,8 +27,7 @@ void torch_pools_reset(int device, bool resets_peaks) {
 
 cumr_status cumr_torch_get_pool_stats(int device, cumr_torch_pool_stats **pools, size_t *count) {
     *count = 0;
-    CUMR_REFUSE_IF_FORKED();
-    CUMR_TRY(cumr_check_device_number(device));
+    CUMR_TRY(torch_check_device(device));
     size_t room = 1;
     pthread_mutex_lock(&torch_pools_of[device].lock);
     for (const torch_pool *pool = torch_pools_of[device].list; pool; pool = pool->next) room++;

@@ -13,8 +13,7 @@ static cumr_status refuse(cumr_torch_pool_id id, const char *cause) {
 }
 
 static cumr_status lock(int device) {
-    CUMR_REFUSE_IF_FORKED();
-    CUMR_TRY(cumr_check_device_number(device));
+    CUMR_TRY(torch_check_device(device));
     pthread_mutex_lock(&torch_pools_of[device].lock);
     return CUMR_OK;
 }
@@ -80,14 +79,13 @@ static torch_route *find_route(int device, cumr_torch_pool_id id) {
     return route;
 }
 
-static void unlink_route(int device, torch_route *route) {
-    torch_route *before = torch_pools_of[device].routes;
-    if (before == route) {
-        torch_pools_of[device].routes = route->next;
-        return;
-    }
-    while (before->next != route) before = before->next;
-    before->next = route->next;
+static torch_route *take_route(int device, cumr_torch_pool_id id) {
+    torch_route *route = find_route(device, id), *before = torch_pools_of[device].routes;
+    if (!route) return NULL;
+    while (before != route && before->next != route) before = before->next;
+    if (before == route) torch_pools_of[device].routes = route->next;
+    else before->next = route->next;
+    return route;
 }
 
 static void destroy_route(torch_route *route) {
@@ -102,8 +100,7 @@ cumr_status cumr_torch_pool_release(int device, cumr_torch_pool_id id) {
     torch_pool *pool;
     if (cumr_is_forked) return CUMR_OK;
     CUMR_TRY(torch_pool_lock(device, id, &pool));
-    torch_route *route = --pool->users ? NULL : find_route(device, id);
-    if (route) unlink_route(device, route);
+    torch_route *route = --pool->users ? NULL : take_route(device, id);
     torch_pools_unlock(device, CUMR_OK);
     destroy_route(route);
     return CUMR_OK;
@@ -156,8 +153,7 @@ cumr_status cumr_torch_route_begin(int device, cumr_torch_pool_id id, void *filt
         return CUMR_NO_HOST_MEMORY();
     }
     *route = (torch_route){.filter = filter, .tag = cumr_python_tag()};
-    if (cumr_check_device_number(device) == CUMR_OK && !cumr_is_forked &&
-        is_for_capture(filter, current))
+    if (torch_check_device(device) == CUMR_OK && is_for_capture(filter, current))
         cumr_capture_watch_stream(&route->watch, device, current);
     cumr_status status = lock(device);
     if (status == CUMR_OK) status = torch_pools_unlock(device, add_route(device, id, route));
@@ -167,8 +163,7 @@ cumr_status cumr_torch_route_begin(int device, cumr_torch_pool_id id, void *filt
 
 cumr_status cumr_torch_route_end(int device, cumr_torch_pool_id id) {
     CUMR_TRY(lock(device));
-    torch_route *route = find_route(device, id);
-    if (route) unlink_route(device, route);
+    torch_route *route = take_route(device, id);
     torch_pools_unlock(device, CUMR_OK);
     if (!route) return refuse(id, "is not being allocated to");
     destroy_route(route);

@@ -30,22 +30,14 @@ static cumr_status ask_source(void *source, const torch_segment *segment, void *
     return status;
 }
 
-static cumr_status ask_policy(cumr_instance *instance, cumr_tag_id tag,
-                              const cumr_torch_extent *extent, void **ptr) {
-    cumr_tag_id own = cumr_thread_state.tag;
-    cumr_thread_state.tag = tag;
-    cumr_status status = cumr_python_allocate_segment_for(instance, extent->size, extent->device,
-                                                          extent->stream, ptr);
-    cumr_thread_state.tag = own;
-    return status;
-}
-
 cumr_status torch_segment_allocate(const torch_origin *origin, cumr_tag_id tag, bool may_join,
                                    torch_segment *segment) {
     void *ptr;
     cumr_torch_extent *extent = &segment->extent;
-    CUMR_TRY(origin->source ? ask_source(origin->source, segment, &ptr)
-                            : ask_policy(origin->instance, tag, extent, &ptr));
+    CUMR_TRY(origin->source
+                 ? ask_source(origin->source, segment, &ptr)
+                 : cumr_python_allocate_segment(origin->instance, extent->size, extent->device, tag,
+                                                &extent->stream, &ptr));
     extent->address = (uintptr_t)ptr;
     segment->range = may_join ? torch_range_of(extent->device, extent->address) : 0;
     return CUMR_OK;

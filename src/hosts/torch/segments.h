@@ -13,6 +13,7 @@ typedef struct {
 
 typedef struct torch_segment {
     struct torch_segment *next;
+    struct torch_pool *pool;
     cumr_torch_extent extent;
     bool is_large;
     uintptr_t range; /* 0 unless it may be joined to its neighbours in that address range */

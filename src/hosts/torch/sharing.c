@@ -85,20 +85,14 @@ static cumr_status measure_span(int device, uintptr_t start, uintptr_t end, span
 }
 
 static span *join_span(const span *measured) {
-    span **found = tfind(measured, &spans, by_extent);
-    if (!found) {
-        span *made = malloc(sizeof *made);
-        if (!made) return NULL;
-        *made = *measured;
-        made->serial = ++last_serial;
-        found = tsearch(made, &spans, by_extent);
-        if (!found) {
-            free(made);
-            return NULL;
-        }
-    }
-    (*found)->block_count++;
-    return *found;
+    span *made = malloc(sizeof *made);
+    if (!made) return NULL;
+    *made = *measured;
+    made->serial = ++last_serial;
+    span **found = tsearch(made, &spans, by_extent), *joined = found ? *found : NULL;
+    if (joined != made) free(made);
+    if (joined) joined->block_count++;
+    return joined;
 }
 
 static void discard_block(shared_block *block) {

@@ -153,8 +153,7 @@ cumr_status cumr_torch_snapshot(int device, cumr_torch_pool_id pool, cumr_torch_
                                 size_t *count) {
     *rows = NULL;
     *count = 0;
-    CUMR_REFUSE_IF_FORKED();
-    CUMR_TRY(cumr_check_device_number(device));
+    CUMR_TRY(torch_check_device(device));
     survey self = {.device = device, .pool = pool};
     torch_table_visit(gather_block, &self);
     sort(&self.blocks);

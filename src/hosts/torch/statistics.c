@@ -146,13 +146,8 @@ static void cover(cumr_torch_gauge *reserved, const cumr_torch_gauge *active) {
     if (reserved->peak < active->peak) reserved->peak = active->peak;
 }
 
-static cumr_status check(int device) {
-    CUMR_REFUSE_IF_FORKED();
-    return cumr_check_device_number(device);
-}
-
 cumr_status cumr_torch_get_stats(int device, cumr_torch_stats *stats) {
-    CUMR_TRY(check(device));
+    CUMR_TRY(torch_check_device(device));
     account *self = &accounts[device];
     lock_all(self);
     for (int kind = 0; kind < KINDS; kind++)
@@ -178,7 +173,7 @@ cumr_status cumr_torch_get_stats(int device, cumr_torch_stats *stats) {
 }
 
 cumr_status cumr_torch_reset_peaks(int device) {
-    CUMR_TRY(check(device));
+    CUMR_TRY(torch_check_device(device));
     account *self = &accounts[device];
     lock_all(self);
     for (cell *at = &self->first; at; at = at->next) memset(at->credit, 0, sizeof at->credit);
@@ -189,7 +184,7 @@ cumr_status cumr_torch_reset_peaks(int device) {
 }
 
 cumr_status cumr_torch_reset_totals(int device) {
-    CUMR_TRY(check(device));
+    CUMR_TRY(torch_check_device(device));
     account *self = &accounts[device];
     lock_all(self);
     for (int kind = 0; kind < KINDS; kind++)

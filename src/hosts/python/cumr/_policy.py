@@ -41,6 +41,10 @@ def _setting(name: str, value: object) -> _native.Setting:
     return _native.Setting(key, _native.as_text(text, f"setting {name!r}"))
 
 
+def _as_array(pairs: list[_native.Setting]) -> tuple[object, int]:
+    return (_native.Setting * len(pairs))(*pairs), len(pairs)
+
+
 def _answers(function: Callable[..., object], *arguments: object) -> bool:
     try:
         function(*arguments)
@@ -101,14 +105,8 @@ class Policy:
         self._path = script_path(path)
         self._device = device
         self._instance = c_void_p()
-        _native.instance_open(
-            None if self._path is None else _native.as_text(self._path, "path"),
-            (_native.Setting * len(pairs))(*pairs),
-            len(pairs),
-            self._device,
-            stats,
-            self._instance,
-        )
+        text = None if self._path is None else _native.as_text(self._path, "path")
+        _native.instance_open(text, *_as_array(pairs), device, stats, self._instance)
 
     @property
     def path(self) -> str | None:
@@ -228,9 +226,7 @@ class Policy:
         ]
         script = self._path if path is None else os.path.abspath(path)
         text = None if script is None else _native.as_text(script, "path")
-        _native.instance_reload(
-            self._instance, text, (_native.Setting * len(pairs))(*pairs), len(pairs)
-        )
+        _native.instance_reload(self._instance, text, *_as_array(pairs))
         self._path = script
 
     def close(self) -> None:

@@ -52,7 +52,8 @@ std::array<cumr_instance *, pool_slots> pool_instances;
 
 template <size_t slot> void *allocate_segment(size_t size, int device, cumr_cuda_stream) {
     void *ptr;
-    check(cumr_python_allocate_segment(pool_instances[slot], size, device, &ptr));
+    check(cumr_python_allocate_segment(pool_instances[slot], size, device, cumr_python_tag(),
+                                       nullptr, &ptr));
     return ptr;
 }
 

@@ -22,17 +22,15 @@ CUMR_API cumr_status cumr_python_allocate(cumr_instance *instance, size_t size, 
 /* In the order of the allocation's stream, which may be another thread's per-thread stream. */
 CUMR_API void cumr_python_free(cumr_instance *instance, void *ptr, int device);
 
-/* With the order of cudaMalloc and cudaFree, which is what a MemPool assumes: the memory is ready
- * for every stream, and the free waits for the device. */
+/* A pool's segment, under the tag that is given. With no waiter it has the order of cudaMalloc,
+ * which is what a MemPool assumes: the memory is ready for every stream. Otherwise it is ready only
+ * for *waiter, so the host waits only if that is capturing. */
 CUMR_API cumr_status cumr_python_allocate_segment(cumr_instance *instance, size_t size, int device,
+                                                  uint16_t tag, const cumr_cuda_stream *waiter,
                                                   void **ptr);
-CUMR_API void cumr_python_free_segment(cumr_instance *instance, void *ptr, int device);
 
-/* The same, but under the thread's own tag, and ready only for that stream, so the host waits only
- * if that is capturing. Its free is cumr_python_free, once no kernel uses it. */
-CUMR_API cumr_status cumr_python_allocate_segment_for(cumr_instance *instance, size_t size,
-                                                      int device, cumr_cuda_stream stream,
-                                                      void **ptr);
+/* As cudaFree, it waits for the device. cumr_python_free will do once no kernel uses a segment. */
+CUMR_API void cumr_python_free_segment(cumr_instance *instance, void *ptr, int device);
 
 #ifndef __cplusplus
 /* NULL until the program first uses a tag. */

@@ -13,9 +13,9 @@ cumr_tag_id cumr_python_tag(void) {
 }
 
 /* The thread has the tag only for one request, as the next may come from another task. */
-static cumr_tag_id adopt_tag(void) {
+static cumr_tag_id adopt_tag(cumr_tag_id tag) {
     cumr_tag_id own = cumr_thread_state.tag;
-    cumr_thread_state.tag = cumr_python_tag();
+    cumr_thread_state.tag = tag;
     return own;
 }
 
@@ -25,7 +25,7 @@ static cumr_status restore_tag(cumr_tag_id own, cumr_status status) {
 }
 
 cumr_status cumr_python_allocate_buffer(cumr_resource *mr, size_t size, cumr_buffer **buffer) {
-    cumr_tag_id own = adopt_tag();
+    cumr_tag_id own = adopt_tag(cumr_python_tag());
     return restore_tag(own, cumr_buffer_allocate(mr, size, NULL, buffer));
 }
 
@@ -76,7 +76,7 @@ cumr_status cumr_python_allocate(cumr_instance *instance, size_t size, int devic
     if (!size) return CUMR_OK;
     CUMR_TRY(cumr_instance_resource(instance, device, &mr));
     CUMR_TRY(cumr_python_is_capturing(device, stream, &is_capturing));
-    cumr_tag_id own = adopt_tag();
+    cumr_tag_id own = adopt_tag(cumr_python_tag());
     return restore_tag(own, CUMR_UNLIKELY(is_capturing) ? allocate_in_capture(mr, size, stream, ptr)
                                                         : cumr_allocate(mr, size, stream, ptr));
 }
@@ -130,14 +130,10 @@ static cumr_status allocate_segment(cumr_instance *instance, size_t size, int de
 }
 
 cumr_status cumr_python_allocate_segment(cumr_instance *instance, size_t size, int device,
+                                         cumr_tag_id tag, const cumr_cuda_stream *waiter,
                                          void **ptr) {
-    cumr_tag_id own = adopt_tag();
-    return restore_tag(own, allocate_segment(instance, size, device, NULL, ptr));
-}
-
-cumr_status cumr_python_allocate_segment_for(cumr_instance *instance, size_t size, int device,
-                                             cumr_cuda_stream stream, void **ptr) {
-    return allocate_segment(instance, size, device, &stream, ptr);
+    cumr_tag_id own = adopt_tag(tag);
+    return restore_tag(own, allocate_segment(instance, size, device, waiter, ptr));
 }
 
 void cumr_python_free_segment(cumr_instance *instance, void *ptr, int device) {

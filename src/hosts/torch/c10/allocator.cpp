@@ -150,7 +150,7 @@ class Allocator final : public WithFigures {
 
     void *getBaseAllocation(void *ptr, size_t *size) override {
         cumr_torch_extent block;
-        check(cumr_torch_find(ptr, &block));
+        check(cumr_torch_find(ptr, false, &block));
         if (size) *size = block.size;
         return ptr;
     }
@@ -158,7 +158,7 @@ class Allocator final : public WithFigures {
     ShareableHandle shareIpcHandle(void *ptr) override {
         cumr_torch_extent block;
         cumr_torch_handle handle;
-        check(cumr_torch_find_to_share(ptr, &block));
+        check(cumr_torch_find(ptr, true, &block));
         check(cumr_torch_share(block.device, ptr, block.requested, &handle));
         has_shared = true;
         return {handle.offset, std::string(handle.bytes, handle.size)};

@@ -159,7 +159,7 @@ Context WithHistory::getContextForPointer(const void *ptr) {
 #if CUMR_TORCH_VERSION >= 214
 void WithHistory::annotateMemory(const void *ptr, const std::string &metadata) {
     cumr_torch_extent block;
-    check(cumr_torch_find(const_cast<void *>(ptr), &block));
+    check(cumr_torch_find(const_cast<void *>(ptr), false, &block));
     Call call(*this, RecordContext::ALLOC);
     std::string own = std::exchange(labels.metadata, metadata);
     record(TraceEntry::ANNOTATE, block, block.requested);
