@@ -170,13 +170,12 @@ static int execute(command *self) {
     if (self->wants_version) printf(PROGRAM " %s (" LUA_RELEASE ")\n", cumr_version());
     if (self->wants_help) fputs(usage, stdout);
     if (self->wants_help || (self->wants_version && !has_code)) return EXIT_SUCCESS;
-    if (self->replays)
-        return replay_main(self->words + self->script, self->backend, announce_simulator);
+    cumr_backend_prefer_auto(announce_simulator);
+    if (self->replays) return replay_main(self->words + self->script, self->backend);
     if (!has_code && isatty(STDIN_FILENO)) {
         fputs(usage, stderr);
         return EXIT_FAILURE;
     }
-    cumr_backend_prefer_auto(announce_simulator);
     return run_in_new_state(self);
 }
 

@@ -118,10 +118,9 @@ static int run(const replay_options *options) {
     return code;
 }
 
-int replay_main(char **words, const char *backend, void (*on_fallback)(const char *reason)) {
+int replay_main(char **words, const char *backend) {
     replay_options options;
     int code = EXIT_SUCCESS;
-    cumr_backend_prefer_auto(on_fallback);
     if (options_parse(&options, words, backend) != CUMR_OK) code = complain(replay_usage);
     else if (options.wants_help) fputs(replay_usage, stdout);
     else code = run(&options);

@@ -3,8 +3,7 @@
 #define CUMR_CLI_REPLAY_COMMAND_H
 
 /* Takes the words from "replay" on, which end with NULL, and the back end if one was named before
- * it. No back end may be loaded yet; on_fallback hears why, if the default gives the simulator.
- * Returns the exit code. */
-int replay_main(char **words, const char *backend, void (*on_fallback)(const char *reason));
+ * it. No back end may be loaded yet. Returns the exit code. */
+int replay_main(char **words, const char *backend);
 
 #endif

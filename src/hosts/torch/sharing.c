@@ -34,17 +34,13 @@ typedef struct {
 static void *blocks, *spans;
 static uint64_t last_serial;
 
-static int order(uintptr_t left, uintptr_t right) {
-    return (left > right) - (left < right);
-}
-
+/* Each record begins with its key, and any order will do. */
 static int by_address(const void *left, const void *right) {
-    return order(((const shared_block *)left)->address, ((const shared_block *)right)->address);
+    return memcmp(left, right, offsetof(shared_block, nonce));
 }
 
 static int by_extent(const void *left, const void *right) {
-    const span *a = left, *b = right;
-    return a->start != b->start ? order(a->start, b->start) : order(a->end, b->end);
+    return memcmp(left, right, offsetof(span, device));
 }
 
 static shared_block *find_block(uintptr_t address) {

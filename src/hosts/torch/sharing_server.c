@@ -16,7 +16,8 @@ enum { MOST_SILENT = 16, PAUSE_MILLISECONDS = 10 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-/* Once the thread runs, it alone changes the sockets, and under the lock. */
+/* Once the thread runs, it alone changes the sockets, and under the lock but for what poll writes.
+ */
 static struct {
     sharing_answer answer;
     sharing_token name;
@@ -65,27 +66,22 @@ static bool admit(void) {
     return true;
 }
 
-static bool attend(const struct pollfd *polled) {
+static bool attend(void) {
     for (size_t i = server.count - 1; i > 0; i--) {
-        if (!polled[i].revents) continue;
-        if (!server.is_exiting) reply(polled[i].fd);
+        if (!server.sockets[i].revents) continue;
+        if (!server.is_exiting) reply(server.sockets[i].fd);
         hang_up(i);
     }
-    return !polled[0].revents || admit();
+    return !server.sockets[0].revents || admit();
 }
 
 static void *serve(void *unused) {
     (void)unused;
     pthread_setname_np(pthread_self(), "cumr-sharing");
     for (;;) {
-        struct pollfd polled[1 + MOST_SILENT];
+        bool is_well = poll(server.sockets, server.count, -1) >= 0;
         sharing_server_lock();
-        size_t count = server.count;
-        memcpy(polled, server.sockets, sizeof polled);
-        sharing_server_unlock();
-        bool is_well = poll(polled, count, -1) >= 0;
-        sharing_server_lock();
-        is_well = is_well && attend(polled);
+        is_well = is_well && attend();
         sharing_server_unlock();
         if (!is_well) poll(NULL, 0, PAUSE_MILLISECONDS);
     }
