@@ -257,7 +257,7 @@ TEST(a_shared_block_cannot_be_opened_once_it_is_freed_although_it_is_pending) {
     cumr_torch_import *import;
     torch_open(NULL, NULL, NULL);
     void *ptr = torch_get(KIB, NULL), *start;
-    assert_ok(cumr_torch_find_to_share(ptr, &block));
+    assert_ok(cumr_torch_find(ptr, true, &block));
     assert_ok(cumr_torch_share(0, ptr, block.size, &handle));
     assert_ok(cumr_torch_record_stream(ptr, 0, side_stream));
     torch_drop(ptr);
