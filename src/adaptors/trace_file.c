@@ -134,7 +134,10 @@ cumr_trace_event *cumr_trace_file_make_room(cumr_trace_file *self) {
         pthread_mutex_unlock(&self->mutex);
         cumr_lock_acquire(&self->lock);
     }
-    __builtin_prefetch(&self->queue[(self->queued + 8) % QUEUE_SIZE], 1); /* the flusher had it */
+#if defined(__x86_64__) /* The flusher's core had that line last. The builtin would only read it.  \
+                         */
+    __asm__("prefetchw %0" : : "m"(self->queue[(self->queued + 8) % QUEUE_SIZE]));
+#endif
     return &self->queue[self->queued++];
 }
 

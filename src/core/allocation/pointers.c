@@ -10,12 +10,11 @@
 #include <inttypes.h>
 
 /* Takes a pointer off its source's header, as a block that is in no ledger; or gives NULL. */
-static cumr_block *take_header(cumr_resource *mr, const cumr_holds *holds, uintptr_t ptr,
-                               cumr_status *status) {
+static cumr_block *take_header(cumr_resource *mr, uintptr_t ptr, cumr_status *status) {
     if (!mr->ops->surrender_raw) return NULL;
     cumr_block *block = cumr_or_reserve(cumr_block_new(), sizeof *block);
     if (!block) *status = CUMR_NO_HOST_MEMORY();
-    else if (mr->ops->surrender_raw(mr, holds, ptr, block)) return block;
+    else if (mr->ops->surrender_raw(mr, ptr, block)) return block;
     else cumr_block_delete(block);
     return NULL;
 }
@@ -69,8 +68,8 @@ static cumr_block *take_from_upstream(cumr_resource *mr, uintptr_t ptr, cumr_sta
 static cumr_status enter(cumr_resource *mr, uintptr_t ptr) {
     cumr_status status = mr->may_pass_through ? enter(mr->upstream, ptr) : CUMR_OK;
     if (status != CUMR_OK) return status;
-    cumr_block *block = mr->may_pass_through ? take_from_upstream(mr, ptr, &status)
-                                             : take_header(mr, NULL, ptr, &status);
+    cumr_block *block =
+        mr->may_pass_through ? take_from_upstream(mr, ptr, &status) : take_header(mr, ptr, &status);
     if (block) cumr_ledger_add(&mr->ledger, block);
     return status;
 }
@@ -112,13 +111,36 @@ CUMR_WARM_PATH CUMR_NOT_INLINE static bool release_block(cumr_resource *mr, cumr
     cumr_order order;
     cumr_shard *shard = NULL;
     if (stream) order = cumr_order_of_handle(*stream, mr->context);
-    cumr_block *block = cumr_resource_hooks_for(level, CUMR_OVERRIDES_DEALLOCATE)
-                            ? NULL
-                            : take_header(level, holds, ptr, status);
-    if (!block) block = lock_entry(level, holds, ptr, &shard);
-    if (CUMR_UNLIKELY(!block)) block = cumr_pointer_lock(level = mr, holds, ptr, &shard, status);
+    cumr_block *block = lock_entry(level, holds, ptr, &shard);
+    if (!block) block = cumr_pointer_lock(level, holds, ptr, &shard, status);
+    if (!block && level != mr) block = cumr_pointer_lock(level = mr, holds, ptr, &shard, status);
     if (CUMR_UNLIKELY(!block)) return false;
     *status = cumr_release_through(mr, level, shard, block, stream ? &order : NULL);
+    return true;
+}
+
+/* For adaptors that must see the address before it can be reused. The pointer first becomes the
+ * source's own, so that a second release of it is refused. */
+CUMR_WARM_PATH CUMR_NOT_INLINE static bool
+release_in_two_steps(cumr_resource *mr, cumr_resource *source, cumr_request *request,
+                     const CUstream *stream, cumr_status *status) {
+    cumr_order order;
+    if (!source->ops->disown_raw(source, request, &order))
+        return release_block(mr, source, request->held, request->ptr, stream, status);
+    if (stream) order = cumr_order_of_handle(*stream, mr->context);
+    order = cumr_order_copy(&order);
+    request->order = &order;
+    request->capture = CUMR_CAPTURE_UNKNOWN;
+    cumr_tell_releasing(mr, source, request);
+    request->held = &source->holds;
+    if (source->ops->release_raw(source, request, stream)) {
+        request->capture = CUMR_CAPTURE_NONE;
+        cumr_live_add(CUMR_LIVE_ALLOCATIONS, -1);
+    } else {
+        release_block(source, source, &source->holds, request->ptr, stream, status);
+    }
+    cumr_tell_outcome(mr, source, request, *status);
+    cumr_order_drop(&order);
     return true;
 }
 
@@ -127,10 +149,12 @@ bool cumr_pointer_release(cumr_resource *mr, cumr_holds *holds, uintptr_t ptr,
     cumr_resource *level = mr;
     while (cumr_resource_passes_through(level)) level = level->upstream;
     cumr_request request = {.ptr = ptr, .capture = CUMR_CAPTURE_NONE, .held = holds};
-    if (!level->ops->release_raw || mr->needs_address ||
-        cumr_resource_hooks_for(level, CUMR_OVERRIDES_DEALLOCATE) ||
-        cumr_deferred_concerns(stream ? *stream : NULL) ||
-        !level->ops->release_raw(level, &request, stream))
+    bool has_header = level->ops->release_raw &&
+                      !cumr_resource_hooks_for(level, CUMR_OVERRIDES_DEALLOCATE) &&
+                      !cumr_deferred_concerns(stream ? *stream : NULL);
+    if (has_header && mr->needs_address)
+        return release_in_two_steps(mr, level, &request, stream, status);
+    if (!has_header || !level->ops->release_raw(level, &request, stream))
         return release_block(mr, level, holds, ptr, stream, status);
     cumr_live_add(CUMR_LIVE_ALLOCATIONS, -1);
     cumr_tell_releasing(mr, level, &request);

@@ -127,19 +127,12 @@ static inline cumr_request release_of(const cumr_block *block, const cumr_order 
                           .page_bytes = cumr_block_page_bytes(block)};
 }
 
-static inline cumr_status conclude(cumr_resource *top, cumr_resource *end, cumr_request *request,
-                                   cumr_status status) {
-    if (!CUMR_UNLIKELY(status != CUMR_OK)) cumr_tell_released(top, end, request);
-    else cumr_unfreed_owe(top, end, request, status);
-    return status;
-}
-
 cumr_status cumr_block_drop_backing(cumr_resource *mr, cumr_block *block) {
     if (!block->metered) return cumr_buffer_drop(block->backing, &block->order, true);
     cumr_request request = release_of(block, &block->order);
     cumr_tell_releasing(mr, mr->upstream, &request);
-    return conclude(mr, mr->upstream, &request,
-                    cumr_buffer_drop(block->backing, &block->order, true));
+    return cumr_tell_outcome(mr, mr->upstream, &request,
+                             cumr_buffer_drop(block->backing, &block->order, true));
 }
 
 /* A base that is asked to free the whole of another's block cannot, while that has an owner. */
@@ -197,20 +190,20 @@ static inline cumr_status hand_over(cumr_resource *mr, cumr_hooks *hooks, cumr_b
 cumr_status cumr_release_through(cumr_resource *top, cumr_resource *mr, cumr_shard *shard,
                                  cumr_block *block, const cumr_order *order) {
     CUMR_ASSERT(cumr_block_state_of(block) == CUMR_BLOCK_OUT);
-    cumr_hooks *hooks = !shard || block->kind == CUMR_BLOCK_ROUTED
+    cumr_hooks *hooks = block->kind == CUMR_BLOCK_ROUTED
                             ? NULL
                             : cumr_resource_hooks_for(mr, CUMR_OVERRIDES_DEALLOCATE);
     block->held = NULL;
     cumr_block_set_state(block, CUMR_BLOCK_CLAIMED);
-    if (shard && !hooks) cumr_shard_unlink(shard, block);
-    if (shard) cumr_shard_unlock(shard);
+    if (!hooks) cumr_shard_unlink(shard, block);
+    cumr_shard_unlock(shard);
     set_order(mr, block, order);
     cumr_deferred_poll(&block->order);
     if (top == mr) return hand_over(mr, hooks, block);
     cumr_order own = cumr_order_copy(&block->order); /* it has to outlast the block */
     cumr_request request = release_of(block, &own);
     cumr_tell_releasing(top, mr, &request);
-    cumr_status status = conclude(top, mr, &request, hand_over(mr, hooks, block));
+    cumr_status status = cumr_tell_outcome(top, mr, &request, hand_over(mr, hooks, block));
     cumr_order_drop(&own);
     return status;
 }

@@ -2,17 +2,17 @@
 #ifndef CUMR_CORE_LIFETIME_RELEASE_H
 #define CUMR_CORE_LIFETIME_RELEASE_H
 
-#include "core/lifetime/resource.h"
+#include "core/lifetime/unfreed.h"
 
 /* Releases the out block of a buffer whose last reference is gone. */
 cumr_status cumr_release_block(cumr_resource *mr, cumr_block *block, const cumr_order *order);
 
-/* Releases an out block of mr on behalf of the adaptors from top down to it. It unlocks the shard,
- * which is NULL for a block that is in no ledger. A NULL order keeps the block's. */
+/* Releases an out block of mr on behalf of the adaptors from top down to it. It unlocks the shard.
+ * A NULL order keeps the block's. */
 cumr_status cumr_release_through(cumr_resource *top, cumr_resource *mr, cumr_shard *shard,
                                  cumr_block *block, const cumr_order *order);
 
-/* These two are for the adaptors from top down to the one above end. */
+/* These three are for the adaptors from top down to the one above end. */
 static inline void cumr_tell_releasing(cumr_resource *top, const cumr_resource *end,
                                        cumr_request *request) {
     for (cumr_resource *at = top; at != end; at = at->upstream)
@@ -23,6 +23,14 @@ static inline void cumr_tell_released(cumr_resource *top, const cumr_resource *e
                                       cumr_request *request) {
     for (cumr_resource *at = top; at != end; at = at->upstream)
         if (at->ops->on.released) at->ops->on.released(at, request);
+}
+
+/* After a release that may have failed, whose status it returns. */
+static inline cumr_status cumr_tell_outcome(cumr_resource *top, const cumr_resource *end,
+                                            cumr_request *request, cumr_status status) {
+    if (CUMR_UNLIKELY(status != CUMR_OK)) cumr_unfreed_owe(top, end, request, status);
+    else cumr_tell_released(top, end, request);
+    return status;
 }
 
 /* For the hooks, which get a claimed block: either run the override between begin and end, or free

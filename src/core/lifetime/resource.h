@@ -53,15 +53,16 @@ typedef struct {
     /* Whether a graph that still exists, and is not being captured on order, uses the block. */
     bool (*is_in_graph)(cumr_resource *mr, const cumr_block *block, const cumr_order *order);
 
-    /* For one whose own headers can stand in for the ledger entries of raw pointers, where no
-     * override is involved. False means that nothing happened. The first sets ptr, and the second
-     * size and tag; neither works in a capture. A surrender ends that for a pointer, unless held is
-     * given and is not its hold, and fills in a block. The last gives the pointer that an address
-     * may lie in, or 0. */
+    /* For a source whose own headers can stand in for the ledger entries of raw pointers. False
+     * means that nothing happened. The first sets ptr, and the second size and tag; neither works
+     * in a capture. */
     bool (*allocate_raw)(cumr_resource *mr, cumr_request *request);
     bool (*release_raw)(cumr_resource *mr, cumr_request *request, const CUstream *stream);
-    bool (*surrender_raw)(cumr_resource *mr, const cumr_holds *held, uintptr_t ptr,
-                          cumr_block *block);
+    /* Sets size, tag and a borrowed order, and puts the pointer under the source's own holds. */
+    bool (*disown_raw)(cumr_resource *mr, cumr_request *request, cumr_order *order);
+    /* Fills in a block, which takes the header's place as the pointer's record. */
+    bool (*surrender_raw)(cumr_resource *mr, uintptr_t ptr, cumr_block *block);
+    /* The pointer that an address may lie in, or 0. */
     uintptr_t (*find_raw)(cumr_resource *mr, uintptr_t address);
 } cumr_resource_ops;
 

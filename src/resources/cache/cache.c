@@ -254,6 +254,7 @@ const cumr_resource_ops cache_ops = {.name = "CachingMemoryResource",
                                      .is_in_graph = is_in_graph,
                                      .allocate_raw = cache_allocate_raw,
                                      .release_raw = cache_release_raw,
+                                     .disown_raw = cache_disown_raw,
                                      .surrender_raw = cache_surrender_raw,
                                      .find_raw = cache_find_raw};
 

@@ -453,8 +453,8 @@ void cache_graph_keep(cache *self, cache_stream *graph, cache_span *span);
 bool cache_identify_quickly(const cumr_order *order, cache_caller *caller);
 bool cache_allocate_raw(cumr_resource *mr, cumr_request *request);
 bool cache_release_raw(cumr_resource *mr, cumr_request *raw, const CUstream *stream);
-bool cache_surrender_raw(cumr_resource *mr, const cumr_holds *held, uintptr_t ptr,
-                         cumr_block *block);
+bool cache_disown_raw(cumr_resource *mr, cumr_request *raw, cumr_order *order);
+bool cache_surrender_raw(cumr_resource *mr, uintptr_t ptr, cumr_block *block);
 uintptr_t cache_find_raw(cumr_resource *mr, uintptr_t address);
 
 /* export.c. They need no lock. */

@@ -118,46 +118,48 @@ CUMR_WARM_PATH bool cache_release_raw(cumr_resource *mr, cumr_request *raw,
     return cache_range_has(&self->large, ptr) && release_large(self, raw, stream);
 }
 
-static inline void fill_in(cumr_block *block, uintptr_t ptr, size_t size, cumr_tag_id tag,
-                           cache_origin origin) {
+CUMR_WARM_PATH bool cache_disown_raw(cumr_resource *mr, cumr_request *raw, cumr_order *order) {
+    cache *self = (cache *)mr;
+    uintptr_t ptr = raw->ptr;
+    cache_stream *owner;
+    cache_unit *unit = cache_range_has(&self->small, ptr) ? lock_small(self, ptr, &owner) : NULL;
+    cache_span *span = cache_range_has(&self->large, ptr) ? claim_large(self, ptr) : NULL;
+    if (!unit && !span) return false;
+    cumr_holds **held = unit ? &unit->held : &span->held;
+    bool is_callers = *held == raw->held;
+    if (is_callers) *held = &mr->holds;
+    raw->size = unit ? cache_unit_requested(unit) : span->requested;
+    raw->tag = unit ? unit->tag : span->tag;
+    *order = unit ? order_of_small(owner, unit) : span->order;
+    if (unit) cumr_lock_release(&owner->lock);
+    else cache_block_slot(self, ptr)->raw = ptr;
+    return is_callers;
+}
+
+bool cache_surrender_raw(cumr_resource *mr, uintptr_t ptr, cumr_block *block) {
+    cache *self = (cache *)mr;
+    cache_stream *owner;
+    cache_unit *unit = cache_range_has(&self->small, ptr) ? lock_small(self, ptr, &owner) : NULL;
+    const cache_span *span = cache_range_has(&self->large, ptr) ? claim_large(self, ptr) : NULL;
+    if (!unit && !span) return false;
+    cache_origin origin = !unit ? (cache_origin){span->held, span->order}
+                          : unit->has_origin
+                              ? *unit->origin
+                              : (cache_origin){unit->held, order_of_small(owner, unit)};
+    size_t size = unit ? cache_unit_requested(unit) : span->requested;
     *block = (cumr_block){.ptr = ptr,
                           .held = origin.held,
                           .is_counted = true,
-                          .tag = tag,
+                          .tag = unit ? unit->tag : span->tag,
                           .size = size,
                           .order = origin.order,
                           .capacity = size};
-}
-
-static inline bool surrender_small(cache *self, const cumr_holds *held, uintptr_t ptr,
-                                   cumr_block *block) {
-    cache_stream *owner;
-    cache_unit *unit = lock_small(self, ptr, &owner);
-    if (!unit) return false;
-    cache_origin origin =
-        unit->has_origin ? *unit->origin : (cache_origin){unit->held, order_of_small(owner, unit)};
-    bool is_wanted = !held || held == origin.held;
-    if (is_wanted) {
-        fill_in(block, ptr, cache_unit_requested(unit), unit->tag, origin);
-        if (unit->has_origin) free(unit->origin);
-        unit->has_origin = false;
-        unit->held = NULL;
-    }
+    if (!unit) return true;
+    if (unit->has_origin) free(unit->origin);
+    unit->has_origin = false;
+    unit->held = NULL;
     cumr_lock_release(&owner->lock);
-    return is_wanted;
-}
-
-CUMR_WARM_PATH bool cache_surrender_raw(cumr_resource *mr, const cumr_holds *held, uintptr_t ptr,
-                                        cumr_block *block) {
-    cache *self = (cache *)mr;
-    if (cache_range_has(&self->small, ptr)) return surrender_small(self, held, ptr, block);
-    const cache_span *span = cache_range_has(&self->large, ptr) ? claim_large(self, ptr) : NULL;
-    if (!span) return false;
-    bool is_wanted = !held || held == span->held;
-    if (is_wanted)
-        fill_in(block, ptr, span->requested, span->tag, (cache_origin){span->held, span->order});
-    else cache_block_slot(self, ptr)->raw = ptr;
-    return is_wanted;
+    return true;
 }
 
 /* The cache's lock keeps a superblock with its owner, and that one's lock keeps the headers. */
