@@ -44,7 +44,7 @@ Skipped 1 allocation that failed in the job itself.
 The log is cut at line 9, which was skipped.
 
 peak requested  peak reserved   ratio  failures  policy
-         4 MiB         20 MiB   5.000         1  examples/budget.lua
+         4 MiB          4 MiB   1.000         1  examples/budget.lua
 
 examples/budget.lua: first failure at line 3, allocating 10 MiB: ]]
       .. "10485760 bytes would pass the budget: 4194304 of 8388608 are in use\n" }, result)

@@ -6,10 +6,12 @@
 local cumr = ...
 
 local Quota, Cache = cumr.Quota, cumr.CachingMemoryResource
-local next, rawequal, setmetatable = next, rawequal, setmetatable
+local next, pcall, rawequal, rawget = next, pcall, rawequal, rawget
+local setmetatable = setmetatable
 local set_cache_limit = Cache.set_limit
 
 local MOST_ATTEMPTS, SMALLEST_PAGE, POOL_STEP, TRIMS_FOR_A_LIMIT = 64, 2 << 20, 32 << 20, 16
+local HARMLESS_WASTE = 64 << 20
 
 ---What is known of a Quota, a cache or a pool. It does not keep that resource alive.
 ---@class cumr.account
@@ -21,6 +23,8 @@ local MOST_ATTEMPTS, SMALLEST_PAGE, POOL_STEP, TRIMS_FOR_A_LIMIT = 64, 2 << 20, 
 ---@field on_exhausted function? likewise
 ---@field room integer? what a cache's limit was last lowered to
 ---@field held_at_trim integer?
+---@field waste integer? what a Quota's forebears then kept of the device beyond their bytes
+---@field remove fun(mr: table)? takes the override of allocate away
 
 local heirs = {}
 
@@ -75,6 +79,40 @@ local function trim_forebears(account)
   end
 end
 
+---@param mr table
+---@return table
+local function source_of(mr)
+  while accounts[mr] == nil or accounts[mr].source == "Quota" do
+    local upstream = rawget(mr, "upstream")
+    if not upstream or mr.is_closed then
+      break
+    end
+    mr = upstream
+  end
+  return mr
+end
+
+---A few old blocks can keep many pages of a cache that only they use. The total means the device, so
+---it counts those pages too, beyond what any cache wastes.
+---@param quota table
+---@param limit integer
+---@return integer
+local function wasted_by_forebears(quota, limit)
+  local own, bytes = source_of(quota), 0
+  for _, old in next, accounts[quota].forebears do
+    local cache = source_of(old)
+    if cache ~= own and cache.__source == "CachingMemoryResource" and not cache.is_closed then
+      local usage = Cache.usage(cache)
+      if usage.live_bytes <= heirs.usage(old) then
+        bytes = bytes + usage.reserved_bytes - usage.live_bytes
+      end
+    end
+  end
+  local harmless = limit // TRIMS_FOR_A_LIMIT
+  harmless = harmless > HARMLESS_WASTE and harmless or HARMLESS_WASTE
+  return bytes > harmless and bytes - harmless or 0
+end
+
 ---@param cache table
 ---@return boolean has_grown
 local function leave_room(cache)
@@ -100,6 +138,7 @@ end
 ---@return string?
 local function refusal(mr, size, tag)
   local held, used, limit = held_before(accounts[mr], tag), heirs.usage(mr, tag)
+  held = held + (not tag and held > 0 and accounts[mr].waste or 0)
   if limit and held > 0 and size > limit - used - held then
     local text = "%s: %d bytes are asked for, and %d are in use of the %s of %d, "
       .. "%d of them from before a reload"
@@ -122,9 +161,11 @@ local function make_room(mr, size, stream, tag)
   local account = accounts[mr]
   local _, limit = heirs.usage(mr)
   local held, before = held_before(account), account.held_at_trim
-  if limit and (not before or before - held > limit // TRIMS_FOR_A_LIMIT) then
+  local is_stale = (account.waste or 0) > 0 and held ~= before and refusal(mr, size)
+  if limit and (not before or is_stale or before - held > limit // TRIMS_FOR_A_LIMIT) then
     account.held_at_trim = held
     trim_forebears(account)
+    account.waste = account.source == "Quota" and wasted_by_forebears(mr, limit) or 0
   end
   if not refusal(mr, size, tag) then
     return nil
@@ -139,6 +180,19 @@ local function make_room(mr, size, stream, tag)
   end
   return refusal(mr, size, tag)
 end
+
+-- A resource that its script has not overridden must serve on when Lua is gone. A state that closes
+-- finalizes its newest objects first, so the closer is made anew with each override.
+local closer
+local Closer = {
+  __gc = function(self)
+    for mr, account in next, rawequal(self, closer) and accounts or {} do
+      if account.remove then
+        pcall(account.remove, mr)
+      end
+    end
+  end,
+}
 
 ---@param mr table
 ---@param account cumr.account
@@ -162,14 +216,19 @@ local function override_allocate(mr, account)
       elseif message then
         return nil, message, is_quota and "refused" or "out_of_memory"
       end
-    elseif not account.notice and rawequal(self.allocate, own) then
-      self.allocate, account.allocate = allocate, nil
+    elseif not account.notice and account.remove then
+      account.remove(self)
     end
     local buffer, message, code = allocate(self, size, stream)
     return buffer, message, code
   end
   own = mr.allocate
-  account.allocate = own
+  account.allocate, closer = own, setmetatable({}, Closer)
+  function account.remove(self)
+    if rawequal(self.allocate, own) then
+      self.allocate, account.allocate, account.remove = allocate, nil, nil
+    end
+  end
 end
 
 ---Puts in place the overrides that mr needs, also where a later run has set its own over them.

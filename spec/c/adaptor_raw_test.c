@@ -149,6 +149,19 @@ TEST(a_pointer_that_a_script_routes_to_whole_pages_is_charged_for_them) {
     assert_out(0);
 }
 
+TEST(a_part_of_a_slab_of_whole_pages_is_charged_and_refunded_its_own_size) {
+    mr = policy_open(SCRIPT);
+    run_in_policy("slab = cumr.VirtualMemoryResource:new(env.device):allocate(8 << 20)\n"
+                  "function cache:allocate(size)\n"
+                  "  return cumr.Buffer.from_handle(slab.ptr, size, { mr = self })\n"
+                  "end\n"
+                  "function cache:deallocate() end");
+    void *ptr = allocate_on(mr, size, stream);
+    assert_charged(mr, NULL, size);
+    assert_ok(cumr_deallocate(mr, ptr));
+    assert_charged(mr, NULL, 0);
+}
+
 TEST(a_part_keeps_the_pointer_that_it_lies_in_and_its_charge) {
     cumr_resource *parts = source_create(SOURCE_POOL);
     cumr_buffer *part;
@@ -363,6 +376,7 @@ int main(void) {
         BOTH(adaptors_above_an_override_see_the_request_whatever_it_makes_of_that),
         BOTH(a_request_that_an_override_only_retags_is_refunded_to_the_callers_tag),
         BOTH(a_pointer_that_a_script_routes_to_whole_pages_is_charged_for_them),
+        BOTH(a_part_of_a_slab_of_whole_pages_is_charged_and_refunded_its_own_size),
         BOTH(a_part_keeps_the_pointer_that_it_lies_in_and_its_charge),
         BOTH(a_policy_with_no_override_makes_no_block_either),
         BOTH(a_refusal_leaves_nothing_charged),

@@ -200,6 +200,32 @@ TEST(thousands_of_tenants_reload_within_a_small_budget) {
     give_back(ptr);
 }
 
+#define FIRST_POLICY "return cumr.Quota:new(cache, { limit = '256MiB' })"
+
+TEST(a_total_counts_the_pages_that_a_few_old_blocks_keep) {
+    enum { MOST = 4096, RUNS = 4, ONE_IN = 32 };
+    static void *ptrs[RUNS][MOST];
+    for (int i = 0; i < RUNS; i++) {
+        run(state, FIRST_POLICY);
+        for (int at = 0; at < MOST; at++) cumr_allocate(mr, 64 * KIB, NULL, &ptrs[i][at]);
+        assert_in_range(live_count(CUMR_LIVE_PHYSICAL_ALLOCATIONS), 128, (256 + 64) / 2 + 2);
+        for (int at = 0; at < MOST; at++)
+            if (at % ONE_IN) assert_ok(cumr_deallocate(mr, ptrs[i][at]));
+    }
+    for (int i = 0; i < RUNS; i++)
+        for (int at = 0; at < MOST; at += ONE_IN) assert_ok(cumr_deallocate(mr, ptrs[i][at]));
+    assert_true(fits(NULL, 256));
+}
+
+TEST(an_heir_with_no_override_of_the_scripts_serves_on_when_lua_is_gone) {
+    run(state, "return make()");
+    void *older = take(NULL, 1);
+    run(state, "return make()");
+    policy_close();
+    assert_true(fits(NULL, 1));
+    give_back(older);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         EACH_LIMIT(a_returned_limit_holds),
@@ -214,6 +240,8 @@ int main(void) {
         EACH_LIMIT(a_tenant_that_is_added_to_a_kept_table_starts_empty),
         EACH_LIMIT(a_kept_heir_still_counts_after_a_script_has_set_its_overrides_again),
         EACH_LIMIT(a_failed_run_is_nobodys_forebear_and_nobodys_heir),
+        SCRIPTED(a_total_counts_the_pages_that_a_few_old_blocks_keep),
+        EACH_LIMIT(an_heir_with_no_override_of_the_scripts_serves_on_when_lua_is_gone),
         SCRIPTED(thousands_of_tenants_reload_within_a_small_budget),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

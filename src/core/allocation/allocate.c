@@ -288,14 +288,15 @@ static cumr_order order_for_caller(const cumr_buffer *buffer, const cumr_order *
 }
 
 /* A buffer that is nothing but one of mr's blocks passes that block on, and ends. Adaptors above mr
- * will take the size and the tag from it, so those must be the request's. */
+ * will take the size, the tag and the pages from it, so those must be the request's. */
 static bool pass_block_on(cumr_resource *mr, cumr_buffer *buffer, const cumr_request *request) {
     if (buffer->resource != mr || buffer->references != 1 || buffer->parent ||
         buffer->attachments || buffer->users || buffer->ptr != request->ptr)
         return false;
     cumr_block *block = buffer->block;
     if (request->held->resource != mr &&
-        (cumr_block_requested(block) != request->size || block->tag != request->tag))
+        (cumr_block_requested(block) != request->size || block->tag != request->tag ||
+         cumr_block_page_bytes(block) != request->page_bytes))
         return false;
     cumr_order own = order_for_caller(buffer, request->order);
     cumr_order_assign(&block->order, &own);

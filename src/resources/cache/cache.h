@@ -214,6 +214,10 @@ bool cache_fits_lowered_limit(cache *self, size_t size, const cache_caller *call
 cumr_status cache_allocate_entry(cache *self, size_t size, const cache_caller *caller,
                                  uintptr_t *ptr);
 
+/* Whether a request that finds no room may make the host wait, or use the last resort. Growing is
+ * better than either, until the cache would have twice what its quotas add up to. */
+bool cache_must_not_grow(const cache *self, size_t size);
+
 /* Gives an empty range the pages that suit the limit. */
 void cache_fit_pages_to_limit(cache *self);
 

@@ -51,11 +51,19 @@ void cumr_cache_follow_quota(cumr_resource *mr, size_t before, size_t after) {
     cumr_lock_release(&self->lock);
 }
 
+bool cache_must_not_grow(const cache *self, size_t size) {
+    size_t needed = self->reserved_bytes + size;
+    return self->capacity == self->limit || needed > 2 * (self->capacity - self->allowance) ||
+           needed > self->limit || self->capacity > needed + 2 * self->large.page_size;
+}
+
 /* How much more a request that has failed may try with; 0 if the quotas are not the cause. */
 static size_t allow_more(cache *self, size_t size, size_t granted) {
     size_t page = self->large.page_size, capacity = self->capacity;
+    bool has_others = self->allowance != granted; /* theirs may have come after its failure */
+    if (has_others && granted <= size) return size + page;
     if (capacity == self->limit || size > self->limit ||
-        capacity > self->reserved_bytes + size + 2 * page)
+        capacity > self->reserved_bytes + size + 3 * page)
         return 0;
     size_t live = cache_live_bytes(self) + size;
     size_t needed = live > self->reserved_bytes ? live : self->reserved_bytes;

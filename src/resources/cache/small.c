@@ -117,7 +117,9 @@ static cumr_status reclaim(request *wanted) {
     if (status == CUMR_ERROR_OUT_OF_MEMORY) status = take_from_new_superblock(wanted, true);
     if (status != CUMR_ERROR_OUT_OF_MEMORY) return status;
     if (take_own(wanted) || take_adopted(wanted)) return CUMR_OK;
-    status = wanted->caller->graph ? take_from_streams_for_graph(wanted) : borrow(wanted, true);
+    bool may_wait = cache_must_not_grow(self, CACHE_SUPERBLOCK);
+    if (!wanted->caller->graph) status = borrow(wanted, may_wait);
+    else if (may_wait) status = take_from_streams_for_graph(wanted);
     return status == CUMR_ERROR_OUT_OF_MEMORY ? spill(wanted, true) : status;
 }
 
@@ -134,6 +136,7 @@ static cumr_status find_room(request *wanted) {
         cumr_status status = spill(wanted, !wanted->raw);
         if (status != CUMR_ERROR_OUT_OF_MEMORY || wanted->raw) return status;
         if (take_wastefully(wanted, true)) return CUMR_OK;
+        if (is_spilled && !cache_must_not_grow(self, CACHE_SUPERBLOCK)) return status;
     }
     if (cache_superblock_adopt_idle(self, wanted->stream, wanted->size) && take_own(wanted))
         return CUMR_OK;

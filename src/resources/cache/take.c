@@ -79,10 +79,10 @@ cumr_status cache_wait_on_host(cache *self) {
 
 /* Pages of another size cannot be moved, and a graph cannot wait for those that could. They go back
  * to the device, for which the host may have to wait. */
-static cumr_status give_back(cache *self, cache_range *range) {
+static cumr_status give_back(cache *self, cache_range *range, bool may_wait) {
     bool is_unfinished = false;
     CUMR_TRY(cache_release_pages(self, range, 0, &is_unfinished));
-    if (!is_unfinished) return CUMR_OK;
+    if (!is_unfinished || !may_wait) return CUMR_OK;
     CUMR_TRY(cache_wait_on_host(self));
     return cache_release_pages(self, range, 0, &is_unfinished);
 }
@@ -90,11 +90,12 @@ static cumr_status give_back(cache *self, cache_range *range) {
 static cumr_status reclaim_for_graph(request *wanted) {
     cache *self = wanted->cache;
     cache_collect_all(self, NULL, false);
-    if (cache_pending_will_advance(self)) CUMR_TRY(cache_wait_on_host(self));
+    bool may_wait = cache_must_not_grow(self, wanted->size);
+    if (may_wait && cache_pending_will_advance(self)) CUMR_TRY(cache_wait_on_host(self));
     cumr_status status = take_unused(wanted);
     if (status != CUMR_ERROR_OUT_OF_MEMORY) return status;
-    CUMR_TRY(give_back(self, &self->large));
-    CUMR_TRY(give_back(self, &self->small));
+    CUMR_TRY(give_back(self, &self->large, may_wait));
+    CUMR_TRY(give_back(self, &self->small, may_wait));
     return take_unused(wanted);
 }
 
@@ -119,19 +120,21 @@ static cumr_status reclaim(request *wanted) {
     cumr_status status = take_best_fit(wanted, true);
     if (status == CUMR_ERROR_OUT_OF_MEMORY) status = take_from_others(wanted, false);
     if (status != CUMR_ERROR_OUT_OF_MEMORY || is_hopeless(wanted)) return status;
-    if (self->pending_bytes) status = take_from_others(wanted, true);
+    bool may_wait = cache_must_not_grow(self, wanted->size);
+    if (may_wait && self->pending_bytes) status = take_from_others(wanted, true);
     if (status != CUMR_ERROR_OUT_OF_MEMORY) return status;
     /* No stream can be made to wait for a small block, as an arena has no pieces; nor for the old
      * addresses of moved pages, which matter once the range is used up. */
-    if (cache_pending_has(self, CACHE_SMALL_BLOCKS) ||
-        (!cache_heap_find(&wanted->range->heap, wanted->size) &&
-         cache_pending_has(self, CACHE_OLD_ADDRESS))) {
+    if (may_wait && (cache_pending_has(self, CACHE_SMALL_BLOCKS) ||
+                     (!cache_heap_find(&wanted->range->heap, wanted->size) &&
+                      cache_pending_has(self, CACHE_OLD_ADDRESS)))) {
         CUMR_TRY(cache_wait_on_host(self));
         status = take_from_others(wanted, true);
     }
     if (status != CUMR_ERROR_OUT_OF_MEMORY || self->large.page_size == self->small.page_size)
         return status;
-    CUMR_TRY(give_back(self, wanted->range == &self->large ? &self->small : &self->large));
+    CUMR_TRY(
+        give_back(self, wanted->range == &self->large ? &self->small : &self->large, may_wait));
     return take_fewest_pages(wanted);
 }
 
