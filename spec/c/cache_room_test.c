@@ -1,7 +1,7 @@
 /* The cache does not run out, or grow, while it has room to spare. */
 #include "c/script.h"
 
-#include "core/stream/capture_notice.h"
+#include "core/stream/captures.h"
 
 #include <time.h>
 

@@ -49,11 +49,8 @@ static cumr_status custom_allocate(cumr_resource *mr, cumr_block *block, const c
     const custom *self = (custom *)mr;
     if (!order->context) return call_allocate(self, block, cumr_unbind_token(order->handle));
     cumr_use use;
-    cumr_scope device;
     CUMR_TRY(cumr_use_begin(&use, order, 0));
-    cumr_status status = cumr_scope_enter(&device, mr->context);
-    if (status == CUMR_OK)
-        status = cumr_scope_leave(&device, call_allocate(self, block, use.handle));
+    cumr_status status = CUMR_IN_SCOPE(mr->context, call_allocate(self, block, use.handle));
     if (status == CUMR_OK && !use.capturing && cumr_use_settle(&use) != CUMR_OK)
         cumr_report(CUMR_ERROR_DRIVER, "%s", cumr_last_error());
     return cumr_use_end(&use, status);
@@ -64,11 +61,10 @@ static cumr_status custom_free(cumr_resource *mr, cumr_block *block, const cumr_
     if (!order->context) return call_deallocate(self, block, cumr_unbind_token(order->handle));
     if (cumr_driver_is_down) return call_deallocate(self, block, NULL);
     cumr_use use;
-    cumr_scope device;
     CUMR_TRY(cumr_use_begin(&use, order, CUMR_USE_CHECK_CAPTURE));
-    cumr_status status = use.capturing ? CUMR_PUT_OFF : cumr_scope_enter(&device, mr->context);
-    if (status == CUMR_OK)
-        status = cumr_scope_leave(&device, call_deallocate(self, block, use.handle));
+    cumr_status status = use.capturing
+                             ? CUMR_PUT_OFF
+                             : CUMR_IN_SCOPE(mr->context, call_deallocate(self, block, use.handle));
     return cumr_use_end(&use, status);
 }
 

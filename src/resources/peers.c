@@ -4,13 +4,10 @@
 #include "resources/source/source.h"
 
 /* The host may have done so already. */
-static cumr_status open_plain_memory(const cumr_context *owner, const cumr_context *peer) {
-    cumr_scope scope;
-    CUMR_TRY(cumr_scope_enter(&scope, peer));
+static cumr_status open_plain_memory(const cumr_context *owner) {
     CUresult result = cumr_driver.context_enable_peer(owner->handle, 0);
-    if (result == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) result = CUDA_SUCCESS;
-    return cumr_scope_leave(&scope,
-                            cumr_driver_check(result, cumr_driver_name_context_enable_peer));
+    if (result == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) return CUMR_OK;
+    return cumr_driver_check(result, cumr_driver_name_context_enable_peer);
 }
 
 /* A pool that is made in between finds the peer among those of the mappings. */
@@ -23,12 +20,10 @@ static cumr_status open_mappings_and_pools(const cumr_context *owner, int peer) 
 cumr_status cumr_device_enable_peer_access(int device, int peer) {
     cumr_context *owner, *user;
     uint64_t others;
-    cumr_scope scope;
     CUMR_TRY(cumr_context_get(device, &owner));
     CUMR_TRY(cumr_source_peers(owner, &peer, 1, true, &others));
     if (!others) return CUMR_OK;
     CUMR_TRY(cumr_context_get(peer, &user));
-    CUMR_TRY(open_plain_memory(owner, user));
-    CUMR_TRY(cumr_scope_enter(&scope, owner));
-    return cumr_scope_leave(&scope, open_mappings_and_pools(owner, peer));
+    CUMR_TRY(CUMR_IN_SCOPE(user, open_plain_memory(owner)));
+    return CUMR_IN_SCOPE(owner, open_mappings_and_pools(owner, peer));
 }

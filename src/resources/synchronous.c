@@ -44,12 +44,8 @@ static cumr_status allocate_in_scope(const cumr_resource *mr, cumr_block *block)
 static cumr_status synchronous_allocate(cumr_resource *mr, cumr_block *block,
                                         const cumr_order *order) {
     (void)order; /* the memory is ready at once, for every stream */
-    cumr_scope scope;
-    cumr_status status = CUMR_ERROR_OUT_OF_MEMORY;
-    if (block->size < CUMR_BEYOND_ANY_DEVICE) {
-        CUMR_TRY(cumr_scope_enter(&scope, mr->context));
-        status = cumr_scope_leave(&scope, allocate_in_scope(mr, block));
-    }
+    if (block->size >= CUMR_BEYOND_ANY_DEVICE) return cumr_source_out_of_memory(mr, block->size);
+    cumr_status status = CUMR_IN_SCOPE(mr->context, allocate_in_scope(mr, block));
     return status == CUMR_ERROR_OUT_OF_MEMORY ? cumr_source_out_of_memory(mr, block->size) : status;
 }
 
@@ -62,11 +58,9 @@ static cumr_status free_in_scope(const cumr_resource *mr, const cumr_block *bloc
 /* The driver's free may wait for the whole device, which would ruin a capture on any stream. */
 static cumr_status free_memory(const cumr_resource *mr, const cumr_block *block,
                                const cumr_order *order) {
-    cumr_scope scope;
     if (!cumr_captures_exclude(mr->context)) return CUMR_PUT_OFF;
     cumr_status status = cumr_source_wait_for_release(order);
-    if (status == CUMR_OK) status = cumr_scope_enter(&scope, mr->context);
-    if (status == CUMR_OK) status = cumr_scope_leave(&scope, free_in_scope(mr, block));
+    if (status == CUMR_OK) status = CUMR_IN_SCOPE(mr->context, free_in_scope(mr, block));
     cumr_captures_allow(mr->context);
     return status;
 }

@@ -122,7 +122,7 @@ struct cumr_bridge {
     size_t objects_made, finalized;
     struct { /* the last collection for a quota, if it let nothing go */
         size_t open_buffers, objects_made;
-        double next_time;
+        int64_t next_time;
     } in_vain;
     size_t stream_uses; /* how often a Buffer got a stream, which may have been a host's */
 };

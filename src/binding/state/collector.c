@@ -4,7 +4,6 @@
 #include "binding/state/tasks.h"
 
 #include <limits.h>
-#include <time.h>
 
 enum {
     /* Finalized objects take two cycles to go, which a loop of them outruns without this. */
@@ -56,17 +55,11 @@ CUMR_SLOW_PATH bool cumr_collector_collect(cumr_bridge *bridge, lua_State *L) {
     return had_tasks || bridge->finalized != at_first;
 }
 
-static double seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
-
 /* A collection walks every Buffer, and a tenant at its limit may be refused without end. So among
  * many Buffers, one that was in vain is repeated only once there are more, after enough requests to
  * pay for it, or after a rest that is many times as long as it took. */
 CUMR_SLOW_PATH bool cumr_collector_collect_sparingly(cumr_bridge *bridge, lua_State *L) {
-    double start = seconds();
+    int64_t start = cumr_now();
     size_t open = bridge->open_buffers;
     if (open >= MANY_BUFFERS && open <= bridge->in_vain.open_buffers &&
         bridge->objects_made - bridge->in_vain.objects_made < open / BUFFERS_PER_REQUEST &&
@@ -76,7 +69,7 @@ CUMR_SLOW_PATH bool cumr_collector_collect_sparingly(cumr_bridge *bridge, lua_St
         return had_tasks;
     }
     bool has_released = cumr_collector_collect(bridge, L);
-    double end = seconds();
+    int64_t end = cumr_now();
     bridge->in_vain.open_buffers = has_released ? 0 : open;
     bridge->in_vain.objects_made = bridge->objects_made;
     bridge->in_vain.next_time = end + REST_PER_COLLECTION * (end - start);

@@ -21,6 +21,14 @@
 #define CUMR_CONTAINER_OF(pointer, type, member)                                                   \
     ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
+static inline size_t cumr_min(size_t a, size_t b) {
+    return a < b ? a : b;
+}
+
+static inline size_t cumr_max(size_t a, size_t b) {
+    return a > b ? a : b;
+}
+
 /* An invariant. Builds with CUMR_ASSERTIONS, which the tests use, abort where one is broken; in the
  * others the condition is compiled but never evaluated. */
 #ifndef CUMR_ASSERTIONS

@@ -15,6 +15,12 @@ void cumr_sleep(long nanoseconds) {
     nanosleep(&(struct timespec){0, nanoseconds}, NULL);
 }
 
+int64_t cumr_now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1000000000 + time.tv_nsec;
+}
+
 CUMR_SLOW_PATH void cumr_lock_contended(cumr_lock *lock) {
     for (unsigned spins = 0;; spins++) {
         if (!atomic_load_explicit(&lock->taken, memory_order_relaxed) &&

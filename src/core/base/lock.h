@@ -28,6 +28,7 @@ CUMR_INTERNAL unsigned *cumr_held_ranks(void);
 #define CUMR_ASSERT_NO_LOCK() CUMR_ASSERT(!*cumr_held_ranks())
 
 CUMR_INTERNAL void cumr_sleep(long nanoseconds);
+CUMR_INTERNAL int64_t cumr_now(void); /* in nanoseconds of a monotonic clock */
 
 CUMR_INTERNAL void cumr_lock_contended(cumr_lock *lock);
 

@@ -174,12 +174,6 @@ void cumr_report(cumr_status status, const char *format, ...) {
 
     void *user;
     cumr_report_callback callback = read_callback(&user);
-    if (!callback) {
-        fprintf(stderr, "cumr: %s\n", text);
-        return;
-    }
-    cumr_saved_error saved;
-    cumr_error_save(&saved, status);
-    callback(user, status, text);
-    cumr_error_restore(&saved);
+    if (callback) CUMR_CLEAN_UP(status, callback(user, status, text));
+    else fprintf(stderr, "cumr: %s\n", text);
 }

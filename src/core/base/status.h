@@ -51,6 +51,18 @@ static inline void cumr_error_set_aside(cumr_saved_error *saved) {
     cumr_error_save(saved, CUMR_ERROR_DRIVER);
 }
 
+/* Runs a clean-up, and then gives status with the text that it had before. */
+#define CUMR_CLEAN_UP(status, clean_up)                                                            \
+    __extension__({                                                                                \
+        cumr_saved_error cumr_saved;                                                               \
+        cumr_error_save(&cumr_saved, status);                                                      \
+        clean_up;                                                                                  \
+        cumr_error_restore(&cumr_saved);                                                           \
+    })
+
+/* Runs work that is no part of the call in progress, and leaves cumr_last_error() as it was. */
+#define CUMR_KEEPING_ERROR(work) ((void)CUMR_CLEAN_UP(CUMR_ERROR_DRIVER, work))
+
 /* After a device has faulted, each report would only repeat the first. Only the first call of this
  * has an effect. */
 void cumr_report_only_once_more(void);

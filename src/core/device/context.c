@@ -99,9 +99,7 @@ cumr_status cumr_context_require(const cumr_context *context, CUdevice_attribute
 
 static cumr_status memory_info(const cumr_context *context, size_t *free_bytes,
                                size_t *total_bytes) {
-    cumr_scope scope;
-    CUMR_TRY(cumr_scope_enter(&scope, context));
-    return cumr_scope_leave(&scope, CUMR_DRIVER(memory_get_info, free_bytes, total_bytes));
+    return CUMR_IN_SCOPE(context, CUMR_DRIVER(memory_get_info, free_bytes, total_bytes));
 }
 
 CUMR_SLOW_PATH cumr_status cumr_context_out_of_memory(cumr_context *context, size_t size) {

@@ -69,4 +69,12 @@ static inline cumr_status cumr_scope_leave(cumr_scope *scope, cumr_status status
     return status;
 }
 
+/* The status of a call that is made inside a scope, or of the failure to enter that. */
+#define CUMR_IN_SCOPE(context, call)                                                               \
+    __extension__({                                                                                \
+        cumr_scope cumr_own_scope;                                                                 \
+        cumr_status cumr_entered = cumr_scope_enter(&cumr_own_scope, context);                     \
+        cumr_entered == CUMR_OK ? cumr_scope_leave(&cumr_own_scope, call) : cumr_entered;          \
+    })
+
 #endif

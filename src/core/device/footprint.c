@@ -188,30 +188,27 @@ void cumr_footprint_read(int device, cumr_footprint *footprint) {
     if (self) unlock(self);
 }
 
-static void reset(int device, void (*reset_gauge)(cumr_gauge *gauge)) {
+static void reset_gauge(cumr_gauge *gauge, bool is_peak) {
+    if (is_peak) gauge->peak = gauge->current;
+    else gauge->added = gauge->removed = 0;
+}
+
+static void reset(int device, bool is_peaks) {
     account *self = lock_current(device);
     if (!self) return;
     for (int i = 0; i < CUMR_SIZE_CLASSES; i++) {
-        reset_gauge(&self->figures.bytes[i]);
-        reset_gauge(&self->figures.count[i]);
+        reset_gauge(&self->figures.bytes[i], is_peaks);
+        reset_gauge(&self->figures.count[i], is_peaks);
     }
     unlock(self);
 }
 
-static void reset_peak(cumr_gauge *gauge) {
-    gauge->peak = gauge->current;
-}
-
-static void reset_totals(cumr_gauge *gauge) {
-    gauge->added = gauge->removed = 0;
-}
-
 void cumr_footprint_reset_peaks(int device) {
-    reset(device, reset_peak);
+    reset(device, true);
 }
 
 void cumr_footprint_reset_totals(int device) {
-    reset(device, reset_totals);
+    reset(device, false);
 }
 
 cumr_status cumr_footprint_add_pool(const cumr_context *context, CUmemoryPool handle,

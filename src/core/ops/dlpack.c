@@ -92,10 +92,8 @@ static void delete_tensor(DLManagedTensorVersioned *self) {
     if (((exported *)self)->shares_stream && !cumr_is_forked && stream &&
         cumr_stream_has_lapsed(stream))
         cumr_stream_mark_unknown(stream);
-    cumr_saved_error error; /* the consumer may be between a failed call of ours and its text */
-    cumr_error_set_aside(&error);
-    cumr_report_release(cumr_buffer_release(view));
-    cumr_error_restore(&error);
+    /* The consumer may be between a failed call of ours and its text. */
+    CUMR_KEEPING_ERROR(cumr_report_release(cumr_buffer_release(view)));
     free(self);
 }
 

@@ -64,18 +64,18 @@ cumr_status cumr_use_capture_id(const cumr_use *use, uint64_t *id) {
 }
 
 /* A failed end leaves the stream capturing only if the driver never got as far as looking at it. */
-static cumr_status end_on_stream(cumr_graph_body *body) {
-    cumr_status status = CUMR_DRIVER(stream_end_capture, body->stream->handle, &body->handle);
-    if (status == CUMR_OK) return CUMR_OK;
-    cumr_saved_error error;
+static void end_again(cumr_graph_body *body) {
     bool goes_on = false;
-    cumr_error_save(&error, status);
     body->handle = NULL;
     cumr_handle_is_capturing(body->stream->handle, &goes_on);
     if (goes_on &&
         cumr_driver.stream_end_capture(body->stream->handle, &body->handle) != CUDA_SUCCESS)
         body->handle = NULL;
-    return cumr_error_restore(&error);
+}
+
+static cumr_status end_on_stream(cumr_graph_body *body) {
+    cumr_status status = CUMR_DRIVER(stream_end_capture, body->stream->handle, &body->handle);
+    return status == CUMR_OK ? CUMR_OK : CUMR_CLEAN_UP(status, end_again(body));
 }
 
 static cumr_status begin_in(cumr_graph *graph, const cumr_use *use) {
@@ -107,10 +107,9 @@ cumr_status cumr_stream_begin_capture(cumr_stream *stream, cumr_graph **graph) {
     }
     self->references = 1;
     cumr_live_add(CUMR_LIVE_GRAPHS, 1);
-    cumr_use use;
     cumr_order order = cumr_order_of_stream(stream);
-    cumr_status status = cumr_use_begin(&use, &order, CUMR_USE_CONTEXT | CUMR_USE_CHECK_CAPTURE);
-    if (status == CUMR_OK) status = cumr_use_end(&use, begin_in(self, &use));
+    cumr_status status =
+        CUMR_IN_USE(use, &order, CUMR_USE_CONTEXT | CUMR_USE_CHECK_CAPTURE, begin_in(self, &use));
     if (status == CUMR_OK) *graph = self;
     else cumr_graph_release(self);
     return status;
@@ -143,16 +142,15 @@ static cumr_status end_in_scope(cumr_graph *graph, bool instantiates) {
 /* The stream stops capturing whatever else fails. */
 static cumr_status end_capture(cumr_graph *graph, bool instantiates) {
     cumr_graph_body *body = graph->body;
-    cumr_scope scope;
     cumr_saved_error error;
     pthread_mutex_lock(&list_lock);
     unlist(graph);
     pthread_mutex_unlock(&list_lock);
     pthread_mutex_lock(&body->mutex);
-    cumr_status status = body->is_capturing ? cumr_scope_enter(&scope, body->stream->context)
-                                            : CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
-                                                        "the capture has already ended");
-    if (status == CUMR_OK) status = cumr_scope_leave(&scope, end_in_scope(graph, instantiates));
+    cumr_status status =
+        body->is_capturing
+            ? CUMR_IN_SCOPE(body->stream->context, end_in_scope(graph, instantiates))
+            : CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "the capture has already ended");
     cumr_error_save(&error, status);
     if (body->is_capturing && !cumr_driver_is_down) end_in_scope(graph, false);
     body->is_capturing = false;
@@ -279,8 +277,5 @@ static void destroy(cumr_graph *graph) {
 
 void cumr_graph_release(cumr_graph *graph) {
     if (!graph || cumr_is_forked || atomic_fetch_sub(&graph->references, 1) != 1) return;
-    cumr_saved_error error; /* of the call that lets go */
-    cumr_error_set_aside(&error);
-    destroy(graph);
-    cumr_error_restore(&error);
+    CUMR_KEEPING_ERROR(destroy(graph));
 }

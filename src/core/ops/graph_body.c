@@ -9,9 +9,7 @@ cumr_status cumr_graph_free_if_live(uintptr_t ptr, CUstream stream) {
 }
 
 static cumr_status free_on(const cumr_order *order, uintptr_t ptr) {
-    cumr_use use;
-    CUMR_TRY(cumr_use_begin(&use, order, CUMR_USE_CONTEXT));
-    return cumr_use_end(&use, cumr_graph_free_if_live(ptr, use.handle));
+    return CUMR_IN_USE(use, order, CUMR_USE_CONTEXT, cumr_graph_free_if_live(ptr, use.handle));
 }
 
 /* Under the mutex. False if it has to wait for the end of a capture. */
@@ -34,11 +32,8 @@ static bool free_what_is_left(cumr_graph_body *body) {
 }
 
 static cumr_status destroy_handles(const cumr_graph_body *body) {
-    cumr_scope scope;
-    CUMR_TRY(cumr_scope_enter(&scope, body->stream->context));
-    cumr_status status = body->instance ? CUMR_DRIVER(graph_exec_destroy, body->instance) : CUMR_OK;
-    if (status == CUMR_OK) status = CUMR_DRIVER(graph_destroy, body->handle);
-    return cumr_scope_leave(&scope, status);
+    if (body->instance) CUMR_TRY(CUMR_DRIVER(graph_exec_destroy, body->instance));
+    return CUMR_DRIVER(graph_destroy, body->handle);
 }
 
 static void retry_release(cumr_deferred *deferred) {
@@ -57,7 +52,8 @@ void cumr_graph_body_release(cumr_graph_body *body) {
         cumr_deferred_add(&body->deferred);
         return;
     }
-    if (body->handle && !cumr_driver_destroyed(destroy_handles(body), "a graph"))
+    if (body->handle && !cumr_driver_destroyed(
+                            CUMR_IN_SCOPE(body->stream->context, destroy_handles(body)), "a graph"))
         cumr_live_add(CUMR_LIVE_GRAPHS, 1); /* what the driver still has stays counted */
     cumr_users_forget(&body->users);
     cumr_stream_release(body->stream);

@@ -50,8 +50,6 @@ cumr_status cumr_buffer_keep_in_graph(cumr_buffer *buffer, cumr_cuda_graph graph
     CUMR_REQUIRE(buffer);
     CUMR_REQUIRE(graph);
     CUMR_REFUSE_IF_FORKED();
-    cumr_scope scope;
     CUMR_TRY(cumr_backend_load());
-    CUMR_TRY(cumr_scope_enter(&scope, buffer->context));
-    return cumr_scope_leave(&scope, keep_in_scope(buffer, graph));
+    return CUMR_IN_SCOPE(buffer->context, keep_in_scope(buffer, graph));
 }

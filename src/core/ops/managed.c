@@ -58,6 +58,14 @@ cumr_status cumr_buffer_prefetch(cumr_buffer *buffer, cumr_location location,
     return cumr_managed_prefetch(buffer, location, &order);
 }
 
+static cumr_status advise(const cumr_buffer *buffer, cumr_advice advice, CUmemLocation target) {
+    CUresult result = cumr_driver.advise(buffer->ptr, buffer->size, (CUmem_advise)advice, target);
+    if (result != CUDA_ERROR_NOT_SUPPORTED)
+        return cumr_check_located(result, cumr_driver_name_advise, &target);
+    return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED, "the driver takes no advice on this memory; use "
+                                               "a ManagedMemoryResource that is not pooled");
+}
+
 cumr_status cumr_buffer_advise(cumr_buffer *buffer, cumr_advice advice, cumr_location location) {
     CUMR_REQUIRE(buffer);
     CUMR_TRY(cumr_managed_check(buffer));
@@ -71,14 +79,7 @@ cumr_status cumr_buffer_advise(cumr_buffer *buffer, cumr_advice advice, cumr_loc
     if (is_access || advice == CUMR_ADVICE_SET_PREFERRED_LOCATION)
         CUMR_TRY(cumr_location_convert(location, "the location", false, &target));
     if (!buffer->size) return CUMR_OK;
-    cumr_scope scope;
-    CUMR_TRY(cumr_scope_enter(&scope, buffer->context));
-    CUresult result = cumr_driver.advise(buffer->ptr, buffer->size, (CUmem_advise)advice, target);
-    if (result == CUDA_ERROR_NOT_SUPPORTED)
-        return cumr_scope_leave(&scope, CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
-                                                  "the driver takes no advice on this memory; use "
-                                                  "a ManagedMemoryResource that is not pooled"));
-    return cumr_scope_leave(&scope, cumr_check_located(result, cumr_driver_name_advise, &target));
+    return CUMR_IN_SCOPE(buffer->context, advise(buffer, advice, target));
 }
 
 static cumr_status ask(const cumr_buffer *buffer, CUmem_range_attribute attribute, int *values,
@@ -118,12 +119,10 @@ static cumr_status read_state(const cumr_buffer *buffer, cumr_managed_state *sta
 cumr_status cumr_buffer_get_managed_state(cumr_buffer *buffer, cumr_managed_state *state) {
     CUMR_REQUIRE(state);
     cumr_managed_state own = {0};
-    cumr_scope scope;
     CUMR_TRY(cumr_write_struct("state", &own, sizeof own, state));
     CUMR_REQUIRE(buffer);
     CUMR_TRY(cumr_managed_check(buffer));
     if (!buffer->size) return CUMR_OK;
-    CUMR_TRY(cumr_scope_enter(&scope, buffer->context));
-    CUMR_TRY(cumr_scope_leave(&scope, read_state(buffer, &own)));
+    CUMR_TRY(CUMR_IN_SCOPE(buffer->context, read_state(buffer, &own)));
     return cumr_write_struct("state", &own, sizeof own, state);
 }

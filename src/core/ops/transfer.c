@@ -77,9 +77,8 @@ static cumr_status fill_on_host(const cumr_buffer *buffer, const char *pattern, 
     char chunk[HOST_FILL_CHUNK];
     for (size_t i = 0; i < sizeof chunk; i++) chunk[i] = pattern[i % width];
     for (size_t done = 0; done < buffer->size; done += sizeof chunk) {
-        size_t left = buffer->size - done;
-        CUMR_TRY(copy_on_host((void *)(buffer->ptr + done), chunk,
-                              left < sizeof chunk ? left : sizeof chunk));
+        size_t size = cumr_min(buffer->size - done, sizeof chunk);
+        CUMR_TRY(copy_on_host((void *)(buffer->ptr + done), chunk, size));
     }
     return CUMR_OK;
 }
@@ -117,42 +116,40 @@ cumr_status cumr_transfer_fill(cumr_buffer *buffer, const void *pattern, size_t 
     return end_work(&use, status, false);
 }
 
-cumr_status cumr_transfer_write(cumr_buffer *buffer, size_t offset, const void *data, size_t size,
-                                const cumr_order *order) {
+static cumr_status queue_exchange(const cumr_buffer *buffer, uintptr_t ptr, void *data, size_t size,
+                                  bool writes, CUstream stream) {
+    if (may_be_on_host(buffer))
+        return CUMR_DRIVER(copy, writes ? ptr : (uintptr_t)data, writes ? (uintptr_t)data : ptr,
+                           size, stream);
+    return writes ? CUMR_DRIVER(copy_to_device, ptr, data, size, stream)
+                  : CUMR_DRIVER(copy_to_host, data, ptr, size, stream);
+}
+
+/* Copies between a buffer and the caller's memory, and waits for that. */
+static cumr_status exchange(cumr_buffer *buffer, size_t offset, void *data, size_t size,
+                            bool writes, const cumr_order *order) {
     CUMR_TRY(cumr_buffer_check_range(buffer, offset, size));
     if (!size) return CUMR_OK;
+    uintptr_t ptr = buffer->ptr + offset;
     if (!is_on_device(buffer)) {
         CUMR_TRY(reach_from_host(buffer, order));
-        return copy_on_host((void *)(buffer->ptr + offset), data, size);
+        return writes ? copy_on_host((void *)ptr, data, size)
+                      : copy_on_host(data, (void *)ptr, size);
     }
     cumr_use use;
-    uintptr_t target = buffer->ptr + offset;
-    CUMR_TRY(cumr_buffer_check_access(buffer, offset, size, order->context, true));
+    CUMR_TRY(cumr_buffer_check_access(buffer, offset, size, order->context, writes));
     CUMR_TRY(begin_work(&use, buffer, order, true));
-    return end_work(&use,
-                    may_be_on_host(buffer)
-                        ? CUMR_DRIVER(copy, target, (uintptr_t)data, size, use.handle)
-                        : CUMR_DRIVER(copy_to_device, target, data, size, use.handle),
-                    true);
+    return end_work(&use, queue_exchange(buffer, ptr, data, size, writes, use.handle), true);
+}
+
+cumr_status cumr_transfer_write(cumr_buffer *buffer, size_t offset, const void *data, size_t size,
+                                const cumr_order *order) {
+    return exchange(buffer, offset, (void *)data, size, true, order);
 }
 
 cumr_status cumr_transfer_read(cumr_buffer *buffer, size_t offset, void *data, size_t size,
                                const cumr_order *order) {
-    CUMR_TRY(cumr_buffer_check_range(buffer, offset, size));
-    if (!size) return CUMR_OK;
-    if (!is_on_device(buffer)) {
-        CUMR_TRY(reach_from_host(buffer, order));
-        return copy_on_host(data, (void *)(buffer->ptr + offset), size);
-    }
-    cumr_use use;
-    uintptr_t source = buffer->ptr + offset;
-    CUMR_TRY(cumr_buffer_check_access(buffer, offset, size, order->context, false));
-    CUMR_TRY(begin_work(&use, buffer, order, true));
-    return end_work(&use,
-                    may_be_on_host(buffer)
-                        ? CUMR_DRIVER(copy, (uintptr_t)data, source, size, use.handle)
-                        : CUMR_DRIVER(copy_to_host, data, source, size, use.handle),
-                    true);
+    return exchange(buffer, offset, data, size, false, order);
 }
 
 static cumr_status copy_through_host(cumr_buffer *destination, cumr_buffer *source,

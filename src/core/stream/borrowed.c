@@ -27,11 +27,10 @@ static cumr_status mark(cumr_stream *stream, bool *capturing) {
 }
 
 void cumr_stream_mark(cumr_stream *stream) {
-    cumr_scope scope;
     bool capturing = false;
     pthread_mutex_lock(&stream->lock);
-    stream->uncovered = cumr_scope_enter(&scope, stream->context) != CUMR_OK ||
-                        cumr_scope_leave(&scope, mark(stream, &capturing)) != CUMR_OK || capturing;
+    stream->uncovered =
+        CUMR_IN_SCOPE(stream->context, mark(stream, &capturing)) != CUMR_OK || capturing;
     pthread_mutex_unlock(&stream->lock);
 }
 

@@ -4,7 +4,7 @@
 #ifndef CUMR_CORE_STREAM_CAPTURES_H
 #define CUMR_CORE_STREAM_CAPTURES_H
 
-#include "core/device/context.h"
+#include "core/stream/order.h"
 
 /* Until the second call, no capture begins through cumr on that device. They may nest. */
 void cumr_captures_hold_off(const cumr_context *context);
@@ -16,6 +16,21 @@ bool cumr_captures_exclude(const cumr_context *context);
 
 /* Inside a scope. */
 cumr_status cumr_capture_begin(const cumr_context *context, CUstream stream);
+
+/* A capturing stream cannot say how far its earlier work has got. Whoever will need to know is told
+ * just before a capture begins, while an event can still be recorded. */
+typedef struct cumr_capture_listener {
+    struct cumr_capture_listener *next;
+    void (*notice)(struct cumr_capture_listener *self, const cumr_order *order);
+} cumr_capture_listener;
+
+/* The second waits for a notice in progress, and skips a listener that was never added. */
+void cumr_capture_listen(cumr_capture_listener *listener);
+void cumr_capture_stop_listening(const cumr_capture_listener *listener);
+
+/* Listeners take their own locks and call the driver, so the caller must hold no lock. It leaves
+ * cumr_last_error() alone. */
+CUMR_INTERNAL void cumr_capture_give_notice(int device, CUstream stream);
 
 /* For a host that announces its captures just before they begin. The stream must live for as long
  * as it is watched. */

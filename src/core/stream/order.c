@@ -20,8 +20,8 @@ CUMR_NOT_INLINE void cumr_order_outlive(cumr_order *owned) {
     if (cumr_order_is_bare(owned)) {
         uint64_t id;
         *owned = cumr_order_locate(owned);
-        cumr_stream_identify(owned->context, owned->handle,
-                             &id); /* failing that, the handle will do */
+        /* Without an id, the handle has to do. */
+        cumr_stream_identify(owned->context, owned->handle, &id);
         if (cumr_stream_intern(owned->context, owned->handle, id, &owned->stream) == CUMR_OK) {
             cumr_stream_mark(owned->stream);
             return;
@@ -65,12 +65,11 @@ static cumr_status refuse_capture(void) {
 }
 
 cumr_status cumr_order_sync(const cumr_order *order) {
-    cumr_use use;
     CUMR_ASSERT_NO_LOCK();
     if (!order->context) return CUMR_OK;
-    CUMR_TRY(cumr_use_begin(&use, order, CUMR_USE_CHECK_CAPTURE));
-    return cumr_use_end(&use, use.capturing ? refuse_capture()
-                                            : CUMR_DRIVER(stream_synchronize, use.handle));
+    return CUMR_IN_USE(use, order, CUMR_USE_CHECK_CAPTURE,
+                       use.capturing ? refuse_capture()
+                                     : CUMR_DRIVER(stream_synchronize, use.handle));
 }
 
 static cumr_status wait_for_event(const cumr_order *waiter, CUevent event, bool for_release) {

@@ -98,6 +98,14 @@ static inline cumr_status cumr_use_end(cumr_use *use, cumr_status status) {
     return cumr_scope_leave(&use->scope, status);
 }
 
+/* As CUMR_IN_SCOPE, for a use. It declares that under the given name, for call to refer to. */
+#define CUMR_IN_USE(use, order, flags, call)                                                       \
+    __extension__({                                                                                \
+        cumr_use use;                                                                              \
+        cumr_status cumr_begun = cumr_use_begin(&(use), order, flags);                             \
+        cumr_begun == CUMR_OK ? cumr_use_end(&(use), call) : cumr_begun;                           \
+    })
+
 /* Call it after queuing work that the order's later work must follow. */
 static inline cumr_status cumr_use_settle(const cumr_use *use) {
     return use->lapsed ? CUMR_DRIVER(stream_synchronize, use->handle) : CUMR_OK;

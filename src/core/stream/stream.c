@@ -122,26 +122,21 @@ cumr_status cumr_stream_create(int device, cumr_stream **stream) {
     CUMR_REQUIRE(stream);
     *stream = NULL;
     cumr_context *context;
-    cumr_scope scope;
     CUMR_TRY(cumr_context_get(device, &context));
-    CUMR_TRY(cumr_scope_enter(&scope, context));
     cumr_status status = ++owned_count <= CUMR_MOST_STREAMS
-                             ? create_in_scope(context, stream)
+                             ? CUMR_IN_SCOPE(context, create_in_scope(context, stream))
                              : CUMR_FAIL(CUMR_ERROR_OUT_OF_MEMORY,
                                          "a process can have %d streams of cumr's; close those "
                                          "that are done with, and what was allocated on them",
                                          CUMR_MOST_STREAMS);
     if (status != CUMR_OK) owned_count--;
-    return cumr_scope_leave(&scope, status);
+    return status;
 }
 
 static cumr_status destroy_handles(cumr_stream *stream) {
-    cumr_scope scope;
-    CUMR_TRY(cumr_scope_enter(&scope, NULL));
-    if (stream->kind == CUMR_STREAM_OWNED)
-        return cumr_scope_leave(&scope, CUMR_DRIVER(stream_destroy, stream->handle));
+    if (stream->kind == CUMR_STREAM_OWNED) return CUMR_DRIVER(stream_destroy, stream->handle);
     cumr_stream_destroy_stand_in(stream);
-    return cumr_scope_leave(&scope, CUMR_OK);
+    return CUMR_OK;
 }
 
 CUMR_SLOW_PATH static void destroy(cumr_stream *stream) {
@@ -153,7 +148,7 @@ CUMR_SLOW_PATH static void destroy(cumr_stream *stream) {
         find_entry(stream->handle, stream->handle)->handle = NULL;
     pthread_mutex_unlock(&registry_lock);
     if (stream->kind == CUMR_STREAM_OWNED) owned_count--;
-    if (cumr_driver_destroyed(destroy_handles(stream), "a stream") &&
+    if (cumr_driver_destroyed(CUMR_IN_SCOPE(NULL, destroy_handles(stream)), "a stream") &&
         stream->kind == CUMR_STREAM_OWNED)
         cumr_live_add(CUMR_LIVE_STREAMS, -1);
     free(stream);
@@ -170,11 +165,7 @@ void cumr_stream_release(cumr_stream *stream) {
 
 bool cumr_stream_any_capturing(const cumr_context *context) {
     bool capturing = false;
-    cumr_scope scope;
-    if (cumr_scope_enter(&scope, context) == CUMR_OK) {
-        cumr_handle_is_capturing(CU_STREAM_LEGACY, &capturing);
-        cumr_scope_leave(&scope, CUMR_OK);
-    }
+    CUMR_IN_SCOPE(context, cumr_handle_is_capturing(CU_STREAM_LEGACY, &capturing));
     pthread_mutex_lock(&registry_lock);
     for (size_t i = 0; i < CUMR_STREAM_BUCKETS && !cumr_driver_is_down; i++)
         for (cumr_stream *stream = registry[i]; stream && !capturing; stream = stream->next) {

@@ -10,27 +10,19 @@
 
 enum { ADDRESSES_PER_BYTE = 4 };
 
-static size_t smaller(size_t a, size_t b) {
-    return a < b ? a : b;
-}
-
-static size_t larger(size_t a, size_t b) {
-    return a > b ? a : b;
-}
-
 /* A range cannot grow, so it has room for the whole device, to which the limit may be raised. Where
  * the process is rationed, it has half of the allowance only if the limit calls for that. */
 static size_t large_range_size(const cache *self) {
     size_t needed = self->capacity * ADDRESSES_PER_BYTE;
-    size_t size = larger(self->device_bytes * ADDRESSES_PER_BYTE, USUAL_FEWEST);
+    size_t size = cumr_max(self->device_bytes * ADDRESSES_PER_BYTE, USUAL_FEWEST);
     struct rlimit most;
     if (getrlimit(RLIMIT_AS, &most) || most.rlim_cur == RLIM_INFINITY) return size;
-    return smaller(size, smaller(larger(needed, most.rlim_cur / 4), most.rlim_cur / 2));
+    return cumr_min(size, cumr_min(cumr_max(needed, most.rlim_cur / 4), most.rlim_cur / 2));
 }
 
 /* After a refusal it tries what the limit needs, then half of that, and so on. */
 static cumr_status reserve(cache_range *range, size_t size, size_t needed, size_t unit) {
-    for (;; size = smaller(size / 2, needed)) {
+    for (;; size = cumr_min(size / 2, needed)) {
         size = (size + unit - 1) / unit * unit;
         cumr_status status = cumr_address_reserve(size, 0, 0, &range->start);
         if (status == CUMR_OK) range->size = size;
@@ -46,7 +38,7 @@ cumr_status cache_open_ranges(cache *self) {
     CUMR_TRY(
         reserve(&self->large, large_range_size(self), self->capacity * ADDRESSES_PER_BYTE, unit));
     CUMR_TRY(cache_range_open(&self->large, page));
-    size_t small_size = smaller(self->large.size / ADDRESSES_PER_BYTE, LARGEST_SMALL_RANGE);
+    size_t small_size = cumr_min(self->large.size / ADDRESSES_PER_BYTE, LARGEST_SMALL_RANGE);
     CUMR_TRY(reserve(&self->small, small_size, self->capacity, unit));
     return cache_range_open(&self->small, self->has_limit ? page : CACHE_SUPERBLOCK);
 }

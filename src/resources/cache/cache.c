@@ -31,9 +31,8 @@ static cumr_status identify_in_use(cache *self, const cumr_order *order, const c
 /* A lapsed stream's stand-in counts as a stream of its own. */
 static cumr_status identify(cache *self, const cumr_order *order, cache_caller *caller) {
     if (cache_identify_quickly(order, caller)) return CUMR_OK;
-    cumr_use use;
-    CUMR_TRY(cumr_use_begin(&use, order, CUMR_USE_CONTEXT | CUMR_USE_CHECK_CAPTURE));
-    return cumr_use_end(&use, identify_in_use(self, order, &use, caller));
+    return CUMR_IN_USE(use, order, CUMR_USE_CONTEXT | CUMR_USE_CHECK_CAPTURE,
+                       identify_in_use(self, order, &use, caller));
 }
 
 bool cumr_cache_is_small(size_t size) {
@@ -209,9 +208,7 @@ static cumr_status free_block(cumr_resource *mr, cumr_block *block, const cumr_o
 static cumr_status record_caller(cache *self, cumr_block *block, const cache_caller *caller) {
     cache_stream *stream;
     CUMR_TRY(cache_stream_get(self, caller, &stream));
-    cumr_lock_acquire(&stream->lock);
-    cache_mark_if_wanted(stream, caller);
-    cumr_lock_release(&stream->lock);
+    cache_mark_visit(stream, caller);
     for (const block_user *user = block->data; user; user = user->next)
         if (user->stream == stream) return CUMR_OK;
     block_user *unused = malloc(sizeof *unused);
@@ -290,13 +287,11 @@ cumr_status cumr_caching_memory_resource_create(int device,
     cumr_caching_memory_options own;
     cumr_context *context;
     cumr_resource *made;
-    cumr_scope scope;
     CUMR_TRY(cumr_read_struct("options", options, &own, sizeof own));
     if (own.limit) CUMR_TRY(cache_check_limit(own.limit));
     CUMR_TRY(cumr_context_get(device, &context));
     CUMR_TRY(cumr_resource_new(sizeof(cache), &cache_ops, context, CUMR_DEVICE_ACCESSIBLE, &made));
-    cumr_status status = cumr_scope_enter(&scope, context);
-    if (status == CUMR_OK) status = cumr_scope_leave(&scope, open_cache((cache *)made, own.limit));
+    cumr_status status = CUMR_IN_SCOPE(context, open_cache((cache *)made, own.limit));
     if (status == CUMR_OK) *mr = made;
     else cumr_resource_release(made);
     return status;
@@ -324,8 +319,7 @@ cumr_status cumr_cache_largest_request(cumr_resource *mr, size_t room, size_t *s
     CUMR_TRY(cumr_resource_enter_kind(mr, &cache_ops, &entry));
     cache *self = (cache *)entry.mr;
     cache_read_usage(self, &usage);
-    size_t own_room = cache_room(self, usage.reserved_bytes);
-    if (room > own_room) room = own_room;
+    room = cumr_min(room, cache_room(self, usage.reserved_bytes));
     cumr_lock_acquire(&self->lock);
     room -= room % self->large.page_size;
     cumr_lock_release(&self->lock);

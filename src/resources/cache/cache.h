@@ -7,7 +7,7 @@
 #define CUMR_CACHE_CACHE_H
 
 #include "core/lifetime/resource.h"
-#include "core/stream/capture_notice.h"
+#include "core/stream/captures.h"
 #include "core/stream/deferred.h"
 #include "resources/cache/arena.h"
 #include "resources/cache/heap.h"
@@ -88,8 +88,8 @@ typedef struct {
 /* For a block in the large range. */
 typedef struct {
     cache_span *span;
-    _Atomic uintptr_t
-        raw; /* its address, while its header is a ledger entry; a release claims it */
+    /* Its address, while its header is a ledger entry. A release claims it. */
+    _Atomic uintptr_t raw;
 } cache_slot;
 
 /* For the blocks that start in one MiB of it: one, until a small block has been spilled there. */
@@ -251,8 +251,8 @@ cumr_status cache_stream_get(cache *self, const cache_caller *caller, cache_stre
 
 cache_stream *cache_stream_find(cache *self, uint64_t id); /* NULL if it has no record */
 
-/* One that no caller's id finds, and its way back when it has no superblock and no marks to come.
- */
+/* A record that no caller's id finds. The second gives it back for reuse, once it has no superblock
+ * and no marks to come. */
 cumr_status cache_stream_get_unnamed(cache *self, cumr_context *context, cache_stream **stream);
 void cache_stream_put_unnamed(cache *self, cache_stream *stream);
 
@@ -270,6 +270,8 @@ cumr_status cache_mark_caller_locked(cache_stream *stream, const cache_caller *c
 void cache_mark_if_wanted(cache_stream *stream, const cache_caller *caller);
 void cache_mark_for_free(cache_stream *stream, const cache_caller *caller);
 cumr_status cache_mark_caller(cache_stream *stream, const cache_caller *caller, cache_mark *mark);
+
+void cache_mark_visit(cache_stream *stream, const cache_caller *caller); /* if a mark is wanted */
 
 /* Marks a stream that is not the caller's. If its handle cannot be used, that takes the last
  * resort: an event for the whole context, and no capture in sight. */
@@ -320,8 +322,9 @@ bool cache_pending_poll_some(cache *self);
 void cache_pending_poll_stream(cache *self, cache_stream *stream);
 cache_stream *cache_pending_turn(cache *self);
 bool cache_pending_will_advance(cache *self); /* without a new mark */
-bool cache_pending_has(cache *self,
-                       cache_pending_kind kind); /* one that a wait on the host would free */
+
+/* Whether a wait on the host would free an entry of that kind. */
+bool cache_pending_has(cache *self, cache_pending_kind kind);
 
 /* Puts the spans back to use although their work is not done, by making the caller wait for it. */
 cumr_status cache_pending_force(cache *self, const cache_caller *caller);
@@ -373,9 +376,8 @@ void cache_keep_promise(cache *self, cache_stream *stream, const cache_caller *c
  * the lock for a moment. */
 void cache_keep_promises(cache *self, const cache_caller *caller);
 
-/* superblocks.c: superblocks come to an arena, and leave it for the heap or, with live blocks, the
- * commons.
- */
+/* superblocks.c. They come to an arena, and leave it for the heap or, with live blocks, for the
+ * commons. */
 cumr_status cache_superblock_add(cache *self, cache_stream *stream, size_t size,
                                  const cache_caller *caller, bool may_reclaim);
 

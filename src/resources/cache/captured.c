@@ -1,3 +1,4 @@
+/* What a host can ask of a capture and of the blocks that it allocates. */
 #include "resources/cache/interface.h"
 
 #include "core/allocation/pointers.h"
@@ -40,11 +41,8 @@ static bool look_under(cumr_holds *holds, uintptr_t ptr, bool *is_captured, cumr
 cumr_status cumr_cache_is_captured(cumr_resource *mr, void *ptr, bool *is_captured) {
     cumr_status status = CUMR_OK;
     *is_captured = false;
-    if (mr->ops != &cumr_front_ops) {
-        look_under(&mr->holds, (uintptr_t)ptr, is_captured, &status);
-        return status;
-    }
-    cumr_generation *at = ((cumr_front *)mr)->generations;
+    if (mr->ops != &cumr_front_ops) look_under(&mr->holds, (uintptr_t)ptr, is_captured, &status);
+    cumr_generation *at = cumr_generations_of(mr);
     while (at && !look_under(&at->holds, (uintptr_t)ptr, is_captured, &status)) at = at->next;
     return status;
 }

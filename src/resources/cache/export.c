@@ -10,22 +10,22 @@ cumr_status cache_export(cumr_resource *mr, const cumr_block *block, uintptr_t p
     const cache *self = (cache *)mr;
     const cache_range *range = cache_range_has(&self->small, ptr) ? &self->small : &self->large;
     cumr_physical *const *pages = &range->pages[(ptr - range->start) / range->page_size];
-    cumr_ipc_header header = {CUMR_IPC_VIRTUAL, .size = size,
-                              .offset = (ptr - range->start) % range->page_size};
-    header.count = (header.offset + size + range->page_size - 1) / range->page_size;
-    if (header.count > CUMR_IPC_MAX_CHUNKS)
+    cumr_ipc_header header = {
+        .kind = CUMR_IPC_VIRTUAL, .size = size, .offset = (ptr - range->start) % range->page_size};
+    size_t count = (header.offset + size + range->page_size - 1) / range->page_size;
+    if (count > CUMR_IPC_MAX_CHUNKS)
         return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
                          "cannot export a buffer of %zu pages; the most is %d, so export slices",
-                         header.count, CUMR_IPC_MAX_CHUNKS);
-    for (size_t i = 0; i < header.count; i++)
+                         count, CUMR_IPC_MAX_CHUNKS);
+    for (size_t i = 0; i < count; i++)
         if (!pages[i]->is_exportable)
             return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
                              "the driver refused to make the cache's pages exportable");
     cumr_ipc_descriptor *made;
     CUMR_TRY(cumr_ipc_name_device(mr->context, &header));
-    CUMR_TRY(cumr_ipc_begin(&header, &made));
+    CUMR_TRY(cumr_ipc_begin(&header, count, &made));
     cumr_status status = CUMR_OK;
-    for (size_t i = 0; i < header.count && status == CUMR_OK; i++) {
+    for (size_t i = 0; i < count && status == CUMR_OK; i++) {
         made->sizes[i] = range->page_size;
         status = cumr_physical_export(pages[i]->handle, i, &made->fds[i]);
     }

@@ -23,8 +23,7 @@ static cache_span *unlist(cache *self, cache_stream *graph, cache_span *span) {
 /* What was released in a host's capture also waits for the work before it, which only the last
  * resort can mark. No capture can take that, so it is taken before the next one would run out. */
 static void mark_uncaptured(cache *self) {
-    size_t most = self->reserved_bytes + self->free_on_device;
-    if (most > self->capacity) most = self->capacity;
+    size_t most = cumr_min(self->reserved_bytes + self->free_on_device, self->capacity);
     if (!self->uncaptured || self->pending_bytes < most / 8) return;
     size_t bytes = 0;
     for (const cache_pending *at = self->uncaptured->first_pending; at; at = at->next)

@@ -32,8 +32,8 @@ static cell *get_cell(cache_heap *self) {
 CUMR_NOT_INLINE bool cache_heap_grow_spares(cache_heap *self) {
     batch *fresh = malloc(sizeof *fresh);
     if (!fresh) return false;
-    fresh->next = self->batchs;
-    self->batchs = fresh;
+    fresh->next = self->batches;
+    self->batches = fresh;
     for (int i = CELLS_PER_BATCH - 1; i >= 0; i--) put_cell(self, &fresh->cells[i]);
     return true;
 }
@@ -46,9 +46,9 @@ bool cache_heap_init(cache_heap *self, uintptr_t start, size_t size) {
 }
 
 void cache_heap_destroy(cache_heap *self) {
-    while (self->batchs) {
-        batch *old = self->batchs;
-        self->batchs = old->next;
+    while (self->batches) {
+        batch *old = self->batches;
+        self->batches = old->next;
         free(old);
     }
 }

@@ -52,7 +52,7 @@ typedef struct {
     cache_span *bins[CACHE_BINS]; /* a treap each */
 
     union cache_cell *spare;
-    struct cache_batch *batchs;
+    struct cache_batch *batches;
     size_t spare_count, taken_count;
 } cache_heap;
 

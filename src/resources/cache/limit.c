@@ -28,8 +28,7 @@ cumr_status cache_check_limit(size_t limit) {
 
 static void update_capacity(cache *self) {
     bool is_bound = self->quota_bytes && !self->quotas_without_total && !self->has_other_users;
-    size_t bound = self->quota_bytes > LEAST_FOR_QUOTAS ? self->quota_bytes : LEAST_FOR_QUOTAS;
-    bound += self->allowance;
+    size_t bound = cumr_max(self->quota_bytes, LEAST_FOR_QUOTAS) + self->allowance;
     self->capacity = is_bound && bound < self->limit ? bound : self->limit;
     self->has_limit = self->capacity < self->device_bytes;
 }
@@ -65,9 +64,8 @@ static size_t allow_more(cache *self, size_t size, size_t granted) {
     if (capacity == self->limit || size > self->limit ||
         capacity > self->reserved_bytes + size + 3 * page)
         return 0;
-    size_t live = cache_live_bytes(self) + size;
-    size_t needed = live > self->reserved_bytes ? live : self->reserved_bytes;
-    return (needed > capacity ? needed - capacity : 0) + (granted > page ? granted : page);
+    size_t needed = cumr_max(cache_live_bytes(self) + size, self->reserved_bytes);
+    return (needed > capacity ? needed - capacity : 0) + cumr_max(granted, page);
 }
 
 CUMR_SLOW_PATH static cumr_status pass_quotas(cache *self, size_t size, const cache_caller *caller,
@@ -103,7 +101,7 @@ cumr_status cache_allocate_entry(cache *self, size_t size, const cache_caller *c
 size_t cache_page_size_for(size_t capacity, bool has_limit) {
     size_t page = capacity / FEWEST_PAGES / CACHE_SUPERBLOCK * CACHE_SUPERBLOCK;
     size_t largest = has_limit ? LARGEST_PAGE_UNDER_LIMIT : USUAL_PAGE;
-    return page < CACHE_SUPERBLOCK ? CACHE_SUPERBLOCK : page > largest ? largest : page;
+    return cumr_min(cumr_max(page, CACHE_SUPERBLOCK), largest);
 }
 
 static bool is_empty(const cache_range *range) {

@@ -21,9 +21,7 @@ cumr_status cache_mark_caller_locked(cache_stream *stream, const cache_caller *c
                                      cache_mark *mark) {
     if (!cumr_is_token(caller->handle) && cache_timeline_has_all_events(&stream->timeline))
         return issue(stream, caller, mark);
-    cumr_scope scope;
-    CUMR_TRY(cumr_scope_enter(&scope, stream->context));
-    return cumr_scope_leave(&scope, issue(stream, caller, mark));
+    return CUMR_IN_SCOPE(stream->context, issue(stream, caller, mark));
 }
 
 /* After a failure it is still wanted, and the next call tries again. */
@@ -31,6 +29,12 @@ CUMR_NOT_INLINE void cache_mark_if_wanted(cache_stream *stream, const cache_call
     cache_mark mark;
     if (stream->timeline.is_wanted && !caller->graph)
         cache_mark_caller_locked(stream, caller, &mark);
+}
+
+void cache_mark_visit(cache_stream *stream, const cache_caller *caller) {
+    cumr_lock_acquire(&stream->lock);
+    cache_mark_if_wanted(stream, caller);
+    cumr_lock_release(&stream->lock);
 }
 
 void cache_mark_for_free(cache_stream *stream, const cache_caller *caller) {
@@ -123,14 +127,12 @@ cache_mark cache_mark_last(cache_stream *stream) {
 
 cumr_status cache_mark_sync(const cache_mark *mark) {
     cache_stream *stream = mark->stream;
-    cumr_scope scope;
     cumr_lock_acquire(&stream->lock);
     CUevent event = cache_timeline_event_for(&stream->timeline, mark->serial);
     cumr_lock_release(&stream->lock);
     CUMR_ASSERT_NO_LOCK();
     if (!event) return CUMR_OK;
-    CUMR_TRY(cumr_scope_enter(&scope, NULL));
-    CUMR_TRY(cumr_scope_leave(&scope, CUMR_DRIVER(event_synchronize, event)));
+    CUMR_TRY(CUMR_IN_SCOPE(NULL, CUMR_DRIVER(event_synchronize, event)));
     cumr_lock_acquire(&stream->lock);
     if (stream->timeline.done < mark->serial) stream->timeline.done = mark->serial;
     cumr_lock_release(&stream->lock);
@@ -163,7 +165,5 @@ static cumr_status wait(const cache_caller *caller, const cache_mark *marks, siz
 
 cumr_status cache_marks_wait(const cache_caller *caller, const cache_mark *marks, size_t count) {
     if (!cumr_is_token(caller->handle)) return wait(caller, marks, count);
-    cumr_scope scope;
-    CUMR_TRY(cumr_scope_enter(&scope, caller->context));
-    return cumr_scope_leave(&scope, wait(caller, marks, count));
+    return CUMR_IN_SCOPE(caller->context, wait(caller, marks, count));
 }

@@ -59,7 +59,7 @@ void cache_keep_promises(cache *self, const cache_caller *caller) {
     if (self->unmarked && cache_is_multi_stream(self)) mark_and_return(self, caller);
     if (self->pending_bytes < MUCH_PENDING && self->pending_bytes < self->capacity / 8) return;
     bool has_issued = false;
-    for (size_t turns = cache_ring_turns(&self->with_pending, MOST_ASKED); turns--;) {
+    for (size_t turns = cumr_min(self->with_pending.count, MOST_ASKED); turns--;) {
         cache_stream *stream = cache_pending_turn(self);
         cache_mark mark;
         has_issued |= cache_mark_is_wanted(stream) && mark_now(stream, caller, false, &mark);
@@ -111,26 +111,20 @@ cumr_status cache_admit(cache *self, const cache_caller *caller) {
     }
     if (self->sole_id != caller->id) CUMR_TRY(cache_go_multi_stream(self, caller));
     if (self->sole_id == CACHE_MULTI_STREAM && stream == self->sole) mark_and_return(self, caller);
-    cumr_lock_acquire(&stream->lock);
-    cache_mark_if_wanted(stream, caller);
-    cumr_lock_release(&stream->lock);
+    cache_mark_visit(stream, caller);
     cache_pending_poll_some(self);
     return CUMR_OK;
 }
 
-static bool collect_stashed(cache *self, cache_stream *stream) {
-    cumr_lock_acquire(&stream->lock);
-    cache_pending *entry = stream->stash.count ? cache_pending_new(1) : NULL;
-    cache_span *span = entry ? cache_stash_take(stream, stream->stash.sizes[0]) : NULL;
-    cumr_lock_release(&stream->lock);
-    if (!entry) return false;
-    entry->marks[entry->count++] = cache_mark_promise(stream);
-    cache_retire(self, span->start, entry);
-    return true;
-}
-
 void cache_collect_stash(cache *self, cache_stream *stream) {
-    while (collect_stashed(self, stream)) {
+    for (;;) {
+        cumr_lock_acquire(&stream->lock);
+        cache_pending *entry = stream->stash.count ? cache_pending_new(1) : NULL;
+        cache_span *span = entry ? cache_stash_take(stream, stream->stash.sizes[0]) : NULL;
+        cumr_lock_release(&stream->lock);
+        if (!entry) return;
+        entry->marks[entry->count++] = cache_mark_promise(stream);
+        cache_retire(self, span->start, entry);
     }
 }
 

@@ -315,9 +315,7 @@ cumr_status cache_populate(cache *self, cache_range *range, cache_span **span, u
     job.donors[0].first_excluded = job.first;
     job.donors[0].after_excluded = job.after;
     if (may_move) job.donor_count = other->page_size == range->page_size ? 2 : 1;
-    cumr_scope scope;
-    CUMR_TRY(cumr_scope_enter(&scope, self->base.context));
-    return cumr_scope_leave(&scope, create_and_fill(&job, missing));
+    return CUMR_IN_SCOPE(self->base.context, create_and_fill(&job, missing));
 }
 
 void cache_finish_moves(cache *self) {
@@ -355,7 +353,5 @@ static cumr_status release_idle(cache *self, cache_range *range, size_t keep_byt
 
 cumr_status cache_release_pages(cache *self, cache_range *range, size_t keep_bytes,
                                 bool *is_unfinished) {
-    cumr_scope scope;
-    CUMR_TRY(cumr_scope_enter(&scope, self->base.context));
-    return cumr_scope_leave(&scope, release_idle(self, range, keep_bytes, is_unfinished));
+    return CUMR_IN_SCOPE(self->base.context, release_idle(self, range, keep_bytes, is_unfinished));
 }

@@ -22,10 +22,8 @@ cache_pending *cache_pending_for_pieces(const cache_span *span) {
 }
 
 static cumr_status unmap(const cache *self, const cache_span *span) {
-    cumr_scope scope;
-    CUMR_TRY(cumr_scope_enter(&scope, NULL));
-    return cumr_scope_leave(
-        &scope, cumr_mapping_unmap(self->base.context->ordinal, span->start, span->size));
+    return CUMR_IN_SCOPE(NULL,
+                         cumr_mapping_unmap(self->base.context->ordinal, span->start, span->size));
 }
 
 static void finish(cache *self, cache_pending *entry, const cache_mark *mark) {
@@ -92,7 +90,7 @@ static cache_pending **take_from(cache *self, cache_stream *stream, mark_test te
 
 static cache_pending *take_while(cache *self, mark_test test, size_t most_streams) {
     cache_pending *taken = NULL, **end = &taken;
-    for (size_t turns = cache_ring_turns(&self->with_pending, most_streams); turns--;)
+    for (size_t turns = cumr_min(self->with_pending.count, most_streams); turns--;)
         end = take_from(self, cache_pending_turn(self), test, end);
     return taken;
 }
@@ -123,14 +121,9 @@ void cache_pending_poll_stream(cache *self, cache_stream *stream) {
 }
 
 static bool can_be_waited_for(const cache_pending *entry) {
-    bool is_issued = true;
-    for (size_t i = 0; i < entry->count && is_issued; i++) {
-        cache_stream *stream = entry->marks[i].stream;
-        cumr_lock_acquire(&stream->lock);
-        is_issued = entry->marks[i].serial <= stream->timeline.issued;
-        cumr_lock_release(&stream->lock);
-    }
-    return is_issued;
+    for (size_t i = 0; i < entry->count; i++)
+        if (entry->marks[i].serial > cache_mark_last(entry->marks[i].stream).serial) return false;
+    return true;
 }
 
 bool cache_pending_has(cache *self, cache_pending_kind kind) {

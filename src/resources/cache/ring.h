@@ -44,8 +44,4 @@ static inline cache_link *cache_ring_turn(cache_ring *ring) {
     return first;
 }
 
-static inline size_t cache_ring_turns(const cache_ring *ring, size_t most) {
-    return ring->count < most ? ring->count : most;
-}
-
 #endif

@@ -151,9 +151,7 @@ CUMR_SLOW_PATH cumr_status cache_allocate_small_slowly(cache *self, size_t size,
     cumr_lock_acquire(&self->lock);
     cumr_status status = cache_stream_get(self, caller, &wanted.stream);
     if (status == CUMR_OK) {
-        cumr_lock_acquire(&wanted.stream->lock);
-        cache_mark_if_wanted(wanted.stream, caller);
-        cumr_lock_release(&wanted.stream->lock);
+        cache_mark_visit(wanted.stream, caller);
         cache_pending_poll_some(self);
         wanted.stream->references++;
         status = find_room(&wanted);

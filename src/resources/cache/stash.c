@@ -41,12 +41,8 @@ cache_span *cache_stash_take(cache_stream *stream, size_t size) {
 /* What a stash holds cannot merge, so it stays small beside what is in use. */
 void cache_stash_resize(cache_stream *stream, size_t live_bytes) {
     static const size_t least = (size_t)16 << 20, most = (size_t)128 << 20;
-    size_t bytes = live_bytes / LIVE_BYTES_PER_STASHED;
-    atomic_store_explicit(&stream->stash.most_bytes,
-                          bytes < least  ? least
-                          : bytes > most ? most
-                                         : bytes,
-                          memory_order_relaxed);
+    size_t bytes = cumr_min(cumr_max(live_bytes / LIVE_BYTES_PER_STASHED, least), most);
+    atomic_store_explicit(&stream->stash.most_bytes, bytes, memory_order_relaxed);
 }
 
 size_t cache_stash_empty(cache_stream *stream, cache_span **spans) {

@@ -13,10 +13,6 @@
 enum { MOST_STREAMS = 256, MOST_BLOCKS = 1024, LEAST_UNITS = (64 << 10) / CACHE_UNIT };
 enum { MOST_MARKED_FREES = 256, LEAST_MARKED_ALONE = 64 << 10 };
 
-static size_t smaller(size_t a, size_t b) {
-    return a < b ? a : b;
-}
-
 /* With the stream's lock. */
 static void note_superblock_count(cache *self, cache_stream *stream) {
     if (stream->arena.superblock_count && !stream->is_graph && stream != self->commons)
@@ -31,7 +27,7 @@ static void mark_the_new_blocks(const cache *self, cache_stream *stream, size_t 
                                 const cache_caller *caller) {
     if (caller->graph || cumr_is_legacy(stream->handle)) return;
     bool is_spared = self->named.count == 1 && size < LEAST_MARKED_ALONE;
-    size_t count = is_spared ? 0 : smaller(CACHE_SUPERBLOCK / size + 1, MOST_MARKED_FREES);
+    size_t count = is_spared ? 0 : cumr_min(CACHE_SUPERBLOCK / size + 1, MOST_MARKED_FREES);
     if (count || stream->marked_frees) cache_mark_next_frees(stream, caller, (unsigned)count);
 }
 
@@ -178,7 +174,7 @@ bool cache_superblock_adopt(cache *self, cache_stream *stream, size_t size) {
 }
 
 size_t cache_tolerated_spare(const cache *self) {
-    return smaller(LEAST_SPARE, self->capacity / 16);
+    return cumr_min(LEAST_SPARE, self->capacity / 16);
 }
 
 static cache_stream *turn(cache *self) {
@@ -198,7 +194,7 @@ static size_t spare_bytes(cache_stream *stream, unsigned units, size_t *steps) {
 static bool collect_idle(cache *self, const cache_stream *taker, unsigned units) {
     cache_stream *found[MOST_STREAMS];
     size_t count = 0, total = 0, steps = MOST_BLOCKS;
-    for (size_t turns = cache_ring_turns(&self->with_superblocks, MOST_STREAMS); turns--;) {
+    for (size_t turns = cumr_min(self->with_superblocks.count, MOST_STREAMS); turns--;) {
         cache_stream *stream = turn(self);
         size_t bytes = stream == taker ? 0 : spare_bytes(stream, units, &steps);
         if (bytes) found[count++] = stream;
@@ -227,7 +223,7 @@ bool cache_superblock_adopt_idle(cache *self, cache_stream *stream, size_t size)
  * room raises what all may keep. */
 void cache_superblock_note_need(cache *self, cache_stream *stream) {
     if (stream->has_lost_room)
-        self->usual_spare_bytes = smaller(self->usual_spare_bytes + CACHE_SUPERBLOCK,
-                                          smaller(MOST_USUAL_SPARE, self->capacity / 8));
+        self->usual_spare_bytes = cumr_min(self->usual_spare_bytes + CACHE_SUPERBLOCK,
+                                           cumr_min(MOST_USUAL_SPARE, self->capacity / 8));
     stream->has_lost_room = false;
 }

@@ -6,10 +6,6 @@
 /* Even on an idle device a new event takes a moment to read as done. */
 enum { TRIM_PAUSES = 200, TRIM_PAUSE_NANOSECONDS = 500 * 1000 };
 
-static size_t larger(size_t a, size_t b) {
-    return a > b ? a : b;
-}
-
 size_t cache_live_bytes(cache *self) {
     size_t bytes = self->large_live_bytes;
     for (cache_stream *stream = self->streams; stream; stream = stream->next) {
@@ -27,13 +23,14 @@ void cache_read_usage(cache *self, cumr_cache_usage *usage) {
     usage->live_bytes = cache_live_bytes(self);
     usage->reserved_bytes = self->reserved_bytes;
     usage->pending_bytes = self->pending_bytes;
-    size_t largest = larger(cache_largest_mapped(&self->large),
-                            cache_largest_mapped(&self->small) ? CACHE_SUPERBLOCK : 0);
+    size_t largest = cumr_max(cache_largest_mapped(&self->large),
+                              cache_largest_mapped(&self->small) ? CACHE_SUPERBLOCK : 0);
     for (cache_stream *stream = self->streams; stream; stream = stream->next) {
         cumr_lock_acquire(&stream->lock);
-        if (!stream->is_graph) largest = larger(largest, cache_arena_largest_free(&stream->arena));
+        if (!stream->is_graph)
+            largest = cumr_max(largest, cache_arena_largest_free(&stream->arena));
         for (size_t i = 0; i < stream->stash.count; i++)
-            largest = larger(largest, stream->stash.sizes[i]);
+            largest = cumr_max(largest, stream->stash.sizes[i]);
         cumr_lock_release(&stream->lock);
     }
     usage->largest_free_block = largest;

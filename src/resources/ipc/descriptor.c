@@ -5,7 +5,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <string.h>
 #include <unistd.h>
+
+#define MAGIC "CUMR"
+
+enum { VERSION = 1 };
 
 cumr_status cumr_ipc_out_of_fds(size_t chunk) {
     cumr_set_error(CUMR_ERROR_IO,
@@ -14,26 +19,38 @@ cumr_status cumr_ipc_out_of_fds(size_t chunk) {
     return CUMR_ERROR_IO;
 }
 
-static cumr_status check_count(const cumr_ipc_header *header) {
-    if (!header->count) return CUMR_IPC_REFUSE("it has a size of %zu but no chunks", header->size);
-    if (header->count > CUMR_IPC_MAX_CHUNKS)
-        return CUMR_IPC_REFUSE("it has too many chunks: %zu, and the most is %d", header->count,
-                               CUMR_IPC_MAX_CHUNKS);
-    if (header->kind == CUMR_IPC_VIRTUAL || header->count == 1) return CUMR_OK;
-    return CUMR_IPC_REFUSE("it has too many chunks: %zu, and a pool's has one", header->count);
+cumr_status cumr_ipc_check_header(const cumr_ipc_header *header) {
+    if (memcmp(header->magic, MAGIC, sizeof header->magic) != 0)
+        return CUMR_IPC_REFUSE("it does not begin with \"" MAGIC "\"");
+    if (header->version != VERSION)
+        return CUMR_IPC_REFUSE("it has version %u, and cumr " CUMR_VERSION " reads %d",
+                               header->version, VERSION);
+    if (header->kind < CUMR_IPC_VIRTUAL || header->kind > CUMR_IPC_PINNED_POOL)
+        return CUMR_IPC_REFUSE("its memory is of the unknown kind %u", header->kind);
+    return header->reserved ? CUMR_IPC_REFUSE("its reserved field is not zero") : CUMR_OK;
 }
 
-cumr_status cumr_ipc_begin(const cumr_ipc_header *header, cumr_ipc_descriptor **made) {
+static cumr_status check_count(const cumr_ipc_header *header, size_t count) {
+    if (!count) return CUMR_IPC_REFUSE("it has a size of %zu but no chunks", header->size);
+    if (count > CUMR_IPC_MAX_CHUNKS)
+        return CUMR_IPC_REFUSE("it has too many chunks: %zu, and the most is %d", count,
+                               CUMR_IPC_MAX_CHUNKS);
+    if (header->kind == CUMR_IPC_VIRTUAL || count == 1) return CUMR_OK;
+    return CUMR_IPC_REFUSE("it has too many chunks: %zu, and a pool's has one", count);
+}
+
+cumr_status cumr_ipc_begin(const cumr_ipc_header *header, size_t count,
+                           cumr_ipc_descriptor **made) {
     CUMR_REFUSE_IF_FORKED();
-    CUMR_TRY(check_count(header));
-    size_t count = header->count;
-    cumr_ipc_descriptor *self = calloc(1, sizeof *self + count * (sizeof(size_t) + sizeof(int)) +
-                                              cumr_ipc_message_size(header));
+    CUMR_TRY(check_count(header, count));
+    cumr_ipc_descriptor *self = calloc(1, sizeof *self + count * (sizeof(size_t) + sizeof(int)));
     if (!self) return CUMR_NO_HOST_MEMORY();
     self->references = 1;
     self->header = *header;
+    memcpy(self->header.magic, MAGIC, sizeof header->magic);
+    self->header.version = VERSION;
+    self->header.count = (uint32_t)count;
     self->fds = (int *)(self->sizes + count);
-    self->message = (unsigned char *)(self->fds + count);
     for (size_t i = 0; i < count; i++) self->fds[i] = -1;
     cumr_live_add(CUMR_LIVE_IPC_DESCRIPTORS, 1);
     *made = self;
@@ -69,13 +86,9 @@ static cumr_status check(const cumr_ipc_descriptor *self) {
 cumr_status cumr_ipc_finish(cumr_ipc_descriptor *self, cumr_status status,
                             cumr_ipc_descriptor **result) {
     if (status == CUMR_OK) status = check(self);
-    if (status != CUMR_OK) {
-        cumr_ipc_descriptor_release(self);
-        return status;
-    }
-    cumr_ipc_encode(self);
-    *result = self;
-    return CUMR_OK;
+    if (status == CUMR_OK) *result = self;
+    else cumr_ipc_descriptor_release(self);
+    return status;
 }
 
 cumr_ipc_descriptor *cumr_ipc_descriptor_retain(cumr_ipc_descriptor *self) {
@@ -104,7 +117,7 @@ cumr_status cumr_ipc_descriptor_get_contents(const cumr_ipc_descriptor *descript
                              .chunk_count = header->count,
                              .fds = descriptor->fds,
                              .sizes = descriptor->sizes,
-                             .message = descriptor->message,
+                             .message = header,
                              .message_size = cumr_ipc_message_size(header)};
     return cumr_write_struct("contents", &own, sizeof own, contents);
 }
@@ -130,8 +143,8 @@ cumr_status cumr_ipc_descriptor_from_fds(const int *fds, const size_t *sizes, si
     if (count) CUMR_REQUIRE(sizes);
     cumr_ipc_descriptor *self;
     size_t total;
-    CUMR_TRY(
-        cumr_ipc_begin(&(cumr_ipc_header){CUMR_IPC_VIRTUAL, count, size, .offset = offset}, &self));
+    cumr_ipc_header header = {.kind = CUMR_IPC_VIRTUAL, .size = size, .offset = offset};
+    CUMR_TRY(cumr_ipc_begin(&header, count, &self));
     for (size_t i = 0; i < count; i++) self->sizes[i] = sizes[i];
     cumr_status status = add_up(sizes, count, &total);
     if (!size && offset < total) self->header.size = total - offset;
@@ -141,14 +154,14 @@ cumr_status cumr_ipc_descriptor_from_fds(const int *fds, const size_t *sizes, si
 static cumr_status check_length(const cumr_ipc_header *header, size_t length, size_t fd_count) {
     size_t expected = cumr_ipc_message_size(header);
     if (length < expected)
-        return CUMR_IPC_REFUSE("it is truncated at chunk %zu of %zu",
+        return CUMR_IPC_REFUSE("it is truncated at chunk %zu of %u",
                                (length - CUMR_IPC_HEADER_SIZE) / CUMR_IPC_CHUNK_RECORD_SIZE,
                                header->count);
     if (length > expected) return CUMR_IPC_REFUSE("%zu bytes follow its end", length - expected);
     if (fd_count < header->count)
         return CUMR_IPC_REFUSE("chunk %zu has no file descriptor", fd_count);
     if (fd_count == header->count) return CUMR_OK;
-    return CUMR_IPC_REFUSE("it has %zu file descriptors for %zu chunks", fd_count, header->count);
+    return CUMR_IPC_REFUSE("it has %zu file descriptors for %u chunks", fd_count, header->count);
 }
 
 cumr_status cumr_ipc_descriptor_from_message(const void *message, size_t message_size,
@@ -163,11 +176,12 @@ cumr_status cumr_ipc_descriptor_from_message(const void *message, size_t message
                                message_size, CUMR_IPC_HEADER_SIZE);
     cumr_ipc_header header;
     cumr_ipc_descriptor *self;
-    CUMR_TRY(cumr_ipc_decode_header(message, &header));
-    CUMR_TRY(cumr_ipc_begin(&header, &self));
+    memcpy(&header, message, sizeof header);
+    CUMR_TRY(cumr_ipc_check_header(&header));
+    CUMR_TRY(cumr_ipc_begin(&header, header.count, &self));
     cumr_status status = check_length(&header, message_size, count);
     if (status == CUMR_OK) {
-        cumr_ipc_decode_sizes(self, (const unsigned char *)message + CUMR_IPC_HEADER_SIZE);
+        memcpy(self->sizes, (const char *)message + sizeof header, message_size - sizeof header);
         status = duplicate(self, fds);
     }
     return cumr_ipc_finish(self, status, descriptor);

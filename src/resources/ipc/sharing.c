@@ -124,19 +124,15 @@ cumr_status cumr_buffer_ipc_descriptor(cumr_buffer *buffer, cumr_ipc_descriptor 
                          "the buffer cannot be shared: no resource of cumr's allocated its memory");
     cumr_resource *mr = source->resource;
     if (!mr->is_ipc_enabled) return refuse_resource(mr);
-    cumr_scope scope;
     CUMR_TRY(wait_for_contents(buffer));
-    CUMR_TRY(cumr_scope_enter(&scope, mr->context));
-    return cumr_scope_leave(
-        &scope, mr->ops->export_range(mr, source->block, buffer->ptr, buffer->size, descriptor));
+    return CUMR_IN_SCOPE(mr->context, mr->ops->export_range(mr, source->block, buffer->ptr,
+                                                            buffer->size, descriptor));
 }
 
 static cumr_status import_block(cumr_resource *mr, cumr_block *block, const void *argument) {
     const cumr_ipc_descriptor *descriptor = argument;
-    cumr_scope scope;
     block->size = descriptor->header.size;
-    CUMR_TRY(cumr_scope_enter(&scope, mr->context));
-    return cumr_scope_leave(&scope, mr->ops->import(mr, block, descriptor));
+    return CUMR_IN_SCOPE(mr->context, mr->ops->import(mr, block, descriptor));
 }
 
 cumr_status cumr_ipc_import(cumr_resource *mr, cumr_holds *held,

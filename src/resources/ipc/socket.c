@@ -9,7 +9,6 @@
 #include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <time.h>
 #include <unistd.h>
 
 enum { MOST_FDS_AT_ONCE = 253 };
@@ -34,10 +33,8 @@ typedef union {
 } control_space;
 
 int64_t cumr_deadline_after(int timeout_milliseconds) {
-    struct timespec now;
     if (timeout_milliseconds < 0) return CUMR_NO_DEADLINE;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000 + timeout_milliseconds;
+    return cumr_now() / 1000000 + timeout_milliseconds;
 }
 
 int cumr_socket_wait(int socket, short events, int64_t deadline) {
@@ -121,7 +118,8 @@ cumr_status cumr_ipc_send(int socket, const cumr_ipc_descriptor *descriptor,
         size_t count = descriptor->header.count - first;
         if (count > MOST_FDS_AT_ONCE) count = MOST_FDS_AT_ONCE;
         size_t end = CUMR_IPC_HEADER_SIZE + (first + count) * CUMR_IPC_CHUNK_RECORD_SIZE;
-        cause = send_part(&self, descriptor->message, end, descriptor->fds + first, count);
+        cause = send_part(&self, (const unsigned char *)&descriptor->header, end,
+                          descriptor->fds + first, count);
     }
     return cause ? give_up(&self, cumr_socket_failure("send an IPC descriptor", cause)) : CUMR_OK;
 }
@@ -146,10 +144,10 @@ static void take_fds(transfer *self, struct msghdr *message) {
     if (message->msg_flags & MSG_CTRUNC) self->has_lost_fds = true;
 }
 
-static cumr_status receive_part(transfer *self, unsigned char *bytes, size_t size) {
+static cumr_status receive_part(transfer *self, void *bytes, size_t size) {
     for (size_t done = 0; done < size;) {
         control_space control;
-        struct iovec part = {bytes + done, size - done};
+        struct iovec part = {(char *)bytes + done, size - done};
         struct msghdr message = {.msg_iov = &part,
                                  .msg_iovlen = 1,
                                  .msg_control = &control,
@@ -170,20 +168,16 @@ static cumr_status receive_part(transfer *self, unsigned char *bytes, size_t siz
 }
 
 static cumr_status receive_message(transfer *self, cumr_ipc_descriptor **descriptor) {
-    unsigned char bytes[CUMR_IPC_HEADER_SIZE];
     cumr_ipc_header header;
-    CUMR_TRY(receive_part(self, bytes, sizeof bytes));
-    CUMR_TRY(cumr_ipc_decode_header(bytes, &header));
-    CUMR_TRY(cumr_ipc_begin(&header, descriptor));
-    unsigned char *records = (*descriptor)->message + sizeof bytes;
-    CUMR_TRY(receive_part(self, records, header.count * CUMR_IPC_CHUNK_RECORD_SIZE));
-    cumr_ipc_decode_sizes(*descriptor, records);
-    return CUMR_OK;
+    CUMR_TRY(receive_part(self, &header, sizeof header));
+    CUMR_TRY(cumr_ipc_check_header(&header));
+    CUMR_TRY(cumr_ipc_begin(&header, header.count, descriptor));
+    return receive_part(self, (*descriptor)->sizes, cumr_ipc_message_size(&header) - sizeof header);
 }
 
 static cumr_status hand_over_fds(transfer *self, cumr_ipc_descriptor *descriptor) {
     if (self->has_surplus || self->fd_count > descriptor->header.count)
-        return CUMR_IPC_REFUSE("it came with more file descriptors than its %zu chunks",
+        return CUMR_IPC_REFUSE("it came with more file descriptors than its %u chunks",
                                descriptor->header.count);
     if (self->has_lost_fds) return cumr_ipc_out_of_fds(self->fd_count);
     memcpy(descriptor->fds, self->fds, self->fd_count * sizeof *self->fds);

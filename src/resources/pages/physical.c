@@ -163,18 +163,15 @@ typedef struct {
 /* The first failure has been reported. After a second, only a poll tries. */
 static void release_again(cumr_deferred *deferred) {
     unreleased *self = (unreleased *)deferred;
-    cumr_saved_error error;
-    cumr_error_set_aside(&error);
-    if (cumr_physical_release(&self->physical) == CUMR_OK) {
-        free(self);
-    } else {
-        deferred->host_stream = (CUstream)self; /* no stream's */
-        cumr_deferred_add(deferred);
-    }
-    cumr_error_restore(&error);
+    CUMR_KEEPING_ERROR(cumr_physical_release(&self->physical));
+    deferred->host_stream = (CUstream)self; /* no stream's */
+    if (self->physical) cumr_deferred_add(deferred);
+    else free(self);
 }
 
-static void release_later(cumr_physical **physical, cumr_status failure) {
+static void release_now_or_later(cumr_physical **physical) {
+    cumr_status failure = cumr_physical_release(physical);
+    if (failure == CUMR_OK) return;
     unreleased *self = cumr_driver_is_down ? NULL : malloc(sizeof *self);
     if (!self) {
         cumr_driver_destroyed(failure, "physical memory");
@@ -188,9 +185,5 @@ static void release_later(cumr_physical **physical, cumr_status failure) {
 }
 
 void cumr_physical_drop(cumr_physical **physical) {
-    cumr_saved_error error;
-    cumr_error_set_aside(&error);
-    cumr_status status = cumr_physical_release(physical);
-    if (status != CUMR_OK) release_later(physical, status);
-    cumr_error_restore(&error);
+    CUMR_KEEPING_ERROR(release_now_or_later(physical));
 }

@@ -19,12 +19,12 @@ static cumr_status access_attribute(cumr_resource *mr, cumr_pool_attribute attri
     void *slot = is_flag ? (void *)&flag : (void *)value;
     CUmemoryPool handle = ((pool *)mr)->facts.handle;
     CUmemPool_attribute code = (CUmemPool_attribute)attribute;
-    cumr_scope scope;
-    CUMR_TRY(cumr_scope_enter(&scope, mr->context));
-    cumr_status status = is_write ? CUMR_DRIVER(pool_set_attribute, handle, code, slot)
-                                  : CUMR_DRIVER(pool_get_attribute, handle, code, slot);
+    if (is_write)
+        return CUMR_IN_SCOPE(mr->context, CUMR_DRIVER(pool_set_attribute, handle, code, slot));
+    cumr_status status =
+        CUMR_IN_SCOPE(mr->context, CUMR_DRIVER(pool_get_attribute, handle, code, slot));
     if (is_flag) *value = flag != 0;
-    return cumr_scope_leave(&scope, status);
+    return status;
 }
 
 cumr_status cumr_pool_read(cumr_resource *mr, cumr_pool_attribute attribute, uint64_t *value) {

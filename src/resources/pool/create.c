@@ -88,7 +88,6 @@ static cumr_status create(cumr_context *context, const recipe *wanted, cumr_reso
     bool is_mapped = wanted->common.ipc_descriptor != NULL;
     const cumr_resource_ops *ops = is_mapped ? pool_mapped_ops : pool_ops;
     cumr_resource *made;
-    cumr_scope scope;
     CUMR_TRY(check_options(context, &wanted->common));
     CUMR_TRY(
         cumr_resource_new(sizeof(pool), &ops[wanted->kind], context, access[wanted->kind], &made));
@@ -98,8 +97,7 @@ static cumr_status create(cumr_context *context, const recipe *wanted, cumr_reso
     made->location =
         (cumr_location){(cumr_location_type)wanted->location.type, wanted->location.id};
     made->is_ipc_enabled = is_mapped || wanted->common.ipc_enabled;
-    cumr_status status = cumr_scope_enter(&scope, context);
-    if (status == CUMR_OK) status = cumr_scope_leave(&scope, open_pool(self, wanted));
+    cumr_status status = CUMR_IN_SCOPE(context, open_pool(self, wanted));
     if (status == CUMR_OK) *mr = made;
     else cumr_resource_release(made);
     return status;

@@ -8,31 +8,22 @@
 
 static cumr_status wait_for_tracked_frees(pool *self) {
     CUstream frees = atomic_exchange(&self->frees, NULL);
-    cumr_saved_error error;
     if (!frees) return CUMR_OK;
-    cumr_error_save(&error, CUMR_DRIVER(stream_synchronize, frees));
-    cumr_driver_destroyed(CUMR_DRIVER(stream_destroy, frees), "a stream");
-    return cumr_error_restore(&error);
+    return CUMR_CLEAN_UP(CUMR_DRIVER(stream_synchronize, frees),
+                         cumr_driver_destroyed(CUMR_DRIVER(stream_destroy, frees), "a stream"));
 }
 
-static cumr_status wait_in_scope(const cumr_context *context) {
+static cumr_status wait_for_context(const cumr_context *context) {
     CUevent event;
     CUMR_TRY(CUMR_DRIVER(event_create, &event, CU_EVENT_DISABLE_TIMING));
-    cumr_saved_error error;
     cumr_status status = CUMR_PUT_OFF;
     if (cumr_captures_exclude(context)) {
         status = cumr_context_record_event(context, event);
         cumr_captures_allow(context);
     }
-    cumr_error_save(&error, status == CUMR_OK ? CUMR_DRIVER(event_synchronize, event) : status);
-    cumr_driver_destroyed(CUMR_DRIVER(event_destroy, event), "an event");
-    return cumr_error_restore(&error);
-}
-
-static cumr_status wait_for_context(const cumr_context *context) {
-    cumr_scope scope;
-    CUMR_TRY(cumr_scope_enter(&scope, context));
-    return cumr_scope_leave(&scope, wait_in_scope(context));
+    if (status == CUMR_OK) status = CUMR_DRIVER(event_synchronize, event);
+    return CUMR_CLEAN_UP(status,
+                         cumr_driver_destroyed(CUMR_DRIVER(event_destroy, event), "an event"));
 }
 
 /* A trim keeps the memory of a free until the host has waited for its stream, or that stream is
@@ -68,11 +59,11 @@ static cumr_status wait_for_other_frees(const pool *self) {
         if (!may_have_frees(self)) return CUMR_OK;
         cumr_sleep(PAUSE_NS);
     }
-    CUMR_TRY(wait_for_context(self->base.context));
+    CUMR_TRY(CUMR_IN_SCOPE(self->base.context, wait_for_context(self->base.context)));
     for (int device = 0; device < CUMR_MAX_DEVICES; device++) {
         const cumr_context *other = cumr_context_if_open(device);
         if (other && other != self->base.context && may_have_frees(self))
-            CUMR_TRY(wait_for_context(other));
+            CUMR_TRY(CUMR_IN_SCOPE(other, wait_for_context(other)));
     }
     return CUMR_OK;
 }
@@ -102,13 +93,11 @@ static void retry_end(cumr_deferred *deferred) {
 
 void pool_end(cumr_resource *mr) {
     pool *self = (pool *)mr;
-    cumr_scope scope;
     if (!self->facts.is_owned) {
         cumr_footprint_remove_pool(&self->counted);
         return;
     }
-    cumr_status status = cumr_scope_enter(&scope, mr->context);
-    if (status == CUMR_OK) status = cumr_scope_leave(&scope, destroy_in_scope(self));
+    cumr_status status = CUMR_IN_SCOPE(mr->context, destroy_in_scope(self));
     if (status == CUMR_PUT_OFF) {
         cumr_resource_watch(mr);
         self->deferred.retry = retry_end;

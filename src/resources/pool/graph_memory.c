@@ -26,9 +26,8 @@ static cumr_status graph_allocate(cumr_resource *mr, cumr_block *block, const cu
                          actual->ordinal, mr->context->ordinal);
     cumr_graph_allocation *allocation = calloc(1, sizeof *allocation);
     if (!allocation) return CUMR_NO_HOST_MEMORY();
-    cumr_use use;
-    cumr_status status = cumr_use_begin(&use, order, CUMR_USE_CONTEXT | CUMR_USE_CHECK_CAPTURE);
-    if (status == CUMR_OK) status = cumr_use_end(&use, allocate_node(block, &use, allocation));
+    cumr_status status = CUMR_IN_USE(use, order, CUMR_USE_CONTEXT | CUMR_USE_CHECK_CAPTURE,
+                                     allocate_node(block, &use, allocation));
     if (status != CUMR_OK) {
         free(allocation);
         return status == CUMR_ERROR_OUT_OF_MEMORY ? cumr_source_out_of_memory(mr, block->size)
@@ -59,10 +58,8 @@ static cumr_status graph_free(cumr_resource *mr, cumr_block *block, const cumr_o
     bool is_left_to_body = false;
     bool is_capture_over = allocation->body ? !allocation->body->is_capturing
                                             : !cumr_stream_any_capturing(mr->context);
-    cumr_use use;
-    cumr_status status = cumr_use_begin(&use, order, CUMR_USE_CONTEXT | CUMR_USE_CHECK_CAPTURE);
-    if (status == CUMR_OK)
-        status = cumr_use_end(&use, free_on(allocation, &use, is_capture_over, &is_left_to_body));
+    cumr_status status = CUMR_IN_USE(use, order, CUMR_USE_CONTEXT | CUMR_USE_CHECK_CAPTURE,
+                                     free_on(allocation, &use, is_capture_over, &is_left_to_body));
     if (!cumr_source_is_done_with_block(mr, status)) return status;
     if (is_left_to_body) {
         cumr_graph_body_take(allocation, order);
@@ -87,11 +84,9 @@ static cumr_status graph_check_access(const cumr_resource *mr, const cumr_block 
 
 static cumr_status graph_trim(cumr_resource *mr, size_t keep_bytes) {
     uint64_t reserved = 0;
-    cumr_scope scope;
     CUMR_TRY(cumr_graph_memory_attribute(mr, CUMR_POOL_RESERVED_MEM_CURRENT, false, &reserved));
     if (reserved <= keep_bytes) return CUMR_OK; /* the driver trims all or nothing */
-    CUMR_TRY(cumr_scope_enter(&scope, mr->context));
-    return cumr_scope_leave(&scope, CUMR_DRIVER(graph_memory_trim, mr->context->device));
+    return CUMR_IN_SCOPE(mr->context, CUMR_DRIVER(graph_memory_trim, mr->context->device));
 }
 
 cumr_status cumr_graph_memory_attribute(const cumr_resource *mr, cumr_pool_attribute attribute,
@@ -105,12 +100,10 @@ cumr_status cumr_graph_memory_attribute(const cumr_resource *mr, cumr_pool_attri
         return CUMR_FAIL(
             CUMR_ERROR_INVALID_ARGUMENT,
             "a GraphMemoryResource has only the attributes of used and reserved memory");
-    cumr_scope scope;
     CUdevice device = mr->context->device;
-    CUMR_TRY(cumr_scope_enter(&scope, mr->context));
-    return cumr_scope_leave(
-        &scope, is_write ? CUMR_DRIVER(graph_memory_set, device, codes[attribute], value)
-                         : CUMR_DRIVER(graph_memory_get, device, codes[attribute], value));
+    return CUMR_IN_SCOPE(mr->context,
+                         is_write ? CUMR_DRIVER(graph_memory_set, device, codes[attribute], value)
+                                  : CUMR_DRIVER(graph_memory_get, device, codes[attribute], value));
 }
 
 cumr_status cumr_graph_memory_resource_create(int device, cumr_resource **mr) {

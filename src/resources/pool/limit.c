@@ -69,9 +69,7 @@ static cumr_status allocate_in_scope(request *self) {
 CUMR_SLOW_PATH cumr_status pool_allocate_within_limit(const pool *self, size_t size,
                                                       CUstream stream, CUdeviceptr *ptr) {
     request wanted = {.pool = self, .size = size, .stream = stream};
-    cumr_scope scope;
-    CUMR_TRY(cumr_scope_enter(&scope, NULL));
-    cumr_status status = allocate_in_scope(&wanted);
+    cumr_status status = CUMR_IN_SCOPE(NULL, allocate_in_scope(&wanted));
     *ptr = wanted.ptr;
-    return cumr_scope_leave(&scope, status);
+    return status;
 }

@@ -16,12 +16,12 @@ cumr_status pool_set_access(const pool *self, int device, bool is_granted) {
     return set_access(self->facts.handle, device, is_granted);
 }
 
-/* Moves *current towards wanted, as far as it gets. */
-static cumr_status change(const pool *self, uint64_t *current, uint64_t wanted) {
-    while (*current != wanted) {
-        int device = __builtin_ctzll(*current ^ wanted);
+/* Moves the pool's peers towards wanted, as far as it gets. */
+static cumr_status change(pool *self, uint64_t wanted) {
+    while (self->peers != wanted) {
+        int device = __builtin_ctzll(self->peers ^ wanted);
         CUMR_TRY(pool_set_access(self, device, wanted >> device & 1));
-        *current ^= (uint64_t)1 << device;
+        self->peers ^= (uint64_t)1 << device;
     }
     return CUMR_OK;
 }
@@ -48,7 +48,7 @@ bool pool_leave_to_twin(pool *self) {
 
 /* The next pool may get this one's handle, and would inherit them. */
 cumr_status pool_revoke_peers(pool *self) {
-    return change(self, &self->peers, 0);
+    return change(self, 0);
 }
 
 static cumr_status ask(const pool *self, uint64_t *peers) {
@@ -66,11 +66,9 @@ static cumr_status ask(const pool *self, uint64_t *peers) {
 }
 
 cumr_status cumr_pool_read_peers(cumr_resource *mr, uint64_t *peers) {
-    cumr_scope scope;
     *peers = 0;
     CUMR_TRY(pool_check(mr));
-    CUMR_TRY(cumr_scope_enter(&scope, mr->context));
-    return cumr_scope_leave(&scope, ask((pool *)mr, peers));
+    return CUMR_IN_SCOPE(mr->context, ask((pool *)mr, peers));
 }
 
 typedef struct {
@@ -102,7 +100,7 @@ static cumr_status prepare_for_peers(pool *self) {
 
 static cumr_status admit(pool *self, uint64_t peers) {
     if (peers) CUMR_TRY(prepare_for_peers(self));
-    return change(self, &self->peers, self->peers | peers);
+    return change(self, self->peers | peers);
 }
 
 cumr_status pool_admit_device_peers(pool *self) {
@@ -152,7 +150,6 @@ cumr_status cumr_pools_add_peer(const cumr_context *context, int peer) {
 
 static cumr_status set_locked(pool *self, uint64_t wanted) {
     uint64_t before = 0;
-    cumr_saved_error error;
     CUMR_TRY(ask(self, &before));
     wanted |= (before & devices_of_twins(self)) | peers_of_device(self);
     /* Another device's resource may have borrowed the same pool, and counts on its access. */
@@ -163,25 +160,22 @@ static cumr_status set_locked(pool *self, uint64_t wanted) {
                          __builtin_ctzll(before & ~wanted));
     if (wanted) CUMR_TRY(prepare_for_peers(self));
     self->peers = before;
-    cumr_error_save(&error, change(self, &self->peers, wanted));
-    if (error.status != CUMR_OK) change(self, &self->peers, before);
-    return cumr_error_restore(&error);
+    cumr_status status = change(self, wanted);
+    return status == CUMR_OK ? CUMR_OK : CUMR_CLEAN_UP(status, change(self, before));
 }
 
 cumr_status cumr_pool_write_peers(cumr_resource *mr, const int *devices, size_t count) {
     pool *self = (pool *)mr;
     uint64_t wanted;
-    cumr_scope scope;
     CUMR_TRY(pool_check(mr));
     if (self->kind == POOL_MANAGED)
         return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
                          "managed memory has no peer access to set: every device can reach it");
     CUMR_TRY(cumr_source_peers(mr->context, devices, count, self->kind == POOL_DEVICE, &wanted));
-    CUMR_TRY(cumr_scope_enter(&scope, mr->context));
     pthread_mutex_lock(&pool_sharing_lock);
-    cumr_status status = set_locked(self, wanted);
+    cumr_status status = CUMR_IN_SCOPE(mr->context, set_locked(self, wanted));
     pthread_mutex_unlock(&pool_sharing_lock);
-    return cumr_scope_leave(&scope, status);
+    return status;
 }
 
 cumr_status cumr_pool_set_peers(cumr_resource *mr, const int *devices, size_t count) {

@@ -79,9 +79,8 @@ CUMR_WARM_PATH static cumr_status pool_free(cumr_resource *mr, cumr_block *block
 }
 
 static cumr_status pool_trim(cumr_resource *mr, size_t keep_bytes) {
-    cumr_scope scope;
-    CUMR_TRY(cumr_scope_enter(&scope, mr->context));
-    return cumr_scope_leave(&scope, CUMR_DRIVER(pool_trim, ((pool *)mr)->facts.handle, keep_bytes));
+    return CUMR_IN_SCOPE(mr->context,
+                         CUMR_DRIVER(pool_trim, ((pool *)mr)->facts.handle, keep_bytes));
 }
 
 #define POOL_OPS(class)                                                                            \

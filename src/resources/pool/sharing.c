@@ -28,11 +28,12 @@ cumr_status pool_export(cumr_resource *mr, const cumr_block *block, uintptr_t pt
                         cumr_ipc_descriptor **descriptor) {
     const pool *self = (pool *)mr;
     if (self->facts.is_mapped) return cumr_ipc_refuse_imported();
-    cumr_ipc_header header = {kind_of(self), 1, size, .offset = ptr - block->ptr};
+    cumr_ipc_header header = {
+        .kind = (uint16_t)kind_of(self), .size = size, .offset = ptr - block->ptr};
     cumr_ipc_descriptor *made;
     memcpy(header.pool, self->id, sizeof header.pool);
     if (self->kind == POOL_DEVICE) CUMR_TRY(cumr_ipc_name_device(mr->context, &header));
-    CUMR_TRY(cumr_ipc_begin(&header, &made));
+    CUMR_TRY(cumr_ipc_begin(&header, 1, &made));
     made->sizes[0] = block->capacity;
     pthread_mutex_lock(&pool_sharing_lock);
 
@@ -125,19 +126,14 @@ static cumr_status mapped_import(cumr_resource *mr, cumr_block *block,
     return CUMR_OK;
 }
 
-static cumr_status unmap(const cumr_resource *mr, const import *self) {
-    cumr_scope scope;
-    CUMR_TRY(cumr_scope_enter(&scope, mr->context));
-    return cumr_scope_leave(&scope, CUMR_DRIVER(memory_free, self->ptr));
-}
-
 /* The free is over before the lock is, so an import never meets one in flight; and before this
  * returns, so that the owner can be told. */
 static cumr_status mapped_free(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
     import *self = block->data;
     cumr_status status = cumr_source_wait_for_release(order);
     pthread_mutex_lock(&pool_sharing_lock);
-    if (status == CUMR_OK && self->count == 1) status = unmap(mr, self);
+    if (status == CUMR_OK && self->count == 1)
+        status = CUMR_IN_SCOPE(mr->context, CUMR_DRIVER(memory_free, self->ptr));
     if (cumr_source_is_done_with_block(mr, status) && --self->count == 0) {
         tdelete(self, &imports, by_record);
         free(self);

@@ -17,10 +17,8 @@ cumr_status cumr_source_out_of_memory(const cumr_resource *mr, size_t size) {
 }
 
 cumr_status cumr_source_wait_for_release(const cumr_order *order) {
-    cumr_use use;
-    CUMR_TRY(cumr_use_begin(&use, order, CUMR_USE_CONTEXT | CUMR_USE_CHECK_CAPTURE));
-    return cumr_use_end(&use,
-                        use.capturing ? CUMR_PUT_OFF : CUMR_DRIVER(stream_synchronize, use.handle));
+    return CUMR_IN_USE(use, order, CUMR_USE_CONTEXT | CUMR_USE_CHECK_CAPTURE,
+                       use.capturing ? CUMR_PUT_OFF : CUMR_DRIVER(stream_synchronize, use.handle));
 }
 
 cumr_status cumr_source_require_cuda_13(const char *feature) {

@@ -54,10 +54,7 @@ static cumr_status release_chunk(virtual_chunk **chunk, bool gives_up) {
 }
 
 void virtual_chunk_release(virtual_chunk *chunk) {
-    cumr_saved_error error;
-    cumr_error_set_aside(&error);
-    cumr_driver_destroyed(release_chunk(&chunk, true), "physical memory");
-    cumr_error_restore(&error);
+    CUMR_KEEPING_ERROR(cumr_driver_destroyed(release_chunk(&chunk, true), "physical memory"));
 }
 
 cumr_status virtual_unmap(virtual_mapping *self) {
@@ -104,11 +101,8 @@ cumr_status virtual_chain_release(virtual_mapping **last, bool gives_up) {
 }
 
 static cumr_status undo(virtual_mapping **last, cumr_status failure) {
-    cumr_saved_error error;
-    cumr_error_save(&error, failure);
-    cumr_driver_destroyed(virtual_chain_release(last, true), "a mapping");
-    cumr_error_restore(&error);
-    return failure;
+    return CUMR_CLEAN_UP(failure,
+                         cumr_driver_destroyed(virtual_chain_release(last, true), "a mapping"));
 }
 
 static void allow(cumr_placement *placement, uint64_t devices, cumr_access access) {
@@ -149,7 +143,7 @@ static cumr_status reserve(virtual_mapping *self, size_t size, size_t alignment,
     return status;
 }
 
-static cumr_status map(virtual_mapping *self, bool *is_refused) {
+cumr_status virtual_map(virtual_mapping *self, bool *is_refused) {
     const virtual_chunk *chunk = self->chunk;
     cumr_placement placement = {
         .start = self->start, .range = self->first, .size_class = chunk->size_class};
@@ -157,14 +151,9 @@ static cumr_status map(virtual_mapping *self, bool *is_refused) {
     allow(&placement, chunk->access.peers, chunk->access.peer);
     cumr_status status =
         self->is_mapped ? CUMR_OK : cumr_mapping_map(&placement, &chunk->physical, 1);
-    *is_refused = placement.is_refused;
+    if (is_refused) *is_refused = placement.is_refused;
     self->is_mapped = status == CUMR_OK;
     return status;
-}
-
-cumr_status virtual_map(virtual_mapping *self) {
-    bool is_refused;
-    return map(self, &is_refused);
 }
 
 static cumr_status build(virtual_chunk *const *chunks, size_t count,
@@ -179,7 +168,7 @@ static cumr_status build(virtual_chunk *const *chunks, size_t count,
             CUMR_TRY(reserve(*last, total, settings->alignment, settings->hint));
             (*last)->first = (*last)->start = (*last)->reserved;
         }
-        cumr_status status = map(*last, &is_refused);
+        cumr_status status = virtual_map(*last, &is_refused);
         if (is_refused && refused) *refused = i;
         CUMR_TRY(status);
     }
@@ -203,7 +192,7 @@ static cumr_status place(virtual_mapping *self, const virtual_settings *settings
         if (status != CUMR_ERROR_OUT_OF_MEMORY) CUMR_TRY(status);
         *fits = self->reserved == self->start;
     }
-    return *fits ? virtual_map(self) : CUMR_OK;
+    return *fits ? virtual_map(self, NULL) : CUMR_OK;
 }
 
 /* Leaves *last NULL if the addresses are not free. */

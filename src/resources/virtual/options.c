@@ -113,8 +113,8 @@ static cumr_status choose_addresses(const cumr_virtual_memory_options *options,
     if (options->addr_hint) settings->hint = options->addr_hint;
     if (options->addr_align) settings->alignment = options->addr_align;
     if (settings->alignment < settings->granularity) settings->alignment = settings->granularity;
-    if (settings->hint % settings->alignment)
-        settings->hint = 0; /* only the alignment is assured */
+    /* Only the alignment is assured. */
+    if (settings->hint % settings->alignment) settings->hint = 0;
     return CUMR_OK;
 }
 

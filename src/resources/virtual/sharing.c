@@ -4,32 +4,32 @@
 
 static cumr_status export_locked(cumr_resource *mr, const cumr_block *block, uintptr_t ptr,
                                  size_t size, cumr_ipc_descriptor **descriptor) {
-    cumr_ipc_header header = {CUMR_IPC_VIRTUAL, .size = size};
+    cumr_ipc_header header = {.kind = CUMR_IPC_VIRTUAL, .size = size};
+    size_t count = 0;
     const virtual_mapping *last = NULL; /* of those that the range touches */
     CUMR_TRY(virtual_check_whole(block));
     for (const virtual_mapping *at = block->data; at; at = at->previous) {
         if (at->chunk->is_imported) return cumr_ipc_refuse_imported();
         if (at->start >= ptr + size || virtual_end(at) <= ptr) continue;
-        if (!header.count++) last = at;
+        if (!count++) last = at;
         header.offset = ptr - at->start;
     }
-    if (header.count > CUMR_IPC_MAX_CHUNKS)
+    if (count > CUMR_IPC_MAX_CHUNKS)
         return CUMR_FAIL(
             CUMR_ERROR_NOT_SUPPORTED,
-            "cannot export a buffer of %zu chunks; the most is %d, so grow it in larger "
-            "steps",
-            header.count, CUMR_IPC_MAX_CHUNKS);
+            "cannot export a buffer of %zu chunks; the most is %d, so grow it in larger steps",
+            count, CUMR_IPC_MAX_CHUNKS);
     cumr_ipc_descriptor *made;
     CUMR_TRY(cumr_ipc_name_device(mr->context, &header));
-    CUMR_TRY(cumr_ipc_begin(&header, &made));
+    CUMR_TRY(cumr_ipc_begin(&header, count, &made));
     cumr_status status = CUMR_OK;
     const virtual_mapping *at = last;
-    for (size_t i = header.count; at && i-- > 0 && status == CUMR_OK; at = at->previous) {
+    for (size_t i = count; at && i-- > 0 && status == CUMR_OK; at = at->previous) {
         made->sizes[i] = at->chunk->size;
         status = cumr_physical_export(at->chunk->physical->handle, i, &made->fds[i]);
     }
     CUMR_TRY(cumr_ipc_finish(made, status, descriptor));
-    for (; last && header.count--; last = last->previous) last->chunk->is_exported = true;
+    for (; last && count--; last = last->previous) last->chunk->is_exported = true;
     return CUMR_OK;
 }
 

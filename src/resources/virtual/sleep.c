@@ -169,7 +169,7 @@ static cumr_status take_all_back(shift *self) {
 /* One chunk's copy runs while the next is mapped. */
 static cumr_status restore(shift *self, virtual_mapping *mapping) {
     const virtual_chunk *chunk = mapping->chunk;
-    CUMR_TRY(virtual_map(mapping));
+    CUMR_TRY(virtual_map(mapping, NULL));
     if (chunk->chosen_by != mapping || !chunk->is_saved) return CUMR_OK;
     if (chunk->access.self != CUMR_ACCESS_READ_WRITE)
         CUMR_TRY(set_own_access(mapping, CUMR_ACCESS_READ_WRITE));
@@ -195,25 +195,23 @@ static cumr_status wake_up(shift *self) {
     if (status == CUMR_OK) status = copy_each(self, restore);
     if (status == CUMR_OK) status = for_each_chosen(self, restrict_again);
     if (status == CUMR_OK) return for_each_chosen(self, mark_awake);
-    cumr_saved_error error;
-    cumr_error_save(&error, status);
-    cumr_driver_destroyed(put_away(self), "the memory of a failed waking, until the next sleep");
-    if (!cumr_source_is_exhausted(cumr_error_restore(&error))) return status;
+    CUMR_CLEAN_UP(status,
+                  cumr_driver_destroyed(put_away(self),
+                                        "the memory of a failed waking, until the next sleep"));
+    if (!cumr_source_is_exhausted(status)) return status;
     cumr_source_out_of_memory(self->mr, self->bytes);
     return CUMR_FAIL(status, "%s, so all of it sleeps on", cumr_last_error());
 }
 
 static cumr_status shift_in_scope(shift *self) {
     CUMR_TRY(CUMR_DRIVER(stream_create, &self->stream, CU_STREAM_NON_BLOCKING));
-    cumr_saved_error error;
-    cumr_error_save(&error, self->is_waking ? wake_up(self) : fall_asleep(self));
-    cumr_driver_destroyed(CUMR_DRIVER(stream_destroy, self->stream), "a stream");
-    return cumr_error_restore(&error);
+    cumr_status status = self->is_waking ? wake_up(self) : fall_asleep(self);
+    return CUMR_CLEAN_UP(
+        status, cumr_driver_destroyed(CUMR_DRIVER(stream_destroy, self->stream), "a stream"));
 }
 
 /* Any stream may be using the memory, so a sleep waits for the whole of each device. */
 static cumr_status shift_locked(shift *self, cumr_tag_id tag) {
-    cumr_scope scope;
     uint64_t devices = 0;
     self->bytes = 0;
     self->left = (cumr_left_awake){0};
@@ -221,8 +219,7 @@ static cumr_status shift_locked(shift *self, cumr_tag_id tag) {
     for (; devices && !self->is_waking; devices &= devices - 1)
         CUMR_TRY(cumr_device_sync(__builtin_ctzll(devices)));
     if (!self->bytes) return CUMR_OK;
-    CUMR_TRY(cumr_scope_enter(&scope, self->mr->context));
-    return cumr_scope_leave(&scope, shift_in_scope(self));
+    return CUMR_IN_SCOPE(self->mr->context, shift_in_scope(self));
 }
 
 static cumr_status shift_once(shift *self, cumr_tag_id tag) {
@@ -308,9 +305,7 @@ static cumr_status free_idle_copies(const virtual_resource *self) {
 
 cumr_status virtual_trim(cumr_resource *mr, size_t keep_bytes) {
     (void)keep_bytes; /* which is of device memory */
-    cumr_scope scope;
     if (!virtual_has_copies(mr) || cumr_stream_any_capturing(mr->context)) return CUMR_OK;
-    CUMR_TRY(cumr_scope_enter(&scope, mr->context));
     virtual_lock(mr);
-    return cumr_scope_leave(&scope, virtual_unlock(mr, free_idle_copies((virtual_resource *)mr)));
+    return virtual_unlock(mr, CUMR_IN_SCOPE(mr->context, free_idle_copies((virtual_resource *)mr)));
 }

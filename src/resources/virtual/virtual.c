@@ -22,10 +22,8 @@ static cumr_status add_in_scope(virtual_mapping *chain, size_t size,
 
 static cumr_status add_chunk(cumr_resource *mr, virtual_mapping *chain, size_t size,
                              const virtual_settings *settings, virtual_mapping **last) {
-    cumr_scope scope;
     if (size < CUMR_BEYOND_ANY_DEVICE) {
-        CUMR_TRY(cumr_scope_enter(&scope, mr->context));
-        cumr_status status = cumr_scope_leave(&scope, add_in_scope(chain, size, settings, last));
+        cumr_status status = CUMR_IN_SCOPE(mr->context, add_in_scope(chain, size, settings, last));
         if (!cumr_source_is_exhausted(status)) return status;
     }
     cumr_source_out_of_memory(mr, size);

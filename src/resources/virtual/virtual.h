@@ -117,8 +117,8 @@ cumr_status virtual_chunk_create(size_t size, const virtual_settings *settings,
 void virtual_chunk_release(virtual_chunk *chunk);
 cumr_status virtual_free_copy(virtual_chunk *chunk);
 
-/* Maps one that is not, with the chunk's access. */
-cumr_status virtual_map(virtual_mapping *self);
+/* Maps one that is not, with the chunk's access. is_refused may be NULL; see cumr_placement. */
+cumr_status virtual_map(virtual_mapping *self, bool *is_refused);
 cumr_status virtual_unmap(virtual_mapping *self);
 
 /* Maps chunks in a new range. If the driver refuses one, *refused is its index. */
