@@ -1,3 +1,4 @@
+/* Other ways to load a policy, for cumr's own hosts. */
 #ifndef CUMR_POLICY_COMPILE_H
 #define CUMR_POLICY_COMPILE_H
 

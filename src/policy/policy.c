@@ -280,6 +280,7 @@ static cumr_status create(const cumr_policy_options *options, cumr_policy **made
 
 static cumr_status load(const char *path, const cumr_policy_options *options,
                         bool has_default_device, bool *was_read, cumr_policy **policy) {
+    *policy = NULL;
     CUMR_REFUSE_IF_FORKED();
     cumr_policy_options own;
     script_run run = {.path = path};
@@ -297,11 +298,10 @@ static cumr_status load(const char *path, const cumr_policy_options *options,
     cumr_status status =
         cumr_bridge_call(bridge, "prepare", prepare_state, &(setup){run.policy, &own});
     if (status == CUMR_OK) status = run_script(&run);
-    cumr_saved_error error;
-    cumr_error_save(&error, leave(bridge, status));
-    if (status == CUMR_OK) *policy = run.policy;
-    else cumr_policy_close(run.policy);
-    return cumr_error_restore(&error);
+    if (leave(bridge, status) != CUMR_OK)
+        return CUMR_CLEAN_UP(status, cumr_policy_close(run.policy));
+    *policy = run.policy;
+    return CUMR_OK;
 }
 
 cumr_status cumr_policy_load(const char *path, const cumr_policy_options *options,
@@ -314,13 +314,11 @@ cumr_status cumr_policy_load(const char *path, const cumr_policy_options *option
 
 cumr_status cumr_policy_load_among_others(const char *path, const cumr_policy_options *options,
                                           bool *was_read, cumr_policy **policy) {
-    *policy = NULL;
     return load(path, options, true, was_read, policy);
 }
 
 cumr_status cumr_policy_compile(const char *path, const cumr_policy_options *options,
                                 cumr_policy **policy) {
-    *policy = NULL;
     return load(path, options, false, NULL, policy);
 }
 

@@ -1,3 +1,4 @@
+/* A policy: a Lua state that cumr owns, and a front for each device that its script serves. */
 #ifndef CUMR_POLICY_POLICY_H
 #define CUMR_POLICY_POLICY_H
 

@@ -1,5 +1,4 @@
 #include "resources/abstract.h"
-#include "resources/source/source.h"
 
 static cumr_status allocate(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
     (void)mr;

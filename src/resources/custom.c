@@ -1,6 +1,6 @@
 /* Resources that a host writes as a table of functions. */
 #include "core/base/values.h"
-#include "resources/source/source.h"
+#include "core/lifetime/resource.h"
 
 typedef struct {
     cumr_resource base;

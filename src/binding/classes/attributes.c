@@ -2,7 +2,6 @@
 #include "binding/classes/classes.h"
 #include "binding/objects/resource.h"
 #include "resources/pool/interface.h"
-#include "resources/source/source.h"
 
 static const char *const names[] = {
     [CUMR_POOL_REUSE_FOLLOW_EVENT_DEPENDENCIES] = "reuse_follow_event_dependencies",

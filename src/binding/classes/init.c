@@ -40,9 +40,7 @@ cumr_resource *cumr_lua_retain_self(cumr_bridge *bridge, lua_State *L) {
 }
 
 cumr_status cumr_lua_release_handle(cumr_bridge *bridge, cumr_resource *mr, cumr_status status) {
-    cumr_lua_caller caller = cumr_lua_begin(bridge, NULL);
-    cumr_resource_release(mr);
-    cumr_lua_end(bridge, caller);
+    CUMR_LUA_CALL_CORE(bridge, NULL, cumr_resource_release(mr));
     return status;
 }
 

@@ -20,9 +20,7 @@ static bool sweep(cumr_bridge *bridge, cumr_ref first_type, cumr_ref last_type) 
             }
             bridge->slots[slot].object = NULL;
             if (type >= CUMR_GRAPH_TYPE) bridge->open_buffers--;
-            cumr_lua_caller caller = cumr_lua_begin(bridge, NULL);
-            bridge->types[type]->release(object);
-            cumr_lua_end(bridge, caller);
+            CUMR_LUA_CALL_CORE(bridge, NULL, bridge->types[type]->release(object));
         }
     }
     return found;

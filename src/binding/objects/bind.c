@@ -2,7 +2,6 @@
 #include "binding/objects/device.h"
 #include "binding/objects/resource.h"
 #include "resources/abstract.h"
-#include "resources/source/source.h"
 
 /* It reads only the struct's memory, which outlasts the resource. */
 static void set_fields(cumr_bridge *bridge, lua_State *L, int index, const cumr_resource *mr) {

@@ -56,7 +56,6 @@ void cumr_lua_finalize_buffer(cumr_bridge *bridge, lua_State *finalizing, uint32
     cumr_buffer *buffer = empty_slot(bridge, slot);
     if (!buffer) return;
     bridge->finalized++;
-    cumr_lua_caller caller = cumr_lua_begin(bridge, finalizing);
-    cumr_bridge_report(bridge, cumr_buffer_drop(buffer, NULL, false));
-    cumr_lua_end(bridge, caller);
+    CUMR_LUA_CALL_CORE(bridge, finalizing,
+                       cumr_bridge_report(bridge, cumr_buffer_drop(buffer, NULL, false)));
 }

@@ -4,7 +4,6 @@
 #include "binding/objects/resource.h"
 #include "resources/cache/interface.h"
 #include "resources/pool/interface.h"
-#include "resources/source/source.h"
 
 enum { OLDER = 1, FRAMES_SHOWN = 4, FRAMES_TO_SEARCH = 16, MOST_PLACES = 1024 };
 

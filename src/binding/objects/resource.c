@@ -35,7 +35,7 @@ void cumr_lua_push_dependency_table(cumr_bridge *bridge, lua_State *L, int index
     lua_replace(L, -2);
 }
 
-/* Pops a value into one of the tables that have bindings as keys. */
+/* Pops a value into one of the tables whose keys are the resources' numbers. */
 static void set_entry(const cumr_lua_resource *resource, lua_State *L, cumr_ref table) {
     CUMR_ASSERT_LOCKED(resource->bridge);
     cumr_bridge_push(resource->bridge, L, table);
@@ -162,9 +162,7 @@ bool cumr_lua_close_resource(cumr_lua_resource *resource, lua_State *finalizing)
         resource->owes_reference = true;
         return true;
     }
-    cumr_lua_caller caller = cumr_lua_begin(resource->bridge, finalizing);
-    cumr_resource_unref(resource->mr);
-    cumr_lua_end(resource->bridge, caller);
+    CUMR_LUA_CALL_CORE(resource->bridge, finalizing, cumr_resource_unref(resource->mr));
     return true;
 }
 

@@ -13,7 +13,7 @@ typedef struct cumr_lua_resource {
     cumr_bridge *bridge;
     cumr_resource *mr;  /* watched by the proxy */
     lua_Integer number; /* its proxy's slot, and its key in the bridge's tables */
-    bool is_open;       /* and referred to */
+    bool is_open;       /* Lua has a reference to it */
     bool is_known_to_c; /* so its overrides are up to date */
     int uses;           /* base allocates in progress, for which a close leaves its reference */
     bool owes_reference;
@@ -53,8 +53,9 @@ extern const cumr_lua_type cumr_lua_proxy_type;
 /* The table at index becomes a resource in two steps. The first can raise, and pushes the proxy. */
 void cumr_lua_prepare_bind(cumr_bridge *bridge, lua_State *L, int index);
 
-/* bind.c. The second pops it and sets the table's fields; should that raise, the proxy owns mr
- * already. It consumes the caller's handle if has_handle, and returns false if mr has a table. */
+/* bind.c. The second step pops the proxy and sets the table's fields; should that raise, the proxy
+ * owns mr already. It consumes the caller's handle if has_handle, and returns false if mr has a
+ * table. */
 bool cumr_lua_bind(cumr_bridge *bridge, lua_State *L, int index, cumr_resource *mr,
                    bool has_handle);
 

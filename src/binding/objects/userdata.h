@@ -16,8 +16,8 @@ typedef struct {
 typedef struct cumr_lua_type {
     const char *name, *noun; /* "cumr.Graph", "the graph"; one with a noun is in the module */
     cumr_ref ref;
-    const luaL_Reg *metamethods,
-        *methods; /* one with no metamethods is only closed and collected */
+    const luaL_Reg *metamethods; /* NULL for one that is only closed and collected */
+    const luaL_Reg *methods;
     const cumr_property *properties;
     void (*release)(void *object); /* of its C object; it may come back as an override */
 } cumr_lua_type;

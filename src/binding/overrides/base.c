@@ -9,7 +9,6 @@
 #include "core/allocation/trim.h"
 #include "core/lifetime/release.h"
 #include "resources/pool/interface.h"
-#include "resources/source/source.h"
 
 static int push_failure(const cumr_bridge *bridge, lua_State *L) {
     cumr_status status = bridge->last_allocation.status;

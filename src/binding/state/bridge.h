@@ -45,9 +45,9 @@ typedef enum {
     CUMR_DEVICE_TYPE,
     CUMR_ATTRIBUTES_TYPE,
     CUMR_CLOSED_BUFFER_TYPE, /* a Buffer's without __gc, which spares the collector a call */
-    /* These have slots. A state's end releases those from graphs on, which can keep memory, and
-     * then the first two. Graphs lead, since one that is still capturing would put off other
-     * releases. */
+    /* These have slots. A state's end first releases graphs and the types after them, which can
+     * keep memory, and then proxies and streams. Graphs lead, since one that is still capturing
+     * would put off other releases. */
     CUMR_PROXY_TYPE,
     CUMR_STREAM_TYPE,
     CUMR_GRAPH_TYPE,
@@ -61,7 +61,7 @@ typedef enum {
 /* The calls that the thread inside the state has under way. It takes them along when it parks. */
 typedef struct {
     int lock_depth;
-    int overrides_running;          /* for C */
+    int overrides_running;          /* those that C has called */
     size_t nesting;                 /* of callbacks */
     const struct cumr_order *order; /* of the innermost allocate or on_exhausted for C */
     size_t order_nesting;           /* of that call */
@@ -101,7 +101,7 @@ struct cumr_bridge {
     bool wants_collection; /* an owned state has lost a resource, and may make no more garbage */
     const struct cumr_prepared *prepared; /* by the close that is calling the core */
     lua_State *finalizing;                /* the Lua thread whose __gc has called the core */
-    lua_State *allocating;                /* the one whose base allocate has */
+    lua_State *allocating;                /* the one whose base allocate has called it */
     int refs[CUMR_REF_COUNT];
     const struct cumr_lua_type *types[CUMR_REF_COUNT];
     struct { /* saves a look in CUMR_REF_PROXIES; a table outlives its proxy's finalizer */
@@ -185,5 +185,13 @@ static inline void cumr_lua_end(cumr_bridge *bridge, cumr_lua_caller outer) {
     bridge->finalizing = outer.finalizing;
     bridge->allocating = outer.allocating;
 }
+
+/* cumr_lua_begin and cumr_lua_end around one call. */
+#define CUMR_LUA_CALL_CORE(bridge, finalizing, call)                                               \
+    do {                                                                                           \
+        cumr_lua_caller cumr_outer = cumr_lua_begin(bridge, finalizing);                           \
+        call;                                                                                      \
+        cumr_lua_end(bridge, cumr_outer);                                                          \
+    } while (0)
 
 #endif

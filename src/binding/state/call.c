@@ -134,10 +134,7 @@ cumr_status cumr_bridge_call(cumr_bridge *bridge, const char *what, lua_CFunctio
 }
 
 void cumr_bridge_call_finalizer(cumr_bridge *bridge, lua_State *L) {
-    cumr_saved_error error; /* of the call that the collector interrupts */
-    cumr_error_set_aside(&error);
-    cumr_lua_caller caller = cumr_lua_begin(bridge, L);
-    cumr_bridge_report(bridge, call_on_coroutine(bridge, "__gc", NULL, NULL, L));
-    cumr_lua_end(bridge, caller);
-    cumr_error_restore(&error);
+    /* The collector may have interrupted a call that has failed. */
+    CUMR_KEEPING_ERROR(CUMR_LUA_CALL_CORE(
+        bridge, L, cumr_bridge_report(bridge, call_on_coroutine(bridge, "__gc", NULL, NULL, L))));
 }

@@ -78,7 +78,5 @@ CUMR_SLOW_PATH bool cumr_collector_collect_sparingly(cumr_bridge *bridge, lua_St
 
 void cumr_collector_poll_now(cumr_bridge *bridge) {
     cumr_bridge_drain(bridge);
-    cumr_lua_caller caller = cumr_lua_begin(bridge, NULL);
-    cumr_poll();
-    cumr_lua_end(bridge, caller);
+    CUMR_LUA_CALL_CORE(bridge, NULL, cumr_poll());
 }

@@ -31,10 +31,8 @@ static void unlock_owned(cumr_bridge *bridge) {
     CUMR_ASSERT(bridge->stack.lock_depth > 0);
     if (CUMR_UNLIKELY(bridge->close_state) && bridge->stack.lock_depth == 1 && !bridge->parked &&
         bridge->is_open) {
-        cumr_saved_error error; /* of the call that happens to be the last inside */
-        cumr_error_set_aside(&error);
-        bridge->close_state(bridge->close_user);
-        cumr_error_restore(&error);
+        /* The error is that of the call that happens to be the last inside. */
+        CUMR_KEEPING_ERROR(bridge->close_state(bridge->close_user));
         pthread_cond_broadcast(&bridge->closed);
     }
     if (--bridge->stack.lock_depth == 0) let_others_in(bridge);

@@ -25,7 +25,7 @@ void cumr_bridge_drain(cumr_bridge *bridge);
 /* collector.c */
 void cumr_collector_pace(cumr_bridge *bridge, lua_State *L); /* before making a finalized object */
 bool cumr_collector_collect(cumr_bridge *bridge, lua_State *L); /* true if anything was let go */
-bool cumr_collector_collect_sparingly(cumr_bridge *bridge, lua_State *L); /* or does not */
+bool cumr_collector_collect_sparingly(cumr_bridge *bridge, lua_State *L); /* it may skip */
 void cumr_collector_poll_now(cumr_bridge *bridge);
 
 /* Runs the tasks that wait, unless that would interrupt an override. */

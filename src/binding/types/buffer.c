@@ -60,9 +60,7 @@ static int buffer_detach(lua_State *L) {
     cumr_lua_check(bridge, L, cumr_buffer_check_detach(buffer));
     lua_pushinteger(L, (lua_Integer)buffer->ptr);
     lua_pushinteger(L, (lua_Integer)buffer->size);
-    cumr_lua_caller caller = cumr_lua_begin(bridge, NULL);
-    cumr_buffer_detach(cumr_lua_take_buffer(bridge, L, 1));
-    cumr_lua_end(bridge, caller);
+    CUMR_LUA_CALL_CORE(bridge, NULL, cumr_buffer_detach(cumr_lua_take_buffer(bridge, L, 1)));
     return 2;
 }
 

@@ -2,7 +2,6 @@
 #include "resources/ipc/descriptor.h"
 #include "binding/objects/resource.h"
 #include "binding/types/types.h"
-#include "resources/source/source.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -138,25 +137,19 @@ static int descriptor_receive(lua_State *L) {
     return finish(bridge, L, result, status, descriptor);
 }
 
-static cumr_ipc_contents contents_of(cumr_bridge *bridge, lua_State *L) {
-    cumr_ipc_contents contents = {.struct_size = sizeof contents};
-    cumr_ipc_descriptor_get_contents(check_self(bridge, L), &contents);
-    return contents;
-}
-
 static void push_size(cumr_bridge *bridge, lua_State *L) {
-    lua_pushinteger(L, (lua_Integer)contents_of(bridge, L).size);
+    lua_pushinteger(L, (lua_Integer)check_self(bridge, L)->header.size);
 }
 
 static void push_offset(cumr_bridge *bridge, lua_State *L) {
-    lua_pushinteger(L, (lua_Integer)contents_of(bridge, L).offset);
+    lua_pushinteger(L, (lua_Integer)check_self(bridge, L)->header.offset);
 }
 
 static void push_chunks(cumr_bridge *bridge, lua_State *L, bool wants_fds) {
-    lua_createtable(L, (int)contents_of(bridge, L).chunk_count, 0);
-    cumr_ipc_contents contents = contents_of(bridge, L);
-    for (size_t i = 0; i < contents.chunk_count; i++) {
-        lua_pushinteger(L, wants_fds ? contents.fds[i] : (lua_Integer)contents.sizes[i]);
+    lua_createtable(L, (int)check_self(bridge, L)->header.count, 0);
+    const cumr_ipc_descriptor *self = check_self(bridge, L);
+    for (size_t i = 0; i < self->header.count; i++) {
+        lua_pushinteger(L, wants_fds ? self->fds[i] : (lua_Integer)self->sizes[i]);
         lua_rawseti(L, -2, (lua_Integer)i + 1);
     }
 }
@@ -170,8 +163,9 @@ static void push_sizes(cumr_bridge *bridge, lua_State *L) {
 }
 
 static void push_message(cumr_bridge *bridge, lua_State *L) {
-    cumr_ipc_contents contents = contents_of(bridge, L);
-    lua_pushlstring(L, contents.message, contents.message_size); /* it copies before it collects */
+    const cumr_ipc_descriptor *self = check_self(bridge, L);
+    /* Lua copies the bytes before it can collect. */
+    lua_pushlstring(L, (const char *)&self->header, cumr_ipc_message_size(&self->header));
 }
 
 static void release(void *descriptor) {

@@ -27,9 +27,8 @@ static int end_object(lua_State *L, bool is_finalizer) {
     cumr_ref type = (cumr_ref)lua_tointeger(L, lua_upvalueindex(2));
     void *object = cumr_lua_take_owned(bridge, cumr_lua_check_type(bridge, L, 1, type, NULL));
     bridge->finalized += object && is_finalizer;
-    cumr_lua_caller caller = cumr_lua_begin(bridge, is_finalizer ? L : NULL);
-    if (object) bridge->types[type]->release(object);
-    cumr_lua_end(bridge, caller);
+    if (object)
+        CUMR_LUA_CALL_CORE(bridge, is_finalizer ? L : NULL, bridge->types[type]->release(object));
     if (!is_finalizer) cumr_lua_poll_if_needed(bridge, L);
     return 0;
 }

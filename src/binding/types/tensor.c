@@ -39,9 +39,7 @@ int cumr_lua_to_dlpack(lua_State *L) {
             ? CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "stream is closed")
             : cumr_dlpack_export(view, &options, has_consumer ? &consumer : NULL, &tensor);
     if (status == CUMR_OK) cumr_lua_fill_owned(bridge, result, tensor);
-    cumr_lua_caller caller = cumr_lua_begin(bridge, NULL);
-    cumr_buffer_drop_after(view, status);
-    cumr_lua_end(bridge, caller);
+    CUMR_LUA_CALL_CORE(bridge, NULL, cumr_buffer_drop_after(view, status));
     cumr_lua_check(bridge, L, status);
     return 1;
 }

@@ -1,7 +1,7 @@
 /* Sizes written as text. */
-#include "core/base/status.h"
 #include "core/base/values.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
@@ -9,10 +9,6 @@
 enum { MOST_DIGITS = 20 };
 
 __extension__ typedef unsigned __int128 wide;
-
-static bool is_digit(char c) {
-    return c >= '0' && c <= '9';
-}
 
 static const char *skip_spaces(const char *text) {
     return text + strspn(text, " \t\r\n");
@@ -47,7 +43,7 @@ cumr_status cumr_parse_size(const char *text, size_t *size) {
     if (*at == '-') return refuse(text, "is negative");
     wide digits = 0, divisor = 1;
     int count = 0;
-    for (bool fraction = false; is_digit(*at) || (*at == '.' && !fraction); at++) {
+    for (bool fraction = false; isdigit((unsigned char)*at) || (*at == '.' && !fraction); at++) {
         if (*at == '.') {
             fraction = true;
             continue;

@@ -63,8 +63,8 @@ static inline void cumr_error_set_aside(cumr_saved_error *saved) {
 /* Runs work that is no part of the call in progress, and leaves cumr_last_error() as it was. */
 #define CUMR_KEEPING_ERROR(work) ((void)CUMR_CLEAN_UP(CUMR_ERROR_DRIVER, work))
 
-/* After a device has faulted, each report would only repeat the first. Only the first call of this
- * has an effect. */
+/* Drops all reports after the next: once a device has faulted, each would only repeat the first.
+ * Calling it again has no effect. */
 void cumr_report_only_once_more(void);
 
 /* For a report that does not go through cumr_report. False if it is to be dropped. */

@@ -1,5 +1,4 @@
 /* Structs that a later release may grow. */
-#include "core/base/status.h"
 #include "core/base/values.h"
 
 #include <string.h>

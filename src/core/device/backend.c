@@ -1,6 +1,5 @@
 #include "core/device/backend.h"
 
-#include "core/base/status.h"
 #include "core/base/thread.h"
 #include "driver/sim/control.h"
 

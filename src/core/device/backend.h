@@ -1,4 +1,4 @@
-/* Which filling the driver table gets, and the driver's results as statuses. */
+/* Which back end fills the driver table, and the driver's results as statuses. */
 #ifndef CUMR_CORE_DEVICE_BACKEND_H
 #define CUMR_CORE_DEVICE_BACKEND_H
 
@@ -23,7 +23,7 @@ CUMR_INTERNAL atomic_bool cumr_driver_is_down;
 
 bool cumr_driver_has_faulted(void);
 
-/* Sets the error that says which of the two. */
+/* Sets the error, which says whether a device has faulted or the driver has shut down. */
 CUMR_INTERNAL void cumr_driver_explain_down(void);
 #define CUMR_DRIVER_IS_DOWN() (cumr_driver_explain_down(), CUMR_ERROR_DRIVER)
 

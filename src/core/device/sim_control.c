@@ -1,7 +1,7 @@
-/* The public face of the simulator's controls. */
+/* The public functions that control the simulator. */
 #include "core/base/thread.h"
 #include "core/base/values.h"
-#include "core/device/context.h"
+#include "core/device/backend.h"
 #include "driver/sim/control.h"
 
 #include <string.h>

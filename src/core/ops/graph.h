@@ -14,7 +14,7 @@ typedef struct cumr_graph_allocation {
     uintptr_t ptr;
     uint64_t capture_id;
     cumr_graph_body *body;     /* a reference; NULL in a capture of the host's */
-    cumr_order capture_stream; /* there, it keeps the capture known */
+    cumr_order capture_stream; /* only in the host's: cumr then knows of the capture */
 } cumr_graph_allocation;
 
 struct cumr_graph_body {
@@ -28,7 +28,7 @@ struct cumr_graph_body {
     CUgraphExec instance;
     bool may_run_again;
     cumr_lock users_lock;
-    cumr_user *users;            /* the streams of its launches, and of those releases: */
+    cumr_user *users;            /* the streams of its launches and of the releases in left */
     cumr_graph_allocation *left; /* released, but a launch would allocate them again */
 };
 

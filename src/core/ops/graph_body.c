@@ -1,5 +1,4 @@
 /* What is left to do for a graph's memory after its capture. */
-#include "core/lifetime/release.h"
 #include "core/ops/graph.h"
 
 cumr_status cumr_graph_free_if_live(uintptr_t ptr, CUstream stream) {

@@ -1,8 +1,6 @@
 /* Buffers that a graph of the host's keeps alive, through a user object. */
-#include "core/lifetime/buffer.h"
 #include "core/lifetime/release.h"
 #include "core/ops/graph.h"
-#include "core/stream/deferred.h"
 
 typedef struct {
     cumr_deferred deferred;

@@ -10,7 +10,9 @@ cumr_status cumr_location_convert(cumr_location location, const char *name, bool
 /* For a driver call that refused a NUMA node, which only the driver knows of. */
 cumr_status cumr_check_located(CUresult result, const char *call, const CUmemLocation *location);
 
-CUMR_INTERNAL cumr_status cumr_managed_check(const cumr_buffer *buffer); /* that it is such */
+/* Fails unless the buffer is managed memory. */
+CUMR_INTERNAL cumr_status cumr_managed_check(const cumr_buffer *buffer);
+
 CUMR_INTERNAL cumr_status cumr_managed_prefetch(cumr_buffer *buffer, cumr_location location,
                                                 const cumr_order *order);
 

@@ -14,7 +14,7 @@ static bool is_on_device(const cumr_buffer *buffer) {
     return buffer->context && buffer->access & CUMR_DEVICE_ACCESSIBLE;
 }
 
-/* Then the driver has to work out the direction of a copy. */
+/* For such memory the driver has to work out the direction of a copy. */
 static bool may_be_on_host(const cumr_buffer *buffer) {
     return buffer->access & CUMR_HOST_ACCESSIBLE;
 }

@@ -112,7 +112,7 @@ static inline cumr_status cumr_handle_is_capturing(CUstream handle, bool *captur
     return *capturing ? CUMR_OK : cumr_driver_check(result, cumr_driver_name_stream_is_capturing);
 }
 
-/* borrowed.c */
+/* The rest is for borrowed streams; see borrowed.c. */
 typedef struct cumr_loan {
     const cumr_stream *stream;
     struct cumr_loan *outer;

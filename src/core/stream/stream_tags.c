@@ -1,7 +1,6 @@
 /* The tags of streams. One of cumr's own has its tag in itself. Any other is found by its handle,
  * in entries that are reused and never unlinked, and is told from a later stream by its id. */
 #include "core/stream/stream_tags.h"
-#include "core/base/tag.h"
 
 typedef struct entry {
     struct entry *next;
@@ -31,7 +30,7 @@ static cumr_status identify(const cumr_order *order, uint64_t *id) {
     return cumr_stream_identify(order->context, order->handle, id);
 }
 
-/* With NULL, one that is unused. */
+/* A NULL key finds an entry that is unused. */
 static entry *find(CUstream bucket_of, CUstream key) {
     entry *at = buckets[cumr_stream_bucket(bucket_of)];
     while (at && at->handle != key) at = at->next;

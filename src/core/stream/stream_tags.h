@@ -10,7 +10,7 @@ CUMR_INTERNAL atomic_bool cumr_streams_have_tags;
 CUMR_INTERNAL cumr_tag_id cumr_order_tag(const cumr_order *order);
 CUMR_INTERNAL cumr_status cumr_order_set_tag(const cumr_order *order, const char *name);
 
-/* The one that an allocation gets now. */
+/* The tag that an allocation gets now: the thread's, or else the stream's. */
 static inline cumr_tag_id cumr_tag_for(const cumr_order *order) {
     cumr_tag_id tag = cumr_thread_state.tag;
     if (tag || !atomic_load_explicit(&cumr_streams_have_tags, memory_order_relaxed)) return tag;

@@ -33,7 +33,8 @@ static bool is_idle(const cumr_order *order) {
     return idle;
 }
 
-/* So that a slab does not remember every short-lived stream that ever had a piece of it. */
+/* Forgets the idle ones, so that a slab does not remember every short-lived stream that ever had a
+ * piece of it. */
 static void prune(cumr_user **list, cumr_lock *lock) {
     cumr_lock_acquire(lock);
     cumr_user *next = *list;

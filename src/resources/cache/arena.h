@@ -3,8 +3,8 @@
  * Each 512-byte unit of the small range has a header on the host, found by arithmetic, so a block's
  * neighbours lie beside it. A unit's number is its offset in the range over 512. The caller holds
  * the lock of the arena's stream. */
-#ifndef CUMR_CACHE_ARENA_H
-#define CUMR_CACHE_ARENA_H
+#ifndef CUMR_RESOURCES_CACHE_ARENA_H
+#define CUMR_RESOURCES_CACHE_ARENA_H
 
 #include "core/base/holds.h"
 #include "core/stream/order.h"

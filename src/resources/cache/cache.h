@@ -3,8 +3,8 @@
  * Locks: the cache's, then at most one stream's. Unless it says otherwise, a function here needs
  * the cache's lock and no stream's. The host's stream handles are used only in the call that
  * brought them; the cache remembers streams by id. */
-#ifndef CUMR_CACHE_CACHE_H
-#define CUMR_CACHE_CACHE_H
+#ifndef CUMR_RESOURCES_CACHE_CACHE_H
+#define CUMR_RESOURCES_CACHE_CACHE_H
 
 #include "core/lifetime/resource.h"
 #include "core/stream/captures.h"
@@ -103,6 +103,8 @@ enum { CACHE_STREAM_SLOTS = 1024, CACHE_STREAM_BUCKETS = 4096, CACHE_ID_CLASSES 
 
 #define CACHE_MULTI_STREAM UINT64_MAX
 
+/* What every call reads is kept off the lines that are written under the lock.
+ * NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding) */
 struct cache {
     cumr_resource base;
     size_t device_bytes;
@@ -189,7 +191,7 @@ static inline cache_unit *cache_header_of(const cache *self, uintptr_t ptr) {
                 ->headers[cache_unit_of(self, ptr) % CACHE_SUPERBLOCK_UNITS];
 }
 
-/* Other threads go on meanwhile. */
+/* Sleeps without the lock, so other threads go on meanwhile. */
 static inline void cache_pause(cache *self, long nanoseconds) {
     cumr_lock_release(&self->lock);
     cumr_sleep(nanoseconds);

@@ -3,8 +3,8 @@
  *
  * Free neighbours merge whoever freed them. So that a taker waits only for those who used the very
  * bytes that it gets, a free span lists its pieces: the ranges that a stream may still be using. */
-#ifndef CUMR_CACHE_HEAP_H
-#define CUMR_CACHE_HEAP_H
+#ifndef CUMR_RESOURCES_CACHE_HEAP_H
+#define CUMR_RESOURCES_CACHE_HEAP_H
 
 #include "core/base/holds.h"
 #include "core/stream/order.h"

@@ -20,7 +20,8 @@ CUMR_INTERNAL cumr_status cumr_cache_largest_request(cumr_resource *mr, size_t r
 /* The limit that a share of the device stands for. Fails unless a cache can have it. */
 CUMR_INTERNAL cumr_status cumr_cache_share_in_bytes(int device, double share, size_t *limit);
 
-/* The one token that can be captured; cumr_stream_identify tells only of real handles. */
+/* The per-thread stream is the one token that can capture, and cumr_stream_identify sees only the
+ * captures of real handles. */
 CUMR_INTERNAL bool cumr_per_thread_stream_is_capturing(cumr_context *context);
 
 /* Whether a pointer that cumr_allocate has just returned is a block that a cache allocated in a

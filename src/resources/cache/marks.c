@@ -1,5 +1,4 @@
 /* Making marks, and waiting for them. */
-#include "core/stream/captures.h"
 #include "resources/cache/cache.h"
 
 static cumr_status check_usable(CUstream handle) {

@@ -1,8 +1,6 @@
 /* Going from one stream to several, and collecting what streams have left lying. */
 #include "resources/cache/cache.h"
 
-#include <stdlib.h>
-
 enum { MOST_ROUNDS = 4, MOST_ASKED = 64 };
 
 #define MUCH_PENDING ((size_t)32 << 20)

@@ -1,7 +1,7 @@
 /* A circular list with a head of its own. Work that would be too long for one call is done on a few
  * members at a time, by turning the ring. */
-#ifndef CUMR_CACHE_RING_H
-#define CUMR_CACHE_RING_H
+#ifndef CUMR_RESOURCES_CACHE_RING_H
+#define CUMR_RESOURCES_CACHE_RING_H
 
 #include "core/base/compiler.h"
 

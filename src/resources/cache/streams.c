@@ -82,7 +82,8 @@ static cache_stream *turn(cache *self) {
     return CUMR_CONTAINER_OF(cache_ring_turn(&self->named), cache_stream, in_named);
 }
 
-/* A capture refuses the first as it would all. They count again at their next turns. */
+/* Marks the stuck streams by the last resort. If a capture refuses that for one, it would for all;
+ * those that are still stuck count again at their next turns. */
 static void free_the_stuck(cache *self) {
     bool is_possible = true;
     for (size_t turns = self->named.count; turns--;) {

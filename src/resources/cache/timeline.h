@@ -3,8 +3,8 @@
  * Marks are numbers that rise, also when a timeline passes to another stream, so one that is left
  * over from an earlier stream simply reads as done. A few events serve all marks, since a later
  * event covers every earlier one. All functions need its stream's lock, and a scope. */
-#ifndef CUMR_CACHE_TIMELINE_H
-#define CUMR_CACHE_TIMELINE_H
+#ifndef CUMR_RESOURCES_CACHE_TIMELINE_H
+#define CUMR_RESOURCES_CACHE_TIMELINE_H
 
 #include "core/stream/order.h"
 

@@ -3,7 +3,6 @@
 #include "core/lifetime/buffer.h"
 #include "core/lifetime/front.h"
 #include "resources/ipc/descriptor.h"
-#include "resources/source/source.h"
 
 #include <errno.h>
 #include <fcntl.h>

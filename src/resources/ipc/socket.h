@@ -9,7 +9,7 @@
 /* In milliseconds of a monotonic clock. A negative timeout gives none. */
 CUMR_INTERNAL int64_t cumr_deadline_after(int timeout_milliseconds);
 
-/* That it is a Unix stream socket. */
+/* Fails unless it is a Unix stream socket. */
 CUMR_INTERNAL cumr_status cumr_socket_check(int socket);
 
 /* Returns 0 once poll has one of the events or an error for the socket, else a value for errno. */

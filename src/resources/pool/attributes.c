@@ -1,6 +1,5 @@
 /* A pool's attributes and handle. */
 #include "core/lifetime/front.h"
-#include "resources/pool/interface.h"
 #include "resources/pool/pool.h"
 
 /* The public attributes have the driver's numbers. The first three are ints there. */

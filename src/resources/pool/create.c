@@ -1,7 +1,6 @@
 /* Making, borrowing and mapping a pool. */
 #include "core/base/values.h"
 #include "core/ops/managed.h"
-#include "resources/pool/interface.h"
 #include "resources/pool/pool.h"
 
 #include <sys/random.h>

@@ -4,8 +4,6 @@
 
 #include "core/stream/captures.h"
 
-#include <time.h>
-
 static cumr_status wait_for_tracked_frees(pool *self) {
     CUstream frees = atomic_exchange(&self->frees, NULL);
     if (!frees) return CUMR_OK;

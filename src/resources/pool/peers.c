@@ -1,7 +1,6 @@
 /* Which other devices can reach a pool. */
 #include "core/lifetime/front.h"
 #include "resources/pages/pages.h"
-#include "resources/pool/interface.h"
 #include "resources/pool/pool.h"
 
 /* One device a call, so that a failure leaves no doubt of what changed. */

@@ -1,6 +1,5 @@
 /* Allocating from a pool. */
 #include "resources/pool/pool.h"
-#include "resources/pool/interface.h"
 
 pthread_mutex_t pool_sharing_lock = PTHREAD_MUTEX_INITIALIZER;
 

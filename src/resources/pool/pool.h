@@ -35,7 +35,7 @@ typedef struct {
 
 /* pool.c */
 extern const cumr_resource_ops pool_ops[POOL_KINDS];
-cumr_status pool_check(const cumr_resource *mr); /* that it is one */
+cumr_status pool_check(const cumr_resource *mr); /* fails unless it is a pool */
 
 /* The driver can crash if pools are exported, imported and destroyed at the same time. */
 extern pthread_mutex_t pool_sharing_lock;

@@ -20,7 +20,8 @@ static inline bool cumr_source_is_done_with_block(const cumr_resource *mr, cumr_
     return status == CUMR_OK || cumr_driver_is_down || (status != CUMR_PUT_OFF && mr->is_ending);
 }
 
-/* The second is for an attribute that older drivers do not know, although they have the feature. */
+/* These fail with NOT_SUPPORTED. The second is for an attribute that older drivers do not know,
+ * although they have the feature. */
 cumr_status cumr_source_require_cuda_13(const char *feature);
 cumr_status cumr_source_require_newer(const cumr_context *context, CUdevice_attribute attribute,
                                       const char *feature);

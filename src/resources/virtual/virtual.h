@@ -54,7 +54,7 @@ typedef struct {
     cumr_tag_id tag_on_waking; /* it wakes by the tag that it slept by */
     virtual_tags served;       /* of all its parts so far, with those above them */
     bool is_imported, is_exported;
-    bool is_asleep, is_saved; /* the second, if that copy has its contents */
+    bool is_asleep, is_saved; /* saved: copy has its contents */
     void *copy; /* pinned, and kept for the next sleep, since pinning takes longer than copying */
     struct virtual_mapping *chosen_by; /* during a sleep or a waking */
 } virtual_chunk;
@@ -98,7 +98,8 @@ static inline bool virtual_has_copies(const cumr_resource *mr) {
 /* virtual.c */
 extern const cumr_resource_ops virtual_ops;
 
-/* Under the lock: that a block is not asleep, nor left over from a release that failed halfway. */
+/* Under the lock. Fails if the block is asleep, or is left over from a release that failed halfway.
+ */
 cumr_status virtual_check_whole(const cumr_block *block);
 
 /* sleep.c */
