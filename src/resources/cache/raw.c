@@ -121,7 +121,7 @@ CUMR_WARM_PATH bool cache_release_raw(cumr_resource *mr, cumr_request *raw,
 CUMR_WARM_PATH bool cache_disown_raw(cumr_resource *mr, cumr_request *raw, cumr_order *order) {
     cache *self = (cache *)mr;
     uintptr_t ptr = raw->ptr;
-    cache_stream *owner;
+    cache_stream *owner = NULL;
     cache_unit *unit = cache_range_has(&self->small, ptr) ? lock_small(self, ptr, &owner) : NULL;
     cache_span *span = cache_range_has(&self->large, ptr) ? claim_large(self, ptr) : NULL;
     if (!unit && !span) return false;
