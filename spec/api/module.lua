@@ -86,6 +86,7 @@ local function add_resources(lines, device, upstream)
       local source = name:find("MemoryResource$") and device or upstream
       add_options(lines, "cumr." .. name .. ".new", class.new, class, source)
       local is_made, instance = pcall(class.new, class, source)
+      assert(is_made or name == "MemoryResource", "cannot make a " .. name .. " without options")
       add_members(lines, "cumr." .. name .. ".", is_made and instance or {})
     end
   end

@@ -104,6 +104,28 @@ TEST(a_capture_splits_and_merges_its_own_blocks) {
     source_assert_empty_and_release(mr);
 }
 
+static void ask_cache(void *count, cumr_status status, const char *message) {
+    cumr_cache_usage usage = {.struct_size = sizeof usage};
+    (void)message;
+    *(int *)count += status != CUMR_OK && cumr_cache_get_usage(mr, &usage) == CUMR_OK;
+}
+
+TEST(a_report_callback_may_call_the_cache_whose_trim_has_failed) {
+    skip_unless_simulated();
+    int reports = 0;
+    cumr_set_report_callback(ask_cache, &reports);
+    for (size_t call = 1; call < 40; call++) {
+        mr = source_cache(0);
+        use_once(20 * MIB, NULL);
+        cumr_sim_fail_call(call);
+        cumr_resource_trim(mr, 0);
+        cumr_sim_fail_call(0);
+        source_assert_empty_and_release(mr);
+    }
+    cumr_set_report_callback(NULL, NULL);
+    assert_true(reports > 0);
+}
+
 #define ON_STREAMS(test) cmocka_unit_test_setup_teardown(test, setup, teardown)
 
 int main(void) {
@@ -113,6 +135,7 @@ int main(void) {
         ON_STREAMS(streams_that_take_turns_share_their_memory),
         ON_STREAMS(pages_move_between_the_ranges_behind_a_held_stream),
         ON_STREAMS(a_block_released_in_a_capture_comes_back_after_the_graph),
+        ON_STREAMS(a_report_callback_may_call_the_cache_whose_trim_has_failed),
         ON_STREAMS(a_capture_splits_and_merges_its_own_blocks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,5 +1,5 @@
 /* An adaptor is a struct that begins with a cumr_resource, and the callbacks of
- * core/records/request.h. faults.c is the shortest example. */
+ * core/records/request.h. CONTRIBUTING.md has an example. */
 #ifndef CUMR_ADAPTORS_ADAPTOR_H
 #define CUMR_ADAPTORS_ADAPTOR_H
 

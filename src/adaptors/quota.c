@@ -111,14 +111,11 @@ static cumr_status allocated(cumr_resource *mr, cumr_request *request) {
     return CUMR_UNLIKELY(is_unusual) ? settle((quota *)mr, request) : CUMR_OK;
 }
 
-static void failed(cumr_resource *mr, cumr_request *request, cumr_status status) {
-    cumr_saved_error error;
-    cumr_error_save(&error, status);
+static void failed(cumr_resource *mr, cumr_request *request) {
     size_t size = admitted_bytes((quota *)mr, request);
     cumr_graph_charge *graph = capture_of((quota *)mr, request);
     if (graph) size -= cumr_graph_charge_unspend(graph, size);
     if (size) refund(mr, request->tag, size);
-    cumr_error_restore(&error);
 }
 
 static void recorded(cumr_resource *mr, cumr_request *request) {
@@ -218,17 +215,9 @@ cumr_status cumr_quota_set_limit(cumr_resource *mr, const char *tag, size_t byte
 cumr_status cumr_quota_set_share(cumr_resource *mr, const char *tag, double share) {
     CUMR_REQUIRE(mr);
     CUMR_REFUSE_IF_FORKED();
-    size_t free_bytes, total_bytes;
-    int device = cumr_resource_device(mr);
-    if (!(share >= 0 && share <= 1))
-        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
-                         "a share of the device is from 0 to 100%%, not %g%%", share * 100);
-    if (device == CUMR_NO_DEVICE)
-        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
-                         "the resource has no device to take a share of; give the limit in bytes");
-    CUMR_TRY(cumr_device_memory_info(device, &free_bytes, &total_bytes));
-    /* A hair more, since a share such as 0.29 is stored as a little less. */
-    return cumr_quota_set_limit(mr, tag, (size_t)(share * (double)total_bytes + 0.001));
+    size_t bytes;
+    CUMR_TRY(cumr_device_share(cumr_resource_device(mr), share, &bytes));
+    return cumr_quota_set_limit(mr, tag, bytes);
 }
 
 cumr_status cumr_quota_find_limit(cumr_resource *mr, size_t *key, size_t *limit) {

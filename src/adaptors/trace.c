@@ -116,14 +116,11 @@ static cumr_status allocated(cumr_resource *mr, cumr_request *request) {
     return CUMR_OK;
 }
 
-static void failed(cumr_resource *mr, cumr_request *request, cumr_status failure) {
+static void failed(cumr_resource *mr, cumr_request *request) {
     trace *self = (trace *)mr;
-    cumr_saved_error error;
-    cumr_error_save(&error, failure);
     note(self, CUMR_TRACE_ALLOCATE_FAILURE, request);
     cumr_status status = self->dump_path ? dump_failure(self) : CUMR_OK;
     if (!atomic_exchange(&self->has_failed_to_dump, status != CUMR_OK)) report(status);
-    cumr_error_restore(&error);
 }
 
 static void releasing(cumr_resource *mr, cumr_request *request) {

@@ -102,11 +102,9 @@ cumr_status cumr_instance_open(const char *path, const cumr_setting *settings, s
                                                          device_count, &self->policy);
     if (status == CUMR_OK && device_count) status = cumr_instance_open_device(self, device);
     if (status != CUMR_OK) {
-        cumr_saved_error error;
-        cumr_error_save(&error, status);
-        cumr_policy_close(self->policy);
+        CUMR_KEEPING_ERROR(cumr_policy_close(self->policy));
         free(self);
-        return cumr_error_restore(&error);
+        return status;
     }
     self->next = instances;
     while (!atomic_compare_exchange_weak(&instances, &self->next, self)) continue;

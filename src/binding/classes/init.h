@@ -11,20 +11,24 @@
 /* An init's arguments. The source is a device, or an adaptor's upstream. */
 enum { SELF = 1, SOURCE, OPTIONS };
 
-/* init.c. Between the two, an init reads its options, prepares to bind and makes the resource. */
+/* init.c. Between these, an init reads its options, prepares to bind and makes the resource. */
 cumr_bridge *cumr_lua_begin_init(lua_State *L);
 int cumr_lua_finish_init(cumr_bridge *bridge, lua_State *L, cumr_status status,
                          cumr_resource *const *mr);
 
-/* A handle on self for a method. Nothing may raise until one of the other two has released it. The
- * second returns status, and the third raises it or returns 0. */
+/* A handle on self for a method. Nothing may raise until it has been released. */
 cumr_resource *cumr_lua_retain_self(cumr_bridge *bridge, lua_State *L);
+
+/* Releases that handle, and returns status. */
 cumr_status cumr_lua_release_handle(cumr_bridge *bridge, cumr_resource *mr, cumr_status status);
+
+/* Releases that handle, and then raises status or returns 0. */
 int cumr_lua_end_method(cumr_bridge *bridge, lua_State *L, cumr_resource *mr, cumr_status status);
 
-/* adaptors.c. An adaptor's init begins with the first, and reads its options. Nothing may raise
- * between the other two, where it makes the adaptor over the handle that the second returns. */
+/* adaptors.c. An adaptor's init begins with this, and then reads its options. */
 cumr_bridge *cumr_lua_begin_adaptor(lua_State *L);
+
+/* Gives the upstream's handle. Nothing may raise from here until cumr_lua_finish_adaptor. */
 cumr_resource *cumr_lua_prepare_adaptor(cumr_bridge *bridge, lua_State *L);
 int cumr_lua_finish_adaptor(cumr_bridge *bridge, lua_State *L, cumr_resource *upstream,
                             cumr_status status, cumr_resource *const *mr);

@@ -17,7 +17,7 @@ cumr_status cumr_callback_run(cumr_callback *call, const char *what, lua_CFuncti
     if (call->lent) {
         /* A Buffer that stays with the script may be released when the handle has lapsed. */
         if (bridge->stream_uses - stream_uses > (call->buffer != NULL))
-            cumr_stream_mark(call->lent);
+            cumr_stream_cover(call->lent);
         CUMR_ASSERT(cumr_thread_state.loans == &call->loan);
         cumr_loan_end(&call->loan);
         cumr_stream_release(call->lent);

@@ -63,17 +63,19 @@ CUMR_NOT_INLINE static cumr_status adopt_from_upstream(cumr_resource *mr, cumr_r
     return CUMR_OK;
 }
 
-/* For memory that upstream has served and the adaptor has then refused. */
-CUMR_SLOW_PATH static void give_back(cumr_resource *mr, cumr_request *request, cumr_block *block,
-                                     cumr_status refusal) {
+/* Upstream has failed, or has served memory that the adaptor then refused. */
+CUMR_SLOW_PATH static cumr_status undo(cumr_resource *mr, cumr_request *request, cumr_block *block,
+                                       cumr_status failure, bool is_served) {
     cumr_saved_error error;
     cumr_status status = CUMR_OK;
-    cumr_error_save(&error, refusal);
-    if (block) status = cumr_buffer_drop(block->backing, request->order, true);
-    else cumr_pointer_release(mr->upstream, request->held, request->ptr, NULL, &status);
+    cumr_error_save(&error, failure);
+    if (is_served && block) status = cumr_buffer_drop(block->backing, request->order, true);
+    else if (is_served)
+        cumr_pointer_release(mr->upstream, request->held, request->ptr, NULL, &status);
     cumr_report_release(status);
     request->ptr = request->page_bytes = 0;
-    cumr_error_restore(&error);
+    if (mr->ops->on.failed) mr->ops->on.failed(mr, request);
+    return cumr_error_restore(&error);
 }
 
 static inline cumr_status admit(cumr_resource *mr, cumr_request *request) {
@@ -84,13 +86,9 @@ static inline cumr_status admit(cumr_resource *mr, cumr_request *request) {
 /* Tells an adaptor what upstream made of a request that it admitted. */
 static inline cumr_status answer(cumr_resource *mr, cumr_request *request, cumr_block *block,
                                  cumr_status status) {
-    const cumr_adaptor_callbacks *on = &mr->ops->on;
-    if (status == CUMR_OK && on->allocated) {
-        status = on->allocated(mr, request);
-        if (CUMR_UNLIKELY(status != CUMR_OK)) give_back(mr, request, block, status);
-    }
-    if (CUMR_UNLIKELY(status != CUMR_OK) && on->failed) on->failed(mr, request, status);
-    return status;
+    bool is_served = status == CUMR_OK;
+    if (is_served && mr->ops->on.allocated) status = mr->ops->on.allocated(mr, request);
+    return CUMR_UNLIKELY(status != CUMR_OK) ? undo(mr, request, block, status, is_served) : CUMR_OK;
 }
 
 /* One try at one level. An adaptor that needs no record of the request has no block. */
@@ -159,12 +157,9 @@ CUMR_SLOW_PATH static cumr_status retry(cumr_resource *mr, cumr_request *request
 CUMR_NOT_INLINE static cumr_status enter_adopted(cumr_resource *mr, cumr_block *block) {
     cumr_status status = cumr_block_enter_unique(mr, block);
     if (status == CUMR_OK) return CUMR_OK;
-    cumr_saved_error error;
-    cumr_error_save(&error, status);
-    cumr_report_release(cumr_block_drop_backing(mr, block));
+    CUMR_KEEPING_ERROR(cumr_report_release(cumr_block_drop_backing(mr, block)));
     cumr_order_drop(&block->order);
     free(block);
-    cumr_error_restore(&error);
     return status;
 }
 

@@ -204,12 +204,8 @@ static cumr_status wrap_owning(cumr_buffer *buffer, cumr_resource *mr, cumr_buff
     CUMR_TRY(cumr_pointer_enter(mr, buffer->ptr));
     CUMR_TRY(reissue(mr, buffer->ptr, buffer->size, &block));
     origin beneath = block ? origin_of(mr, block) : (origin){0};
-    if (block && (check_awake(beneath) != CUMR_OK || check_no_graph(mr, block, order) != CUMR_OK)) {
-        cumr_saved_error error;
-        cumr_error_save(&error, CUMR_ERROR_INVALID_ARGUMENT);
-        cumr_block_keep(mr, block);
-        return cumr_error_restore(&error);
-    }
+    if (block && (check_awake(beneath) != CUMR_OK || check_no_graph(mr, block, order) != CUMR_OK))
+        return CUMR_CLEAN_UP(CUMR_ERROR_INVALID_ARGUMENT, cumr_block_keep(mr, block));
     if (block) block->was_released = false;
     bool is_reissued = block != NULL;
     if (is_reissued) buffer->parent = cumr_buffer_retain(owner);

@@ -96,7 +96,8 @@ static inline cumr_block *lock_entry(cumr_resource *mr, const cumr_holds *holds,
     return NULL;
 }
 
-CUMR_NOT_INLINE cumr_block *cumr_pointer_lock(cumr_resource *mr, const cumr_holds *holds,
+/* The same, once the pointer has been given a block in mr. */
+CUMR_NOT_INLINE static cumr_block *lock_block(cumr_resource *mr, const cumr_holds *holds,
                                               uintptr_t ptr, cumr_shard **shard,
                                               cumr_status *status) {
     if (*status == CUMR_OK) *status = cumr_pointer_enter(mr, ptr);
@@ -112,8 +113,8 @@ CUMR_WARM_PATH CUMR_NOT_INLINE static bool release_block(cumr_resource *mr, cumr
     cumr_shard *shard = NULL;
     if (stream) order = cumr_order_of_handle(*stream, mr->context);
     cumr_block *block = lock_entry(level, holds, ptr, &shard);
-    if (!block) block = cumr_pointer_lock(level, holds, ptr, &shard, status);
-    if (!block && level != mr) block = cumr_pointer_lock(level = mr, holds, ptr, &shard, status);
+    if (!block) block = lock_block(level, holds, ptr, &shard, status);
+    if (!block && level != mr) block = lock_block(level = mr, holds, ptr, &shard, status);
     if (CUMR_UNLIKELY(!block)) return false;
     *status = cumr_release_through(mr, level, shard, block, stream ? &order : NULL);
     return true;
@@ -173,6 +174,13 @@ CUMR_NOT_INLINE static bool release_in_any(const cumr_front *front, uintptr_t pt
     return found;
 }
 
+CUMR_SLOW_PATH static cumr_status refuse(uintptr_t ptr) {
+    return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                     "ptr 0x%" PRIxPTR " is not out from this resource: a double free, or a "
+                     "pointer that cumr_allocate did not return",
+                     ptr);
+}
+
 static inline cumr_status deallocate(cumr_resource *mr, uintptr_t ptr, const CUstream *stream) {
     if (CUMR_UNLIKELY(!ptr || cumr_is_forked)) return CUMR_OK;
     cumr_status status = CUMR_OK;
@@ -186,14 +194,7 @@ static inline cumr_status deallocate(cumr_resource *mr, uintptr_t ptr, const CUs
     } else if (cumr_pointer_release(entry.mr, entry.holds, ptr, stream, &status)) {
         return cumr_resource_leave(&entry, status);
     }
-    return status != CUMR_OK ? status : cumr_pointer_refuse(ptr);
-}
-
-cumr_status cumr_pointer_refuse(uintptr_t ptr) {
-    return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
-                     "ptr 0x%" PRIxPTR " is not out from this resource: a double free, or a "
-                     "pointer that cumr_allocate did not return",
-                     ptr);
+    return status != CUMR_OK ? status : refuse(ptr);
 }
 
 CUMR_WARM_PATH cumr_status cumr_deallocate(cumr_resource *mr, void *ptr) {
@@ -207,29 +208,30 @@ CUMR_WARM_PATH cumr_status cumr_deallocate_on(cumr_resource *mr, void *ptr,
     return deallocate(mr, (uintptr_t)ptr, &stream);
 }
 
-/* Returns false unless the pointer was handed out under holds. */
-static bool record_raw(cumr_holds *holds, uintptr_t ptr, CUstream stream, cumr_status *status) {
-    cumr_shard *shard;
-    if (!cumr_holds_enter(holds)) return false;
-    cumr_resource *mr = holds->resource;
-    cumr_block *block = cumr_pointer_lock(mr, holds, ptr, &shard, status);
-    if (block) {
-        cumr_shard_unlock(shard);
-        cumr_order order = cumr_order_of_handle(stream, mr->context);
-        *status = cumr_block_record(mr, block, &order);
+cumr_status cumr_pointer_find(cumr_resource *mr, uintptr_t ptr, cumr_entry *entry,
+                              cumr_block **block) {
+    cumr_status status = CUMR_OK;
+    cumr_generation *at = cumr_generations_of(mr);
+    for (cumr_holds *holds = at ? &at->holds : &mr->holds; holds && status == CUMR_OK;
+         holds = at && (at = at->next) ? &at->holds : NULL) {
+        cumr_shard *shard;
+        if (!cumr_holds_enter(holds)) continue;
+        *entry = (cumr_entry){holds->resource, holds};
+        *block = lock_block(entry->mr, holds, ptr, &shard, &status);
+        if (*block) cumr_shard_unlock(shard);
+        if (*block) return CUMR_OK;
+        cumr_holds_leave(holds, 1);
     }
-    cumr_holds_leave(holds, 1);
-    return block != NULL;
+    return status != CUMR_OK ? status : refuse(ptr);
 }
 
 cumr_status cumr_record_stream(cumr_resource *mr, void *ptr, cumr_cuda_stream stream) {
     CUMR_REQUIRE(mr);
     CUMR_REFUSE_IF_FORKED();
-    cumr_status status = CUMR_OK;
-    bool is_front = mr->ops == &cumr_front_ops;
-    bool found = !ptr || (!is_front && record_raw(&mr->holds, (uintptr_t)ptr, stream, &status));
-    for (cumr_generation *at = is_front ? ((cumr_front *)mr)->generations : NULL; at && !found;
-         at = at->next)
-        found = record_raw(&at->holds, (uintptr_t)ptr, stream, &status);
-    return found || status != CUMR_OK ? status : cumr_pointer_refuse((uintptr_t)ptr);
+    cumr_entry entry;
+    cumr_block *block;
+    if (!ptr) return CUMR_OK;
+    CUMR_TRY(cumr_pointer_find(mr, (uintptr_t)ptr, &entry, &block));
+    cumr_order order = cumr_order_of_handle(stream, entry.mr->context);
+    return cumr_resource_leave(&entry, cumr_block_record(entry.mr, block, &order));
 }

@@ -3,7 +3,7 @@
 #ifndef CUMR_CORE_ALLOCATION_POINTERS_H
 #define CUMR_CORE_ALLOCATION_POINTERS_H
 
-#include "core/lifetime/resource.h"
+#include "core/lifetime/front.h"
 
 /* Returns false, having done nothing, unless mr handed out the pointer under holds. A NULL stream
  * is that of the allocation. *status must be CUMR_OK, and the caller leaves the hold. */
@@ -13,11 +13,9 @@ bool cumr_pointer_release(cumr_resource *mr, cumr_holds *holds, uintptr_t ptr,
 /* Gives a pointer that has passed through mr a block there, and at every level beneath. */
 cumr_status cumr_pointer_enter(cumr_resource *mr, uintptr_t ptr);
 
-/* The same, and returns that block with its shard locked; or NULL. *status must be CUMR_OK, and
- * stays so unless host memory runs out. */
-cumr_block *cumr_pointer_lock(cumr_resource *mr, const cumr_holds *holds, uintptr_t ptr,
-                              cumr_shard **shard, cumr_status *status);
-
-cumr_status cumr_pointer_refuse(uintptr_t ptr);
+/* The same for a handle, which may be a front. It gives the block, and an entry for the caller to
+ * leave. */
+cumr_status cumr_pointer_find(cumr_resource *mr, uintptr_t ptr, cumr_entry *entry,
+                              cumr_block **block);
 
 #endif

@@ -13,10 +13,8 @@ void cumr_idle_set_reclaimer(bool (*reclaim)(int device)) {
 bool cumr_idle_reclaim(int device) {
     bool (*reclaim)(int) = reclaimer;
     if (!reclaim || device == CUMR_NO_DEVICE || cumr_is_forked) return false;
-    cumr_saved_error error;
-    cumr_error_set_aside(&error);
-    bool has_released = reclaim(device);
-    cumr_error_restore(&error);
+    bool has_released;
+    CUMR_KEEPING_ERROR(has_released = reclaim(device));
     return has_released;
 }
 
@@ -124,10 +122,9 @@ bool cumr_trim_neighbours(const cumr_resource *mr, size_t size) {
 }
 
 bool cumr_trim_device(const cumr_context *context) {
-    cumr_saved_error error;
-    cumr_error_set_aside(&error);
-    bool has_released = !cumr_stream_any_capturing(context) && trim_sources(context, NULL, 0);
-    cumr_error_restore(&error);
+    bool has_released;
+    CUMR_KEEPING_ERROR(has_released =
+                           !cumr_stream_any_capturing(context) && trim_sources(context, NULL, 0));
     return has_released;
 }
 

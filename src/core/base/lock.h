@@ -16,8 +16,9 @@ typedef enum {
     CUMR_LOCK_OUTERMOST
 } cumr_lock_rank;
 
-/* A spin lock, for sections that are nearly always short. Under one, no script runs and no thread
- * sleeps or waits for a stream. Zeroed, it is a free leaf. */
+/* A spin lock, for sections that are nearly always short. Under one, no script runs, and no thread
+ * sleeps or waits for a stream; it may take a mutex whose holders do none of these either. Zeroed,
+ * it is a free leaf. */
 typedef struct {
     atomic_bool taken;
     uint8_t rank;

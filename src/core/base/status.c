@@ -2,6 +2,8 @@
 #include "core/base/status.h"
 #include "core/base/lock.h"
 
+#include "core/base/thread.h"
+
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -164,16 +166,39 @@ bool cumr_report_claim_turn(void) {
     return !is_rationed || !atomic_exchange(&has_used_ration, true);
 }
 
-void cumr_report(cumr_status status, const char *format, ...) {
-    if (!cumr_report_claim_turn()) return;
-    char text[CUMR_ERROR_SIZE];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-
+static void deliver(cumr_status status, const char *text) {
     void *user;
     cumr_report_callback callback = read_callback(&user);
-    if (callback) CUMR_CLEAN_UP(status, callback(user, status, text));
+    if (callback) CUMR_KEEPING_ERROR(callback(user, status, text));
     else fprintf(stderr, "cumr: %s\n", text);
+}
+
+typedef struct cumr_postponed_report {
+    struct cumr_postponed_report *next;
+    cumr_status status;
+    char text[CUMR_ERROR_SIZE];
+} report;
+
+CUMR_SLOW_PATH void cumr_report_postponed(void) {
+    for (report *first; (first = cumr_thread_state.postponed); free(first)) {
+        cumr_thread_state.postponed = first->next;
+        deliver(first->status, first->text);
+    }
+}
+
+void cumr_report(cumr_status status, const char *format, ...) {
+    if (!cumr_report_claim_turn()) return;
+    report made = {.status = status}, **end = &cumr_thread_state.postponed;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(made.text, sizeof made.text, format, arguments);
+    va_end(arguments);
+    if (!cumr_thread_state.postpones_reports) {
+        deliver(status, made.text);
+        return;
+    }
+    while (*end) end = &(*end)->next;
+    *end = malloc(sizeof made);
+    if (*end) **end = made;
+    else fprintf(stderr, "cumr: %s\n", made.text);
 }

@@ -28,6 +28,7 @@ bool cumr_error_is_no_host_memory(void); /* the public status does not tell it f
 /* Sends a failure that has no caller to the report callback. It leaves cumr_last_error() alone. */
 CUMR_INTERNAL void cumr_report(cumr_status status, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
+void cumr_report_postponed(void); /* those made while the thread had postpones_reports */
 CUMR_INTERNAL bool cumr_has_report_callback(void);
 
 /* Before a host's callback, to tell afterwards whether it explained its failure. */

@@ -23,6 +23,8 @@ typedef struct {
     struct cumr_loan *loans;  /* the host's streams that calls on its stack were given */
     const void *script;       /* the Lua state whose code made the call in progress */
     size_t parked_nesting;    /* callbacks on its stack that wait for an unlocked host function */
+    struct cumr_postponed_report *postponed; /* oldest first */
+    bool postpones_reports;
 } cumr_thread;
 
 /* Initial-exec makes it quick to reach. It also puts every thread-local of the library into the

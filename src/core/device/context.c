@@ -132,3 +132,17 @@ cumr_status cumr_device_memory_info(int device, size_t *free_bytes, size_t *tota
     CUMR_TRY(cumr_context_get(device, &context));
     return memory_info(context, free_bytes, total_bytes);
 }
+
+cumr_status cumr_device_share(int device, double share, size_t *bytes) {
+    size_t free_bytes, total_bytes;
+    if (!(share >= 0 && share <= 1))
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                         "a share of the device is from 0 to 100%%, not %g%%", share * 100);
+    if (device == CUMR_NO_DEVICE)
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                         "the resource has no device to take a share of; give the limit in bytes");
+    CUMR_TRY(cumr_device_memory_info(device, &free_bytes, &total_bytes));
+    /* A hair more, since a share such as 0.29 is stored as a little less. */
+    *bytes = (size_t)(share * (double)total_bytes + 0.001);
+    return CUMR_OK;
+}

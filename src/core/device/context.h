@@ -23,6 +23,9 @@ CUMR_INTERNAL cumr_status cumr_context_get(int ordinal, cumr_context **context);
 
 CUMR_INTERNAL cumr_context *cumr_context_if_open(int ordinal); /* else NULL */
 
+/* The bytes that a fraction of the device's memory stands for. */
+cumr_status cumr_device_share(int device, double share, size_t *bytes);
+
 /* It opens no context. */
 CUMR_INTERNAL cumr_status cumr_device_total_memory(int device, size_t *bytes);
 

@@ -157,11 +157,7 @@ cumr_status cumr_buffer_drop(cumr_buffer *buffer, const cumr_order *order, bool 
 }
 
 cumr_status cumr_buffer_drop_after(cumr_buffer *buffer, cumr_status failure) {
-    cumr_saved_error error;
-    cumr_error_save(&error, failure);
-    cumr_report_release(cumr_buffer_drop(buffer, NULL, false));
-    cumr_error_restore(&error);
-    return failure;
+    return CUMR_CLEAN_UP(failure, cumr_report_release(cumr_buffer_drop(buffer, NULL, false)));
 }
 
 cumr_status cumr_buffer_check_range(const cumr_buffer *buffer, size_t offset, size_t size) {

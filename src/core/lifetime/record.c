@@ -49,7 +49,7 @@ CUMR_SLOW_PATH cumr_status cumr_block_join_users(cumr_block *block) {
     for (const cumr_user *user = block->users; user; user = user->next)
         if (user->order.stream && cumr_stream_has_lapsed(user->order.stream) &&
             user->order.handle != block->order.handle)
-            cumr_stream_mark_unknown(user->order.stream);
+            cumr_stream_uncover(user->order.stream);
     bool is_joined = !cumr_users_involve_capture(block->users, &block->order) &&
                      cumr_users_join(&block->users, &block->order) == CUMR_OK;
     return is_joined || cumr_driver_is_down ? CUMR_OK

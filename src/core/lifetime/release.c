@@ -142,10 +142,7 @@ CUMR_SLOW_PATH static cumr_status free_part(cumr_resource *mr, cumr_block *block
         block->size == slab->size && (slab->tie == CUMR_TIE_PIN || slab->references > 1);
     cumr_status status = is_refused ? check_foreign(mr, block) : CUMR_OK;
     if (status == CUMR_OK) return cumr_block_drop_backing(mr, block);
-    cumr_saved_error error;
-    cumr_error_save(&error, status);
-    cumr_report_release(cumr_block_drop_backing(mr, block));
-    return cumr_error_restore(&error);
+    return CUMR_CLEAN_UP(status, cumr_report_release(cumr_block_drop_backing(mr, block)));
 }
 
 CUMR_NOT_INLINE static cumr_status free_other(cumr_resource *mr, cumr_block *block) {

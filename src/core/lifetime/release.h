@@ -28,7 +28,7 @@ static inline void cumr_tell_released(cumr_resource *top, const cumr_resource *e
 /* After a release that may have failed, whose status it returns. */
 static inline cumr_status cumr_tell_outcome(cumr_resource *top, const cumr_resource *end,
                                             cumr_request *request, cumr_status status) {
-    if (CUMR_UNLIKELY(status != CUMR_OK)) cumr_unfreed_owe(top, end, request, status);
+    if (CUMR_UNLIKELY(status != CUMR_OK)) cumr_unfreed_owe(top, end, request);
     else cumr_tell_released(top, end, request);
     return status;
 }

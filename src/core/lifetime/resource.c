@@ -81,11 +81,7 @@ static void dismantle(cumr_resource *mr) {
 
 /* The call that lets go last may have a failure of its own to return. */
 CUMR_SLOW_PATH static void end(cumr_resource *mr) {
-    if (cumr_is_forked) return;
-    cumr_saved_error error;
-    cumr_error_set_aside(&error);
-    if (free_kept_blocks(mr)) dismantle(mr);
-    cumr_error_restore(&error);
+    if (!cumr_is_forked) CUMR_KEEPING_ERROR(if (free_kept_blocks(mr)) dismantle(mr));
 }
 
 void cumr_resource_ref(cumr_resource *mr) {

@@ -13,7 +13,8 @@
 /* From a free that has to wait for a capture to end. It never reaches a caller of cumr. */
 #define CUMR_PUT_OFF ((cumr_status)-1)
 
-/* From a quota's allocate. It is retried as a lack of memory is, and then becomes REFUSED. */
+/* From an adaptor's admit, for a request that a release could make room for. It is retried as a
+ * lack of memory is, and then becomes REFUSED. */
 #define CUMR_OVER_QUOTA ((cumr_status)-2)
 
 #define CUMR_ASLEEP_TEXT "the buffer is asleep; wake it first"

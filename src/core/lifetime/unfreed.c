@@ -126,10 +126,8 @@ static bool add_debt(cumr_resource *adaptor, cumr_request *request) {
 }
 
 CUMR_SLOW_PATH void cumr_unfreed_owe(cumr_resource *top, const cumr_resource *end,
-                                     cumr_request *request, cumr_status failure) {
-    cumr_saved_error error;
-    cumr_error_save(&error, failure);
+                                     cumr_request *request) {
     for (cumr_resource *at = top; at != end; at = at->upstream)
-        if (!add_debt(at, request)) cumr_tell_released(at, at->upstream, request);
-    cumr_error_restore(&error);
+        if (!add_debt(at, request))
+            CUMR_KEEPING_ERROR(cumr_tell_released(at, at->upstream, request));
 }

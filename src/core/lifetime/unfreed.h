@@ -13,7 +13,6 @@ void cumr_unfreed_settle(cumr_block *block);
 
 /* In place of cumr_tell_released, after a release that has failed. If its memory is among these,
  * the adaptors hear of that now, and of the release later. */
-void cumr_unfreed_owe(cumr_resource *top, const cumr_resource *end, cumr_request *request,
-                      cumr_status failure);
+void cumr_unfreed_owe(cumr_resource *top, const cumr_resource *end, cumr_request *request);
 
 #endif

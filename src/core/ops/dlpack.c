@@ -91,7 +91,7 @@ static void delete_tensor(DLManagedTensorVersioned *self) {
     /* The consumer has given a host's stream work since cumr last saw it. */
     if (((exported *)self)->shares_stream && !cumr_is_forked && stream &&
         cumr_stream_has_lapsed(stream))
-        cumr_stream_mark_unknown(stream);
+        cumr_stream_uncover(stream);
     /* The consumer may be between a failed call of ours and its text. */
     CUMR_KEEPING_ERROR(cumr_report_release(cumr_buffer_release(view)));
     free(self);

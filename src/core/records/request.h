@@ -16,21 +16,23 @@ typedef struct {
     size_t size;   /* as it was asked for, in the release too */
     cumr_tag_id tag;
     cumr_capture_state capture; /* see cumr_request_may_capture */
-    const cumr_order *order;    /* the stream; in a release it may be NULL unless needs_address */
+    const cumr_order *order;    /* the stream; for a release, see releasing */
     cumr_holds *held;           /* the hold of a C caller that gets a pointer; NULL for a buffer */
     size_t page_bytes; /* the whole pages behind it, where a script chose a source that has such */
 } cumr_request;
 
 /* Each is optional, runs on the caller's thread under no lock, and may run on many at once. */
 typedef struct {
-    /* Before the request goes upstream. A failure refuses it, and no other callback follows. */
+    /* Before the request goes upstream. A failure refuses it, and no other callback of this adaptor
+     * follows. CUMR_ERROR_REFUSED is final, while after CUMR_OVER_QUOTA cumr tries to make room. */
     cumr_status (*admit)(cumr_resource *mr, cumr_request *request);
     /* Upstream has served it. A failure gives the memory back. */
     cumr_status (*allocated)(cumr_resource *mr, cumr_request *request);
-    /* It was admitted, and upstream or allocated has failed. It must keep cumr_last_error(). */
-    void (*failed)(cumr_resource *mr, cumr_request *request, cumr_status status);
-    /* The caller is done with the memory. This comes before any released of the stack and, unless
-     * the adaptor clears needs_address, before another caller can get the address. */
+    /* It was admitted, and upstream or allocated has failed. */
+    void (*failed)(cumr_resource *mr, cumr_request *request);
+    /* The caller is done with the memory. This comes before any released of the stack, and before
+     * another caller can get the address. An adaptor that needs neither the address nor the order
+     * may clear its resource's needs_address, which is quicker; the order may then be NULL. */
     void (*releasing)(cumr_resource *mr, cumr_request *request);
     /* The source has the memory back. After a free that failed, this waits for one that works. */
     void (*released)(cumr_resource *mr, cumr_request *request);

@@ -20,7 +20,7 @@ void cumr_deferred_add_harmless(cumr_deferred *deferred); /* it is tried during 
 void cumr_deferred_try(const cumr_order *order);
 
 static inline CUstream cumr_order_host_stream(const cumr_order *order) {
-    return order->stream && order->stream->kind == CUMR_STREAM_BORROWED ? order->handle : NULL;
+    return order->stream && order->stream->kind == CUMR_STREAM_HOST ? order->handle : NULL;
 }
 
 static inline bool cumr_deferred_concerns(CUstream handle) {

@@ -23,15 +23,15 @@ CUMR_NOT_INLINE void cumr_order_outlive(cumr_order *owned) {
         /* Without an id, the handle has to do. */
         cumr_stream_identify(owned->context, owned->handle, &id);
         if (cumr_stream_intern(owned->context, owned->handle, id, &owned->stream) == CUMR_OK) {
-            cumr_stream_mark(owned->stream);
+            cumr_stream_cover(owned->stream);
             return;
         }
         /* With nothing to remember the stream by, leave no work on it to wait for. */
         cumr_order_sync(owned);
         *owned = cumr_order_default(owned->context);
-    } else if (owned->stream && owned->stream->kind == CUMR_STREAM_BORROWED &&
+    } else if (owned->stream && owned->stream->kind == CUMR_STREAM_HOST &&
                !cumr_stream_has_lapsed(owned->stream)) {
-        cumr_stream_mark(owned->stream);
+        cumr_stream_cover(owned->stream);
     }
 }
 

@@ -17,7 +17,7 @@ static uint64_t next_own_id = CUMR_FIRST_OWN_ID + CUMR_MAX_DEVICES;
 static cumr_stream *add_stream(cumr_stream_kind kind, cumr_context *context, CUstream handle,
                                uint64_t id) {
     cumr_stream *stream = aligned_alloc(alignof(cumr_stream), sizeof *stream);
-    if (kind == CUMR_STREAM_BORROWED) stream = cumr_or_reserve(stream, sizeof *stream);
+    if (kind == CUMR_STREAM_HOST) stream = cumr_or_reserve(stream, sizeof *stream);
     if (!stream) return NULL;
     cumr_stream **bucket = &registry[cumr_stream_bucket(handle)];
     *stream = (cumr_stream){.references = 1,
@@ -68,7 +68,7 @@ static cumr_stream *find_interned(const cumr_context *context, CUstream handle, 
 cumr_status cumr_stream_intern(cumr_context *context, CUstream handle, uint64_t id,
                                cumr_stream **stream) {
     if (!handle) handle = CU_STREAM_LEGACY;
-    cumr_stream_kind kind = cumr_is_token(handle) ? CUMR_STREAM_DEFAULT : CUMR_STREAM_BORROWED;
+    cumr_stream_kind kind = cumr_is_token(handle) ? CUMR_STREAM_DEFAULT : CUMR_STREAM_HOST;
     pthread_mutex_lock(&registry_lock);
     *stream = find_interned(context, handle, id);
     if (!*stream) *stream = add_stream(kind, context, handle, id);

@@ -1,8 +1,8 @@
 /* Stream objects: cumr's own streams, the default ones, and those that a host lends.
  *
  * A host's handle may be used only during a call that was given it: a loan. To order later work
- * after such a stream, the call marks it, which makes a stream of ours, the stand-in, wait for what
- * is queued on it. Outside a loan the stream has lapsed, and the stand-in takes its place. */
+ * after such a stream, the call covers it, which makes a stream of ours, the stand-in, wait for
+ * what is queued on it. Outside a loan the stream has lapsed, and the stand-in takes its place. */
 #ifndef CUMR_CORE_STREAM_STREAM_H
 #define CUMR_CORE_STREAM_STREAM_H
 
@@ -11,7 +11,7 @@
 
 #include <pthread.h>
 
-typedef enum { CUMR_STREAM_OWNED, CUMR_STREAM_DEFAULT, CUMR_STREAM_BORROWED } cumr_stream_kind;
+typedef enum { CUMR_STREAM_OWNED, CUMR_STREAM_DEFAULT, CUMR_STREAM_HOST } cumr_stream_kind;
 
 struct cumr_stream {
     alignas(CUMR_CACHE_LINE) atomic_size_t references;
@@ -22,10 +22,11 @@ struct cumr_stream {
     cumr_stream *next;       /* in the registry */
     _Atomic cumr_tag_id tag; /* of an owned one */
 
-    pthread_mutex_t lock; /* for the rest, which only a borrowed stream uses */
+    pthread_mutex_t lock; /* for the rest, which only a host's stream uses */
     CUstream stand_in;
     CUevent event;
-    bool uncovered; /* it has work that no mark could cover, because of a capture or a fault */
+    bool uncovered; /* it has work that the stand-in could not wait for, because of a capture or a
+                       fault */
 };
 
 /* Real handles are aligned, which leaves the low bits to tell tokens by. */
@@ -100,7 +101,7 @@ CUMR_INTERNAL cumr_status cumr_stream_intern(cumr_context *context, CUstream han
                                              cumr_stream **stream);
 
 /* Whether a capture is under way on a blocking stream, on one of ours, or on a host's that was
- * marked in it or is watched. */
+ * covered in it or is watched. */
 bool cumr_stream_any_capturing(const cumr_context *context);
 
 /* Inside a scope. The legacy stream counts as capturing while a blocking stream is. */
@@ -112,7 +113,7 @@ static inline cumr_status cumr_handle_is_capturing(CUstream handle, bool *captur
     return *capturing ? CUMR_OK : cumr_driver_check(result, cumr_driver_name_stream_is_capturing);
 }
 
-/* The rest is for borrowed streams; see borrowed.c. */
+/* The rest is for borrowed streams; see stand_in.c. */
 typedef struct cumr_loan {
     const cumr_stream *stream;
     struct cumr_loan *outer;
@@ -129,17 +130,17 @@ static inline void cumr_loan_end(const cumr_loan *loan) {
 }
 
 static inline bool cumr_stream_has_lapsed(const cumr_stream *stream) {
-    if (stream->kind != CUMR_STREAM_BORROWED) return false;
+    if (stream->kind != CUMR_STREAM_HOST) return false;
     const cumr_loan *loan = cumr_thread_state.loans;
     while (loan && loan->stream != stream) loan = loan->outer;
     return !loan;
 }
 
-/* For a borrowed stream whose handle is good now. A failure only makes later waits broader. */
-CUMR_INTERNAL void cumr_stream_mark(cumr_stream *stream);
+/* For a host's stream whose handle is good now. A failure only makes later waits broader. */
+CUMR_INTERNAL void cumr_stream_cover(cumr_stream *stream);
 
 /* For one whose handle may have lapsed: whoever waits for it next waits for the whole context. */
-void cumr_stream_mark_unknown(cumr_stream *stream);
+void cumr_stream_uncover(cumr_stream *stream);
 
 /* Inside a scope with the stream's context. While *capturing, the stand-in must not be used. */
 cumr_status cumr_stream_stand_in(cumr_stream *stream, CUstream *handle, bool *capturing);

@@ -170,13 +170,11 @@ cumr_status cumr_torch_import_open(const char *bytes, size_t size, int device,
 /* If the wait fails, as it does during a capture, the pages stay: work may still use them. */
 void cumr_torch_import_close(cumr_torch_import *import) {
     cumr_saved_error error;
-    cumr_scope scope;
     if (!import || cumr_is_forked) return;
     cumr_error_set_aside(&error);
-    cumr_status status = cumr_scope_enter(&scope, import->context);
-    if (status == CUMR_OK)
-        status = cumr_scope_leave(&scope, cumr_driver_check(cumr_driver.context_synchronize(),
-                                                            cumr_driver_name_context_synchronize));
+    cumr_status status =
+        CUMR_IN_SCOPE(import->context, cumr_driver_check(cumr_driver.context_synchronize(),
+                                                         cumr_driver_name_context_synchronize));
     if (cumr_driver_destroyed(status, "a tensor's import")) release(import);
     cumr_error_restore(&error);
 }

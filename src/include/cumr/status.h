@@ -60,8 +60,8 @@ CUMR_API cumr_status cumr_set_error(cumr_status status, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
 /* Receives the failures that have no caller to return to, such as that of a release by the garbage
- * collector. It may run on any thread, and inside a Lua finalizer. `message` is valid until it
- * returns. */
+ * collector. It may run on any thread, and inside a Lua finalizer, and it may call cumr. `message`
+ * is valid until it returns. */
 typedef void (*cumr_report_callback)(void *user, cumr_status status, const char *message);
 
 /* Sets the process's report callback. NULL restores the default, which writes to stderr or gives a

@@ -31,7 +31,7 @@ static cumr_status reserve(cache_range *range, size_t size, size_t needed, size_
 }
 
 /* Under a limit both ranges have the same pages, so that one can be moved to the other. Small
- * blocks that find no address in their range are spilled. */
+ * blocks that find no address in their range are promoted. */
 cumr_status cache_open_ranges(cache *self) {
     size_t page = cache_page_size_for(self->capacity, self->has_limit);
     size_t unit = 2 * page; /* a multiple of every size that a limit can change them to */

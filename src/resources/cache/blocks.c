@@ -50,9 +50,9 @@ CUMR_NOT_INLINE static cumr_status wait_for_pieces(cache *self, cache_range *ran
     needed.count = 0;
     cumr_status status = list_waits(span, caller, &needed);
     if (status == CUMR_OK && needed.count) {
-        if (!keeps_lock) cumr_lock_release(&self->lock);
+        if (!keeps_lock) cache_unlock(self);
         status = cache_marks_wait(caller, needed.marks, needed.count);
-        if (!keeps_lock) cumr_lock_acquire(&self->lock);
+        if (!keeps_lock) cache_lock(self);
     }
     for (size_t i = 0; status == CUMR_OK && i < needed.count; i++)
         note_wait(&needed.marks[i], caller);
@@ -101,17 +101,17 @@ static inline cumr_status take_large(cache *self, size_t size, const cache_calle
 static inline void hand_out(cache *self, cache_span *span, size_t size, const cumr_request *raw,
                             uintptr_t *ptr) {
     CUMR_ASSERT(!span->is_free && !span->pieces && size <= span->size);
-    cache_slots *slots = cache_slots_of(self, span->start);
-    cache_slot *slot = cache_unit_slot(slots, span->start);
-    if (!slot) slot = &slots->only;
-    slot->span = span;
+    cache_starts *starts = cache_starts_of(self, span->start);
+    cache_start *entry = cache_unit_start(starts, span->start);
+    if (!entry) entry = &starts->only;
+    entry->span = span;
     span->requested = size;
     *ptr = span->start;
     if (!raw) return;
     span->held = raw->held;
     span->tag = raw->tag;
     span->order = cumr_order_copy(raw->order);
-    atomic_store_explicit(&slot->raw, span->start, memory_order_release);
+    atomic_store_explicit(&entry->raw, span->start, memory_order_release);
 }
 
 /* Returns false if it could not count the block as the stream's. */
@@ -145,7 +145,7 @@ static inline cumr_status take_block(cache *self, size_t size, const cache_calle
     *span = NULL;
     bool is_counted = take_stashed(self, size, rounded, caller, span);
     if (*span) return CUMR_OK;
-    cumr_lock_acquire(&self->lock);
+    cache_lock(self);
     cumr_status status = take_large(self, rounded, caller, may_reclaim, span);
     if (status == CUMR_OK) {
         self->large_live_bytes += size;
@@ -153,7 +153,7 @@ static inline cumr_status take_block(cache *self, size_t size, const cache_calle
     }
     if (cache_is_multi_stream(self) && is_counted != (status == CUMR_OK))
         correct_count(self, caller, !is_counted);
-    cumr_lock_release(&self->lock);
+    cache_unlock(self);
     return status;
 }
 
@@ -169,17 +169,18 @@ CUMR_WARM_PATH CUMR_NOT_INLINE static cumr_status allocate_large(cache *self, si
     return CUMR_OK;
 }
 
-/* The slots that it may need are set aside first, as a block that was waited for cannot go back. */
-cumr_status cache_spill(cache *self, size_t size, const cache_caller *caller,
-                        const cumr_request *raw, bool may_reclaim, uintptr_t *ptr) {
-    cache_slot *each = atomic_exchange(&self->spare_slots, NULL), *none = NULL;
-    if (!each) each = calloc(CACHE_UNITS_PER_SLOTS, sizeof *each);
+/* The starts that it may need are set aside first, as a block that was waited for cannot go back.
+ */
+cumr_status cache_promote(cache *self, size_t size, const cache_caller *caller,
+                          const cumr_request *raw, bool may_reclaim, uintptr_t *ptr) {
+    cache_start *each = atomic_exchange(&self->spare_starts, NULL), *none = NULL;
+    if (!each) each = calloc(CACHE_UNITS_PER_MIB, sizeof *each);
     if (!each) return CUMR_NO_HOST_MEMORY();
     cache_span *span;
     cumr_status status = take_block(self, size, caller, may_reclaim, &span);
     if (status != CUMR_OK ||
-        !atomic_compare_exchange_strong(&cache_slots_of(self, span->start)->each, &none, each))
-        free(atomic_exchange(&self->spare_slots, each));
+        !atomic_compare_exchange_strong(&cache_starts_of(self, span->start)->each, &none, each))
+        free(atomic_exchange(&self->spare_starts, each));
     if (status == CUMR_OK) hand_out(self, span, size, raw, ptr);
     return status;
 }
@@ -224,7 +225,7 @@ cumr_status cache_allocate(cache *self, size_t size, const cache_caller *caller,
 
 void cache_retire(cache *self, uintptr_t ptr, cache_pending *entry) {
     if (cache_range_has(&self->large, ptr)) {
-        cache_span *span = cache_block_slot(self, ptr)->span;
+        cache_span *span = cache_block_start(self, ptr)->span;
         cache_forget_span(self, span);
         cache_pending_add_span(self, entry, &self->large, span);
         return;
@@ -272,17 +273,17 @@ CUMR_NOT_INLINE static cumr_status free_with_stash(cache *self, cache_stream *st
     CUMR_TRY(status);
     spans[count++] = span;
     size_t size = span->size;
-    cumr_lock_acquire(&self->lock);
+    cache_lock(self);
     while (count) give_large(self, spans[--count], &mark);
     if (CUMR_UNLIKELY(self->is_over_limit)) cache_shed_after_release(self, size, caller);
     else cache_stash_resize(stream, self->large_live_bytes);
     if (self->sole == stream) cache_admit(self, caller); /* it may have spans unmarked */
-    cumr_lock_release(&self->lock);
+    cache_unlock(self);
     return CUMR_OK;
 }
 
 cumr_status cache_free_large(cache *self, uintptr_t ptr, const cache_caller *caller) {
-    cache_span *span = cache_block_slot(self, ptr)->span;
+    cache_span *span = cache_block_start(self, ptr)->span;
     cache_stream *stream =
         cache_is_multi_stream(self) ? cache_stream_lock_recent(self, caller->id) : NULL;
     if (stream) {
@@ -291,11 +292,11 @@ cumr_status cache_free_large(cache *self, uintptr_t ptr, const cache_caller *cal
         return CUMR_OK;
     }
     cumr_status status = CUMR_OK;
-    cumr_lock_acquire(&self->lock);
+    cache_lock(self);
     if (self->sole_id == caller->id && !self->with_pending.count &&
         !atomic_load_explicit(&self->sole->marked_frees, memory_order_relaxed))
         give_large(self, span, NULL);
     else status = free_large_slowly(self, span, caller);
-    cumr_lock_release(&self->lock);
+    cache_unlock(self);
     return status;
 }

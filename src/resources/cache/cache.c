@@ -22,9 +22,9 @@ static cumr_status identify_in_use(cache *self, const cumr_order *order, const c
     if (!use->capturing)
         return cumr_stream_identify(order->context, cumr_bind_token(use->handle), &caller->id);
     if (use->lapsed || cumr_is_legacy(use->handle)) return CUMR_PUT_OFF;
-    cumr_lock_acquire(&self->lock);
+    cache_lock(self);
     cumr_status status = cache_graph_get(self, caller, order);
-    cumr_lock_release(&self->lock);
+    cache_unlock(self);
     return status;
 }
 
@@ -43,9 +43,9 @@ bool cumr_cache_reuses_in_capture(cumr_resource *mr, size_t size, const cumr_ord
     cache *self = (cache *)mr;
     cache_caller caller;
     if (identify(self, order, &caller) != CUMR_OK || !caller.graph) return false;
-    cumr_lock_acquire(&self->lock);
+    cache_lock(self);
     bool is_found = cache_graph_best_fit(caller.graph, size) != NULL;
-    cumr_lock_release(&self->lock);
+    cache_unlock(self);
     return is_found;
 }
 
@@ -81,9 +81,9 @@ static cumr_status allocate_in_capture(cache *self, cumr_block *block, const cac
         free(origin);
         return status;
     }
-    cumr_lock_acquire(&self->lock);
+    cache_lock(self);
     add_user(block, origin, caller->graph, true);
-    cumr_lock_release(&self->lock);
+    cache_unlock(self);
     return CUMR_OK;
 }
 
@@ -191,16 +191,16 @@ static cumr_status free_block(cumr_resource *mr, cumr_block *block, const cumr_o
         if (!is_small) return cache_free_large(self, block->ptr, &caller);
         if (free_into_own_arena(self, block->ptr, &caller)) return CUMR_OK;
     }
-    cumr_lock_acquire(&self->lock);
+    cache_lock(self);
     bool is_alone = status == CUMR_OK && !has_other_users(block, &caller);
     bool is_plain_large = is_alone && !is_small && !caller.graph;
     if (is_alone && !is_small && caller.graph)
-        cache_graph_keep(self, caller.graph, cache_block_slot(self, block->ptr)->span);
+        cache_graph_keep(self, caller.graph, cache_block_start(self, block->ptr)->span);
     else if (status == CUMR_OK && !is_plain_large &&
              !(is_alone && free_into_own_arena(self, block->ptr, &caller)))
         status = free_when_done(self, block, &caller);
     if (cumr_source_is_done_with_block(mr, status)) drop_users(self, block);
-    cumr_lock_release(&self->lock);
+    cache_unlock(self);
     return is_plain_large ? cache_free_large(self, block->ptr, &caller) : status;
 }
 
@@ -221,9 +221,9 @@ static cumr_status record_stream(cumr_resource *mr, cumr_block *block, const cum
     cache *self = (cache *)mr;
     cache_caller caller;
     CUMR_TRY(explain(self, 0, identify(self, order, &caller)));
-    cumr_lock_acquire(&self->lock);
+    cache_lock(self);
     cumr_status status = record_caller(self, block, &caller);
-    cumr_lock_release(&self->lock);
+    cache_unlock(self);
     return status;
 }
 
@@ -232,11 +232,11 @@ static bool is_in_graph(cumr_resource *mr, const cumr_block *block, const cumr_o
     cache_caller caller;
     if (!block->data) return false;
     if (identify(self, order, &caller) != CUMR_OK) caller.graph = NULL;
-    cumr_lock_acquire(&self->lock);
+    cache_lock(self);
     const block_user *user = block->data;
     while (user && !(user->is_graph && user->stream->is_graph && user->stream != caller.graph))
         user = user->next;
-    cumr_lock_release(&self->lock);
+    cache_unlock(self);
     return user != NULL;
 }
 
@@ -320,9 +320,9 @@ cumr_status cumr_cache_largest_request(cumr_resource *mr, size_t room, size_t *s
     cache *self = (cache *)entry.mr;
     cache_read_usage(self, &usage);
     room = cumr_min(room, cache_room(self, usage.reserved_bytes));
-    cumr_lock_acquire(&self->lock);
+    cache_lock(self);
     room -= room % self->large.page_size;
-    cumr_lock_release(&self->lock);
+    cache_unlock(self);
     *size = room > usage.largest_free_block ? room : usage.largest_free_block;
     return cumr_resource_leave(&entry, CUMR_OK);
 }

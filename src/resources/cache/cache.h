@@ -67,7 +67,7 @@ typedef struct cache_stream {
     /* While a graph exists: its only mark is done when the driver destroys it. */
     bool is_graph;
     unsigned long long capture_id;
-    size_t spilled_bytes;
+    size_t promoted_bytes;
     cumr_order capture_stream; /* so that the capture counts as seen */
     cache_span *reusable;      /* large blocks that began and ended in the capture */
     cumr_deferred destroyed;
@@ -85,20 +85,20 @@ typedef struct {
     cache_heap heap;
 } cache_range;
 
-/* For a block in the large range. */
+/* How a block in the large range is found from the address at which it starts. */
 typedef struct {
     cache_span *span;
     /* Its address, while its header is a ledger entry. A release claims it. */
     _Atomic uintptr_t raw;
-} cache_slot;
+} cache_start;
 
-/* For the blocks that start in one MiB of it: one, until a small block has been spilled there. */
+/* For the blocks that start in one MiB of it: one, until a small block has been promoted there. */
 typedef struct {
-    cache_slot only;
-    _Atomic(cache_slot *) each; /* by unit */
-} cache_slots;
+    cache_start only;
+    _Atomic(cache_start *) each; /* by unit */
+} cache_starts;
 
-enum { CACHE_UNITS_PER_SLOTS = CACHE_LARGEST_SMALL / CACHE_UNIT };
+enum { CACHE_UNITS_PER_MIB = CACHE_LARGEST_SMALL / CACHE_UNIT };
 enum { CACHE_STREAM_SLOTS = 1024, CACHE_STREAM_BUCKETS = 4096, CACHE_ID_CLASSES = 4 };
 
 #define CACHE_MULTI_STREAM UINT64_MAX
@@ -114,7 +114,7 @@ struct cache {
     atomic_bool is_open;     /* other threads can come upon it while it is being made */
     unsigned page_abilities; /* under the lock */
     cache_superblock *superblocks;
-    cache_slots *blocks;
+    cache_starts *blocks;
     _Atomic(cache_stream *) recent[CACHE_STREAM_SLOTS];
 
     /* While one stream has had all large blocks, this is its id, its frees record no events and
@@ -138,8 +138,8 @@ struct cache {
     size_t released_over_limit; /* since pages last went back */
     size_t wasted_units;        /* the sum over the superblocks */
     size_t usual_spare_bytes;   /* of arenas, as streams have shown by coming back for them */
-    _Atomic(cache_slot *) spare_slots;
-    bool has_spilled;
+    _Atomic(cache_start *) spare_starts;
+    bool has_promoted;
 
     cache_stream *streams, *spare_records;
     cache_stream *uncaptured; /* stands for what host streams had queued before they captured */
@@ -153,6 +153,18 @@ struct cache {
     cumr_deferred graphs_ended, ending;
 };
 
+/* The driver's failures are reported under the lock, and the host's callback may call the cache. */
+static inline void cache_lock(cache *self) {
+    cumr_lock_acquire(&self->lock);
+    cumr_thread_state.postpones_reports = true;
+}
+
+static inline void cache_unlock(cache *self) {
+    cumr_thread_state.postpones_reports = false;
+    cumr_lock_release(&self->lock);
+    if (CUMR_UNLIKELY(cumr_thread_state.postponed)) cumr_report_postponed();
+}
+
 static inline bool cache_is_multi_stream(const cache *self) {
     return atomic_load_explicit(&self->sole_id, memory_order_relaxed) == CACHE_MULTI_STREAM;
 }
@@ -161,21 +173,21 @@ static inline bool cache_range_has(const cache_range *range, uintptr_t ptr) {
     return ptr - range->start < range->size;
 }
 
-static inline cache_slots *cache_slots_of(const cache *self, uintptr_t ptr) {
+static inline cache_starts *cache_starts_of(const cache *self, uintptr_t ptr) {
     return &self->blocks[(ptr - self->large.start) / CACHE_LARGEST_SMALL];
 }
 
 /* NULL if that MiB has only the one. */
-static inline cache_slot *cache_unit_slot(const cache_slots *slots, uintptr_t ptr) {
-    cache_slot *each = atomic_load_explicit(&slots->each, memory_order_acquire);
-    return CUMR_UNLIKELY(each) ? &each[ptr / CACHE_UNIT % CACHE_UNITS_PER_SLOTS] : NULL;
+static inline cache_start *cache_unit_start(const cache_starts *starts, uintptr_t ptr) {
+    cache_start *each = atomic_load_explicit(&starts->each, memory_order_acquire);
+    return CUMR_UNLIKELY(each) ? &each[ptr / CACHE_UNIT % CACHE_UNITS_PER_MIB] : NULL;
 }
 
-/* Of a live block, which may be older than the slots of its MiB's units. */
-static inline cache_slot *cache_block_slot(const cache *self, uintptr_t ptr) {
-    cache_slots *slots = cache_slots_of(self, ptr);
-    cache_slot *slot = cache_unit_slot(slots, ptr);
-    return slot && slot->span ? slot : &slots->only;
+/* Of a live block, which may be older than the starts of its MiB's units. */
+static inline cache_start *cache_block_start(const cache *self, uintptr_t ptr) {
+    cache_starts *starts = cache_starts_of(self, ptr);
+    cache_start *entry = cache_unit_start(starts, ptr);
+    return entry && entry->span ? entry : &starts->only;
 }
 
 static inline cache_superblock *cache_superblock_of(const cache *self, uintptr_t ptr) {
@@ -193,9 +205,9 @@ static inline cache_unit *cache_header_of(const cache *self, uintptr_t ptr) {
 
 /* Sleeps without the lock, so other threads go on meanwhile. */
 static inline void cache_pause(cache *self, long nanoseconds) {
-    cumr_lock_release(&self->lock);
+    cache_unlock(self);
     cumr_sleep(nanoseconds);
-    cumr_lock_acquire(&self->lock);
+    cache_lock(self);
 }
 
 extern const cumr_resource_ops cache_ops;
@@ -412,8 +424,8 @@ cumr_status cache_allocate(cache *self, size_t size, const cache_caller *caller,
                            const cumr_request *raw, uintptr_t *ptr);
 
 /* A small block in the large range. */
-cumr_status cache_spill(cache *self, size_t size, const cache_caller *caller,
-                        const cumr_request *raw, bool may_reclaim, uintptr_t *ptr);
+cumr_status cache_promote(cache *self, size_t size, const cache_caller *caller,
+                          const cumr_request *raw, bool may_reclaim, uintptr_t *ptr);
 bool cache_take_small(cache *self, cache_stream *stream, size_t size, const cumr_request *raw,
                       uintptr_t *ptr);
 

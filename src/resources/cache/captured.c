@@ -25,24 +25,11 @@ static bool is_captured_block(const cumr_resource *mr, const cumr_block *block) 
     return mr->ops->end == cache_end && block->data;
 }
 
-/* Returns false unless the pointer was handed out under holds. */
-static bool look_under(cumr_holds *holds, uintptr_t ptr, bool *is_captured, cumr_status *status) {
-    cumr_shard *shard;
-    if (!cumr_holds_enter(holds)) return false;
-    const cumr_block *block = cumr_pointer_lock(holds->resource, holds, ptr, &shard, status);
-    if (block) {
-        cumr_shard_unlock(shard);
-        *is_captured = is_captured_block(holds->resource, block);
-    }
-    cumr_holds_leave(holds, 1);
-    return block != NULL;
-}
-
 cumr_status cumr_cache_is_captured(cumr_resource *mr, void *ptr, bool *is_captured) {
-    cumr_status status = CUMR_OK;
+    cumr_entry entry;
+    cumr_block *block;
     *is_captured = false;
-    if (mr->ops != &cumr_front_ops) look_under(&mr->holds, (uintptr_t)ptr, is_captured, &status);
-    cumr_generation *at = cumr_generations_of(mr);
-    while (at && !look_under(&at->holds, (uintptr_t)ptr, is_captured, &status)) at = at->next;
-    return status;
+    CUMR_TRY(cumr_pointer_find(mr, (uintptr_t)ptr, &entry, &block));
+    *is_captured = is_captured_block(entry.mr, block);
+    return cumr_resource_leave(&entry, CUMR_OK);
 }

@@ -33,10 +33,10 @@ static void mark_uncaptured(cache *self) {
 
 static void let_cache_go(cumr_deferred *deferred) {
     cache *self = CUMR_CONTAINER_OF(deferred, cache, graphs_ended);
-    cumr_lock_acquire(&self->lock);
+    cache_lock(self);
     mark_uncaptured(self);
     cache_keep_promises(self, NULL);
-    cumr_lock_release(&self->lock);
+    cache_unlock(self);
     for (size_t count = atomic_exchange(&self->ended_graphs, 0); count; count--)
         cumr_resource_unref(&self->base);
 }
@@ -52,7 +52,7 @@ void cache_graph_let_go(cache *self, cache_stream *graph) {
 static void finish_graph(cumr_deferred *deferred) {
     cache_stream *graph = CUMR_CONTAINER_OF(deferred, cache_stream, destroyed);
     cache *self = graph->cache;
-    cumr_lock_acquire(&self->lock);
+    cache_lock(self);
     cumr_order capture_stream = graph->capture_stream;
     graph->is_graph = false;
     graph->handle = NULL;
@@ -69,7 +69,7 @@ static void finish_graph(cumr_deferred *deferred) {
     cache_superblocks_collect(self, graph, 0);
     cache_graph_let_go(self, graph);
     if (self->is_over_limit) cache_shed(self, NULL);
-    cumr_lock_release(&self->lock);
+    cache_unlock(self);
     cumr_order_drop(&capture_stream);
     if (self->ended_graphs++) return;
     self->graphs_ended.retry = let_cache_go;
@@ -96,7 +96,7 @@ static cumr_status add_graph(cache *self, const cache_caller *caller, cumr_order
     self->graph_count++;
     graph->is_graph = true;
     graph->references = 1;
-    graph->spilled_bytes = 0;
+    graph->promoted_bytes = 0;
     graph->destroyed.retry = finish_graph;
     graph->capture_stream = cumr_order_copy(capture_stream);
     status = CUMR_DRIVER(graph_retain_user_object, handle, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
@@ -141,14 +141,14 @@ void cache_graph_expect(cumr_capture_listener *listener, const cumr_order *order
     cache *self = CUMR_CONTAINER_OF(listener, cache, listener);
     cache_caller caller;
     if (!cache_identify_quickly(order, &caller)) return;
-    cumr_lock_acquire(&self->lock);
+    cache_lock(self);
     cache_stream *stream = cache_stream_find(self, caller.id);
     if (stream) {
         cache_collect_stash(self, stream);
         cache_keep_promise(self, stream, &caller, false);
         cache_mark_next_frees(stream, &caller, 1);
     }
-    cumr_lock_release(&self->lock);
+    cache_unlock(self);
     if (!stream) return;
     /* On an idle stream the event is done within microseconds. */
     cache_mark last = cache_mark_last(stream);

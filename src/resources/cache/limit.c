@@ -42,12 +42,12 @@ void cache_store_limit(cache *self, size_t limit) {
 void cumr_cache_follow_quota(cumr_resource *mr, size_t before, size_t after) {
     cache *self = (cache *)mr;
     size_t most = self->device_bytes;
-    cumr_lock_acquire(&self->lock);
+    cache_lock(self);
     self->quotas_without_total += (size_t)(after >= most) - (before >= most);
     self->quota_bytes += (after < most ? after : 0) - (before < most ? before : 0);
     cache_store_limit(self, self->limit);
     if (!self->quotas_without_total) cache_fit_pages_to_limit(self);
-    cumr_lock_release(&self->lock);
+    cache_unlock(self);
 }
 
 bool cache_must_not_grow(const cache *self, size_t size) {
@@ -72,22 +72,22 @@ CUMR_SLOW_PATH static cumr_status pass_quotas(cache *self, size_t size, const ca
                                               uintptr_t *ptr) {
     cumr_status status = CUMR_ERROR_OUT_OF_MEMORY;
     size_t granted = 0;
-    cumr_lock_acquire(&self->lock);
+    cache_lock(self);
     for (size_t more;
          cumr_source_is_exhausted(status) && (more = allow_more(self, size, granted));) {
         granted += more;
         self->allowance += more;
         update_capacity(self);
-        cumr_lock_release(&self->lock);
+        cache_unlock(self);
         status = cache_allocate(self, size, caller, NULL, ptr);
-        cumr_lock_acquire(&self->lock);
+        cache_lock(self);
     }
     self->allowance -= granted;
     /* An adaptor under the quota may add a little to each request. */
     if (status == CUMR_OK)
         self->has_other_users |= cache_live_bytes(self) / 9 > self->quota_bytes / 8;
     update_capacity(self);
-    cumr_lock_release(&self->lock);
+    cache_unlock(self);
     return status;
 }
 
@@ -163,13 +163,13 @@ static cumr_status begin_to_shed(cache *self) {
 
 static cumr_status set_limit(cache *self, size_t limit) {
     CUMR_TRY(cache_check_limit(limit));
-    cumr_lock_acquire(&self->lock);
+    cache_lock(self);
     cache_store_limit(self, limit);
-    cumr_lock_release(&self->lock);
+    cache_unlock(self);
     cumr_status trimmed = cache_trim(&self->base, limit);
-    cumr_lock_acquire(&self->lock);
+    cache_lock(self);
     cumr_status status = begin_to_shed(self);
-    cumr_lock_release(&self->lock);
+    cache_unlock(self);
     return status != CUMR_OK ? status : trimmed;
 }
 
@@ -181,13 +181,7 @@ cumr_status cumr_cache_set_limit(cumr_resource *mr, size_t bytes) {
 }
 
 cumr_status cumr_cache_share_in_bytes(int device, double share, size_t *limit) {
-    size_t free_bytes, total_bytes;
-    if (!(share >= 0 && share <= 1))
-        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
-                         "a share of the device is from 0 to 100%%, not %g%%", share * 100);
-    CUMR_TRY(cumr_device_memory_info(device, &free_bytes, &total_bytes));
-    /* A hair more, since a share such as 0.29 is stored as a little less. */
-    *limit = (size_t)(share * (double)total_bytes + 0.001);
+    CUMR_TRY(cumr_device_share(device, share, limit));
     return cache_check_limit(*limit);
 }
 

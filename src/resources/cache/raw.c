@@ -56,11 +56,11 @@ static inline cumr_order order_of_small(const cache_stream *owner, const cache_u
 
 /* Returns the header of a raw pointer, which is then no ledger entry any more; or NULL. */
 static inline cache_span *claim_large(cache *self, uintptr_t ptr) {
-    cache_slots *slots = cache_slots_of(self, ptr);
+    cache_starts *starts = cache_starts_of(self, ptr);
     uintptr_t expected = ptr;
-    if (atomic_compare_exchange_strong(&slots->only.raw, &expected, 0)) return slots->only.span;
-    cache_slot *slot = cache_unit_slot(slots, ptr);
-    return slot && atomic_compare_exchange_strong(&slot->raw, &ptr, 0) ? slot->span : NULL;
+    if (atomic_compare_exchange_strong(&starts->only.raw, &expected, 0)) return starts->only.span;
+    cache_start *entry = cache_unit_start(starts, ptr);
+    return entry && atomic_compare_exchange_strong(&entry->raw, &ptr, 0) ? entry->span : NULL;
 }
 
 /* The stream's id is not asked for. Should the handle belong to a new stream by now, the arena is a
@@ -104,7 +104,7 @@ CUMR_WARM_PATH CUMR_NOT_INLINE static bool release_large(cache *self, cumr_reque
     bool is_freed = span->held == raw->held && cache_identify_quickly(&order, &caller) &&
                     cache_free_large(self, ptr, &caller) == CUMR_OK;
     if (is_freed) cumr_order_drop(&own);
-    else cache_block_slot(self, ptr)->raw = ptr;
+    else cache_block_start(self, ptr)->raw = ptr;
     return is_freed;
 }
 
@@ -132,7 +132,7 @@ CUMR_WARM_PATH bool cache_disown_raw(cumr_resource *mr, cumr_request *raw, cumr_
     raw->tag = unit ? unit->tag : span->tag;
     *order = unit ? order_of_small(owner, unit) : span->order;
     if (unit) cumr_lock_release(&owner->lock);
-    else cache_block_slot(self, ptr)->raw = ptr;
+    else cache_block_start(self, ptr)->raw = ptr;
     return is_callers;
 }
 
@@ -169,7 +169,7 @@ uintptr_t cache_find_raw(cumr_resource *mr, uintptr_t address) {
     bool is_small = cache_range_has(&self->small, address);
     if (!is_small && !cache_range_has(&self->large, address)) return 0;
     uintptr_t start = 0;
-    cumr_lock_acquire(&self->lock);
+    cache_lock(self);
     cache_stream *owner = is_small ? cache_superblock_of(self, address)->owner : NULL;
     if (owner) {
         cumr_lock_acquire(&owner->lock);
@@ -183,6 +183,6 @@ uintptr_t cache_find_raw(cumr_resource *mr, uintptr_t address) {
         while (span->start > address) span = span->previous;
         start = span->start;
     }
-    cumr_lock_release(&self->lock);
+    cache_unlock(self);
     return start;
 }

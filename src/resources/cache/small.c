@@ -1,9 +1,9 @@
 /* Finding room for a small block that its stream's arena has none for. A block that a superblock
- * would serve badly, or that no superblock can be had for, is spilled: it goes among the large
+ * would serve badly, or that no superblock can be had for, is promoted: it goes among the large
  * ones. */
 #include "resources/cache/cache.h"
 
-enum { MOST_WASTE = 16 << 20, MOST_SPILLED_BY_A_GRAPH = 256 << 10 };
+enum { MOST_WASTE = 16 << 20, MOST_PROMOTED_BY_A_GRAPH = 256 << 10 };
 
 typedef struct {
     cache *cache;
@@ -57,13 +57,13 @@ static cumr_status take_from_new_superblock(request *wanted, bool may_reclaim) {
     return CUMR_OK;
 }
 
-static cumr_status spill(request *wanted, bool may_reclaim) {
+static cumr_status promote(request *wanted, bool may_reclaim) {
     cache *self = wanted->cache;
-    self->has_spilled = true;
-    cumr_lock_release(&self->lock);
+    self->has_promoted = true;
+    cache_unlock(self);
     cumr_status status =
-        cache_spill(self, wanted->size, wanted->caller, wanted->raw, may_reclaim, &wanted->ptr);
-    cumr_lock_acquire(&self->lock);
+        cache_promote(self, wanted->size, wanted->caller, wanted->raw, may_reclaim, &wanted->ptr);
+    cache_lock(self);
     return status;
 }
 
@@ -73,8 +73,8 @@ static bool is_too_little_for_a_graph(const request *wanted) {
     if (!graph || graph->arena.superblock_count ||
         (wanted->cache->graph_count - 1) * CACHE_SUPERBLOCK <= cache_tolerated_spare(wanted->cache))
         return false;
-    graph->spilled_bytes += (size_t)cache_units_for(wanted->size) * CACHE_UNIT;
-    return graph->spilled_bytes <= MOST_SPILLED_BY_A_GRAPH;
+    graph->promoted_bytes += (size_t)cache_units_for(wanted->size) * CACHE_UNIT;
+    return graph->promoted_bytes <= MOST_PROMOTED_BY_A_GRAPH;
 }
 
 /* A block from another stream's arena, after that stream's work. The block is taken before the mark
@@ -113,14 +113,14 @@ static cumr_status reclaim(request *wanted) {
     const cache *self = wanted->cache;
     cumr_status status = CUMR_ERROR_OUT_OF_MEMORY;
     /* Pages of another size cannot be moved, but they can be used where they are. */
-    if (self->large.page_size != self->small.page_size) status = spill(wanted, false);
+    if (self->large.page_size != self->small.page_size) status = promote(wanted, false);
     if (status == CUMR_ERROR_OUT_OF_MEMORY) status = take_from_new_superblock(wanted, true);
     if (status != CUMR_ERROR_OUT_OF_MEMORY) return status;
     if (take_own(wanted) || take_adopted(wanted)) return CUMR_OK;
     bool may_wait = cache_must_not_grow(self, CACHE_SUPERBLOCK);
     if (!wanted->caller->graph) status = borrow(wanted, may_wait);
     else if (may_wait) status = take_from_streams_for_graph(wanted);
-    return status == CUMR_ERROR_OUT_OF_MEMORY ? spill(wanted, true) : status;
+    return status == CUMR_ERROR_OUT_OF_MEMORY ? promote(wanted, true) : status;
 }
 
 static cumr_status find_room(request *wanted) {
@@ -130,13 +130,13 @@ static cumr_status find_room(request *wanted) {
         return CUMR_ERROR_OUT_OF_MEMORY;
     if (take_wastefully(wanted, !self->has_limit)) return CUMR_OK;
     cache_superblock_note_need(self, wanted->stream);
-    bool is_spilled = is_too_little_for_a_graph(wanted);
-    if (!is_spilled && take_adopted(wanted)) return CUMR_OK;
-    if (is_spilled || !can_afford(self, cache_waste_of(cache_units_for(wanted->size)))) {
-        cumr_status status = spill(wanted, !wanted->raw);
+    bool is_promoted = is_too_little_for_a_graph(wanted);
+    if (!is_promoted && take_adopted(wanted)) return CUMR_OK;
+    if (is_promoted || !can_afford(self, cache_waste_of(cache_units_for(wanted->size)))) {
+        cumr_status status = promote(wanted, !wanted->raw);
         if (status != CUMR_ERROR_OUT_OF_MEMORY || wanted->raw) return status;
         if (take_wastefully(wanted, true)) return CUMR_OK;
-        if (is_spilled && !cache_must_not_grow(self, CACHE_SUPERBLOCK)) return status;
+        if (is_promoted && !cache_must_not_grow(self, CACHE_SUPERBLOCK)) return status;
     }
     if (cache_superblock_adopt_idle(self, wanted->stream, wanted->size) && take_own(wanted))
         return CUMR_OK;
@@ -148,7 +148,7 @@ CUMR_SLOW_PATH cumr_status cache_allocate_small_slowly(cache *self, size_t size,
                                                        const cache_caller *caller,
                                                        const cumr_request *raw, uintptr_t *ptr) {
     request wanted = {self, NULL, size, caller, raw, 0};
-    cumr_lock_acquire(&self->lock);
+    cache_lock(self);
     cumr_status status = cache_stream_get(self, caller, &wanted.stream);
     if (status == CUMR_OK) {
         cache_mark_visit(wanted.stream, caller);
@@ -157,7 +157,7 @@ CUMR_SLOW_PATH cumr_status cache_allocate_small_slowly(cache *self, size_t size,
         status = find_room(&wanted);
         wanted.stream->references--;
     }
-    cumr_lock_release(&self->lock);
+    cache_unlock(self);
     if (status == CUMR_OK) *ptr = wanted.ptr;
     return status;
 }

@@ -69,9 +69,9 @@ cumr_status cache_wait_on_host(cache *self) {
     cumr_status status = CUMR_OK;
     for (cache_stream *stream = self->streams; stream && status == CUMR_OK; stream = stream->next) {
         cache_mark last = cache_mark_last(stream);
-        cumr_lock_release(&self->lock);
+        cache_unlock(self);
         status = cache_mark_sync(&last);
-        cumr_lock_acquire(&self->lock);
+        cache_lock(self);
     }
     cache_pending_poll(self);
     return status;

@@ -17,7 +17,7 @@ size_t cache_live_bytes(cache *self) {
 }
 
 void cache_read_usage(cache *self, cumr_cache_usage *usage) {
-    cumr_lock_acquire(&self->lock);
+    cache_lock(self);
     cache_pending_poll(self);
     if (self->is_over_limit) cache_shed(self, NULL);
     usage->live_bytes = cache_live_bytes(self);
@@ -34,7 +34,7 @@ void cache_read_usage(cache *self, cumr_cache_usage *usage) {
         cumr_lock_release(&stream->lock);
     }
     usage->largest_free_block = largest;
-    cumr_lock_release(&self->lock);
+    cache_unlock(self);
 }
 
 /* The sole stream's frees have no marks, so it takes one to cover them all. That stays good during
@@ -75,11 +75,11 @@ static cumr_status trim(cache *self, size_t keep_bytes) {
 cumr_status cache_trim(cumr_resource *mr, size_t keep_bytes) {
     cache *self = (cache *)mr;
     CUMR_REFUSE_IF_FORKED();
-    cumr_lock_acquire(&self->lock);
+    cache_lock(self);
     cumr_status status = self->reserved_bytes > keep_bytes ? trim(self, keep_bytes) : CUMR_OK;
     cache_store_limit(self, self->limit);
     cache_fit_pages_to_limit(self);
-    cumr_lock_release(&self->lock);
+    cache_unlock(self);
     return status;
 }
 
@@ -109,9 +109,9 @@ static void dismantle(cache *self) {
     for (size_t i = 0; self->superblocks && i < self->small.size / CACHE_SUPERBLOCK; i++)
         free(self->superblocks[i].headers);
     free(self->superblocks);
-    for (size_t i = 0; self->has_spilled && i < self->large.size / CACHE_LARGEST_SMALL; i++)
+    for (size_t i = 0; self->has_promoted && i < self->large.size / CACHE_LARGEST_SMALL; i++)
         free(self->blocks[i].each);
-    free(self->spare_slots);
+    free(self->spare_starts);
     free(self->blocks);
     cache_range_close(self, &self->large);
     cache_range_close(self, &self->small);

@@ -1,7 +1,7 @@
 /* Stand-ins for the streams that a host lends; stream.h explains them.
  *
- * A mark during a capture draws the stand-in into that capture, with no work of its own. It can
- * then tell when the capture is over, which the lapsed handle cannot be asked. */
+ * Covering a stream during a capture draws the stand-in into that capture, with no work of its own.
+ * It can then tell when the capture is over, which the lapsed handle cannot be asked. */
 #include "core/stream/captures.h"
 #include "core/stream/stream.h"
 
@@ -19,22 +19,22 @@ static cumr_status prepare(cumr_stream *stream) {
     return CUMR_OK;
 }
 
-static cumr_status mark(cumr_stream *stream, bool *capturing) {
+static cumr_status cover(cumr_stream *stream, bool *capturing) {
     CUMR_TRY(prepare(stream));
     CUMR_TRY(cumr_handle_is_capturing(stream->handle, capturing));
     CUMR_TRY(CUMR_DRIVER(event_record, stream->event, stream->handle));
     return CUMR_DRIVER(stream_wait_event, stream->stand_in, stream->event, 0);
 }
 
-void cumr_stream_mark(cumr_stream *stream) {
+void cumr_stream_cover(cumr_stream *stream) {
     bool capturing = false;
     pthread_mutex_lock(&stream->lock);
     stream->uncovered =
-        CUMR_IN_SCOPE(stream->context, mark(stream, &capturing)) != CUMR_OK || capturing;
+        CUMR_IN_SCOPE(stream->context, cover(stream, &capturing)) != CUMR_OK || capturing;
     pthread_mutex_unlock(&stream->lock);
 }
 
-void cumr_stream_mark_unknown(cumr_stream *stream) {
+void cumr_stream_uncover(cumr_stream *stream) {
     pthread_mutex_lock(&stream->lock);
     stream->uncovered = true;
     pthread_mutex_unlock(&stream->lock);
