@@ -2,6 +2,8 @@
  * order. Blocks are replaced a batch at a time, so that free neighbours come about and merge. */
 #include "bench/bench.h"
 
+#include <cumr/cumr.h>
+
 enum { ROUNDS = 3, PAIRS = 1000000, BATCH = 100, SIZES = 16, STEP = 512 };
 
 static size_t size_for(uint32_t number, bool are_equal) {

@@ -2,6 +2,8 @@
  * buffer, takes its memory from the device, and ends when the old buffer has been released. */
 #include "bench/bench.h"
 
+#include <cumr/cumr.h>
+
 #include <string.h>
 
 enum { ROUNDS = 21, MIB = 1 << 20 };

@@ -2,6 +2,8 @@
  * The two alternate in short rounds, so that a slow moment of the machine hits both. */
 #include "bench/bench.h"
 
+#include <cumr/cumr.h>
+
 enum { ROUNDS = 101, PAIRS = 2000, BYTES = 1024 };
 
 static double time_driver(CUmemoryPool pool, CUstream stream) {

@@ -2,6 +2,8 @@
  * memory. The contents are checked, and a second process takes the memory meanwhile. */
 #include "bench/bench.h"
 
+#include <cumr/cumr.h>
+
 #include <spawn.h>
 #include <string.h>
 #include <sys/wait.h>

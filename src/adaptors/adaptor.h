@@ -1,7 +1,6 @@
 /* An adaptor is a struct that begins with a cumr_resource, and the callbacks of
  * core/records/request.h. CONTRIBUTING.md has an example. */
-#ifndef CUMR_ADAPTORS_ADAPTOR_H
-#define CUMR_ADAPTORS_ADAPTOR_H
+#pragma once
 
 #include "core/lifetime/front.h"
 
@@ -19,5 +18,3 @@ CUMR_INTERNAL bool cumr_adaptor_is_quota(const cumr_resource *mr);
 /* Finds the first tag from *key on that has a limit, where 0 is the total. With none, *limit is
  * CUMR_NO_LIMIT. */
 CUMR_INTERNAL cumr_status cumr_quota_find_limit(cumr_resource *mr, size_t *key, size_t *limit);
-
-#endif

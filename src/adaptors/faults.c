@@ -3,6 +3,8 @@
 #include "core/base/tag.h"
 #include "core/base/values.h"
 
+#include <cumr/faults.h>
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>

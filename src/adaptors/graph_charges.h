@@ -1,8 +1,7 @@
 /* A cache keeps for a graph what was allocated, recorded or released in its capture, so a quota
  * goes on counting that until the graph is gone. What a capture has released pays for those of its
  * later requests that the cache reuses it for. */
-#ifndef CUMR_ADAPTORS_GRAPH_CHARGES_H
-#define CUMR_ADAPTORS_GRAPH_CHARGES_H
+#pragma once
 
 #include "core/lifetime/resource.h"
 
@@ -32,5 +31,3 @@ void cumr_graph_charge_own(cumr_graph_charge *self, uintptr_t ptr, bool is_origi
 /* For a release, in that capture if it is not NULL. True if graphs take over the charge. */
 bool cumr_graph_charges_take_over(cumr_graph_charges *all, cumr_graph_charge *capture,
                                   const cumr_request *request, size_t size);
-
-#endif

@@ -5,8 +5,7 @@
  * in its own cell. When a request does not fit under a ceiling even with other cells' credit, all
  * credit is called in, and the cells stay closed meanwhile. What is charged then is the use at one
  * moment, and that decides. */
-#ifndef CUMR_ADAPTORS_METER_H
-#define CUMR_ADAPTORS_METER_H
+#pragma once
 
 #include "core/base/holds.h"
 #include "core/base/tag.h"
@@ -111,5 +110,3 @@ const cumr_account *cumr_account_tightest(const cumr_account *account);
 static inline size_t cumr_account_room(const cumr_account *account) {
     return account->charged < account->ceiling ? account->ceiling - account->charged : 0;
 }
-
-#endif

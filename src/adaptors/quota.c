@@ -6,6 +6,8 @@
 #include "resources/cache/interface.h"
 #include "resources/source/source.h"
 
+#include <cumr/quota.h>
+
 typedef struct {
     cumr_resource base;
     cumr_meter meter;

@@ -1,9 +1,10 @@
 /* A log in RMM's CSV format. The traces of a device that name the same file share it, so that a
  * reloaded policy goes on with its log. docs/adaptors.md has the format. */
-#ifndef CUMR_ADAPTORS_TRACE_FILE_H
-#define CUMR_ADAPTORS_TRACE_FILE_H
+#pragma once
 
 #include "core/base/thread.h"
+
+#include <cumr/trace.h>
 
 #include <sys/stat.h>
 
@@ -63,5 +64,3 @@ bool cumr_trace_paths_are_same(const char *a, const char *b);
 static inline bool cumr_is_same_file(const struct stat *a, const struct stat *b) {
     return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
 }
-
-#endif

@@ -1,8 +1,9 @@
 /* The live allocations of a Stats, with where each was made. */
-#ifndef CUMR_ADAPTORS_TRACKER_H
-#define CUMR_ADAPTORS_TRACKER_H
+#pragma once
 
 #include "core/lifetime/resource.h"
+
+#include <cumr/stats.h>
 
 typedef struct cumr_tracker cumr_tracker;
 
@@ -13,5 +14,3 @@ cumr_status cumr_tracker_add(cumr_tracker *tracker, cumr_resource *mr, const cum
 void cumr_tracker_remove(cumr_tracker *tracker, uintptr_t ptr);
 
 cumr_status cumr_tracker_visit(cumr_tracker *tracker, cumr_live_visitor visit, void *user);
-
-#endif

@@ -1,6 +1,5 @@
 /* The CUDA Driver API as one table of functions, filled by the driver or by the simulator. */
-#ifndef CUMR_DRIVER_DRIVER_H
-#define CUMR_DRIVER_DRIVER_H
+#pragma once
 
 #include <cuda.h>
 #include <cudaTypedefs.h>
@@ -123,5 +122,3 @@ typedef enum { CUMR_CUDA_LOADED, CUMR_CUDA_MISSING, CUMR_CUDA_TOO_OLD } cumr_cud
 
 /* Loads and initializes libcuda. Unless that worked, reason says why. */
 cumr_cuda_outcome cumr_cuda_load(cumr_driver_table *table, char *reason, size_t reason_size);
-
-#endif

@@ -1,8 +1,7 @@
 /* An instance of the plug-in: a policy whose resources are found without a lock, and which closes
  * when the process exits. cumr/plugin.h serves one; the Python package opens as many as it likes.
  * The struct is never freed, since a framework's last frees come after any close. */
-#ifndef CUMR_HOSTS_INSTANCE_H
-#define CUMR_HOSTS_INSTANCE_H
+#pragma once
 
 #include "core/device/context.h"
 
@@ -75,5 +74,3 @@ static inline cumr_status cumr_instance_find(cumr_instance *self, int device, cu
     *mr = self->resources[device];
     return cumr_instance_check_open(self);
 }
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef CUMR_HOSTS_VARIABLES_H
-#define CUMR_HOSTS_VARIABLES_H
+#pragma once
 
 #include <cumr/policy.h>
 
@@ -9,5 +8,3 @@
 cumr_status cumr_policy_load_from_variables(const char *path, const cumr_setting *given,
                                             size_t given_count, const int *devices,
                                             size_t device_count, cumr_policy **policy);
-
-#endif

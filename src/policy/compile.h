@@ -1,6 +1,5 @@
 /* Other ways to load a policy, for cumr's own hosts. */
-#ifndef CUMR_POLICY_COMPILE_H
-#define CUMR_POLICY_COMPILE_H
+#pragma once
 
 #include "core/base/compiler.h"
 
@@ -16,5 +15,3 @@ CUMR_INTERNAL cumr_status cumr_policy_compile(const char *path, const cumr_polic
 CUMR_INTERNAL cumr_status cumr_policy_load_among_others(const char *path,
                                                         const cumr_policy_options *options,
                                                         bool *was_read, cumr_policy **policy);
-
-#endif

@@ -1,6 +1,5 @@
 /* A policy: a Lua state that cumr owns, and a front for each device that its script serves. */
-#ifndef CUMR_POLICY_POLICY_H
-#define CUMR_POLICY_POLICY_H
+#pragma once
 
 #include "binding/state/bridge.h"
 #include "binding/state/limits.h"
@@ -40,5 +39,3 @@ void cumr_policy_call(cumr_policy *policy, lua_State *L, const char *name, int a
 /* With no context, reading env.device raises no_device. */
 void cumr_policy_push_environment(cumr_policy *policy, lua_State *L, int device,
                                   cumr_context *context, const char *no_device);
-
-#endif

@@ -7,6 +7,8 @@
 #include "resources/pool/interface.h"
 #include "resources/source/source.h"
 
+#include <cumr/memory.h>
+
 static cumr_status allocate_managed(const cumr_resource *mr, cumr_block *block) {
     CUmemLocation preferred = {(CUmemLocationType)mr->location.type, mr->location.id};
     CUdeviceptr ptr;

@@ -1,6 +1,5 @@
 /* The built-in resource classes: what lua/cumr/resources.lua makes them of. */
-#ifndef CUMR_BINDING_CLASSES_CLASSES_H
-#define CUMR_BINDING_CLASSES_CLASSES_H
+#pragma once
 
 #include "binding/objects/userdata.h"
 
@@ -15,5 +14,3 @@ void cumr_lua_add_attributes(cumr_bridge *bridge, lua_State *L, int index);
 
 /* init.c. Sets the fields that only some kinds of resource have. */
 void cumr_lua_add_own_fields(cumr_bridge *bridge, lua_State *L, int index, const cumr_resource *mr);
-
-#endif

@@ -1,7 +1,6 @@
 /* What the functions of the built-in classes share. They use the public functions, with a handle.
  */
-#ifndef CUMR_BINDING_CLASSES_INIT_H
-#define CUMR_BINDING_CLASSES_INIT_H
+#pragma once
 
 #include "binding/classes/classes.h"
 #include "binding/objects/device.h"
@@ -44,5 +43,3 @@ typedef struct {
 void cumr_lua_add_row(cumr_lua_rows *rows, const void *row);
 int cumr_lua_end_rows(cumr_bridge *bridge, const cumr_lua_rows *rows, cumr_resource *mr,
                       cumr_status status);
-
-#endif

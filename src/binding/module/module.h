@@ -1,6 +1,5 @@
 /* What luaopen_cumr puts together. */
-#ifndef CUMR_BINDING_MODULE_MODULE_H
-#define CUMR_BINDING_MODULE_MODULE_H
+#pragma once
 
 #include <lauxlib.h>
 
@@ -8,5 +7,3 @@ extern const luaL_Reg cumr_lua_module_functions[], cumr_lua_sim_functions[];
 
 /* The sentinel's finalizer. */
 int cumr_lua_shut_down(lua_State *L);
-
-#endif

@@ -1,6 +1,5 @@
 /* A Buffer, and the Lua values that have to live as long as its memory. */
-#ifndef CUMR_BINDING_OBJECTS_BUFFER_H
-#define CUMR_BINDING_OBJECTS_BUFFER_H
+#pragma once
 
 #include "binding/objects/userdata.h"
 
@@ -48,5 +47,3 @@ void cumr_lua_keep_alive(cumr_bridge *bridge, lua_State *L, int index, int holde
 
 /* A reference for C to all of the Buffer at index. */
 cumr_buffer *cumr_lua_view_for_c(cumr_bridge *bridge, lua_State *L, int index);
-
-#endif

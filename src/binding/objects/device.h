@@ -1,6 +1,5 @@
 /* A Device, of which there is one for each device, and the locations that include them. */
-#ifndef CUMR_BINDING_OBJECTS_DEVICE_H
-#define CUMR_BINDING_OBJECTS_DEVICE_H
+#pragma once
 
 #include "binding/objects/userdata.h"
 
@@ -20,5 +19,3 @@ void cumr_lua_push_devices(cumr_bridge *bridge, lua_State *L, uint64_t bits);
 cumr_location cumr_lua_check_location(cumr_bridge *bridge, lua_State *L, int index,
                                       const char *name);
 void cumr_lua_push_location(cumr_bridge *bridge, lua_State *L, cumr_location location); /* or nil */
-
-#endif

@@ -2,8 +2,7 @@
  *
  * The table has no finalizer and no field that leads to C, so a copy of it is only a table. Its
  * proxy, a userdata found through a table with weak keys, has both. */
-#ifndef CUMR_BINDING_OBJECTS_RESOURCE_H
-#define CUMR_BINDING_OBJECTS_RESOURCE_H
+#pragma once
 
 #include "binding/objects/userdata.h"
 
@@ -64,5 +63,3 @@ cumr_lua_resource *cumr_lua_any_resource_at(cumr_bridge *bridge, lua_State *L, i
                                             const char *name);
 cumr_lua_resource *cumr_lua_resource_at(cumr_bridge *bridge, lua_State *L, int index,
                                         const char *name);
-
-#endif

@@ -1,7 +1,6 @@
 /* A Stream. While a script has an open one for a stream, it is given that one again. An order
  * borrows from its Stream: copy it around a call that can come back. */
-#ifndef CUMR_BINDING_OBJECTS_STREAM_H
-#define CUMR_BINDING_OBJECTS_STREAM_H
+#pragma once
 
 #include "binding/objects/userdata.h"
 
@@ -40,5 +39,3 @@ cumr_stream *cumr_lua_push_open_stream(const cumr_bridge *bridge, lua_State *L, 
 
 /* Pushes the order's Stream and returns its object; nil and NULL if it has no device. */
 cumr_stream *cumr_lua_push_order(cumr_bridge *bridge, lua_State *L, const cumr_order *order);
-
-#endif

@@ -1,6 +1,5 @@
 /* The module's userdata types, and the slots for the C objects that they own. */
-#ifndef CUMR_BINDING_OBJECTS_USERDATA_H
-#define CUMR_BINDING_OBJECTS_USERDATA_H
+#pragma once
 
 #include "binding/state/tasks.h"
 #include "binding/values/arguments.h"
@@ -90,5 +89,3 @@ void cumr_lua_describe_stack(lua_State *L, char *text, size_t size);
 uint32_t cumr_origin_here(struct cumr_origins *origins, lua_State *L);
 void cumr_origin_mark(const cumr_buffer *buffer, uint32_t origin); /* unless its block has one */
 extern const luaL_Reg cumr_lua_origin_functions[];
-
-#endif

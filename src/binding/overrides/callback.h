@@ -1,6 +1,5 @@
 /* One call of an override for C, which the core's hooks share. */
-#ifndef CUMR_BINDING_OVERRIDES_CALLBACK_H
-#define CUMR_BINDING_OVERRIDES_CALLBACK_H
+#pragma once
 
 #include "binding/objects/resource.h"
 #include "binding/objects/stream.h"
@@ -43,5 +42,3 @@ cumr_status cumr_hook_on_exhausted(cumr_hooks *hooks, size_t size, const cumr_or
                                    int attempt, bool *retry, cumr_buffer **buffer);
 cumr_status cumr_hook_deallocate(cumr_hooks *hooks, cumr_block *block);
 bool cumr_lua_queue_release(cumr_lua_resource *resource, cumr_block *block);
-
-#endif

@@ -1,6 +1,5 @@
 /* The four methods that a script can override: their bases, and the calls of them by Lua and C. */
-#ifndef CUMR_BINDING_OVERRIDES_OVERRIDES_H
-#define CUMR_BINDING_OVERRIDES_OVERRIDES_H
+#pragma once
 
 #include "binding/objects/userdata.h"
 
@@ -26,5 +25,3 @@ int cumr_lua_leave_buffer_scope(lua_State *L);
 
 /* hooks.c */
 extern const cumr_hook_functions cumr_lua_hook_functions;
-
-#endif

@@ -1,8 +1,7 @@
 /* The bridge: all that C knows of one Lua state. It outlives the state, so that C can always find
  * out that the state is gone. Every function that Lua calls reaches it through its first upvalue,
  * the sentinel, whose finalizer shuts the bridge down. */
-#ifndef CUMR_BINDING_STATE_BRIDGE_H
-#define CUMR_BINDING_STATE_BRIDGE_H
+#pragma once
 
 #include "core/lifetime/resource.h"
 
@@ -193,5 +192,3 @@ static inline void cumr_lua_end(cumr_bridge *bridge, cumr_lua_caller outer) {
         call;                                                                                      \
         cumr_lua_end(bridge, cumr_outer);                                                          \
     } while (0)
-
-#endif

@@ -1,6 +1,5 @@
 /* How C gets into a state, calls Lua there, and gets out again. */
-#ifndef CUMR_BINDING_STATE_ENTRY_H
-#define CUMR_BINDING_STATE_ENTRY_H
+#pragma once
 
 #include "binding/state/bridge.h"
 
@@ -31,5 +30,3 @@ void cumr_bridge_call_finalizer(cumr_bridge *bridge, lua_State *L);
 
 /* Inside the state: reports the last error, which nobody is there to receive. */
 void cumr_bridge_report(cumr_bridge *bridge, cumr_status status);
-
-#endif

@@ -1,6 +1,5 @@
 /* Raising errors in Lua. They carry the position of the nearest caller outside cumr. */
-#ifndef CUMR_BINDING_STATE_ERRORS_H
-#define CUMR_BINDING_STATE_ERRORS_H
+#pragma once
 
 #include "binding/state/bridge.h"
 
@@ -26,5 +25,3 @@ static inline void cumr_lua_check(cumr_bridge *bridge, lua_State *L, cumr_status
 /* Returns true for a success, and nil, a message and a code for a failure that is no mistake. It
  * raises any other. */
 int cumr_lua_outcome(cumr_bridge *bridge, lua_State *L, cumr_status status);
-
-#endif

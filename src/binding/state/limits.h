@@ -1,8 +1,7 @@
 /* What keeps a script's accident from the host, in a state that cumr owns: a budget of instructions
  * for each call, and a cap on the heap. All of it belongs to the thread that is inside the state.
  */
-#ifndef CUMR_BINDING_STATE_LIMITS_H
-#define CUMR_BINDING_STATE_LIMITS_H
+#pragma once
 
 #include <cumr/policy.h>
 
@@ -48,5 +47,3 @@ void cumr_heap_relieve(cumr_heap_limit *heap, lua_State *L);
 void cumr_heap_end_call(cumr_heap_limit *heap, lua_State *L, bool has_failed); /* the outermost */
 void cumr_heap_begin_script(cumr_heap_limit *heap);
 void cumr_heap_end_script(cumr_heap_limit *heap, bool has_succeeded);
-
-#endif

@@ -3,8 +3,7 @@
  * Each Lua thread has a chain of records, one for each depth, which its calls use again. A record
  * is a to-be-closed value: it falls idle when its call ends, however that ends, and counts for
  * nothing while its coroutine is suspended. */
-#ifndef CUMR_BINDING_STATE_OVERRIDE_CALLS_H
-#define CUMR_BINDING_STATE_OVERRIDE_CALLS_H
+#pragma once
 
 #include "binding/state/bridge.h"
 
@@ -32,5 +31,3 @@ cumr_override_call *cumr_override_call_push(cumr_bridge *bridge, lua_State *L);
  * NULL. Neither function allocates. */
 cumr_override_call *cumr_override_call_current(const cumr_bridge *bridge, lua_State *L);
 bool cumr_lua_is_in_override(const cumr_bridge *bridge, lua_State *L); /* for Lua or for C */
-
-#endif

@@ -3,8 +3,7 @@
  *
  * Any Lua allocation can run a finalizer that closes an object, so a function fetches its C
  * pointers after its last one. */
-#ifndef CUMR_BINDING_STATE_TASKS_H
-#define CUMR_BINDING_STATE_TASKS_H
+#pragma once
 
 #include "binding/state/errors.h"
 #include "binding/state/override_calls.h"
@@ -51,5 +50,3 @@ static inline void cumr_lua_finish(cumr_bridge *bridge, lua_State *L, cumr_lua_c
     cumr_lua_poll_if_needed(bridge, L);
     cumr_lua_check(bridge, L, status);
 }
-
-#endif

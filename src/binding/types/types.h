@@ -1,6 +1,5 @@
 /* The userdata types as a script sees them, and the methods that one gives to another. */
-#ifndef CUMR_BINDING_TYPES_TYPES_H
-#define CUMR_BINDING_TYPES_TYPES_H
+#pragma once
 
 #include "binding/objects/buffer.h"
 #include "binding/objects/device.h"
@@ -38,5 +37,3 @@ void cumr_lua_fill_owned(cumr_bridge *bridge, const cumr_lua_owner *self, void *
 
 /* Closes it, and returns the object that it had, if any. */
 void *cumr_lua_take_owned(cumr_bridge *bridge, cumr_lua_owner *self);
-
-#endif

@@ -1,6 +1,5 @@
 /* Reading arguments and tables of options. A bad one raises an error that names it. */
-#ifndef CUMR_BINDING_VALUES_ARGUMENTS_H
-#define CUMR_BINDING_VALUES_ARGUMENTS_H
+#pragma once
 
 #include "binding/state/errors.h"
 
@@ -43,5 +42,3 @@ unsigned cumr_lua_choice_option(lua_State *L, int index, const char *name,
 
 /* Checks the options, which are the last argument, and pushes each known one or nil after them. */
 void cumr_lua_push_options(lua_State *L, int index, const char *const *known);
-
-#endif

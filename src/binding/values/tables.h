@@ -1,6 +1,5 @@
 /* Filling tables and calling what is in them, cumr's own Lua files among them. */
-#ifndef CUMR_BINDING_VALUES_TABLES_H
-#define CUMR_BINDING_VALUES_TABLES_H
+#pragma once
 
 #include "binding/state/bridge.h"
 
@@ -33,5 +32,3 @@ void cumr_lua_run_source(lua_State *L, const char *name, int arguments);
 /* Pushes the result of one that only policies need, which a state runs at its first use. The file
  * gets the module, and a function that does the same as this. */
 void cumr_lua_require(const cumr_bridge *bridge, lua_State *L, const char *name);
-
-#endif

@@ -1,6 +1,5 @@
 /* The cells of a CSV line, and the values in them. */
-#ifndef CUMR_CLI_REPLAY_CELLS_H
-#define CUMR_CLI_REPLAY_CELLS_H
+#pragma once
 
 #include "core/base/compiler.h"
 
@@ -14,5 +13,3 @@ const char *cell_read_size(const char *cell, uint64_t *size);
 
 /* A time of day, which may follow a date, or a number of seconds. */
 bool cell_read_time(const char *cell, uint64_t *microseconds);
-
-#endif

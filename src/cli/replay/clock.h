@@ -1,6 +1,5 @@
 /* Turns a log's times of day into microseconds since its first row. */
-#ifndef CUMR_CLI_REPLAY_CLOCK_H
-#define CUMR_CLI_REPLAY_CLOCK_H
+#pragma once
 
 #include "core/base/compiler.h"
 
@@ -11,5 +10,3 @@ typedef struct {
 } log_clock;
 
 void clock_advance(log_clock *self, const char *time);
-
-#endif

@@ -1,9 +1,6 @@
 /* cumr-lua replay. */
-#ifndef CUMR_CLI_REPLAY_COMMAND_H
-#define CUMR_CLI_REPLAY_COMMAND_H
+#pragma once
 
 /* Takes the words from "replay" on, which end with NULL, and the back end if one was named before
  * it. No back end may be loaded yet. Returns the exit code. */
 int replay_main(char **words, const char *backend);
-
-#endif

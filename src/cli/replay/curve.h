@@ -1,6 +1,5 @@
 /* Memory along an axis of unknown length, in a fixed number of spans that keep their extremes. */
-#ifndef CUMR_CLI_REPLAY_CURVE_H
-#define CUMR_CLI_REPLAY_CURVE_H
+#pragma once
 
 #include "core/base/compiler.h"
 
@@ -21,5 +20,3 @@ typedef struct {
 
 /* Positions must not fall. */
 void curve_add(memory_curve *self, uint64_t position, uint64_t requested, uint64_t reserved);
-
-#endif

@@ -1,6 +1,8 @@
 #include "cli/replay/gauge.h"
 #include "core/base/status.h"
 
+#include <cumr/device.h>
+
 #include <time.h>
 
 /* Asking a GPU costs as much as a hundred warm calls. But the driver needs tens of microseconds to

@@ -1,6 +1,5 @@
 /* Reserved bytes, as the fall in the device's free memory. No policy has to report its own. */
-#ifndef CUMR_CLI_REPLAY_GAUGE_H
-#define CUMR_CLI_REPLAY_GAUGE_H
+#pragma once
 
 #include "core/base/compiler.h"
 
@@ -25,5 +24,3 @@ cumr_status gauge_after_call(memory_gauge *self);
 
 /* Leaves out what has changed since the last reading, as the replay's own doing. */
 cumr_status gauge_discount(memory_gauge *self);
-
-#endif

@@ -1,6 +1,5 @@
 /* The bytes of a file or a pipe, unpacked if they are gzip or xz. */
-#ifndef CUMR_CLI_REPLAY_INPUT_H
-#define CUMR_CLI_REPLAY_INPUT_H
+#pragma once
 
 #include "core/base/compiler.h"
 
@@ -42,5 +41,3 @@ cumr_status input_read(log_input *self, char *bytes, size_t room, size_t *count)
 
 /* Fails, and says that the input is such a thing as "a tar archive". */
 cumr_status input_refuse(const char *what);
-
-#endif

@@ -1,6 +1,5 @@
 /* The lines of an input, in bounded memory. They end with LF, CRLF or CR. */
-#ifndef CUMR_CLI_REPLAY_LINES_H
-#define CUMR_CLI_REPLAY_LINES_H
+#pragma once
 
 #include "cli/replay/input.h"
 
@@ -29,5 +28,3 @@ cumr_status lines_open(log_lines *self, log_source source);
 void lines_close(log_lines *self);
 
 cumr_status lines_next(log_lines *self, log_line *line);
-
-#endif

@@ -1,6 +1,5 @@
 /* The rows of an allocation log in RMM's CSV format. docs/replay.md says what is tolerated. */
-#ifndef CUMR_CLI_REPLAY_LOG_H
-#define CUMR_CLI_REPLAY_LOG_H
+#pragma once
 
 #include "cli/replay/lines.h"
 
@@ -39,5 +38,3 @@ cumr_status log_next(log_reader *self, log_row *row);
 
 /* Puts the current line's number before the last error, and returns status. */
 cumr_status log_blame_line(const log_reader *self, cumr_status status);
-
-#endif

@@ -1,7 +1,6 @@
 /* What was live at the peak, in one pass and fixed memory: a block that is older than the peak so
  * far is counted when it is freed, or at the end, and a new peak starts the count afresh. */
-#ifndef CUMR_CLI_REPLAY_PEAK_H
-#define CUMR_CLI_REPLAY_PEAK_H
+#pragma once
 
 #include "cli/replay/streams.h"
 
@@ -26,5 +25,3 @@ uint64_t peak_class_limit(size_t size_class);
 
 void peak_note_total(peak_contents *self, uint64_t bytes, uint64_t line);
 void peak_note_end_of_block(peak_contents *self, uint64_t size, uint64_t line, const char *stream);
-
-#endif

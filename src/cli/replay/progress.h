@@ -1,6 +1,5 @@
 /* Progress on stderr, once a run has proved long. */
-#ifndef CUMR_CLI_REPLAY_PROGRESS_H
-#define CUMR_CLI_REPLAY_PROGRESS_H
+#pragma once
 
 #include "cli/replay/input.h"
 
@@ -13,5 +12,3 @@ typedef struct {
 void progress_start(progress_meter *self, size_t policy, size_t policy_count);
 void progress_update(progress_meter *self, uint64_t rows, const log_input *input);
 void progress_end(const progress_meter *self);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the parts of cumr-lua replay share: the request, and the outcome under each policy. */
-#ifndef CUMR_CLI_REPLAY_REPLAY_H
-#define CUMR_CLI_REPLAY_REPLAY_H
+#pragma once
 
 #include "cli/replay/curve.h"
 #include "cli/replay/peak.h"
@@ -91,5 +90,3 @@ void write_failure(FILE *file, text_target target, const replay_failure *failure
 
 /* chart.c. An SVG element whose scale has room for most_bytes. */
 void write_chart(FILE *file, const replay_outcome *outcome, uint64_t most_bytes);
-
-#endif

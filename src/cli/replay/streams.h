@@ -1,11 +1,12 @@
 /* A stream for each of the log's. A log does not say when one is destroyed, so those without live
  * blocks are closed when there are too many, the longest unused first. */
-#ifndef CUMR_CLI_REPLAY_STREAMS_H
-#define CUMR_CLI_REPLAY_STREAMS_H
+#pragma once
 
 #include "cli/replay/gauge.h"
 #include "cli/replay/log.h"
 #include "cli/replay/table.h"
+
+#include <cumr/device.h>
 
 #include <sys/queue.h>
 
@@ -36,5 +37,3 @@ bool streams_know_longer(const stream_set *self, uint64_t handle);
 /* The row's stream, which stays open until it is let go. */
 cumr_status streams_take(stream_set *self, const log_row *row, replay_stream **stream);
 void streams_let_go(stream_set *self, replay_stream *stream);
-
-#endif

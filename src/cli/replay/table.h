@@ -1,7 +1,6 @@
 /* A hash table of records of one size, each of which begins with its key: a uint64_t, never 0.
  * A record's address is good until the next addition or removal. */
-#ifndef CUMR_CLI_REPLAY_TABLE_H
-#define CUMR_CLI_REPLAY_TABLE_H
+#pragma once
 
 #include "core/base/compiler.h"
 
@@ -19,5 +18,3 @@ void table_remove(record_table *self, void *record);
 /* The record after previous, or the first for NULL, in no particular order. */
 void *table_next(const record_table *self, void *previous);
 void table_free(record_table *self);
-
-#endif

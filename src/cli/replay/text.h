@@ -1,6 +1,5 @@
 /* Figures for people, and foreign text made harmless. */
-#ifndef CUMR_CLI_REPLAY_TEXT_H
-#define CUMR_CLI_REPLAY_TEXT_H
+#pragma once
 
 #include <stdint.h>
 #include <stdio.h>
@@ -24,5 +23,3 @@ typedef enum { FOR_TERMINAL, FOR_JSON, FOR_HTML } text_target;
  * a control sequence. It adds no quotes. */
 void write_escaped(FILE *file, text_target target, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
-
-#endif

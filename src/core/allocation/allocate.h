@@ -1,6 +1,5 @@
 /* The ways to get a new buffer from a resource. */
-#ifndef CUMR_CORE_ALLOCATION_ALLOCATE_H
-#define CUMR_CORE_ALLOCATION_ALLOCATE_H
+#pragma once
 
 #include "core/lifetime/buffer.h"
 
@@ -18,5 +17,3 @@ cumr_status cumr_allocate_held_buffer(cumr_resource *mr, size_t size, const cumr
 typedef cumr_status (*cumr_block_maker)(cumr_resource *mr, cumr_block *block, const void *argument);
 cumr_status cumr_buffer_make(cumr_resource *mr, cumr_holds *held, const cumr_order *order,
                              cumr_block_maker make, const void *argument, cumr_buffer **buffer);
-
-#endif

@@ -1,6 +1,5 @@
 /* Blocks that change owners without a release. The caller keeps mr alive. */
-#ifndef CUMR_CORE_ALLOCATION_HANDOVER_H
-#define CUMR_CORE_ALLOCATION_HANDOVER_H
+#pragma once
 
 #include "core/lifetime/buffer.h"
 
@@ -24,5 +23,3 @@ CUMR_INTERNAL void cumr_buffer_detach(cumr_buffer *buffer);
 /* Sets up a block to stand for inner, and adds it to the ledger unless that has the address. */
 void cumr_block_back_with(cumr_block *block, cumr_buffer *inner);
 cumr_status cumr_block_enter_unique(cumr_resource *mr, cumr_block *block);
-
-#endif

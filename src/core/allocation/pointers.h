@@ -1,7 +1,6 @@
 /* The pointers that C callers own. Each has one record, at the first level of its stack that does
  * not pass requests through: the source's own header if it has such, and else a ledger entry. */
-#ifndef CUMR_CORE_ALLOCATION_POINTERS_H
-#define CUMR_CORE_ALLOCATION_POINTERS_H
+#pragma once
 
 #include "core/lifetime/front.h"
 
@@ -17,5 +16,3 @@ cumr_status cumr_pointer_enter(cumr_resource *mr, uintptr_t ptr);
  * leave. */
 cumr_status cumr_pointer_find(cumr_resource *mr, uintptr_t ptr, cumr_entry *entry,
                               cumr_block **block);
-
-#endif

@@ -1,6 +1,5 @@
 /* Finding the slab around an address; pins.h explains slabs and parts. */
-#ifndef CUMR_CORE_ALLOCATION_SLAB_H
-#define CUMR_CORE_ALLOCATION_SLAB_H
+#pragma once
 
 #include "core/lifetime/buffer.h"
 
@@ -10,5 +9,3 @@ cumr_status cumr_slab_hold(const cumr_resource *mr, uintptr_t ptr, size_t size, 
 
 /* The device of the block that has a range, or NULL. */
 cumr_context *cumr_slab_context(uintptr_t ptr, size_t size);
-
-#endif

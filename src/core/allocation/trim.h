@@ -1,6 +1,5 @@
 /* Giving unused memory back. */
-#ifndef CUMR_CORE_ALLOCATION_TRIM_H
-#define CUMR_CORE_ALLOCATION_TRIM_H
+#pragma once
 
 #include "core/lifetime/resource.h"
 
@@ -26,5 +25,3 @@ bool cumr_trim_neighbours(const cumr_resource *mr, size_t size);
 
 /* The same for memory that no source asks for. It leaves cumr_last_error() alone. */
 bool cumr_trim_device(const cumr_context *context);
-
-#endif

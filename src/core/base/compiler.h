@@ -1,8 +1,7 @@
 /* Linkage, hints to the compiler, and assertions. */
-#ifndef CUMR_CORE_BASE_COMPILER_H
-#define CUMR_CORE_BASE_COMPILER_H
+#pragma once
 
-#include <cumr/cumr.h>
+#include <cumr/status.h>
 
 #include <stdalign.h>
 #include <stdatomic.h>
@@ -39,5 +38,3 @@ static inline size_t cumr_max(size_t a, size_t b) {
                                      : (void)0)
 CUMR_INTERNAL _Noreturn void cumr_assertion_failed(const char *condition, const char *file,
                                                    int line);
-
-#endif

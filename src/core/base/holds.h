@@ -3,10 +3,11 @@
  * While it is open it cannot reach zero, so each thread counts in a shard of its own. Closing it
  * moves the shards' sum to one shared counter, where the last leaver can see that it is the last.
  */
-#ifndef CUMR_CORE_BASE_HOLDS_H
-#define CUMR_CORE_BASE_HOLDS_H
+#pragma once
 
 #include "core/base/thread.h"
+
+#include <cumr/resource.h>
 
 enum { CUMR_HOLD_SHARDS = 64, CUMR_SHARD_CLOSED = 1, CUMR_ONE_HOLD = 2 };
 
@@ -63,5 +64,3 @@ static inline void cumr_holds_leave(cumr_holds *holds, long count) {
     if (!cumr_holds_add_to_shard(holds, -count) && atomic_fetch_sub(&holds->shared, count) == count)
         holds->drained(holds);
 }
-
-#endif

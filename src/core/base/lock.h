@@ -1,6 +1,5 @@
 /* The spin lock, and the order in which locks are taken. */
-#ifndef CUMR_CORE_BASE_LOCK_H
-#define CUMR_CORE_BASE_LOCK_H
+#pragma once
 
 #include "core/base/compiler.h"
 
@@ -50,5 +49,3 @@ static inline void cumr_lock_release(cumr_lock *lock) {
     if (CUMR_ASSERTIONS) *cumr_held_ranks() &= ~(1U << lock->rank);
     atomic_store_explicit(&lock->taken, false, memory_order_release);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Host memory set aside for releases, which cannot refuse when malloc does. */
-#ifndef CUMR_CORE_BASE_RESERVE_H
-#define CUMR_CORE_BASE_RESERVE_H
+#pragma once
 
 #include "core/base/compiler.h"
 
@@ -12,5 +11,3 @@ void cumr_reserve_fill(void);
 /* Returns allocated. For NULL it gives a record instead, if one is left; that is aligned to a cache
  * line, and goes to free like any other. */
 void *cumr_or_reserve(void *allocated, size_t size);
-
-#endif

@@ -1,6 +1,5 @@
 /* A failure's status and text, and reports of failures that have no caller. */
-#ifndef CUMR_CORE_BASE_STATUS_H
-#define CUMR_CORE_BASE_STATUS_H
+#pragma once
 
 #include "core/base/compiler.h"
 
@@ -70,5 +69,3 @@ void cumr_report_only_once_more(void);
 
 /* For a report that does not go through cumr_report. False if it is to be dropped. */
 CUMR_INTERNAL bool cumr_report_claim_turn(void);
-
-#endif

@@ -3,6 +3,8 @@
 
 #include "core/base/status.h"
 
+#include <cumr/tag.h>
+
 #include <pthread.h>
 #include <string.h>
 

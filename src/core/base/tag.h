@@ -1,6 +1,5 @@
 /* Tags are interned, so that a block keeps one in two bytes. */
-#ifndef CUMR_CORE_BASE_TAG_H
-#define CUMR_CORE_BASE_TAG_H
+#pragma once
 
 #include "core/base/thread.h"
 
@@ -15,5 +14,3 @@ cumr_status cumr_tag_find_nearest(const char *name, cumr_tag_id *tag, bool *is_e
 CUMR_INTERNAL const char *cumr_tag_name(cumr_tag_id tag); /* NULL for none */
 cumr_tag_id cumr_tag_parent(cumr_tag_id tag);
 bool cumr_tag_is_within(cumr_tag_id tag, cumr_tag_id ancestor);
-
-#endif

@@ -1,6 +1,5 @@
 /* What cumr keeps for each thread, and the live counts that are sharded by it. */
-#ifndef CUMR_CORE_BASE_THREAD_H
-#define CUMR_CORE_BASE_THREAD_H
+#pragma once
 
 #include "core/base/lock.h"
 #include "core/base/status.h"
@@ -94,5 +93,3 @@ void cumr_watch_for_fork(void);
             return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,                                             \
                              "cumr cannot be used in a child forked after its first use");         \
     } while (0)
-
-#endif

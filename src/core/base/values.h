@@ -1,6 +1,5 @@
 /* Sizes as text, and the structs that callers pass, which may be of another version's size. */
-#ifndef CUMR_CORE_BASE_VALUES_H
-#define CUMR_CORE_BASE_VALUES_H
+#pragma once
 
 #include "core/base/status.h"
 
@@ -16,5 +15,3 @@ CUMR_INTERNAL cumr_status cumr_read_struct(const char *name, const void *theirs,
 
 /* The other way, for a struct that cumr fills in: it leaves theirs' struct_size as it is. */
 cumr_status cumr_write_struct(const char *name, const void *ours, size_t our_size, void *theirs);
-
-#endif

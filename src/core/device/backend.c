@@ -3,6 +3,8 @@
 #include "core/base/thread.h"
 #include "driver/sim/control.h"
 
+#include <cumr/device.h>
+
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>

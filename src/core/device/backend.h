@@ -1,6 +1,5 @@
 /* Which back end fills the driver table, and the driver's results as statuses. */
-#ifndef CUMR_CORE_DEVICE_BACKEND_H
-#define CUMR_CORE_DEVICE_BACKEND_H
+#pragma once
 
 #include "core/base/status.h"
 #include "driver/driver.h"
@@ -49,5 +48,3 @@ CUMR_DRIVER_CALLS(CUMR_DRIVER_NAME)
 /* Calls through the table, and names the driver's function if it fails. */
 #define CUMR_DRIVER(field, ...)                                                                    \
     cumr_driver_check(cumr_driver.field(__VA_ARGS__), cumr_driver_name_##field)
-
-#endif

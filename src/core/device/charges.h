@@ -1,7 +1,6 @@
 /* How the sources of memory keep the footprint. A precharge counts against the limit and shows in
  * no figure until it is kept, so a request that fails halfway leaves no trace. */
-#ifndef CUMR_CORE_DEVICE_CHARGES_H
-#define CUMR_CORE_DEVICE_CHARGES_H
+#pragma once
 
 #include "core/device/footprint.h"
 
@@ -41,5 +40,3 @@ void cumr_footprint_remove_pool(cumr_counted_pool **pool);
  * them. */
 void cumr_footprint_pause_pool(cumr_counted_pool *pool);
 void cumr_footprint_resume_pool(cumr_counted_pool *pool, size_t precharged, bool has_grown);
-
-#endif

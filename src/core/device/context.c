@@ -3,6 +3,8 @@
 #include "core/base/thread.h"
 #include "core/base/values.h"
 
+#include <cumr/device.h>
+
 #include <pthread.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

@@ -1,6 +1,5 @@
 /* A device's primary context. It is retained at first use and lives as long as the process. */
-#ifndef CUMR_CORE_DEVICE_CONTEXT_H
-#define CUMR_CORE_DEVICE_CONTEXT_H
+#pragma once
 
 #include "core/device/backend.h"
 
@@ -79,5 +78,3 @@ static inline cumr_status cumr_scope_leave(cumr_scope *scope, cumr_status status
         cumr_status cumr_entered = cumr_scope_enter(&cumr_own_scope, context);                     \
         cumr_entered == CUMR_OK ? cumr_scope_leave(&cumr_own_scope, call) : cumr_entered;          \
     })
-
-#endif

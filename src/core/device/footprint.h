@@ -1,8 +1,7 @@
 /* The memory that cumr holds of each device, over all resources in the process, and one limit on
  * it. Sources charge memory before they take it. Nothing here opens a context, and device is below
  * CUMR_MAX_DEVICES. Host memory, managed memory and imports are not counted. */
-#ifndef CUMR_CORE_DEVICE_FOOTPRINT_H
-#define CUMR_CORE_DEVICE_FOOTPRINT_H
+#pragma once
 
 #include "core/device/context.h"
 
@@ -31,5 +30,3 @@ CUMR_INTERNAL void cumr_footprint_set_limit(int device, size_t bytes);
 CUMR_INTERNAL void cumr_footprint_read(int device, cumr_footprint *footprint);
 CUMR_INTERNAL void cumr_footprint_reset_peaks(int device);
 CUMR_INTERNAL void cumr_footprint_reset_totals(int device); /* added and removed */
-
-#endif

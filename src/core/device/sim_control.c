@@ -4,6 +4,8 @@
 #include "core/device/backend.h"
 #include "driver/sim/control.h"
 
+#include <cumr/sim.h>
+
 #include <string.h>
 
 static cumr_status require_simulator(void) {

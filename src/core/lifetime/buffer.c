@@ -7,6 +7,9 @@
 #include "core/lifetime/release.h"
 #include "core/stream/deferred.h"
 
+#include <cumr/tag.h>
+#include <cumr/virtual.h>
+
 #include <stdlib.h>
 
 CUMR_WARM_PATH CUMR_NOT_INLINE cumr_buffer *cumr_buffer_new(void) {

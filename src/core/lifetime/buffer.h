@@ -1,6 +1,5 @@
 /* A buffer owns one out block, or is a view that keeps its parent alive, or merely borrows. */
-#ifndef CUMR_CORE_LIFETIME_BUFFER_H
-#define CUMR_CORE_LIFETIME_BUFFER_H
+#pragma once
 
 #include "core/lifetime/resource.h"
 #include "core/stream/users.h"
@@ -116,5 +115,3 @@ CUMR_INTERNAL cumr_status cumr_buffer_record(cumr_buffer *buffer, const cumr_ord
 
 /* Orders a claimed block's stream after those recorded on it, or gives CUMR_PUT_OFF. */
 cumr_status cumr_block_join_users(cumr_block *block);
-
-#endif

@@ -1,7 +1,6 @@
 /* A front is a handle that stays the same while the resource behind it is replaced. It has no
  * blocks: a pointer holds the generation that it came from, and that holds the resource. */
-#ifndef CUMR_CORE_LIFETIME_FRONT_H
-#define CUMR_CORE_LIFETIME_FRONT_H
+#pragma once
 
 #include "core/lifetime/resource.h"
 
@@ -73,5 +72,3 @@ static inline cumr_status cumr_resource_leave(const cumr_entry *entry, cumr_stat
     cumr_holds_leave(entry->holds, 1);
     return status;
 }
-
-#endif

@@ -3,8 +3,7 @@
  * If a buffer owns the slab, the part has a reference to that. A slab that is kept, or is a C
  * caller's pointer, has no buffer, so each part gets a pin: a buffer that has the block without
  * owning it. The slab's free then waits for the last pin. */
-#ifndef CUMR_CORE_LIFETIME_PINS_H
-#define CUMR_CORE_LIFETIME_PINS_H
+#pragma once
 
 #include "core/lifetime/buffer.h"
 
@@ -18,5 +17,3 @@ cumr_status cumr_slab_unpin(cumr_buffer *pin);
  * remain. */
 bool cumr_slab_is_pinned(const cumr_block *block);
 bool cumr_slab_free_later(cumr_block *block);
-
-#endif

@@ -1,6 +1,5 @@
 /* The one way out for a block. Callers keep the resource alive until these return. */
-#ifndef CUMR_CORE_LIFETIME_RELEASE_H
-#define CUMR_CORE_LIFETIME_RELEASE_H
+#pragma once
 
 #include "core/lifetime/unfreed.h"
 
@@ -72,5 +71,3 @@ cumr_status cumr_block_drop_backing(cumr_resource *mr, cumr_block *block);
 /* For a block that is in no ledger; the second, with nobody to return a failure to. */
 cumr_status cumr_block_free(cumr_resource *mr, cumr_block *block);
 void cumr_block_free_or_report(cumr_resource *mr, cumr_block *block);
-
-#endif

@@ -4,11 +4,13 @@
  *   holds       C's handles, raw pointers and buffers. They keep a script's table alive.
  *   references  also Lua's objects. When they are gone, the resource ends.
  *   watchers    only the struct's memory, for those who must be able to find that it has ended. */
-#ifndef CUMR_CORE_LIFETIME_RESOURCE_H
-#define CUMR_CORE_LIFETIME_RESOURCE_H
+#pragma once
 
 #include "core/records/ledger.h"
 #include "core/records/request.h"
+
+#include <cumr/ipc.h>
+#include <cumr/managed.h>
 
 /* From a free that has to wait for a capture to end. It never reaches a caller of cumr. */
 #define CUMR_PUT_OFF ((cumr_status)-1)
@@ -170,5 +172,3 @@ static inline bool cumr_resource_is_overridden(cumr_resource *mr) {
 static inline bool cumr_resource_passes_through(cumr_resource *mr) {
     return mr->may_pass_through && !cumr_resource_is_overridden(mr);
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* Blocks whose free has failed. They stay kept, later calls try again, and the adaptors that they
  * came through go on counting them until one succeeds. */
-#ifndef CUMR_CORE_LIFETIME_UNFREED_H
-#define CUMR_CORE_LIFETIME_UNFREED_H
+#pragma once
 
 #include "core/lifetime/resource.h"
 
@@ -14,5 +13,3 @@ void cumr_unfreed_settle(cumr_block *block);
 /* In place of cumr_tell_released, after a release that has failed. If its memory is among these,
  * the adaptors hear of that now, and of the release later. */
 void cumr_unfreed_owe(cumr_resource *top, const cumr_resource *end, cumr_request *request);
-
-#endif

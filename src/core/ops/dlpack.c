@@ -5,6 +5,8 @@
 #include "core/lifetime/release.h"
 #include "core/ops/transfer.h"
 
+#include <cumr/virtual.h>
+
 #include <dlpack/dlpack.h>
 #include <string.h>
 

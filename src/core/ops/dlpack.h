@@ -1,7 +1,8 @@
-#ifndef CUMR_CORE_OPS_DLPACK_H
-#define CUMR_CORE_OPS_DLPACK_H
+#pragma once
 
 #include "core/lifetime/buffer.h"
+
+#include <cumr/dlpack.h>
 
 /* consumer is NULL where the tensor is used on the buffer's own stream. */
 CUMR_INTERNAL cumr_status cumr_dlpack_export(cumr_buffer *buffer,
@@ -28,5 +29,3 @@ CUMR_INTERNAL cumr_status cumr_dlpack_copy_to_host(cumr_buffer *buffer,
 CUMR_INTERNAL void cumr_dlpack_delete(struct DLManagedTensorVersioned *tensor);
 
 enum { CUMR_DLPACK_MOST_DIMENSIONS = 64 };
-
-#endif

@@ -1,10 +1,11 @@
 /* Graphs that cumr captured. A graph's body outlives it for as long as memory that it allocated is
  * out: once the graph is gone, the driver may give that memory to the next one. */
-#ifndef CUMR_CORE_OPS_GRAPH_H
-#define CUMR_CORE_OPS_GRAPH_H
+#pragma once
 
 #include "core/lifetime/buffer.h"
 #include "core/stream/deferred.h"
+
+#include <cumr/graph.h>
 
 typedef struct cumr_graph_body cumr_graph_body;
 
@@ -56,5 +57,3 @@ cumr_status cumr_graph_call_at_end(CUgraph graph, CUhostFn function, void *user)
 
 /* order is NULL for the stream that was captured. */
 CUMR_INTERNAL cumr_status cumr_graph_launch_on(cumr_graph *graph, const cumr_order *order);
-
-#endif

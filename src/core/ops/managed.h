@@ -1,5 +1,4 @@
-#ifndef CUMR_CORE_OPS_MANAGED_H
-#define CUMR_CORE_OPS_MANAGED_H
+#pragma once
 
 #include "core/lifetime/buffer.h"
 
@@ -15,5 +14,3 @@ CUMR_INTERNAL cumr_status cumr_managed_check(const cumr_buffer *buffer);
 
 CUMR_INTERNAL cumr_status cumr_managed_prefetch(cumr_buffer *buffer, cumr_location location,
                                                 const cumr_order *order);
-
-#endif

@@ -1,6 +1,5 @@
 /* Filling, copying, writing and reading a buffer, on an order. */
-#ifndef CUMR_CORE_OPS_TRANSFER_H
-#define CUMR_CORE_OPS_TRANSFER_H
+#pragma once
 
 #include "core/lifetime/buffer.h"
 
@@ -14,5 +13,3 @@ CUMR_INTERNAL cumr_status cumr_transfer_write(cumr_buffer *buffer, size_t offset
                                               size_t size, const cumr_order *order);
 CUMR_INTERNAL cumr_status cumr_transfer_read(cumr_buffer *buffer, size_t offset, void *data,
                                              size_t size, const cumr_order *order);
-
-#endif

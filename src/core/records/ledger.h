@@ -1,10 +1,11 @@
 /* A resource's record of its blocks: a sharded hash table by address. It chains through the blocks
  * themselves, so adding one cannot fail. */
-#ifndef CUMR_CORE_RECORDS_LEDGER_H
-#define CUMR_CORE_RECORDS_LEDGER_H
+#pragma once
 
 #include "core/base/holds.h"
 #include "core/stream/order.h"
+
+#include <cumr/buffer.h>
 
 typedef enum {
     CUMR_BLOCK_OUT,     /* a buffer or a C caller owns it */
@@ -179,5 +180,3 @@ static inline void cumr_shard_unlink(cumr_shard *shard, cumr_block *block) {
     if (CUMR_UNLIKELY(--shard->count < shard->mask / 16 && shard->mask > 512))
         cumr_shard_resize(shard, (shard->mask + 1) / 4);
 }
-
-#endif

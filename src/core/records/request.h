@@ -1,7 +1,6 @@
 /* A request is one record that passes down a stack of adaptors to the source of memory, and an
  * adaptor is a few callbacks on it. The same callbacks serve C pointers and buffers. */
-#ifndef CUMR_CORE_RECORDS_REQUEST_H
-#define CUMR_CORE_RECORDS_REQUEST_H
+#pragma once
 
 #include "core/base/holds.h"
 #include "core/stream/order.h"
@@ -49,5 +48,3 @@ static inline bool cumr_request_may_capture(cumr_request *request) {
             cumr_order_is_plain(request->order) ? CUMR_CAPTURE_NONE : CUMR_CAPTURE_POSSIBLE;
     return request->capture == CUMR_CAPTURE_POSSIBLE;
 }
-
-#endif

@@ -1,8 +1,7 @@
 /* What cumr knows of stream captures. A call on the whole context ruins every one of them, and an
  * event on a stream that has just begun one is drawn into it. So such calls first hold captures
  * off, and those that cumr begins or is told of wait for that. */
-#ifndef CUMR_CORE_STREAM_CAPTURES_H
-#define CUMR_CORE_STREAM_CAPTURES_H
+#pragma once
 
 #include "core/stream/order.h"
 
@@ -49,5 +48,3 @@ bool cumr_watched_is_capturing(int device);
 /* With captures excluded, inside a scope of that context: the event follows all work that is queued
  * in it. A driver before CUDA 12.5 has no such event, so there the host waits for that work. */
 CUMR_INTERNAL cumr_status cumr_context_record_event(const cumr_context *context, CUevent event);
-
-#endif

@@ -1,5 +1,7 @@
 #include "core/stream/deferred.h"
 
+#include <cumr/resource.h>
+
 _Atomic uint64_t cumr_deferred_handles;
 
 static _Atomic(cumr_deferred *) list, harmless;

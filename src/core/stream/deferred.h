@@ -1,6 +1,5 @@
 /* Releases that failed, or wait for a stream capture to end. Later calls try them again. */
-#ifndef CUMR_CORE_STREAM_DEFERRED_H
-#define CUMR_CORE_STREAM_DEFERRED_H
+#pragma once
 
 #include "core/stream/order.h"
 
@@ -31,5 +30,3 @@ static inline bool cumr_deferred_concerns(CUstream handle) {
 static inline void cumr_deferred_poll(const cumr_order *order) {
     if (cumr_deferred_concerns(order->handle)) cumr_deferred_try(order);
 }
-
-#endif

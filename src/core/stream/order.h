@@ -1,7 +1,6 @@
 /* An order names the stream that an operation is ordered on. It is a value, so that the warm path
  * can pass a host's handle along without making an object for it. */
-#ifndef CUMR_CORE_STREAM_ORDER_H
-#define CUMR_CORE_STREAM_ORDER_H
+#pragma once
 
 #include "core/stream/stream.h"
 
@@ -138,5 +137,3 @@ cumr_status cumr_order_sync(const cumr_order *order);
 /* Orders waiter's later work after other's. With for_release, that work is only cumr's own free. */
 CUMR_INTERNAL cumr_status cumr_order_wait(const cumr_order *waiter, const cumr_order *other,
                                           bool for_release);
-
-#endif

@@ -3,11 +3,12 @@
  * A host's handle may be used only during a call that was given it: a loan. To order later work
  * after such a stream, the call covers it, which makes a stream of ours, the stand-in, wait for
  * what is queued on it. Outside a loan the stream has lapsed, and the stand-in takes its place. */
-#ifndef CUMR_CORE_STREAM_STREAM_H
-#define CUMR_CORE_STREAM_STREAM_H
+#pragma once
 
 #include "core/base/thread.h"
 #include "core/device/context.h"
+
+#include <cumr/device.h>
 
 #include <pthread.h>
 
@@ -146,5 +147,3 @@ void cumr_stream_uncover(cumr_stream *stream);
 cumr_status cumr_stream_stand_in(cumr_stream *stream, CUstream *handle, bool *capturing);
 bool cumr_stream_stand_in_is_capturing(cumr_stream *stream);
 void cumr_stream_destroy_stand_in(cumr_stream *stream);
-
-#endif

@@ -2,6 +2,8 @@
  * in entries that are reused and never unlinked, and is told from a later stream by its id. */
 #include "core/stream/stream_tags.h"
 
+#include <cumr/tag.h>
+
 typedef struct entry {
     struct entry *next;
     _Atomic(CUstream) handle;

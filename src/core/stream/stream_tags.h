@@ -1,6 +1,5 @@
 /* The tags of streams, and the one that an allocation gets. */
-#ifndef CUMR_CORE_STREAM_STREAM_TAGS_H
-#define CUMR_CORE_STREAM_STREAM_TAGS_H
+#pragma once
 
 #include "core/base/tag.h"
 #include "core/stream/order.h"
@@ -16,5 +15,3 @@ static inline cumr_tag_id cumr_tag_for(const cumr_order *order) {
     if (tag || !atomic_load_explicit(&cumr_streams_have_tags, memory_order_relaxed)) return tag;
     return cumr_order_tag(order);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The other streams that some memory was used on, which its release has to wait for. */
-#ifndef CUMR_CORE_STREAM_USERS_H
-#define CUMR_CORE_STREAM_USERS_H
+#pragma once
 
 #include "core/stream/order.h"
 
@@ -21,5 +20,3 @@ void cumr_users_forget(cumr_user **list);
 
 /* Orders release after the users and forgets them. After a failure they are still listed. */
 cumr_status cumr_users_join(cumr_user **list, const cumr_order *release);
-
-#endif

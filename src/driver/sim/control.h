@@ -1,6 +1,5 @@
 /* What the layers above may do to the simulator, besides calling it through the table. */
-#ifndef CUMR_DRIVER_SIM_CONTROL_H
-#define CUMR_DRIVER_SIM_CONTROL_H
+#pragma once
 
 #include "driver/driver.h"
 
@@ -19,5 +18,3 @@ CUresult sim_resume(int device, CUstream handle);
 size_t sim_violations(void);
 size_t sim_stalls(void);
 bool sim_is_busy(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* A simulated pool, for the files that share it. */
-#ifndef CUMR_DRIVER_SIM_POOL_H
-#define CUMR_DRIVER_SIM_POOL_H
+#pragma once
 
 #include "driver/sim/sim.h"
 
@@ -32,5 +31,3 @@ extern sim_pool *sim_pools; /* all, also those that were destroyed and still hav
 CUresult sim_pool_new(const CUmemPoolProps *properties, sim_pool **pool);
 CUresult sim_pool_find(CUmemoryPool handle, sim_pool **pool);
 void sim_pool_end_if_unused(sim_pool *pool);
-
-#endif

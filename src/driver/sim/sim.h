@@ -1,6 +1,5 @@
 /* The simulator's insides. One lock guards all of it; SIM_CALL takes it. */
-#ifndef CUMR_DRIVER_SIM_SIM_H
-#define CUMR_DRIVER_SIM_SIM_H
+#pragma once
 
 #include "driver/sim/control.h"
 
@@ -240,5 +239,3 @@ CUresult sim_pool_unmap_import(sim_region *block);
 void sim_pool_finish_free(const sim_work *work);
 void sim_pools_synchronized(const sim_device *device);
 void sim_pools_give_back(const sim_device *device);
-
-#endif

@@ -3,8 +3,7 @@
  *
  * A block comes from the policy and goes back to it, unless a route sends its request to a pool.
  * A pool cuts its blocks from segments, and keeps those until its last user is gone. */
-#ifndef CUMR_HOSTS_TORCH_ALLOCATOR_H
-#define CUMR_HOSTS_TORCH_ALLOCATOR_H
+#pragma once
 
 #include <cumr/device.h>
 
@@ -164,5 +163,3 @@ typedef struct {
 /* The segments of one pool, or with no pool's id all, by rising address. The caller frees *rows. */
 CUMR_API cumr_status cumr_torch_snapshot(int device, cumr_torch_pool_id pool, cumr_torch_row **rows,
                                          size_t *count);
-
-#endif

@@ -1,6 +1,5 @@
 /* A block that PyTorch has, and the table that finds it by its address. */
-#ifndef CUMR_HOSTS_TORCH_BLOCK_H
-#define CUMR_HOSTS_TORCH_BLOCK_H
+#pragma once
 
 #include "core/device/footprint.h"
 #include "hosts/torch/allocator.h"
@@ -48,5 +47,3 @@ void torch_table_unlock(torch_shard *shard);
 
 /* visit runs under a shard's lock. */
 void torch_table_visit(void (*visit)(void *user, const torch_block *block), void *user);
-
-#endif

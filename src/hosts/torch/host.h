@@ -3,8 +3,7 @@
  * PyTorch's viewer undoes the events one by one, starting from a snapshot's segments, so the two
  * must agree. The pages that cumr has mapped are expandable segments of no pool. Memory that a pool
  * takes from those is unmapped there and mapped in the pool. Any other block is its own segment. */
-#ifndef CUMR_HOSTS_TORCH_HOST_H
-#define CUMR_HOSTS_TORCH_HOST_H
+#pragma once
 
 #include "core/base/thread.h"
 #include "hosts/instance.h"
@@ -40,5 +39,3 @@ static inline void torch_tell(cumr_torch_action action, const torch_block *block
 
 /* A pool has gained or lost a segment. */
 void torch_tell_of_segment(const cumr_torch_extent *segment, bool is_expandable, bool is_gained);
-
-#endif

@@ -1,7 +1,6 @@
 /* Blocks that were freed, and wait for the streams that they were recorded on. The policy sees the
  * free only then. PyTorch's streams last, so unlike the cache this can put an event on each. */
-#ifndef CUMR_HOSTS_TORCH_PENDING_H
-#define CUMR_HOSTS_TORCH_PENDING_H
+#pragma once
 
 #include "hosts/torch/block.h"
 
@@ -22,5 +21,3 @@ static inline bool torch_has_pending(int device) {
 /* Calls finish, under no lock, for each block that waits no more, and says whether there was one.
  * With may_wait it blocks for all streams but those that are capturing. */
 bool torch_pending_collect(int device, bool may_wait, torch_finisher finish);
-
-#endif

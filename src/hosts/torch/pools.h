@@ -1,6 +1,5 @@
 /* Private pools, which graphs and MemPool use, and the routes that lead to them. */
-#ifndef CUMR_HOSTS_TORCH_POOLS_H
-#define CUMR_HOSTS_TORCH_POOLS_H
+#pragma once
 
 #include "core/stream/captures.h"
 #include "core/stream/stream.h"
@@ -74,5 +73,3 @@ bool torch_pool_take_spare(torch_block *block);
 cumr_status torch_pool_take_at(torch_block *block);
 
 void torch_pool_give(const torch_block *block);
-
-#endif

@@ -1,6 +1,5 @@
 /* The memory that a pool gets in one piece. None of this runs under a lock. */
-#ifndef CUMR_HOSTS_TORCH_SEGMENTS_H
-#define CUMR_HOSTS_TORCH_SEGMENTS_H
+#pragma once
 
 #include "core/base/thread.h"
 #include "hosts/torch/host.h"
@@ -31,5 +30,3 @@ cumr_status torch_segment_allocate(const torch_origin *origin, cumr_tag_id tag, 
 
 /* No kernel may still be using it. */
 void torch_segment_free(const torch_origin *origin, const torch_segment *segment);
-
-#endif

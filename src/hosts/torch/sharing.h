@@ -1,7 +1,6 @@
 /* Blocks sent to other processes, as PyTorch does it: a handle that is only bytes travels by any
  * means, and names the sender's memory for as long as the block lives. C++ includes this file. */
-#ifndef CUMR_HOSTS_TORCH_SHARING_H
-#define CUMR_HOSTS_TORCH_SHARING_H
+#pragma once
 
 #include <cumr/device.h>
 
@@ -29,5 +28,3 @@ typedef struct cumr_torch_import cumr_torch_import;
 CUMR_API cumr_status cumr_torch_import_open(const char *bytes, size_t size, int device,
                                             cumr_torch_import **import, void **ptr);
 CUMR_API void cumr_torch_import_close(cumr_torch_import *import);
-
-#endif

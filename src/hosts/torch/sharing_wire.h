@@ -2,8 +2,7 @@
  *
  * The pages under a block are its span. The receiver connects for each request, and hears a verdict
  * and then, if it asked for pages and the verdict is good, an IPC descriptor of the next few. */
-#ifndef CUMR_HOSTS_TORCH_SHARING_WIRE_H
-#define CUMR_HOSTS_TORCH_SHARING_WIRE_H
+#pragma once
 
 #include "core/base/status.h"
 
@@ -57,5 +56,3 @@ typedef cumr_status (*sharing_answer)(const sharing_request *request, cumr_ipc_d
 void sharing_server_lock(void);
 void sharing_server_unlock(void);
 cumr_status sharing_server_start(sharing_answer answer, sharing_token *name);
-
-#endif

@@ -1,6 +1,5 @@
 /* The free memory of one pool. Its owner serializes the calls. */
-#ifndef CUMR_HOSTS_TORCH_SPANS_H
-#define CUMR_HOSTS_TORCH_SPANS_H
+#pragma once
 
 #include "core/base/thread.h"
 #include "hosts/torch/block.h"
@@ -44,5 +43,3 @@ torch_span *torch_span_take(torch_span *span, uintptr_t start, size_t size);
 
 /* Makes a span free. It must come from malloc. */
 void torch_span_give(torch_span *span);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the life of a block adds to PyTorch's statistics. */
-#ifndef CUMR_HOSTS_TORCH_STATISTICS_H
-#define CUMR_HOSTS_TORCH_STATISTICS_H
+#pragma once
 
 #include "hosts/torch/block.h"
 
@@ -10,5 +9,3 @@ void torch_stats_add(const cumr_torch_extent *block);
 
 /* states says which of the two it has stopped being. */
 void torch_stats_remove(const cumr_torch_extent *block, unsigned states);
-
-#endif

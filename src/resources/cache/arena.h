@@ -3,8 +3,7 @@
  * Each 512-byte unit of the small range has a header on the host, found by arithmetic, so a block's
  * neighbours lie beside it. A unit's number is its offset in the range over 512. The caller holds
  * the lock of the arena's stream. */
-#ifndef CUMR_RESOURCES_CACHE_ARENA_H
-#define CUMR_RESOURCES_CACHE_ARENA_H
+#pragma once
 
 #include "core/base/holds.h"
 #include "core/stream/order.h"
@@ -230,5 +229,3 @@ size_t cache_arena_largest_free(cache_arena *self);
 
 /* The bytes in free blocks of at least that many units, largest first, over *steps at most. */
 size_t cache_arena_spare(const cache_arena *self, unsigned units, size_t *steps);
-
-#endif

@@ -3,8 +3,7 @@
  * Locks: the cache's, then at most one stream's. Unless it says otherwise, a function here needs
  * the cache's lock and no stream's. The host's stream handles are used only in the call that
  * brought them; the cache remembers streams by id. */
-#ifndef CUMR_RESOURCES_CACHE_CACHE_H
-#define CUMR_RESOURCES_CACHE_CACHE_H
+#pragma once
 
 #include "core/lifetime/resource.h"
 #include "core/stream/captures.h"
@@ -14,6 +13,8 @@
 #include "resources/cache/ring.h"
 #include "resources/cache/timeline.h"
 #include "resources/pages/pages.h"
+
+#include <cumr/memory.h>
 
 typedef struct cache cache;
 typedef struct cache_pending cache_pending;
@@ -488,5 +489,3 @@ size_t cache_live_bytes(cache *self);
 void cache_read_usage(cache *self, cumr_cache_usage *usage);
 cumr_status cache_trim(cumr_resource *mr, size_t keep_bytes);
 void cache_end(cumr_resource *mr);
-
-#endif

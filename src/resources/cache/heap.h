@@ -3,8 +3,7 @@
  *
  * Free neighbours merge whoever freed them. So that a taker waits only for those who used the very
  * bytes that it gets, a free span lists its pieces: the ranges that a stream may still be using. */
-#ifndef CUMR_RESOURCES_CACHE_HEAP_H
-#define CUMR_RESOURCES_CACHE_HEAP_H
+#pragma once
 
 #include "core/base/holds.h"
 #include "core/stream/order.h"
@@ -100,5 +99,3 @@ void cache_heap_add_piece(cache_heap *self, cache_span *span, uintptr_t start, u
 static inline uintptr_t cache_span_end(const cache_span *span) {
     return span->start + span->size;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* What other layers need of the cache beyond its public functions. */
-#ifndef CUMR_RESOURCES_CACHE_INTERFACE_H
-#define CUMR_RESOURCES_CACHE_INTERFACE_H
+#pragma once
 
 #include "core/lifetime/resource.h"
 
@@ -27,5 +26,3 @@ CUMR_INTERNAL bool cumr_per_thread_stream_is_capturing(cumr_context *context);
 /* Whether a pointer that cumr_allocate has just returned is a block that a cache allocated in a
  * capture, with no other owner. Fails only for lack of host memory. */
 CUMR_INTERNAL cumr_status cumr_cache_is_captured(cumr_resource *mr, void *ptr, bool *is_captured);
-
-#endif

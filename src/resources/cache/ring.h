@@ -1,7 +1,6 @@
 /* A circular list with a head of its own. Work that would be too long for one call is done on a few
  * members at a time, by turning the ring. */
-#ifndef CUMR_RESOURCES_CACHE_RING_H
-#define CUMR_RESOURCES_CACHE_RING_H
+#pragma once
 
 #include "core/base/compiler.h"
 
@@ -43,5 +42,3 @@ static inline cache_link *cache_ring_turn(cache_ring *ring) {
     cache_ring_add(ring, first);
     return first;
 }
-
-#endif

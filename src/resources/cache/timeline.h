@@ -3,8 +3,7 @@
  * Marks are numbers that rise, also when a timeline passes to another stream, so one that is left
  * over from an earlier stream simply reads as done. A few events serve all marks, since a later
  * event covers every earlier one. All functions need its stream's lock, and a scope. */
-#ifndef CUMR_RESOURCES_CACHE_TIMELINE_H
-#define CUMR_RESOURCES_CACHE_TIMELINE_H
+#pragma once
 
 #include "core/stream/order.h"
 
@@ -37,5 +36,3 @@ CUevent cache_timeline_event_for(const cache_timeline *self, uint64_t serial);
 bool cache_timeline_has_passed(cache_timeline *self, uint64_t serial);
 
 void cache_timeline_drop_events(cache_timeline *self);
-
-#endif

@@ -1,6 +1,5 @@
 /* A descriptor, and its message on the wire; docs/ipc.md has the format. */
-#ifndef CUMR_RESOURCES_IPC_DESCRIPTOR_H
-#define CUMR_RESOURCES_IPC_DESCRIPTOR_H
+#pragma once
 
 #include "core/lifetime/resource.h"
 
@@ -67,5 +66,3 @@ cumr_status cumr_ipc_refuse_imported(void);
 CUMR_INTERNAL cumr_status cumr_ipc_import(cumr_resource *mr, cumr_holds *held,
                                           const cumr_ipc_descriptor *descriptor,
                                           const cumr_order *order, cumr_buffer **buffer);
-
-#endif

@@ -1,6 +1,5 @@
 /* Waiting on sockets, and their failures. */
-#ifndef CUMR_RESOURCES_IPC_SOCKET_H
-#define CUMR_RESOURCES_IPC_SOCKET_H
+#pragma once
 
 #include "core/base/compiler.h"
 
@@ -17,5 +16,3 @@ CUMR_INTERNAL int cumr_socket_wait(int socket, short events, int64_t deadline);
 
 /* Sets the last error and errno, and returns CUMR_ERROR_IO. */
 CUMR_INTERNAL cumr_status cumr_socket_failure(const char *action, int cause);
-
-#endif

@@ -1,6 +1,5 @@
 /* Every mapping of device memory that cumr has made, by address. None of this opens a context. */
-#ifndef CUMR_RESOURCES_PAGES_MAPPED_H
-#define CUMR_RESOURCES_PAGES_MAPPED_H
+#pragma once
 
 #include "core/device/footprint.h"
 
@@ -25,5 +24,3 @@ CUMR_INTERNAL void cumr_mapped_visit(int device, uintptr_t start, uintptr_t end,
 /* One for the process; NULL removes it. It hears of each mapping that was made or is gone. */
 typedef void (*cumr_mapped_observer)(int device, const cumr_mapped *mapping, bool is_mapped);
 CUMR_INTERNAL void cumr_mapped_observe(cumr_mapped_observer observe);
-
-#endif

@@ -6,10 +6,11 @@
  *
  * Whatever calls the driver runs inside a scope. Those that undo something zero its variable, and
  * skip one that is zero, so a teardown that failed halfway can be run again. */
-#ifndef CUMR_RESOURCES_PAGES_PAGES_H
-#define CUMR_RESOURCES_PAGES_PAGES_H
+#pragma once
 
 #include "core/device/footprint.h"
+
+#include <cumr/virtual.h>
 
 typedef struct {
     CUmemGenericAllocationHandle handle;
@@ -88,5 +89,3 @@ cumr_status cumr_mapping_grant(CUdeviceptr start, size_t size, int device, cumr_
 /* Makes peer a writer of all the device's mappings, present and future. */
 cumr_status cumr_mapping_add_peer(int device, int peer);
 uint64_t cumr_mapping_peers(int device); /* none for CUMR_NO_DEVICE */
-
-#endif

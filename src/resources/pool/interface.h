@@ -1,8 +1,9 @@
 /* What other layers need of pools beyond their public functions. */
-#ifndef CUMR_RESOURCES_POOL_INTERFACE_H
-#define CUMR_RESOURCES_POOL_INTERFACE_H
+#pragma once
 
 #include "core/lifetime/resource.h"
+
+#include <cumr/pool.h>
 
 /* create.c */
 cumr_status cumr_managed_pool_create(cumr_context *context, CUmemLocation preferred,
@@ -29,5 +30,3 @@ CUMR_INTERNAL cumr_status cumr_pool_write(cumr_resource *mr, cumr_pool_attribute
 CUMR_INTERNAL cumr_status cumr_pool_read_peers(cumr_resource *mr, uint64_t *peers);
 CUMR_INTERNAL cumr_status cumr_pool_write_peers(cumr_resource *mr, const int *devices,
                                                 size_t count);
-
-#endif

@@ -1,6 +1,5 @@
 /* The driver's stream-ordered pools, of device, pinned and managed memory. */
-#ifndef CUMR_RESOURCES_POOL_POOL_H
-#define CUMR_RESOURCES_POOL_POOL_H
+#pragma once
 
 #include "core/device/charges.h"
 #include "core/stream/deferred.h"
@@ -64,5 +63,3 @@ cumr_status pool_export(cumr_resource *mr, const cumr_block *block, uintptr_t pt
 cumr_status pool_refuse_import(cumr_resource *mr, cumr_block *block,
                                const cumr_ipc_descriptor *descriptor);
 cumr_status pool_refuse_mapped(const char *action);
-
-#endif

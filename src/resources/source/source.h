@@ -1,6 +1,5 @@
 /* What the sources of memory share. */
-#ifndef CUMR_RESOURCES_SOURCE_SOURCE_H
-#define CUMR_RESOURCES_SOURCE_SOURCE_H
+#pragma once
 
 #include "core/lifetime/resource.h"
 
@@ -29,5 +28,3 @@ cumr_status cumr_source_require_newer(const cumr_context *context, CUdevice_attr
 /* Checks a list of devices, and gives a bit for each that is not the context's own. */
 cumr_status cumr_source_peers(const cumr_context *context, const int *devices, size_t count,
                               bool needs_link, uint64_t *peers);
-
-#endif

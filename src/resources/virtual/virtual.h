@@ -1,8 +1,7 @@
 /* VirtualMemoryResource. A block's memory is a chain of mappings, and its data is the last of them.
  * Growing adds one, so blocks that are aliases share the beginning of a chain; a chain that had to
  * move is a new one over the same chunks. */
-#ifndef CUMR_RESOURCES_VIRTUAL_VIRTUAL_H
-#define CUMR_RESOURCES_VIRTUAL_VIRTUAL_H
+#pragma once
 
 #include "resources/pages/pages.h"
 #include "resources/source/source.h"
@@ -142,5 +141,3 @@ cumr_status virtual_export(cumr_resource *mr, const cumr_block *block, uintptr_t
                            cumr_ipc_descriptor **descriptor);
 cumr_status virtual_import(cumr_resource *mr, cumr_block *block,
                            const cumr_ipc_descriptor *descriptor);
-
-#endif

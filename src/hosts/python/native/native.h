@@ -1,7 +1,6 @@
 /* What the Python package cannot do in Python: all that runs without the GIL, or after the
  * interpreter. Only the package calls this library, so none of it is public. */
-#ifndef CUMR_HOSTS_PYTHON_NATIVE_H
-#define CUMR_HOSTS_PYTHON_NATIVE_H
+#pragma once
 
 #include <cumr/cumr.h>
 
@@ -40,6 +39,4 @@ cumr_status cumr_python_is_capturing(int device, cumr_cuda_stream stream, bool *
 
 /* The stream in that slot, which the first call makes. It lasts as long as the process. */
 cumr_status cumr_python_keep_stream(_Atomic(cumr_stream *) *slot, int device, cumr_stream **stream);
-#endif
-
 #endif

@@ -1,6 +1,5 @@
 /* The part of the allocator that has the statistics and the limit. */
-#ifndef CUMR_HOSTS_TORCH_C10_FIGURES_H
-#define CUMR_HOSTS_TORCH_C10_FIGURES_H
+#pragma once
 
 #include "pools.h"
 
@@ -100,5 +99,3 @@ class WithFigures : public WithPools {
 };
 
 } // namespace cumr
-
-#endif

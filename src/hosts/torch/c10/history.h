@@ -1,6 +1,5 @@
 /* The part of the allocator that watches: history, stacks, snapshots and trackers. */
-#ifndef CUMR_HOSTS_TORCH_C10_HISTORY_H
-#define CUMR_HOSTS_TORCH_C10_HISTORY_H
+#pragma once
 
 #include "translate.h"
 
@@ -111,5 +110,3 @@ class WithHistory : public CUDAAllocator {
 };
 
 } // namespace cumr
-
-#endif

@@ -1,6 +1,5 @@
 /* The part of the allocator that graphs and MemPool use. */
-#ifndef CUMR_HOSTS_TORCH_C10_POOLS_H
-#define CUMR_HOSTS_TORCH_C10_POOLS_H
+#pragma once
 
 #include "history.h"
 
@@ -51,5 +50,3 @@ class WithPools : public WithHistory {
 };
 
 } // namespace cumr
-
-#endif

@@ -1,6 +1,5 @@
 /* Between PyTorch's types and those of allocator.h. CUMR_TORCH_VERSION is 211 for PyTorch 2.11. */
-#ifndef CUMR_HOSTS_TORCH_C10_TRANSLATE_H
-#define CUMR_HOSTS_TORCH_C10_TRANSLATE_H
+#pragma once
 
 #include "allocator.h"
 
@@ -55,5 +54,3 @@ inline DeviceIndex current_device() {
 }
 
 } // namespace cumr
-
-#endif

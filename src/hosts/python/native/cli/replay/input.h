@@ -1,6 +1,5 @@
 /* The log reader's input, in place of cumr-lua's: Python unpacks it, so it needs no zlib here. */
-#ifndef CUMR_CLI_REPLAY_INPUT_H
-#define CUMR_CLI_REPLAY_INPUT_H
+#pragma once
 
 #include "core/base/status.h"
 
@@ -18,5 +17,3 @@ typedef struct {
 #define input_close(self) ((self)->file ? fclose((self)->file) : 0)
 #define input_read(self, to, room, count) (*(count) = fread(to, 1, room, (self)->file), CUMR_OK)
 #define input_refuse(what) CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "it is %s, and not CSV", what)
-
-#endif
