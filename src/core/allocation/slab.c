@@ -67,7 +67,7 @@ cumr_context *cumr_slab_context(uintptr_t ptr, size_t size) {
 
 static bool search_headers(cumr_resource *mr, void *user) {
     search *found = user;
-    found->start = mr->ops->find_raw ? mr->ops->find_raw(mr, found->ptr) : 0;
+    found->start = mr->ops->find_raw && mr->is_open ? mr->ops->find_raw(mr, found->ptr) : 0;
     if (found->start) cumr_resource_watch(found->mr = mr);
     return found->start;
 }

@@ -72,8 +72,8 @@ static cumr_hooks *keeper_of(const cumr_resource *mr) {
 
 static bool note_neighbour(cumr_resource *mr, void *user) {
     neighbours *self = user;
-    if (mr == self->own || !(mr->ops->trim || keeper_of(mr)) || mr->context != self->context ||
-        mr->access & CUMR_HOST_ACCESSIBLE)
+    if (mr == self->own || !((mr->ops->trim && mr->is_open) || keeper_of(mr)) ||
+        mr->context != self->context || mr->access & CUMR_HOST_ACCESSIBLE)
         return false;
     if (!self->found) self->room++;
     else if (self->count < self->room && cumr_resource_try_ref(mr)) self->found[self->count++] = mr;

@@ -118,6 +118,7 @@ struct cumr_resource {
     unsigned access;
     cumr_location location; /* of a pool, or the one that managed memory prefers */
     bool is_ipc_enabled;
+    atomic_bool is_open; /* a source sets this last, since other threads can find it before */
     bool is_ending;
     atomic_bool has_lost_block; /* another resource has freed one */
 

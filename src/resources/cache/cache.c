@@ -275,7 +275,7 @@ static cumr_status open_cache(cache *self, size_t limit) {
     cache_ring_init(&self->with_pending);
     self->listener.notice = cache_graph_expect;
     cumr_capture_listen(&self->listener);
-    self->is_open = true;
+    self->base.is_open = true;
     return CUMR_OK;
 }
 

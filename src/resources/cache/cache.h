@@ -112,7 +112,6 @@ struct cache {
     _Atomic size_t limit;    /* its own, or else the device's memory; these change under the lock */
     _Atomic size_t capacity; /* what it grows to before it reclaims: that, or less for its quotas */
     atomic_bool has_limit;   /* the capacity is less than the device's memory */
-    atomic_bool is_open;     /* other threads can come upon it while it is being made */
     unsigned page_abilities; /* under the lock */
     cache_superblock *superblocks;
     cache_starts *blocks;

@@ -165,7 +165,6 @@ bool cache_surrender_raw(cumr_resource *mr, uintptr_t ptr, cumr_block *block) {
 /* The cache's lock keeps a superblock with its owner, and that one's lock keeps the headers. */
 uintptr_t cache_find_raw(cumr_resource *mr, uintptr_t address) {
     cache *self = (cache *)mr;
-    if (!self->is_open) return 0;
     bool is_small = cache_range_has(&self->small, address);
     if (!is_small && !cache_range_has(&self->large, address)) return 0;
     uintptr_t start = 0;

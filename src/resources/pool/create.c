@@ -97,6 +97,7 @@ static cumr_status create(cumr_context *context, const recipe *wanted, cumr_reso
         (cumr_location){(cumr_location_type)wanted->location.type, wanted->location.id};
     made->is_ipc_enabled = is_mapped || wanted->common.ipc_enabled;
     cumr_status status = CUMR_IN_SCOPE(context, open_pool(self, wanted));
+    made->is_open = status == CUMR_OK;
     if (status == CUMR_OK) *mr = made;
     else cumr_resource_release(made);
     return status;

@@ -121,5 +121,7 @@ cumr_status cumr_graph_memory_resource_create(int device, cumr_resource **mr) {
     CUMR_TRY(cumr_context_get(device, &context));
     CUMR_TRY(cumr_context_require(context, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
                                   "memory allocation in graphs"));
-    return cumr_resource_new(sizeof **mr, &ops, context, CUMR_DEVICE_ACCESSIBLE, mr);
+    CUMR_TRY(cumr_resource_new(sizeof **mr, &ops, context, CUMR_DEVICE_ACCESSIBLE, mr));
+    (*mr)->is_open = true;
+    return CUMR_OK;
 }

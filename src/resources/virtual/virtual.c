@@ -157,6 +157,7 @@ cumr_status cumr_virtual_memory_resource_create(int device,
     settings.owner->mutex = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
     (*mr)->page_size = settings.granularity;
     (*mr)->is_ipc_enabled = settings.properties.requestedHandleTypes != 0;
+    (*mr)->is_open = true;
     return CUMR_OK;
 }
 
