@@ -229,7 +229,7 @@ static cumr_status allocate_buffer(cumr_resource *mr, size_t size, const cumr_or
         cumr_buffer_own(buffer, mr, result.block, is_held);
     } else {
         buffer->context = mr->context;
-        buffer->access = (uint8_t)mr->access;
+        buffer->access = mr->access & CUMR_ALL_ACCESS;
         buffer->order = cumr_order_copy(&order);
     }
     *made = buffer;

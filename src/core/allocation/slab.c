@@ -118,7 +118,7 @@ static cumr_status hold(const search *found, cumr_buffer **slab) {
     const cumr_buffer *adopted = block->kind == CUMR_BLOCK_ADOPTED ? block->backing : NULL;
     *pin = (cumr_buffer){.references = 1,
                          .tie = CUMR_TIE_PIN,
-                         .access = adopted ? adopted->access : (uint8_t)found->mr->access,
+                         .access = adopted ? adopted->access : found->mr->access & CUMR_ALL_ACCESS,
                          .ptr = block->ptr,
                          .size = block->capacity,
                          .context = found->context,

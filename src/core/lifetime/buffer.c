@@ -25,7 +25,7 @@ void cumr_buffer_own(cumr_buffer *buffer, cumr_resource *mr, cumr_block *block, 
     buffer->ptr = block->ptr;
     buffer->size = block->size;
     buffer->context = adopted ? adopted->context : mr->context;
-    buffer->access = adopted ? adopted->access : (uint8_t)mr->access;
+    buffer->access = adopted ? adopted->access : mr->access & CUMR_ALL_ACCESS;
     buffer->order = cumr_order_copy(&block->order);
     buffer->resource = mr;
     buffer->block = block;

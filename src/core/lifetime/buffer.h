@@ -16,12 +16,14 @@ typedef enum {
     CUMR_TIE_PIN        /* that too, but it does not own the block: see pins.h */
 } cumr_buffer_tie;
 
+enum { CUMR_ALL_ACCESS = CUMR_DEVICE_ACCESSIBLE | CUMR_HOST_ACCESSIBLE | CUMR_MANAGED };
+
 struct cumr_buffer {
     atomic_uint references;
     cumr_lock lock; /* for the order and the two lists, while there are several references */
     bool is_order_set;
-    uint8_t tie; /* a cumr_buffer_tie */
-    uint8_t access;
+    unsigned tie : 2; /* a cumr_buffer_tie */
+    unsigned access : 3;
     uintptr_t ptr;
     size_t size;
     cumr_context *context;

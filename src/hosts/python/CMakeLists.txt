@@ -30,7 +30,7 @@ target_include_directories(cumr_python PRIVATE native ${root}/src) # native/cli 
 get_directory_property(cuda_headers DIRECTORY ${root} DEFINITION CUMR_CUDA_HEADERS)
 target_include_directories(cumr_python SYSTEM PRIVATE ${cuda_headers} ${root}/third_party)
 find_package(Threads REQUIRED)
-target_link_libraries(cumr_python PRIVATE cumr_plugin Threads::Threads)
+target_link_libraries(cumr_python PRIVATE cumr_plugin Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(cumr_python PRIVATE LINKER:-z,nodelete LINKER:-z,defs)
 
 # A wheel holds no links, so each library goes in once, under its soname.
