@@ -92,8 +92,8 @@ local function source_of(mr)
   return mr
 end
 
----A few old blocks can keep many pages of a cache that only they use. The total means the device, so
----it counts those pages too, beyond what any cache wastes.
+---A few old blocks can keep many pages of a cache that only they use. The total means the device,
+---so it counts those pages too, beyond what any cache wastes.
 ---@param quota table
 ---@param limit integer
 ---@return integer

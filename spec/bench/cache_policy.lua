@@ -1,6 +1,6 @@
 -- The cache, with the setting limit=SIZE, with override=yes a deallocate written in Lua, and with
--- metered=yes under a Quota and Stats. faults=yes puts it under Faults, and trace=ring or trace=FILE
--- under a Trace.
+-- metered=yes under a Quota and Stats. faults=yes puts it under Faults, and trace=ring or
+-- trace=FILE under a Trace.
 local cumr = require "cumr"
 local env = ...
 
