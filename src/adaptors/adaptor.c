@@ -30,8 +30,7 @@ void cumr_adaptor_link(cumr_resource *mr) {
 
 cumr_status cumr_adaptor_create(cumr_resource *upstream, cumr_resource **mr) {
     static const cumr_resource_ops ops = {.name = "Adaptor"};
-    CUMR_REQUIRE(mr);
-    *mr = NULL;
+    CUMR_REQUIRE_RESULT(mr);
     CUMR_REQUIRE(upstream);
     return cumr_adaptor_new(sizeof **mr, &ops, upstream, mr);
 }

@@ -120,8 +120,7 @@ static cumr_status make_plan(const cumr_faults_options *given, plan *self) {
 
 cumr_status cumr_faults_create(cumr_resource *upstream, const cumr_faults_options *options,
                                cumr_resource **mr) {
-    CUMR_REQUIRE(mr);
-    *mr = NULL;
+    CUMR_REQUIRE_RESULT(mr);
     CUMR_REQUIRE(upstream);
     plan first;
     CUMR_TRY(make_plan(options, &first));

@@ -4,7 +4,6 @@
 #include "adaptors/meter.h"
 #include "core/base/values.h"
 #include "resources/cache/interface.h"
-#include "resources/source/source.h"
 
 #include <cumr/quota.h>
 
@@ -166,8 +165,7 @@ bool cumr_adaptor_is_quota(const cumr_resource *mr) {
 }
 
 cumr_status cumr_quota_create(cumr_resource *upstream, cumr_resource **mr) {
-    CUMR_REQUIRE(mr);
-    *mr = NULL;
+    CUMR_REQUIRE_RESULT(mr);
     CUMR_REQUIRE(upstream);
     CUMR_TRY(cumr_adaptor_new(sizeof(quota), &ops, upstream, mr));
     quota *self = (quota *)*mr;

@@ -98,8 +98,7 @@ static const cumr_resource_ops ops = {
 
 cumr_status cumr_stats_create(cumr_resource *upstream, const cumr_stats_options *options,
                               cumr_resource **mr) {
-    CUMR_REQUIRE(mr);
-    *mr = NULL;
+    CUMR_REQUIRE_RESULT(mr);
     CUMR_REQUIRE(upstream);
     cumr_stats_options own;
     CUMR_TRY(cumr_read_struct("options", options, &own, sizeof own));

@@ -162,8 +162,7 @@ static cumr_status set_up(trace *self, const cumr_trace_options *options) {
 
 cumr_status cumr_trace_create(cumr_resource *upstream, const cumr_trace_options *options,
                               cumr_resource **mr) {
-    CUMR_REQUIRE(mr);
-    *mr = NULL;
+    CUMR_REQUIRE_RESULT(mr);
     CUMR_REQUIRE(upstream);
     cumr_trace_options own;
     cumr_resource *made;

@@ -306,8 +306,7 @@ static cumr_status load(const char *path, const cumr_policy_options *options,
 
 cumr_status cumr_policy_load(const char *path, const cumr_policy_options *options,
                              cumr_policy **policy) {
-    CUMR_REQUIRE(policy);
-    *policy = NULL;
+    CUMR_REQUIRE_RESULT(policy);
     CUMR_REQUIRE(path);
     return load(path, options, true, NULL, policy);
 }
@@ -323,8 +322,7 @@ cumr_status cumr_policy_compile(const char *path, const cumr_policy_options *opt
 }
 
 cumr_status cumr_policy_resource(cumr_policy *policy, int device, cumr_resource **mr) {
-    CUMR_REQUIRE(mr);
-    *mr = NULL;
+    CUMR_REQUIRE_RESULT(mr);
     CUMR_REQUIRE(policy);
     CUMR_TRY(cumr_check_device_number(device));
     CUMR_TRY(enter(policy));

@@ -80,8 +80,7 @@ static const cumr_resource_ops ops = {.name = "the host's resource",
 
 cumr_status cumr_resource_create(const cumr_resource_functions *functions, void *user, int device,
                                  unsigned access, cumr_resource **mr) {
-    CUMR_REQUIRE(mr);
-    *mr = NULL;
+    CUMR_REQUIRE_RESULT(mr);
     CUMR_REQUIRE(functions);
     cumr_resource_functions table;
     cumr_context *context = NULL;

@@ -116,8 +116,7 @@ cumr_status cumr_managed_memory_resource_create(int device,
     static const cumr_resource_ops ops = {.name = "ManagedMemoryResource",
                                           .allocate = synchronous_allocate,
                                           .free = synchronous_free};
-    CUMR_REQUIRE(mr);
-    *mr = NULL;
+    CUMR_REQUIRE_RESULT(mr);
     cumr_managed_memory_options own;
     cumr_context *context;
     CUmemLocation preferred;

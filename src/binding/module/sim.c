@@ -1,5 +1,4 @@
 /* cumr.sim */
-#include "binding/module/module.h"
 #include "binding/objects/stream.h"
 
 #include <limits.h>

@@ -7,7 +7,6 @@
 #include "core/allocation/handover.h"
 #include "core/allocation/pointers.h"
 #include "core/allocation/trim.h"
-#include "core/base/tag.h"
 #include "core/lifetime/buffer.h"
 #include "core/lifetime/front.h"
 #include "core/lifetime/release.h"
@@ -269,8 +268,7 @@ cumr_status cumr_allocate_held_buffer(cumr_resource *mr, size_t size, const cumr
 
 cumr_status cumr_buffer_allocate(cumr_resource *mr, size_t size, cumr_cuda_stream stream,
                                  cumr_buffer **buffer) {
-    CUMR_REQUIRE(buffer);
-    *buffer = NULL;
+    CUMR_REQUIRE_RESULT(buffer);
     CUMR_REQUIRE(mr);
     cumr_entry entry;
     CUMR_TRY(cumr_resource_enter(mr, &entry));
@@ -401,8 +399,7 @@ static cumr_status allocate_padded(const cumr_entry *entry, size_t size, size_t 
 /* The hold that it enters with passes to the pointer. */
 CUMR_WARM_PATH cumr_status cumr_allocate(cumr_resource *mr, size_t size, cumr_cuda_stream stream,
                                          void **ptr) {
-    CUMR_REQUIRE(ptr);
-    *ptr = NULL;
+    CUMR_REQUIRE_RESULT(ptr);
     CUMR_REQUIRE(mr);
     if (CUMR_UNLIKELY(!size)) return CUMR_OK;
     cumr_entry entry;
@@ -414,8 +411,7 @@ CUMR_WARM_PATH cumr_status cumr_allocate(cumr_resource *mr, size_t size, cumr_cu
 
 cumr_status cumr_allocate_aligned(cumr_resource *mr, size_t size, size_t alignment,
                                   cumr_cuda_stream stream, void **ptr) {
-    CUMR_REQUIRE(ptr);
-    *ptr = NULL;
+    CUMR_REQUIRE_RESULT(ptr);
     CUMR_REQUIRE(mr);
     if (!alignment || alignment & (alignment - 1))
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "alignment %zu is not a power of two",

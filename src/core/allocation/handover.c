@@ -289,8 +289,7 @@ cumr_status cumr_buffer_wrap(uintptr_t ptr, size_t size, cumr_resource *mr, cumr
 
 cumr_status cumr_buffer_from_handle(void *ptr, size_t size, cumr_resource *mr, cumr_buffer *owner,
                                     cumr_cuda_stream stream, cumr_buffer **buffer) {
-    CUMR_REQUIRE(buffer);
-    *buffer = NULL;
+    CUMR_REQUIRE_RESULT(buffer);
     CUMR_REFUSE_IF_FORKED();
     cumr_entry entry = {0};
     if (mr) CUMR_TRY(cumr_resource_enter(mr, &entry));

@@ -1,7 +1,6 @@
 /* Buffers whose blocks come from elsewhere than a resource's allocate: imports and aliases. */
 #include "core/allocation/allocate.h"
 #include "core/allocation/trim.h"
-#include "core/base/tag.h"
 #include "core/lifetime/buffer.h"
 #include "core/stream/deferred.h"
 #include "core/stream/stream_tags.h"

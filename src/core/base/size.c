@@ -36,8 +36,7 @@ static cumr_status refuse(const char *text, const char *cause) {
 
 /* In integers, since strtod follows the locale and rounds. */
 cumr_status cumr_parse_size(const char *text, size_t *size) {
-    CUMR_REQUIRE(size);
-    *size = 0;
+    CUMR_REQUIRE_RESULT(size);
     CUMR_REQUIRE(text);
     const char *at = skip_spaces(text);
     if (*at == '-') return refuse(text, "is negative");

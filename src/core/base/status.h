@@ -24,6 +24,13 @@ bool cumr_error_is_no_host_memory(void); /* the public status does not tell it f
             return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "%s: %s is NULL", __func__, #argument);  \
     } while (0)
 
+/* For where a function puts its result, which is zero if the function fails. */
+#define CUMR_REQUIRE_RESULT(result)                                                                \
+    do {                                                                                           \
+        CUMR_REQUIRE(result);                                                                      \
+        *(result) = 0;                                                                             \
+    } while (0)
+
 /* Sends a failure that has no caller to the report callback. It leaves cumr_last_error() alone. */
 CUMR_INTERNAL void cumr_report(cumr_status status, const char *format, ...)
     __attribute__((format(printf, 2, 3)));

@@ -101,8 +101,7 @@ cumr_status cumr_backend_select(const char *name) {
 }
 
 cumr_status cumr_backend_name(const char **name) {
-    CUMR_REQUIRE(name);
-    *name = NULL;
+    CUMR_REQUIRE_RESULT(name);
     backend choice = loaded;
     if (!choice) {
         pthread_mutex_lock(&lock);

@@ -11,8 +11,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static cumr_context contexts[CUMR_MAX_DEVICES];
 
 cumr_status cumr_device_count(int *count) {
-    CUMR_REQUIRE(count);
-    *count = 0;
+    CUMR_REQUIRE_RESULT(count);
     CUMR_TRY(cumr_backend_load());
     CUMR_TRY(CUMR_DRIVER(device_get_count, count));
     if (*count > CUMR_MAX_DEVICES) *count = CUMR_MAX_DEVICES;
@@ -118,8 +117,7 @@ CUMR_SLOW_PATH cumr_status cumr_context_out_of_memory(cumr_context *context, siz
 }
 
 cumr_status cumr_device_name(int device, const char **name) {
-    CUMR_REQUIRE(name);
-    *name = NULL;
+    CUMR_REQUIRE_RESULT(name);
     cumr_context *context;
     CUMR_TRY(cumr_context_get(device, &context));
     *name = context->name;

@@ -173,8 +173,7 @@ cumr_status cumr_buffer_check_range(const cumr_buffer *buffer, size_t offset, si
 
 cumr_status cumr_buffer_slice(cumr_buffer *buffer, size_t offset, size_t size,
                               cumr_buffer **slice) {
-    CUMR_REQUIRE(slice);
-    *slice = NULL;
+    CUMR_REQUIRE_RESULT(slice);
     CUMR_REQUIRE(buffer);
     CUMR_TRY(cumr_buffer_check_range(buffer, offset, size));
     cumr_buffer *view = cumr_buffer_new();

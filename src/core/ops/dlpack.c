@@ -171,8 +171,7 @@ cumr_status cumr_dlpack_export(cumr_buffer *buffer, const cumr_dlpack_options *o
 
 cumr_status cumr_buffer_to_dlpack(cumr_buffer *buffer, const cumr_dlpack_options *options,
                                   cumr_cuda_stream stream, DLManagedTensorVersioned **tensor) {
-    CUMR_REQUIRE(tensor);
-    *tensor = NULL;
+    CUMR_REQUIRE_RESULT(tensor);
     CUMR_REQUIRE(buffer);
     CUMR_REFUSE_IF_FORKED();
     cumr_order consumer = cumr_order_of_handle(stream, buffer->context);

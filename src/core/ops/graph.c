@@ -92,8 +92,7 @@ static cumr_status begin_in(cumr_graph *graph, const cumr_use *use) {
 }
 
 cumr_status cumr_stream_begin_capture(cumr_stream *stream, cumr_graph **graph) {
-    CUMR_REQUIRE(graph);
-    *graph = NULL;
+    CUMR_REQUIRE_RESULT(graph);
     CUMR_REQUIRE(stream);
     CUMR_REFUSE_IF_FORKED();
     if (stream->kind != CUMR_STREAM_OWNED)
@@ -116,8 +115,7 @@ cumr_status cumr_stream_begin_capture(cumr_stream *stream, cumr_graph **graph) {
 }
 
 cumr_status cumr_stream_is_capturing(cumr_stream *stream, bool *is_capturing) {
-    CUMR_REQUIRE(is_capturing);
-    *is_capturing = false;
+    CUMR_REQUIRE_RESULT(is_capturing);
     CUMR_REQUIRE(stream);
     CUMR_REFUSE_IF_FORKED();
     cumr_use use;

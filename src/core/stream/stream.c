@@ -119,8 +119,7 @@ static cumr_status create_in_scope(cumr_context *context, cumr_stream **stream) 
 }
 
 cumr_status cumr_stream_create(int device, cumr_stream **stream) {
-    CUMR_REQUIRE(stream);
-    *stream = NULL;
+    CUMR_REQUIRE_RESULT(stream);
     cumr_context *context;
     CUMR_TRY(cumr_context_get(device, &context));
     cumr_status status = ++owned_count <= CUMR_MOST_STREAMS

@@ -105,8 +105,7 @@ cumr_status cumr_stream_set_tag(int device, cumr_cuda_stream stream, const char 
 }
 
 cumr_status cumr_stream_get_tag(int device, cumr_cuda_stream stream, const char **tag) {
-    CUMR_REQUIRE(tag);
-    *tag = NULL;
+    CUMR_REQUIRE_RESULT(tag);
     cumr_context unopened;
     cumr_order order;
     CUMR_TRY(find_order(device, stream, &unopened, &order));

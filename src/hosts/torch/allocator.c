@@ -6,8 +6,6 @@
 #include "hosts/torch/sharing.h"
 #include "hosts/torch/statistics.h"
 
-#include <time.h>
-
 enum { MOST_TRIES = 16, PAUSE_NANOSECONDS = 50 * 1000 };
 
 static void begin(torch_block *block) {

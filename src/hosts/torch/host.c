@@ -1,6 +1,5 @@
 #include "hosts/torch/host.h"
 
-#include "core/base/tag.h"
 #include "core/stream/stream_tags.h"
 #include "hosts/python/native/native.h"
 #include "resources/pages/mapped.h"

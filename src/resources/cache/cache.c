@@ -282,8 +282,7 @@ static cumr_status open_cache(cache *self, size_t limit) {
 cumr_status cumr_caching_memory_resource_create(int device,
                                                 const cumr_caching_memory_options *options,
                                                 cumr_resource **mr) {
-    CUMR_REQUIRE(mr);
-    *mr = NULL;
+    CUMR_REQUIRE_RESULT(mr);
     cumr_caching_memory_options own;
     cumr_context *context;
     cumr_resource *made;

@@ -137,8 +137,7 @@ static cumr_status duplicate(cumr_ipc_descriptor *self, const int *fds) {
 cumr_status cumr_ipc_descriptor_from_fds(const int *fds, const size_t *sizes, size_t count,
                                          size_t offset, size_t size,
                                          cumr_ipc_descriptor **descriptor) {
-    CUMR_REQUIRE(descriptor);
-    *descriptor = NULL;
+    CUMR_REQUIRE_RESULT(descriptor);
     if (count) CUMR_REQUIRE(fds);
     if (count) CUMR_REQUIRE(sizes);
     cumr_ipc_descriptor *self;
@@ -167,8 +166,7 @@ static cumr_status check_length(const cumr_ipc_header *header, size_t length, si
 cumr_status cumr_ipc_descriptor_from_message(const void *message, size_t message_size,
                                              const int *fds, size_t count,
                                              cumr_ipc_descriptor **descriptor) {
-    CUMR_REQUIRE(descriptor);
-    *descriptor = NULL;
+    CUMR_REQUIRE_RESULT(descriptor);
     if (message_size) CUMR_REQUIRE(message);
     if (count) CUMR_REQUIRE(fds);
     if (message_size < CUMR_IPC_HEADER_SIZE)

@@ -111,8 +111,7 @@ static cumr_status wait_for_contents(cumr_buffer *buffer) {
 }
 
 cumr_status cumr_buffer_ipc_descriptor(cumr_buffer *buffer, cumr_ipc_descriptor **descriptor) {
-    CUMR_REQUIRE(descriptor);
-    *descriptor = NULL;
+    CUMR_REQUIRE_RESULT(descriptor);
     CUMR_REQUIRE(buffer);
     CUMR_REFUSE_IF_FORKED();
     if (!buffer->size)
@@ -148,8 +147,7 @@ cumr_status cumr_ipc_import(cumr_resource *mr, cumr_holds *held,
 cumr_status cumr_buffer_from_ipc_descriptor(cumr_resource *mr,
                                             const cumr_ipc_descriptor *descriptor,
                                             cumr_cuda_stream stream, cumr_buffer **buffer) {
-    CUMR_REQUIRE(buffer);
-    *buffer = NULL;
+    CUMR_REQUIRE_RESULT(buffer);
     CUMR_REQUIRE(mr);
     CUMR_REQUIRE(descriptor);
     cumr_entry entry;

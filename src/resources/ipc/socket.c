@@ -187,8 +187,7 @@ static cumr_status hand_over_fds(transfer *self, cumr_ipc_descriptor *descriptor
 
 cumr_status cumr_ipc_receive(int socket, int timeout_milliseconds,
                              cumr_ipc_descriptor **descriptor) {
-    CUMR_REQUIRE(descriptor);
-    *descriptor = NULL;
+    CUMR_REQUIRE_RESULT(descriptor);
     CUMR_TRY(cumr_socket_check(socket));
     transfer self = {.socket = socket, .deadline = cumr_deadline_after(timeout_milliseconds)};
     cumr_ipc_descriptor *received = NULL;

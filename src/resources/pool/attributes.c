@@ -41,8 +41,7 @@ cumr_status cumr_pool_write(cumr_resource *mr, cumr_pool_attribute attribute, ui
 
 cumr_status cumr_pool_get_attribute(cumr_resource *mr, cumr_pool_attribute attribute,
                                     uint64_t *value) {
-    CUMR_REQUIRE(value);
-    *value = 0;
+    CUMR_REQUIRE_RESULT(value);
     CUMR_REQUIRE(mr);
     cumr_entry entry;
     CUMR_TRY(cumr_resource_enter(mr, &entry));
@@ -58,8 +57,7 @@ cumr_status cumr_pool_set_attribute(cumr_resource *mr, cumr_pool_attribute attri
 }
 
 cumr_status cumr_pool_handle(cumr_resource *mr, cumr_cuda_pool *handle) {
-    CUMR_REQUIRE(handle);
-    *handle = NULL;
+    CUMR_REQUIRE_RESULT(handle);
     CUMR_REQUIRE(mr);
     cumr_entry entry;
     CUMR_TRY(cumr_resource_enter(mr, &entry));

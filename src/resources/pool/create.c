@@ -106,8 +106,7 @@ static cumr_status create(cumr_context *context, const recipe *wanted, cumr_reso
 cumr_status cumr_device_memory_resource_create(int device,
                                                const cumr_device_memory_options *options,
                                                cumr_resource **mr) {
-    CUMR_REQUIRE(mr);
-    *mr = NULL;
+    CUMR_REQUIRE_RESULT(mr);
     recipe wanted = {POOL_DEVICE, !options, .location = {CU_MEM_LOCATION_TYPE_DEVICE, device}};
     cumr_context *context;
     CUMR_TRY(cumr_read_struct("options", options, &wanted.common, sizeof wanted.common));
@@ -144,8 +143,7 @@ static cumr_status place_on_host(const cumr_context *context, const cumr_pinned_
 cumr_status cumr_pinned_memory_resource_create(int device,
                                                const cumr_pinned_memory_options *options,
                                                cumr_resource **mr) {
-    CUMR_REQUIRE(mr);
-    *mr = NULL;
+    CUMR_REQUIRE_RESULT(mr);
     cumr_pinned_memory_options own;
     cumr_context *context;
     CUMR_TRY(cumr_read_struct("options", options, &own, sizeof own));

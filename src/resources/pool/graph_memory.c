@@ -115,8 +115,7 @@ cumr_status cumr_graph_memory_resource_create(int device, cumr_resource **mr) {
                                           .check_access = graph_check_access,
                                           .has_aliases = true,
                                           .is_graph_memory = true};
-    CUMR_REQUIRE(mr);
-    *mr = NULL;
+    CUMR_REQUIRE_RESULT(mr);
     cumr_context *context;
     CUMR_TRY(cumr_context_get(device, &context));
     CUMR_TRY(cumr_context_require(context, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,

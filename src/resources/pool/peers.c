@@ -185,8 +185,7 @@ cumr_status cumr_pool_set_peers(cumr_resource *mr, const int *devices, size_t co
 }
 
 cumr_status cumr_pool_is_accessible_by(cumr_resource *mr, int device, bool *is_accessible) {
-    CUMR_REQUIRE(is_accessible);
-    *is_accessible = false;
+    CUMR_REQUIRE_RESULT(is_accessible);
     CUMR_REQUIRE(mr);
     cumr_context *context;
     cumr_entry entry;

@@ -142,8 +142,7 @@ const cumr_resource_ops virtual_ops = {.name = "VirtualMemoryResource",
 cumr_status cumr_virtual_memory_resource_create(int device,
                                                 const cumr_virtual_memory_options *options,
                                                 cumr_resource **mr) {
-    CUMR_REQUIRE(mr);
-    *mr = NULL;
+    CUMR_REQUIRE_RESULT(mr);
     cumr_context *context;
     virtual_settings settings;
     CUMR_TRY(cumr_context_get(device, &context));
@@ -222,8 +221,7 @@ cumr_status cumr_virtual_modify(cumr_resource *mr, cumr_holds *held, cumr_buffer
 cumr_status cumr_virtual_modify_allocation(cumr_resource *mr, cumr_buffer *buffer, size_t size,
                                            const cumr_virtual_memory_options *options,
                                            cumr_buffer **result) {
-    CUMR_REQUIRE(result);
-    *result = NULL;
+    CUMR_REQUIRE_RESULT(result);
     CUMR_REQUIRE(mr);
     CUMR_REQUIRE(buffer);
     cumr_entry entry;
