@@ -75,7 +75,7 @@ TEST(tiny_graphs_near_the_total_do_not_take_a_superblock_each) {
     static void *ptrs[BLOCKS];
     CUgraph graphs[GRAPHS];
     for (int i = 0; i < BLOCKS; i++) ptrs[i] = allocate_on(mr, 64 * KIB, stream);
-    for (int i = 0; i < GRAPHS; i++) {
+    for (size_t i = 0; i < GRAPHS; i++) {
         assert_ok(cumr_deallocate(mr, ptrs[i * 32]));
         capture_begin(other);
         assert_ok(cumr_deallocate(mr, allocate_on(mr, 1000, other)));

@@ -30,13 +30,16 @@ static void check_escaping(const char *text) {
     free(page);
 }
 
+static log_input input;
+
 static cumr_status read_rows(log_reader *reader, log_source source) {
     static memory_curve curve;
     log_clock clock = {0};
     log_row row;
     curve.shift = 0;
     curve.count = 0;
-    CUMR_TRY(log_open(reader, source));
+    CUMR_TRY(input_open(&input, source));
+    CUMR_TRY(log_open(reader, &input.bytes));
     for (uint64_t rows = 0, line = 0; rows < MOST_ROWS; rows++, line = row.line) {
         CUMR_TRY(log_next(reader, &row));
         if (row.action == LOG_END) break;
@@ -60,11 +63,13 @@ static void read_log(const char *header, const uint8_t *data, size_t size) {
     require(pwrite(fd, header, length, 0) == (ssize_t)length);
     require(pwrite(fd, data, size, (off_t)length) == (ssize_t)size);
     cumr_error_clear();
+    reader.lines.is_utf16 = false; /* its opening may not be reached */
     if (read_rows(&reader, (log_source){fd, 0, (off_t)(length + size)}) != CUMR_OK) {
         require(*cumr_last_error());
         check_escaping(cumr_last_error());
     }
     log_close(&reader);
+    input_close(&input);
 }
 
 /* The second reading reaches the rows without a corpus. */

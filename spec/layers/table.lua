@@ -29,6 +29,6 @@ return {
   { "binding/module" },
   { "policy" },
   { "cli/replay", "hosts" },
-  { "cli", "hosts/python/native/**" },
+  { "cli", "hosts/python/native" },
   { "hosts/torch/**" },
 }

@@ -1,5 +1,4 @@
 #include "cli/replay/input.h"
-#include "core/base/status.h"
 
 #include <errno.h>
 #include <string.h>
@@ -36,11 +35,6 @@ static bool has_magic(const log_input *self, const char *magic) {
     return self->available >= strlen(magic) && memcmp(self->next, magic, strlen(magic)) == 0;
 }
 
-cumr_status input_refuse(const char *what) {
-    return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
-                     "it is %s; a log is CSV, as it is or packed with gzip or xz", what);
-}
-
 static cumr_status refuse_other_archives(const log_input *self) {
     static const char *const others[][2] = {
         {"PK\3\4", "a zip archive or a workbook"},
@@ -53,29 +47,6 @@ static cumr_status refuse_other_archives(const log_input *self) {
     for (char bzip2[] = "BZh11A"; bzip2[3] <= '9'; bzip2[3]++) /* the level of packing */
         if (has_magic(self, bzip2)) return input_refuse("packed with bzip2");
     return CUMR_OK;
-}
-
-cumr_status input_open(log_input *self, log_source source) {
-    *self = (log_input){.source = source, .position = source.start};
-    while (self->available < LONGEST_MAGIC && !self->is_drained) CUMR_TRY(fetch(self));
-    if (has_magic(self, GZIP_MAGIC)) {
-        if (inflateInit2(&self->gzip, MAX_WBITS + GZIP_ONLY) != Z_OK) return CUMR_NO_HOST_MEMORY();
-        self->format = INPUT_GZIP;
-    } else if (has_magic(self, XZ_MAGIC)) {
-        if (lzma_stream_decoder(&self->xz, MOST_XZ_MEMORY, LZMA_CONCATENATED) != LZMA_OK)
-            return CUMR_NO_HOST_MEMORY();
-        self->format = INPUT_XZ;
-    } else {
-        CUMR_TRY(refuse_other_archives(self));
-        self->format = INPUT_PLAIN;
-    }
-    return CUMR_OK;
-}
-
-void input_close(log_input *self) {
-    if (self->format == INPUT_GZIP) inflateEnd(&self->gzip);
-    if (self->format == INPUT_XZ) lzma_end(&self->xz);
-    self->format = INPUT_UNKNOWN;
 }
 
 static cumr_status step_plain(log_input *self, char *bytes, size_t room, size_t *count) {
@@ -102,8 +73,8 @@ static cumr_status step_gzip(log_input *self, char *bytes, size_t room, size_t *
     consume(self, self->available - stream->avail_in);
     *count = room - stream->avail_out;
     self->is_between_members = result == Z_STREAM_END;
-    self->is_over = self->is_cut = result == Z_BUF_ERROR;
-    if (result == Z_OK || result == Z_STREAM_END || self->is_cut) return CUMR_OK;
+    self->is_over = self->bytes.is_cut = result == Z_BUF_ERROR;
+    if (result == Z_OK || result == Z_STREAM_END || self->bytes.is_cut) return CUMR_OK;
     if (result == Z_MEM_ERROR) return CUMR_NO_HOST_MEMORY();
     return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "the gzip archive is damaged (%s)",
                      stream->msg ? stream->msg : zError(result));
@@ -118,15 +89,16 @@ static cumr_status step_xz(log_input *self, char *bytes, size_t room, size_t *co
     lzma_ret result = lzma_code(stream, self->is_drained ? LZMA_FINISH : LZMA_RUN);
     consume(self, self->available - stream->avail_in);
     *count = room - stream->avail_out;
-    self->is_cut = result == LZMA_BUF_ERROR;
-    self->is_over = self->is_cut || result == LZMA_STREAM_END;
+    self->bytes.is_cut = result == LZMA_BUF_ERROR;
+    self->is_over = self->bytes.is_cut || result == LZMA_STREAM_END;
     if (result == LZMA_OK || self->is_over) return CUMR_OK;
     if (result == LZMA_MEM_ERROR) return CUMR_NO_HOST_MEMORY();
     return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "the xz archive %s",
                      result == LZMA_MEMLIMIT_ERROR ? "needs over 1 GiB to unpack" : "is damaged");
 }
 
-cumr_status input_read(log_input *self, char *bytes, size_t room, size_t *count) {
+static cumr_status read_bytes(log_bytes *input, char *bytes, size_t room, size_t *count) {
+    log_input *self = (log_input *)input;
     for (*count = 0; !*count && !self->is_over;) {
         if (!self->available && !self->is_drained) CUMR_TRY(fetch(self));
         if (self->format == INPUT_GZIP) CUMR_TRY(step_gzip(self, bytes, room, count));
@@ -134,4 +106,27 @@ cumr_status input_read(log_input *self, char *bytes, size_t room, size_t *count)
         else CUMR_TRY(step_plain(self, bytes, room, count));
     }
     return CUMR_OK;
+}
+
+cumr_status input_open(log_input *self, log_source source) {
+    *self = (log_input){.bytes.read = read_bytes, .source = source, .position = source.start};
+    while (self->available < LONGEST_MAGIC && !self->is_drained) CUMR_TRY(fetch(self));
+    if (has_magic(self, GZIP_MAGIC)) {
+        if (inflateInit2(&self->gzip, MAX_WBITS + GZIP_ONLY) != Z_OK) return CUMR_NO_HOST_MEMORY();
+        self->format = INPUT_GZIP;
+    } else if (has_magic(self, XZ_MAGIC)) {
+        if (lzma_stream_decoder(&self->xz, MOST_XZ_MEMORY, LZMA_CONCATENATED) != LZMA_OK)
+            return CUMR_NO_HOST_MEMORY();
+        self->format = INPUT_XZ;
+    } else {
+        CUMR_TRY(refuse_other_archives(self));
+        self->format = INPUT_PLAIN;
+    }
+    return CUMR_OK;
+}
+
+void input_close(log_input *self) {
+    if (self->format == INPUT_GZIP) inflateEnd(&self->gzip);
+    if (self->format == INPUT_XZ) lzma_end(&self->xz);
+    self->format = INPUT_UNKNOWN;
 }

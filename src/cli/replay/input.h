@@ -1,14 +1,11 @@
 /* The bytes of a file or a pipe, unpacked if they are gzip or xz. */
 #pragma once
 
-#include "core/base/compiler.h"
+#include "cli/replay/lines.h"
 
 #include <lzma.h>
 #include <sys/types.h>
 #include <zlib.h>
-
-#define GZIP_MAGIC "\x1F\x8B"
-#define XZ_MAGIC "\3757zXZ"
 
 /* A file is read between two offsets, so that every pass sees the same bytes while a job appends
  * to it. A pipe has no end, and is read once. */
@@ -20,13 +17,13 @@ typedef struct {
 enum { SOURCE_HAS_NO_END = -1, INPUT_BUFFER_SIZE = 1 << 16 };
 
 typedef struct {
+    log_bytes bytes;
     log_source source;
     off_t position;
     enum { INPUT_UNKNOWN, INPUT_PLAIN, INPUT_GZIP, INPUT_XZ } format;
     z_stream gzip;
     lzma_stream xz;
     bool is_drained, is_between_members, is_over;
-    bool is_cut; /* the archive stops before its end */
     unsigned char *next;
     size_t available;
     unsigned char buffer[INPUT_BUFFER_SIZE];
@@ -35,9 +32,3 @@ typedef struct {
 /* It borrows the descriptor. Close it also after a failure. */
 cumr_status input_open(log_input *self, log_source source);
 void input_close(log_input *self);
-
-/* Gives at least one byte, or none at the end. */
-cumr_status input_read(log_input *self, char *bytes, size_t room, size_t *count);
-
-/* Fails, and says that the input is such a thing as "a tar archive". */
-cumr_status input_refuse(const char *what);

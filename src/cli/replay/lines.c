@@ -1,13 +1,12 @@
 #include "cli/replay/lines.h"
-#include "core/base/status.h"
 
 #include <errno.h>
 #include <string.h>
 
 static cumr_status read_wide(log_lines *self) {
     size_t count;
-    CUMR_TRY(input_read(&self->input, self->wide + self->wide_count,
-                        sizeof self->wide - self->wide_count, &count));
+    CUMR_TRY(self->input->read(self->input, self->wide + self->wide_count,
+                               sizeof self->wide - self->wide_count, &count));
     self->wide_count += count;
     self->is_over = !count;
     return CUMR_OK;
@@ -38,7 +37,7 @@ static cumr_status refill(log_lines *self) {
         CUMR_TRY(convert(self));
     } else {
         size_t room = sizeof self->text - 1 - self->end;
-        CUMR_TRY(input_read(&self->input, self->text + self->end, room, &count));
+        CUMR_TRY(self->input->read(self->input, self->text + self->end, room, &count));
         self->is_over = !count;
     }
     self->end += count;
@@ -46,9 +45,9 @@ static cumr_status refill(log_lines *self) {
     return CUMR_OK;
 }
 
-cumr_status lines_open(log_lines *self, log_source source) {
+cumr_status lines_open(log_lines *self, log_bytes *input) {
     memset(self, 0, sizeof *self);
-    CUMR_TRY(input_open(&self->input, source));
+    self->input = input;
     while (self->wide_count < 2 && !self->is_over) CUMR_TRY(read_wide(self));
     if (memcmp(self->wide, "\xFF\xFE", 2) == 0 || memcmp(self->wide, "\xFE\xFF", 2) == 0) {
         self->converter = iconv_open("UTF-8", "UTF-16");
@@ -63,7 +62,6 @@ cumr_status lines_open(log_lines *self, log_source source) {
 
 void lines_close(log_lines *self) {
     if (self->is_utf16) iconv_close(self->converter);
-    input_close(&self->input);
 }
 
 /* Where the line ends, or the text that has been read. */

@@ -130,15 +130,15 @@ static cumr_status try_as_header(log_reader *self, const log_line *line, near_he
     return CUMR_OK;
 }
 
-cumr_status log_open(log_reader *self, log_source source) {
+cumr_status log_open(log_reader *self, log_bytes *input) {
     self->layout = (log_layout){0};
     self->cut_line = 0;
     near_header nearest = {0};
-    CUMR_TRY(lines_open(&self->lines, source));
+    CUMR_TRY(lines_open(&self->lines, input));
     while (!self->layout.width) {
         log_line line;
         CUMR_TRY(log_blame_line(self, lines_next(&self->lines, &line)));
-        if (!line.text && self->lines.input.is_cut)
+        if (!line.text && self->lines.input->is_cut)
             return MALFORMED("the archive is cut before the end of the header");
         if (!line.text && self->lines.number == 1) return MALFORMED("it is empty");
         if (!line.text || self->lines.number > MOST_TITLE_LINES)
@@ -234,7 +234,7 @@ cumr_status log_next(log_reader *self, log_row *row) {
         log_line line;
         CUMR_TRY(log_blame_line(self, lines_next(&self->lines, &line)));
         *row = (log_row){.line = self->lines.number};
-        if (self->lines.input.is_cut && (!line.text || line.lacks_newline)) {
+        if (self->lines.input->is_cut && (!line.text || line.lacks_newline)) {
             if (!self->cut_line) self->cut_line = row->line;
             return CUMR_OK;
         }

@@ -31,7 +31,7 @@ typedef struct {
 } log_reader;
 
 /* Reads up to the header. Close it also after a failure. Failures name their line. */
-cumr_status log_open(log_reader *self, log_source source);
+cumr_status log_open(log_reader *self, log_bytes *input);
 void log_close(log_reader *self);
 
 cumr_status log_next(log_reader *self, log_row *row);

@@ -32,6 +32,7 @@ typedef struct {
     record_table blocks, empties;
     log_clock clock;
     uint64_t asked_bytes, served_bytes;
+    log_input input;
     log_reader reader;
 } player;
 
@@ -155,7 +156,8 @@ static cumr_status play_row(player *self, const log_row *row, bool draws) {
 
 static cumr_status play_rows(player *self, log_source source, progress_meter *progress,
                              bool draws) {
-    CUMR_TRY(log_open(&self->reader, source));
+    CUMR_TRY(input_open(&self->input, source));
+    CUMR_TRY(log_open(&self->reader, &self->input.bytes));
     for (;;) {
         log_row row;
         CUMR_TRY(log_next(&self->reader, &row));
@@ -164,8 +166,7 @@ static cumr_status play_rows(player *self, log_source source, progress_meter *pr
         if (row.action == LOG_END || self->outcome->log.cut_line) return CUMR_OK;
         CUMR_TRY(log_blame_line(&self->reader, play_row(self, &row, draws)));
         uint64_t rows = self->outcome->log.rows;
-        if (rows % ROWS_BETWEEN_UPDATES == 0)
-            progress_update(progress, rows, &self->reader.lines.input);
+        if (rows % ROWS_BETWEEN_UPDATES == 0) progress_update(progress, rows, &self->input);
     }
 }
 
@@ -221,6 +222,7 @@ static void end_player(player *self) {
     table_free(&self->empties);
     streams_end(&self->streams);
     log_close(&self->reader);
+    input_close(&self->input);
     free(self);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/replay/curve.h"
+#include "cli/replay/input.h"
 #include "cli/replay/peak.h"
 #include "cli/replay/text.h"
 #include "core/base/status.h"

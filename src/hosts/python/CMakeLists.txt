@@ -26,7 +26,7 @@ set_target_properties(cumr_python PROPERTIES INTERPROCEDURAL_OPTIMIZATION_RELEAS
 target_compile_definitions(cumr_python PRIVATE _GNU_SOURCE)
 target_compile_options(cumr_python PRIVATE -fno-plt -fno-semantic-interposition
   -Wall -Wextra -Wpedantic -Wshadow -Wconversion $<$<BOOL:${CUMR_WERROR}>:-Werror>)
-target_include_directories(cumr_python PRIVATE native ${root}/src) # native/cli comes first
+target_include_directories(cumr_python PRIVATE ${root}/src)
 get_directory_property(cuda_headers DIRECTORY ${root} DEFINITION CUMR_CUDA_HEADERS)
 target_include_directories(cumr_python SYSTEM PRIVATE ${cuda_headers} ${root}/third_party)
 find_package(Threads REQUIRED)
