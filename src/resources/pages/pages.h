@@ -26,7 +26,7 @@ static inline int cumr_physical_device(const cumr_physical *physical) {
                                                                   : CUMR_NO_DEVICE;
 }
 
-/* physical.c. The first fails with NOT_SUPPORTED on a device without virtual memory management. */
+/* physical.c. It fails with NOT_SUPPORTED on a device without virtual memory management. */
 CUMR_INTERNAL cumr_status cumr_mapping_granularity(const cumr_context *context,
                                                    size_t *granularity);
 
@@ -36,9 +36,11 @@ enum { CUMR_PHYSICAL_RDMA = 1, CUMR_PHYSICAL_EXPORTABLE = 2 };
 cumr_status cumr_physical_abilities(const cumr_context *context, unsigned *abilities);
 
 /* Device memory counts against the limit from here on, and shows in the footprint once it is
- * mapped. The second does without the abilities that the driver refuses, and takes them out. */
+ * mapped. */
 cumr_status cumr_physical_create(const CUmemAllocationProp *properties, size_t size,
                                  cumr_physical **physical);
+
+/* The same, but it does without the abilities that the driver refuses, and takes them out. */
 cumr_status cumr_physical_create_at_best(const cumr_context *context, unsigned *abilities,
                                          size_t size, cumr_physical **physical);
 
@@ -49,11 +51,12 @@ CUMR_INTERNAL cumr_status cumr_physical_export(CUmemGenericAllocationHandle hand
 CUMR_INTERNAL cumr_status cumr_physical_import(int fd, size_t size, size_t chunk,
                                                cumr_physical **physical);
 
-/* After a failure of the first, the second gives up: it needs no scope, and the memory stays
- * counted. The third reports a failure, has a later call try again, and leaves cumr_last_error()
- * alone. */
 CUMR_INTERNAL cumr_status cumr_physical_release(cumr_physical **physical);
+
+/* Gives up after a release that failed. It needs no scope, and the memory stays counted. */
 CUMR_INTERNAL void cumr_physical_abandon(cumr_physical **physical);
+
+/* A release that reports its failure and has a later call try again. It keeps cumr_last_error(). */
 CUMR_INTERNAL void cumr_physical_drop(cumr_physical **physical);
 
 /* For mapping.c: it is in use, as that class. */
