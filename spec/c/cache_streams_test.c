@@ -324,6 +324,19 @@ static void wear_in(CUstream stream) {
     for (int i = 0; i < 1000; i++) free_on(allocate_on(mr, LARGE, stream), stream);
 }
 
+TEST(blocks_that_a_stash_serves_at_other_sizes_leave_the_whole_limit_usable) {
+    mr = source_cache(64 * MIB);
+    free_on(allocate_on(mr, 2 * MIB, b), b);
+    void *first = allocate_on(mr, 2 * MIB, a);
+    for (int i = 0; i < 100; i++) free_on(allocate_on(mr, 2 * MIB, a), a);
+    void *smaller = allocate_on(mr, 2 * MIB - 500, a);
+    assert_ok(cumr_record_stream(mr, smaller, b));
+    free_on(smaller, a);
+    free_on(first, a);
+    free_on(allocate_on(mr, 64 * MIB, a), a);
+    source_assert_empty_and_release(mr);
+}
+
 static CUresult (*real_event_query)(CUevent);
 static atomic_bool is_device_slow, has_trim_asked;
 
@@ -449,6 +462,7 @@ int main(void) {
         FIXTURE(the_end_of_the_cache_waits_for_the_block_that_a_busy_stream_kept),
         FIXTURE(a_busy_stream_that_came_late_reuses_its_blocks_without_events),
         BOTH(a_trim_leaves_the_pages_of_unfinished_work_for_the_next),
+        FIXTURE(blocks_that_a_stash_serves_at_other_sizes_leave_the_whole_limit_usable),
         FIXTURE(a_trim_leaves_what_the_only_stream_frees_while_it_pauses),
         FIXTURE(a_trim_that_a_capture_kept_from_waiting_does_not_mislead_the_next),
         BOTH(the_end_of_the_cache_waits_for_a_destroyed_streams_work),

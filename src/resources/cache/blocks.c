@@ -149,6 +149,7 @@ static inline cumr_status take_block(cache *self, size_t size, const cache_calle
     cumr_status status = take_large(self, rounded, caller, may_reclaim, span);
     if (status == CUMR_OK) {
         self->large_live_bytes += size;
+        self->large_span_bytes += rounded;
         self->large_live_count++;
     }
     if (cache_is_multi_stream(self) && is_counted != (status == CUMR_OK))
@@ -276,7 +277,7 @@ CUMR_NOT_INLINE static cumr_status free_with_stash(cache *self, cache_stream *st
     cache_lock(self);
     while (count) give_large(self, spans[--count], &mark);
     if (CUMR_UNLIKELY(self->is_over_limit)) cache_shed_after_release(self, size, caller);
-    else cache_stash_resize(stream, self->large_live_bytes);
+    else cache_stash_resize(stream, self->large_span_bytes);
     if (self->sole == stream) cache_admit(self, caller); /* it may have spans unmarked */
     cache_unlock(self);
     return CUMR_OK;

@@ -122,7 +122,10 @@ struct cache {
     _Atomic uint64_t sole_id;
 
     alignas(CUMR_CACHE_LINE) cumr_lock lock;
-    size_t large_live_bytes, large_live_count, reserved_bytes, pending_bytes;
+    /* A block from a stash may be requested at another size, which its stream makes up for. So the
+     * first means something only in cache_live_bytes, and the second has the blocks' true sizes. */
+    size_t large_live_bytes, large_span_bytes;
+    size_t large_live_count, reserved_bytes, pending_bytes;
     cache_ring with_pending; /* streams; a graph's queue waits for its end */
     bool is_over_limit;      /* it was lowered below what the cache could give back */
     cache_pending *moved;    /* old addresses, during the take that moved their pages */
@@ -441,8 +444,9 @@ void cache_retire(cache *self, uintptr_t ptr, cache_pending *entry);
 /* With the cache's lock: the span is no longer a live block. */
 static inline void cache_forget_span(cache *self, const cache_span *span) {
     CUMR_ASSERT(self->lock.taken && !span->is_free);
-    CUMR_ASSERT(self->large_live_count && self->large_live_bytes >= span->requested);
+    CUMR_ASSERT(self->large_live_count && self->large_span_bytes >= span->size);
     self->large_live_bytes -= span->requested;
+    self->large_span_bytes -= span->size;
     self->large_live_count--;
 }
 

@@ -109,7 +109,7 @@ static cumr_status take_from_others(request *wanted, bool last_resort) {
 /* What the cache has reserved stays its own under a limit that was set below it. */
 static bool is_hopeless(const request *wanted) {
     const cache *self = wanted->cache;
-    size_t needed = self->large_live_bytes + wanted->size;
+    size_t needed = self->large_span_bytes + wanted->size;
     return needed > self->capacity || (needed > self->reserved_bytes &&
                                        needed > cumr_footprint_limit(self->base.context->ordinal));
 }
