@@ -61,14 +61,18 @@ static inline cumr_account *cumr_meter_account(cumr_meter *meter, cumr_tag_id ke
 
 cumr_cell *cumr_account_add_cell(cumr_account *account);
 
-/* This thread's cell in an account that exists, where shard is cumr_holds_shard(). */
+/* This thread's, where shard is cumr_holds_shard(). */
+static inline cumr_cell *cumr_account_cell(cumr_account *account, unsigned shard) {
+    cumr_cell *cell = atomic_load_explicit(&account->cells[shard], memory_order_acquire);
+    return CUMR_UNLIKELY(!cell) ? cumr_account_add_cell(account) : cell;
+}
+
+/* The same for an account that is known to exist. */
 static inline cumr_cell *cumr_meter_cell(cumr_meter *meter, cumr_tag_id key, unsigned shard) {
     _Atomic(cumr_account *) *page =
         atomic_load_explicit(&meter->pages[key / CUMR_METER_PAGE], memory_order_acquire);
-    cumr_account *account =
-        atomic_load_explicit(&page[key % CUMR_METER_PAGE], memory_order_acquire);
-    cumr_cell *cell = atomic_load_explicit(&account->cells[shard], memory_order_acquire);
-    return CUMR_UNLIKELY(!cell) ? cumr_account_add_cell(account) : cell;
+    return cumr_account_cell(
+        atomic_load_explicit(&page[key % CUMR_METER_PAGE], memory_order_acquire), shard);
 }
 
 /* Why a request was refused. */

@@ -54,8 +54,9 @@ static inline size_t charged_bytes(const quota *self, const cumr_request *reques
 
 static inline cumr_status charge(quota *self, const cumr_request *request, size_t size) {
     cumr_excess excess;
-    if (!cumr_meter_account(&self->meter, request->tag)) return CUMR_ERROR_OUT_OF_MEMORY;
-    cumr_cell *cell = cumr_meter_cell(&self->meter, request->tag, cumr_holds_shard());
+    cumr_account *account = cumr_meter_account(&self->meter, request->tag);
+    if (!account) return CUMR_ERROR_OUT_OF_MEMORY;
+    cumr_cell *cell = cumr_account_cell(account, cumr_holds_shard());
     return cumr_cell_take(cell, size) || cumr_meter_take_slowly(&self->meter, cell, size, &excess)
                ? CUMR_OK
                : refuse(request, size, &excess);

@@ -25,14 +25,12 @@ static inline void count(bool is_shared, _Atomic uint64_t *counter, uint64_t cha
                               memory_order_relaxed);
 }
 
-static inline cumr_cell *take(cumr_meter *meter, cumr_tag_id key, unsigned shard, size_t size) {
-    cumr_cell *cell = cumr_meter_cell(meter, key, shard);
+static inline void take(cumr_meter *meter, cumr_cell *cell, size_t size) {
     if (CUMR_UNLIKELY(!cumr_cell_take(cell, size))) cumr_meter_take_slowly(meter, cell, size, NULL);
-    return cell;
 }
 
-static inline void add(cumr_meter *meter, cumr_tag_id key, unsigned shard, size_t size) {
-    cumr_cell *cell = take(meter, key, shard, size);
+static inline void add(cumr_meter *meter, cumr_cell *cell, size_t size) {
+    take(meter, cell, size);
     bool is_shared = cell->is_shared;
     count(is_shared, &cell->total_bytes, size);
     count(is_shared, &cell->total_count, 1);
@@ -47,13 +45,13 @@ static inline void subtract(cumr_meter *meter, cumr_tag_id key, unsigned shard, 
 CUMR_WARM_PATH static cumr_status allocated(cumr_resource *mr, cumr_request *request) {
     stats *self = (stats *)mr;
     size_t size = request->size;
-    cumr_tag_id tag = request->tag, size_class = class_of(size);
-    if (!cumr_meter_account(&self->by_tag, tag) || !cumr_meter_account(&self->by_size, size_class))
-        return CUMR_ERROR_OUT_OF_MEMORY;
+    cumr_account *of_tag = cumr_meter_account(&self->by_tag, request->tag);
+    cumr_account *of_size = of_tag ? cumr_meter_account(&self->by_size, class_of(size)) : NULL;
+    if (!of_size) return CUMR_ERROR_OUT_OF_MEMORY;
     if (CUMR_UNLIKELY(self->tracker)) CUMR_TRY(cumr_tracker_add(self->tracker, mr, request));
     unsigned shard = cumr_holds_shard();
-    add(&self->by_tag, tag, shard, size);
-    if (!self->skips_sizes) add(&self->by_size, size_class, shard, size);
+    add(&self->by_tag, cumr_account_cell(of_tag, shard), size);
+    if (!self->skips_sizes) add(&self->by_size, cumr_account_cell(of_size, shard), size);
     return CUMR_OK;
 }
 
@@ -71,7 +69,8 @@ CUMR_WARM_PATH static void releasing(cumr_resource *mr, cumr_request *request) {
 }
 
 static void take_back(cumr_meter *meter, cumr_tag_id key, size_t size) {
-    cumr_cell *cell = take(meter, key, cumr_holds_shard(), size);
+    cumr_cell *cell = cumr_meter_cell(meter, key, cumr_holds_shard());
+    take(meter, cell, size);
     count(cell->is_shared, &cell->released_count, (uint64_t)-1);
 }
 
