@@ -7,7 +7,7 @@ local cumr = ...
 
 local Quota, Cache = cumr.Quota, cumr.CachingMemoryResource
 local next, pcall, rawequal, rawget = next, pcall, rawequal, rawget
-local setmetatable = setmetatable
+local ipairs, setmetatable, type = ipairs, setmetatable, type
 local set_cache_limit = Cache.set_limit
 
 local MOST_ATTEMPTS, SMALLEST_PAGE, POOL_STEP, TRIMS_FOR_A_LIMIT = 64, 2 << 20, 32 << 20, 16
@@ -79,17 +79,27 @@ local function trim_forebears(account)
   end
 end
 
----@param mr table
----@return table
-local function source_of(mr)
-  while accounts[mr] == nil or accounts[mr].source == "Quota" do
-    local upstream = rawget(mr, "upstream")
-    if not upstream or mr.is_closed then
-      break
-    end
-    mr = upstream
+---The resource and those beneath it.
+---@param mr any
+---@return table[]
+function heirs.stack_of(mr)
+  local stack, seen = {}, {}
+  while type(mr) == "table" and not seen[mr] do
+    stack[#stack + 1], seen[mr], mr = mr, true, rawget(mr, "upstream")
   end
-  return mr
+  return stack
+end
+
+---@param mr table
+---@return table?
+local function cache_under(mr)
+  for _, lower in ipairs(heirs.stack_of(mr)) do
+    if lower.is_closed then
+      return nil
+    elseif lower.__source == "CachingMemoryResource" then
+      return lower
+    end
+  end
 end
 
 ---A few old blocks can keep many pages of a cache that only they use. The total means the device,
@@ -98,10 +108,10 @@ end
 ---@param limit integer
 ---@return integer
 local function wasted_by_forebears(quota, limit)
-  local own, bytes = source_of(quota), 0
+  local own, bytes = cache_under(quota), 0
   for _, old in next, accounts[quota].forebears do
-    local cache = source_of(old)
-    if cache ~= own and cache.__source == "CachingMemoryResource" and not cache.is_closed then
+    local cache = cache_under(old)
+    if cache and cache ~= own then
       local usage = Cache.usage(cache)
       if usage.live_bytes <= heirs.usage(old) then
         bytes = bytes + usage.reserved_bytes - usage.live_bytes

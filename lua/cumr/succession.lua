@@ -7,7 +7,7 @@ local cumr, part = ...
 local forebears, heirs, settings = part "forebears", part "heirs", part "settings"
 
 local ipairs, next, rawget, setmetatable, type = ipairs, next, rawget, setmetatable, type
-local sort = table.sort
+local sort, stack_of = table.sort, heirs.stack_of
 
 local Quota, Cache = cumr.Quota, cumr.CachingMemoryResource
 local WEAK_KEYS = { __mode = "k" }
@@ -31,17 +31,6 @@ local latest = {}
 local current
 
 local births = 0
-
----The resource and those beneath it.
----@param mr any
----@return table[]
-local function stack_of(mr)
-  local stack, seen = {}, {}
-  while type(mr) == "table" and not seen[mr] do
-    stack[#stack + 1], seen[mr], mr = mr, true, rawget(mr, "upstream")
-  end
-  return stack
-end
 
 ---@param mr table
 ---@param choose function one of forebears.lua
