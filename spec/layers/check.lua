@@ -1,18 +1,15 @@
 -- Holds a tree of C to a table of layers, by its #include lines and by its objects' symbols.
-local check = {}
+local shell = require "spec.api.shell"
 
-local function quote(text)
-  return "'" .. text:gsub("'", "'\\''") .. "'"
-end
+local check, quote = {}, shell.quote
 
 ---@param command string
 ---@return string[]
 local function lines_of(command)
-  local pipe, lines = assert(io.popen(command)), {}
-  for line in pipe:lines() do
+  local lines = {}
+  for line in shell.output(command):gmatch("[^\n]+") do
     table.insert(lines, line)
   end
-  assert(pipe:close(), "failed: " .. command)
   return lines
 end
 

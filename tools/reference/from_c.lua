@@ -2,6 +2,7 @@
 -- page then quotes the header: a declaration as code, and the comment above it as prose.
 local json = require "dkjson"
 local page = require "page"
+local shell = require "spec.api.shell"
 
 local FOLDER = "src/include/cumr/"
 
@@ -42,7 +43,7 @@ end
 local function declarations(path, text)
   local command = "clang -fsyntax-only -fparse-all-comments -Isrc/include -Xclang -ast-dump=json "
   local list = {}
-  for _, node in ipairs(assert(json.decode(page.output_of(command .. path))).inner) do
+  for _, node in ipairs(assert(json.decode(shell.output(command .. path))).inner) do
     local from, to = in_file(node.range.begin), in_file(node.range["end"])
     local members = children(node, node.kind == "EnumDecl" and "^EnumConstant" or "^Field")
     local is_forward = node.kind == "RecordDecl" and not node.completeDefinition
@@ -97,7 +98,7 @@ end
 ---@return string[] names
 local function header_names()
   local names, is_listed = {}, {}
-  local files = ORDER:gsub("%S+", "%0.h") .. " " .. page.output_of("ls " .. FOLDER)
+  local files = ORDER:gsub("%S+", "%0.h") .. " " .. shell.output("ls " .. FOLDER)
   for name in files:gmatch("%S+") do
     table.insert(names, not is_listed[name] and name or nil)
     is_listed[name] = true

@@ -8,15 +8,6 @@ function page.read(path)
   return file:read("a")
 end
 
----@param command string
----@return string
-function page.output_of(command)
-  local pipe = assert(io.popen(command))
-  local output = pipe:read("a")
-  assert(pipe:close(), "failed: " .. command)
-  return output
-end
-
 ---@param word string
 ---@param anchors table<string, string>
 ---@return string?
