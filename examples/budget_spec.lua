@@ -20,7 +20,7 @@ describe("a budget of 4 KiB", function()
     local first = assert(mr:allocate(3072))
     local buffer, message = mr:allocate(2048)
     assert.is_nil(buffer)
-    assert.matches("3072 of 4096 are in use", message)
+    assert.matches("3072 are in use of the total limit of 4096", message)
     first:close()
     assert.equal(2048, mr:allocate(2048).size)
   end)
@@ -41,6 +41,20 @@ describe("a budget of 4 KiB", function()
     end)
     assert.equal(2048, mr:allocate(2048).size)
     assert.spy(host.evict).was_called_with(1024)
+  end)
+
+  it("asks again for as long as the host frees something, and no longer", function()
+    local cached, asked = {}, {}
+    for index = 1, 3 do
+      cached[index] = assert(mr:allocate(1024))
+    end
+    local pinned <close> = assert(mr:allocate(1024))
+    function host.evict(bytes)
+      asked[#asked + 1] = bytes
+      local _ <close> = table.remove(cached)
+    end
+    assert.is_nil((mr:allocate(4096)))
+    assert.same({ 4096, 3072, 2048, 1024 }, asked)
   end)
 
   it("does not charge for what the device refused", function()

@@ -8,7 +8,6 @@ describe("routing by size", function()
     local small <close> = assert(mr:allocate((4 << 20) - 1))
     local pages = cumr.live().physical_allocations
     local large = assert(mr:allocate(4 << 20))
-    assert.equal(mr.large, large.memory_resource)
     assert.equal(small.size, mr:usage().live_bytes)
     assert.equal(pages + 1, cumr.live().physical_allocations)
     large:close()
@@ -20,17 +19,15 @@ describe("routing by size", function()
     local mr, stream = assert(loadfile("examples/by_size.lua"))(env), env.device:create_stream()
     local _ <close> = stream:begin_capture()
     local large <close> = assert(mr:allocate(4 << 20, stream))
-    assert.equal(mr, large.memory_resource)
+    assert.equal(large.size, mr:usage().live_bytes)
   end)
 
-  it("trims both its sources", function()
-    local mr = assert(loadfile("examples/by_size.lua")) { device = cumr.device(0), settings = {} }
-    local trims = 0
-    function mr.large.trim()
-      trims = trims + 1
-    end
+  it("trims its cache, and lets its large blocks sleep", function()
+    local env = { device = cumr.device(0), settings = { threshold = "4MiB" } }
+    local mr = assert(loadfile("examples/by_size.lua"))(env)
+    local large <close> = assert(mr:allocate(4 << 20))
     assert(mr:allocate(1024)):close()
     mr:trim()
-    assert.same({ 1, 0 }, { trims, mr:usage().reserved_bytes })
+    assert.same({ 0, large.size }, { mr:usage().reserved_bytes, mr:sleep() })
   end)
 end)

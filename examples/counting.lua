@@ -1,30 +1,23 @@
--- A policy that counts bytes in both overrides, for a C host or the plug-in library:
+-- A policy that counts every allocation and release, for a C host or the plug-in library:
 --   CUMR_POLICY=examples/counting.lua
--- Whenever nothing is left in use it gives its totals to the host's function report, or with the
--- setting report=yes prints them.
+-- For each moment at which nothing was left in use, it gives its totals to the host's function
+-- report, or with the setting report=yes prints them.
 local cumr = require "cumr"
 local env = assert(..., "this is a policy: a host loads it, as examples/policy_host.c does")
 
-local Base = cumr.DeviceMemoryResource
-local Counting = Base:extend("Counting")
 local report = env.settings.report == "yes" and print or env.host and env.host.report
-local sums = cumr.keep(env, "sums", { allocations = 0, allocated = 0, releases = 0, released = 0 })
+local pool = cumr.keep(env, "pool", cumr.DeviceMemoryResource, env.device, {})
+local mr = cumr.keep(env, "watcher", cumr.Watcher, pool)
+local counts, bytes = cumr.keep(env, "counts", {}), cumr.keep(env, "bytes", {})
 
-function Counting:allocate(size, stream)
-  local buffer, message, code = Base.allocate(self, size, stream)
-  if buffer then
-    sums.allocations, sums.allocated = sums.allocations + 1, sums.allocated + size
+function mr.on_events(_, events)
+  for action, size in events do
+    counts[action], bytes[action] = (counts[action] or 0) + 1, (bytes[action] or 0) + size
+    if report and action == "free" and counts.free == counts.allocate then
+      local totals = "%d allocations of %d bytes, %d releases of %d bytes"
+      report(totals:format(counts.allocate, bytes.allocate, counts.free, bytes.free))
+    end
   end
-  return buffer, message, code
 end
 
-function Counting:deallocate(ptr, size, stream)
-  sums.releases, sums.released = sums.releases + 1, sums.released + size
-  if report and sums.releases == sums.allocations then
-    local totals = "%d allocations of %d bytes, %d releases of %d bytes"
-    report(totals:format(sums.allocations, sums.allocated, sums.releases, sums.released))
-  end
-  return Base.deallocate(self, ptr, size, stream)
-end
-
-return Counting:new(env.device, {})
+return mr

@@ -69,7 +69,7 @@ describe("the report of a replay", function()
     assert.equal(3, select(2, page:gsub("<svg", "")))
     assert.equal(1, select(2, page:gsub("<g class='failure'", "")))
     assert.equal(2, select(2, page:gsub("Live at the peak", "")))
-    contains(page, "First failure at line 3, allocating 9 MiB: 9437184 bytes would pass",
+    contains(page, "First failure at line 3, allocating 9 MiB: quota exceeded",
       exact.path .. " and " .. exact.path .. "</h2>\n<p>10 MiB in 2 blocks",
       "under examples/budget.lua</h2>\n<p>1 MiB in 1 block at line 2.")
   end)

@@ -47,7 +47,8 @@ peak requested  peak reserved   ratio  failures  policy
          4 MiB          4 MiB   1.000         1  examples/budget.lua
 
 examples/budget.lua: first failure at line 3, allocating 10 MiB: ]]
-      .. "10485760 bytes would pass the budget: 4194304 of 8388608 are in use\n" }, result)
+      .. "quota exceeded: a request with no tag asks for 10485760 bytes, "
+      .. "and 4194304 are in use of the total limit of 8388608\n" }, result)
   end)
 
   it("runs out of memory on a smaller device, and goes on", function()

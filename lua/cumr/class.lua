@@ -37,6 +37,10 @@ end
 
 local class = {}
 
+---Is called when a Router, or a class of them, gets another method route.
+---@type fun(instance: table?)
+class.on_new_route = nil
+
 ---@param object table
 ---@return cumr.metatable?
 local function own_metatable(object)
@@ -140,7 +144,8 @@ end
 ---@param key any
 ---@param value any
 function assign(object, key, value)
-  local meta = METHODS[key] and own_metatable(object)
+  local is_route = key == "route" and object.__source == "Router"
+  local meta = (METHODS[key] or is_route) and own_metatable(object)
   if not meta then
     rawset(object, key, value)
     return
@@ -149,7 +154,7 @@ function assign(object, key, value)
     meta = instance_metatable(meta.parent, true)
     setmetatable(object, meta)
   end
-  value = wrap(key, value)
+  value = is_route and value or wrap(key, value)
   meta.methods[key] = value
   if meta.copied then
     meta.copied[key] = nil
@@ -159,7 +164,8 @@ function assign(object, key, value)
       heir.methods[key] = value
     end
   end
-  native.method_changed(not meta.is_class and object or nil)
+  local tell = is_route and class.on_new_route or native.method_changed
+  tell(not meta.is_class and object or nil)
 end
 
 ---@param parent table?

@@ -12,6 +12,7 @@ local WEAK_KEYS = { __mode = "k" }
 ---@field birth integer the later it was made, the greater
 ---@field depth integer how many of its source are beneath it
 ---@field tags table<string, boolean> those that it has served, with "" for none
+---@field is_behind_router boolean?
 ---@field first_limits table<string, integer>? of a Quota, as its first run left them
 
 ---One run of a script on one device.

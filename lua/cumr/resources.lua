@@ -1,7 +1,7 @@
 -- The resource classes. It fills in the module's table, and returns what the C side calls.
 
----@type cumr.native, table, table
-local native, class, cumr = ...
+---@type cumr.native, table, table, table
+local native, class, cumr, routing = ...
 
 local rawset, setmetatable, tostring, type = rawset, setmetatable, tostring, type
 local fail = native.fail
@@ -107,6 +107,7 @@ function MemoryResource:new(...)
 end
 
 local for_c = { overrides = class.overrides, check_instance = check_instance }
+for_c.routing, for_c.route, class.on_new_route = routing, routing.route, routing.method_changed
 
 ---A class whose memory comes from C.
 ---@param name string
@@ -185,6 +186,17 @@ local built_in = {
     native.init_trace,
     { flush = native.trace_flush, dump = native.trace_dump, events = native.trace_events },
   },
+  Router = {
+    native.init_router,
+    {
+      forget = routing.forget,
+      usage = native.cache_usage,
+      sleep = native.sleep,
+      wake = native.wake,
+    },
+  },
+  Watcher = { native.init_watcher },
+  Levels = { native.init_levels, { set_level = native.levels_set_level } },
 }
 
 ---@type table<string, table>

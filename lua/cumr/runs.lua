@@ -6,6 +6,7 @@ local _, part = ...
 local keeping, settings, succession = part "keeping", part "settings", part "succession"
 
 local next, pcall = next, pcall
+local forget_routes = part("resources").routing.forget_all
 
 ---The settings in use, and those of them that no script has run with yet.
 local values, unchecked = {}, {}
@@ -54,6 +55,7 @@ function runs.complaint()
 end
 
 function runs.commit()
+  forget_routes()
   values, unchecked = load.reading.values, load.run and {} or load.due
   load = {}
 end
@@ -65,6 +67,7 @@ function runs.undo()
   for index = #steps, 1, -1 do
     pcall(steps[index]) -- the script may have closed the resource
   end
+  forget_routes()
 end
 
 return runs

@@ -70,6 +70,19 @@ local function notice(mr, tag)
   end
 end
 
+---A Router says which tags it sends to a resource, so that one's requests need not enter Lua.
+---@param target table
+---@param tag string
+part("resources").routing.on_target = function(target, tag)
+  for _, mr in ipairs(stack_of(target)) do
+    local member = members[mr]
+    if member and not mr.is_closed and (member.notice or member.is_behind_router) then
+      notice(mr, tag)
+      member.notice, member.is_behind_router = nil, true
+    end
+  end
+end
+
 ---@param mr table
 ---@param source string
 ---@param limit any

@@ -109,6 +109,7 @@ local function add_tables(lines, device, cache)
     ["Buffer.to_dlpack"] = { buffer.to_dlpack, buffer },
     ["Buffer.advise"] = { managed.advise, managed },
     ["Faults.configure"] = { faults.configure, faults },
+    ["Levels.set_level"] = { cumr.Levels.set_level, cumr.Levels:new(cache), "name" },
     ["IPCDescriptor.from_fds"] = { cumr.IPCDescriptor.from_fds, { 0 }, { 256 } },
     ["VirtualMemoryResource.modify_allocation"] = {
       virtual.modify_allocation,

@@ -1,18 +1,9 @@
--- The cache, with the setting limit=SIZE, with override=yes a deallocate written in Lua, and with
--- metered=yes under a Quota and Stats. faults=yes puts it under Faults, and trace=ring or
--- trace=FILE under a Trace.
+-- The cache, with the setting limit=SIZE, and with metered=yes under a Quota and Stats. faults=yes
+-- puts it under Faults, and trace=ring or trace=FILE under a Trace.
 local cumr = require "cumr"
 local env = ...
 
-local Base = cumr.CachingMemoryResource
-local mr = Base:new(env.device, { limit = env.settings.limit })
-if env.settings.override then
-  local released = 0
-  function mr:deallocate(ptr, size, stream)
-    released = released + size
-    return Base.deallocate(self, ptr, size, stream)
-  end
-end
+local mr = cumr.CachingMemoryResource:new(env.device, { limit = env.settings.limit })
 if env.settings.metered then
   env.device.default_stream:set_tag("other") -- so that each call looks for its stream's tag
   return cumr.Stats:new(cumr.Quota:new(mr, { limit = "50%", tags = { other = "1GiB" } }))

@@ -1,9 +1,12 @@
 /* Measures any library that has PyTorch's pluggable pair, from the outside:
  *   bench_plugin LIBRARY ALLOC FREE log FILE.csv.xz
  *   bench_plugin LIBRARY ALLOC FREE pairs THREADS BYTES
+ * With CUMR_BENCH_TAGS set, each thread of the second has a tag of its own.
  * Footprint is the fall in the device's free memory, so no allocator reports its own. */
 #include "bench/bench.h"
 #include "support/log.h"
+
+#include <cumr/tag.h>
 
 #include <dlfcn.h>
 #include <string.h>
@@ -70,6 +73,10 @@ static size_t pair_bytes;
 
 /* One block is always live, as in a real job. */
 static void *time_pairs(void *result) {
+    static atomic_int tenants;
+    char tag[32];
+    snprintf(tag, sizeof tag, "tenant%d", tenants++);
+    if (getenv("CUMR_BENCH_TAGS")) must(cumr_tag_set(tag));
     CUstream stream = open_device();
     void *previous = must_allocate(pair_bytes, stream);
     double times[ROUNDS];

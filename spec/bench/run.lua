@@ -87,7 +87,7 @@ function benchmarks.lua()
   end
   if on_gpu and peer_pair() then
     local ours, theirs = best_of_turns(lua_pair, peer_pair)
-    row(label, ours, theirs, 1 / 3)
+    row(label, ours, theirs, 1 / 4)
   else
     print(("%-58s %9.1f   skipped: needs a GPU and cuda.core"):format(label, lua_pair()))
   end
@@ -162,9 +162,10 @@ local function measure(variables, library, symbols, job)
   return figures(table.concat(words, " "))
 end
 
-local function measure_cache(job, settings)
-  local policy = settings and quote(here .. "/cache_policy.lua") or ""
-  local variables = ("CUMR_POLICY=%s CUMR_SETTINGS=%s"):format(policy, settings or "")
+local function measure_cache(job, settings, script, more_variables)
+  local policy = settings and quote(here .. "/" .. (script or "cache_policy.lua")) or ""
+  local variables = "CUMR_POLICY=%s CUMR_SETTINGS=%s %s"
+  variables = variables:format(policy, settings or "", more_variables or "")
   local library = build .. "/libcumr_plugin.so"
   return measure(variables, library, "cumr_plugin_alloc cumr_plugin_free", job)
 end
@@ -201,31 +202,28 @@ local function compare_log(path, pytorch)
   row(name .. ", MiB under a limit / requested", footprint / mib, ours.peak / mib, 1.051)
 end
 
-local function our_pair(job, settings)
+local function our_pair(job, settings, script, variables)
   return function()
-    return assert(measure_cache(job, settings)).pair
+    return assert(measure_cache(job, settings, script, variables)).pair
+  end
+end
+
+local function pytorch_pair(pytorch, job)
+  return pytorch and function()
+    local plain, expandable = measure_pytorch(pytorch, job)
+    return math.min(plain.pair, expandable.pair)
   end
 end
 
 local function compare_pairs(pytorch)
-  local function their_pair(job)
-    local plain, expandable = measure_pytorch(pytorch, job)
-    return math.min(plain.pair, expandable.pair)
-  end
   local one, large = "pairs 1 1KiB", "pairs 8 4MiB"
-  local alone, together, scripted, theirs = best_of_turns(
-    our_pair(one),
-    our_pair("pairs 8 1KiB"),
-    our_pair(one, "override=yes"),
-    pytorch and function()
-      return their_pair(one)
-    end
-  )
+  local alone, together, theirs =
+    best_of_turns(our_pair(one), our_pair("pairs 8 1KiB"), pytorch_pair(pytorch, one))
   row("1 KiB pair, 8 threads / 1, ns", together, alone, 2)
   if pytorch then
     row("1 KiB pair / PyTorch, ns", alone, theirs, 1 / 4)
-    row("1 KiB pair, deallocate in Lua / PyTorch, ns", scripted, theirs, 1)
-    row("4 MiB pair, 8 threads / PyTorch, ns", our_pair(large)(), their_pair(large), 1 / 4)
+    theirs = pytorch_pair(pytorch, large)()
+    row("4 MiB pair, 8 threads / PyTorch, ns", our_pair(large)(), theirs, 1 / 4)
   end
 end
 
@@ -273,6 +271,13 @@ function benchmarks.adaptors()
   row("1KiB pair, under a Trace's file / the cache alone, ns", file, plain, 2.5)
 end
 
+function benchmarks.scripts()
+  dofile(here .. "/scripts.lua") {
+    row = row, best_of_turns = best_of_turns, our_pair = our_pair,
+    pytorch_pair = pytorch_pair(build_pytorch(), "pairs 1 1KiB"),
+  }
+end
+
 function benchmarks.replay()
   dofile(here .. "/replay.lua") {
     build = build, here = here, quote = quote, row = row, on_gpu = on_gpu,
@@ -301,8 +306,8 @@ end
 io.stdout:setvbuf("line")
 print(cumr.device(0).name .. (on_gpu and "" or ": the targets hold only for a GPU"))
 print(("%-58s %9s %9s %6s %7s"):format("", "cumr", "peer", "ratio", "at most"))
-local all = { "pair", "lua", "scale", "grow", "sleep", "cache", "adaptors", "replay", "specs",
-  "torch" }
+local all = { "pair", "lua", "scale", "grow", "sleep", "cache", "adaptors", "scripts", "replay",
+  "specs", "torch" }
 for _, name in ipairs(#arg > 1 and { table.unpack(arg, 2) } or all) do
   local part = name:match("^torch:(.+)")
   assert(benchmarks[part and "torch" or name], "no benchmark is named " .. name)(part)

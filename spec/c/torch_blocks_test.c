@@ -156,7 +156,15 @@ TEST(pending_blocks_are_waited_for_before_on_exhausted_runs) {
 }
 
 TEST(pending_blocks_are_waited_for_when_a_script_refuses) {
-    torch_open(EXAMPLE("budget"), "budget", "8MiB");
+    torch_open(script("local cumr = require 'cumr'\n"
+                      "local Cache = cumr.CachingMemoryResource\n"
+                      "local mr = Cache:new(env.device)\n"
+                      "function mr:allocate(size, stream)\n"
+                      "  if self:usage().live_bytes + size > 8 << 20 then return nil, 'full' end\n"
+                      "  return Cache.allocate(self, size, stream)\n"
+                      "end\n"
+                      "return mr"),
+               NULL, NULL);
     free_late_and_allocate_again();
     assert_int_equal(torch_counter(CUMR_TORCH_RETRIES), 1);
 }

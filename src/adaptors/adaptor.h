@@ -18,3 +18,6 @@ CUMR_INTERNAL bool cumr_adaptor_is_quota(const cumr_resource *mr);
 /* Finds the first tag from *key on that has a limit, where 0 is the total. With none, *limit is
  * CUMR_NO_LIMIT. */
 CUMR_INTERNAL cumr_status cumr_quota_find_limit(cumr_resource *mr, size_t *key, size_t *limit);
+
+/* router.c. Only a script can give it routes. */
+CUMR_INTERNAL cumr_status cumr_router_create(cumr_resource *upstream, cumr_resource **mr);

@@ -2,6 +2,7 @@
 #include "adaptors/adaptor.h"
 #include "core/base/tag.h"
 #include "core/base/values.h"
+#include "core/lifetime/beneath.h"
 
 #include <cumr/faults.h>
 
@@ -132,26 +133,26 @@ cumr_status cumr_faults_create(cumr_resource *upstream, const cumr_faults_option
 cumr_status cumr_faults_configure(cumr_resource *mr, const cumr_faults_options *options) {
     CUMR_REQUIRE(mr);
     plan next;
-    cumr_entry entry;
+    cumr_resource *one;
     CUMR_TRY(make_plan(options, &next));
-    CUMR_TRY(cumr_resource_enter_kind(mr, &ops, &entry));
-    faults *self = (faults *)entry.mr;
+    CUMR_TRY(cumr_find_one(mr, &ops, &one));
+    faults *self = (faults *)one;
     cumr_lock_acquire(&self->lock);
     self->plan = next;
     cumr_lock_release(&self->lock);
-    return cumr_resource_leave(&entry, CUMR_OK);
+    return cumr_done_with(one, CUMR_OK);
 }
 
 cumr_status cumr_faults_get_counts(cumr_resource *mr, cumr_faults_counts *counts) {
     CUMR_REQUIRE(counts);
     cumr_faults_counts own = {0};
-    cumr_entry entry;
+    cumr_resource *one;
     CUMR_TRY(cumr_write_struct("counts", &own, sizeof own, counts));
     CUMR_REQUIRE(mr);
-    CUMR_TRY(cumr_resource_enter_kind(mr, &ops, &entry));
-    faults *self = (faults *)entry.mr;
+    CUMR_TRY(cumr_find_one(mr, &ops, &one));
+    faults *self = (faults *)one;
     cumr_lock_acquire(&self->lock);
     own = self->plan.counts;
     cumr_lock_release(&self->lock);
-    return cumr_resource_leave(&entry, cumr_write_struct("counts", &own, sizeof own, counts));
+    return cumr_done_with(one, cumr_write_struct("counts", &own, sizeof own, counts));
 }

@@ -20,6 +20,7 @@ typedef struct cumr_cell {
     struct cumr_account *account;
     struct cumr_cell *next_open;
     bool is_shared;
+    bool is_listed; /* among the open cells; only for band.h */
 } cumr_cell;
 
 typedef struct cumr_account {
@@ -28,6 +29,8 @@ typedef struct cumr_account {
     alignas(CUMR_APART) atomic_size_t arriving; /* the requests that wait for the meter's lock */
     size_t charged;                             /* this and the rest are under that lock */
     size_t ceiling;
+    size_t floor; /* these two are only for band.h; a floor of 0 is none */
+    int64_t least;
     cumr_tag_id key;
     size_t number; /* it comes after its parent */
     struct cumr_account *parent, *previous;

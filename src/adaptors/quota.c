@@ -2,7 +2,10 @@
 #include "adaptors/adaptor.h"
 #include "adaptors/graph_charges.h"
 #include "adaptors/meter.h"
+#include "core/allocation/routing.h"
 #include "core/base/values.h"
+#include "core/lifetime/beneath.h"
+#include "core/stream/deferred.h"
 #include "resources/cache/interface.h"
 
 #include <cumr/quota.h>
@@ -10,8 +13,8 @@
 typedef struct {
     cumr_resource base;
     cumr_meter meter;
-    size_t unit; /* that its source rounds sizes up to, where that is much; else 0 */
-    bool is_on_cache;
+    size_t unit;            /* that its source rounds sizes up to, where that is much; else 0 */
+    bool is_on_cache;       /* or on a router, which may choose one */
     cumr_resource *bounded; /* the cache, unless a front or another quota lies between */
     cumr_graph_charges graphs;
 } quota;
@@ -68,24 +71,34 @@ static inline cumr_graph_charge *capture_of(quota *self, cumr_request *request) 
                                   cumr_cache_is_small(request->size));
 }
 
-/* What is behind a front is kept only by a hold, and the rest by the quota's own reference. */
-static cumr_resource *enter_source(cumr_resource *mr, cumr_entry *entry) {
-    *entry = (cumr_entry){0};
-    while (mr->upstream) mr = mr->upstream;
-    if (mr->ops != &cumr_front_ops || cumr_resource_enter(mr, entry) != CUMR_OK) return mr;
-    for (mr = entry->mr; mr->upstream;) mr = mr->upstream;
+/* The source that a request will reach, with a reference. With no request, or where the route is
+ * in doubt, it is the first router on the way.
+ * NOLINTNEXTLINE(misc-no-recursion): routes go in no circle */
+static cumr_resource *find_source(cumr_resource *mr, cumr_request *request) {
+    cumr_entry entry;
+    cumr_branch *branch = NULL;
+    while (mr->upstream && !mr->is_router) mr = mr->upstream;
+    if (mr->ops == &cumr_front_ops && cumr_resource_enter(mr, &entry) == CUMR_OK) {
+        mr = find_source(entry.mr, request);
+        cumr_holds_leave(entry.holds, 1);
+    } else if (mr->is_router && request &&
+               cumr_route_choose((cumr_router *)mr, request, &branch) == CUMR_OK) {
+        mr = find_source(branch->holds.resource, request);
+        cumr_branch_leave(branch, 1);
+    } else {
+        cumr_resource_ref(mr);
+    }
     return mr;
 }
 
 CUMR_SLOW_PATH static cumr_status admit_in_capture(quota *self, cumr_request *request,
                                                    cumr_graph_charge *graph) {
-    cumr_entry entry;
-    cumr_resource *source = enter_source(&self->base, &entry);
+    cumr_resource *source = find_source(&self->base, request);
     size_t size = request->size;
     bool is_reused =
         cumr_resource_is_cache(source) &&
         (cumr_cache_is_small(size) || cumr_cache_reuses_in_capture(source, size, request->order));
-    if (entry.holds) cumr_holds_leave(entry.holds, 1);
+    cumr_resource_unref(source);
     size_t paid = cumr_graph_charge_spend(graph, is_reused ? size : 0);
     cumr_status status = paid < size ? charge(self, request, size - paid) : CUMR_OK;
     if (status != CUMR_OK) cumr_graph_charge_unspend(graph, size);
@@ -170,47 +183,46 @@ cumr_status cumr_quota_create(cumr_resource *upstream, cumr_resource **mr) {
     CUMR_REQUIRE(upstream);
     CUMR_TRY(cumr_adaptor_new(sizeof(quota), &ops, upstream, mr));
     quota *self = (quota *)*mr;
-    cumr_entry entry;
-    const cumr_resource *source = enter_source(upstream, &entry);
+    cumr_resource *source = find_source(upstream, NULL);
     self->graphs =
         (cumr_graph_charges){.quota = *mr, .refund = refund, .lock.rank = CUMR_LOCK_ADAPTOR};
     self->meter.lock.rank = CUMR_LOCK_METER;
     self->unit = source->page_size;
-    self->is_on_cache = cumr_resource_is_cache(source);
-    if (entry.holds) cumr_holds_leave(entry.holds, 1);
+    self->is_on_cache = cumr_resource_is_cache(source) || (source->is_router && source->context);
+    cumr_resource_unref(source);
     while (upstream->upstream && upstream->ops != &ops) upstream = upstream->upstream;
     if (cumr_resource_is_cache(upstream)) self->bounded = upstream;
     if (self->bounded) cumr_cache_follow_quota(upstream, 0, CUMR_NO_LIMIT);
     return CUMR_OK;
 }
 
-/* After a success the meter is frozen, and the entry must be left. */
-static cumr_status freeze_account(cumr_resource *mr, const char *name, cumr_entry *entry,
+/* After a success the meter is frozen, and one has a reference. */
+static cumr_status freeze_account(cumr_resource *mr, const char *name, cumr_resource **one,
                                   cumr_account **account) {
     cumr_tag_id tag;
     CUMR_TRY(cumr_tag_intern(name, &tag));
-    CUMR_TRY(cumr_resource_enter_kind(mr, &ops, entry));
-    *account = cumr_meter_account(meter_of(entry->mr), tag);
-    if (!*account) return cumr_resource_leave(entry, CUMR_ERROR_OUT_OF_MEMORY);
-    cumr_meter_freeze(meter_of(entry->mr));
+    CUMR_TRY(cumr_find_one(mr, &ops, one));
+    *account = cumr_meter_account(meter_of(*one), tag);
+    if (!*account) return cumr_done_with(*one, CUMR_ERROR_OUT_OF_MEMORY);
+    cumr_meter_freeze(meter_of(*one));
     return CUMR_OK;
 }
 
 cumr_status cumr_quota_set_limit(cumr_resource *mr, const char *tag, size_t bytes) {
     CUMR_REQUIRE(mr);
-    cumr_entry entry;
+    cumr_resource *one;
     cumr_account *account;
     if (bytes > CUMR_MAX_SIZE && bytes != CUMR_NO_LIMIT)
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
                          "the limit %zu is too large; was it a negative number?", bytes);
-    CUMR_TRY(freeze_account(mr, tag, &entry, &account));
+    CUMR_TRY(freeze_account(mr, tag, &one, &account));
     size_t before = total_of(account);
     account->ceiling = bytes == CUMR_NO_LIMIT ? CUMR_NO_CEILING : bytes;
     size_t after = total_of(account);
-    cumr_meter_thaw(meter_of(entry.mr));
-    cumr_resource *cache = account->key ? NULL : ((quota *)entry.mr)->bounded;
+    cumr_meter_thaw(meter_of(one));
+    cumr_resource *cache = account->key ? NULL : ((quota *)one)->bounded;
     if (cache) cumr_cache_follow_quota(cache, before, after);
-    return cumr_resource_leave(&entry, CUMR_OK);
+    return cumr_done_with(one, CUMR_OK);
 }
 
 cumr_status cumr_quota_set_share(cumr_resource *mr, const char *tag, double share) {
@@ -222,9 +234,9 @@ cumr_status cumr_quota_set_share(cumr_resource *mr, const char *tag, double shar
 }
 
 cumr_status cumr_quota_find_limit(cumr_resource *mr, size_t *key, size_t *limit) {
-    cumr_entry entry;
-    CUMR_TRY(cumr_resource_enter_kind(mr, &ops, &entry));
-    cumr_meter *meter = meter_of(entry.mr);
+    cumr_resource *one;
+    CUMR_TRY(cumr_find_one(mr, &ops, &one));
+    cumr_meter *meter = meter_of(one);
     cumr_lock_acquire(&meter->lock);
     for (*limit = CUMR_NO_LIMIT; *key <= UINT16_MAX; ++*key) {
         const cumr_account *account = cumr_meter_find(meter, (cumr_tag_id)*key);
@@ -235,7 +247,7 @@ cumr_status cumr_quota_find_limit(cumr_resource *mr, size_t *key, size_t *limit)
         if (!meter->pages[*key / CUMR_METER_PAGE]) *key |= CUMR_METER_PAGE - 1;
     }
     cumr_lock_release(&meter->lock);
-    return cumr_resource_leave(&entry, CUMR_OK);
+    return cumr_done_with(one, CUMR_OK);
 }
 
 static size_t available_to(const cumr_account *account) {
@@ -246,26 +258,38 @@ static size_t available_to(const cumr_account *account) {
     return bytes;
 }
 
+static cumr_status read_usage(quota *self, cumr_tag_id nearest, bool is_exact,
+                              cumr_quota_usage *usage) {
+    if (self->graphs.count) cumr_deferred_finish();
+    const cumr_account *account = cumr_meter_account(&self->meter, nearest);
+    if (!account) return CUMR_ERROR_OUT_OF_MEMORY;
+    cumr_meter_freeze(&self->meter);
+    usage->used_bytes = is_exact ? account->charged : 0;
+    usage->limit =
+        is_exact && account->ceiling != CUMR_NO_CEILING ? account->ceiling : CUMR_NO_LIMIT;
+    usage->available_bytes = available_to(account);
+    if (usage->available_bytes != CUMR_NO_LIMIT && self->unit)
+        usage->available_bytes -= usage->available_bytes % self->unit;
+    cumr_meter_thaw(&self->meter);
+    return CUMR_OK;
+}
+
 cumr_status cumr_quota_get_usage(cumr_resource *mr, const char *tag, cumr_quota_usage *usage) {
     CUMR_REQUIRE(usage);
-    cumr_quota_usage own = {0};
-    CUMR_TRY(cumr_write_struct("usage", &own, sizeof own, usage));
+    cumr_quota_usage all = {0}, one;
+    CUMR_TRY(cumr_write_struct("usage", &all, sizeof all, usage));
     CUMR_REQUIRE(mr);
-    cumr_entry entry;
+    cumr_found quotas;
     cumr_tag_id nearest;
     bool is_exact;
     CUMR_TRY(cumr_tag_find_nearest(tag, &nearest, &is_exact));
-    CUMR_TRY(cumr_resource_enter_kind(mr, &ops, &entry));
-    quota *self = (quota *)entry.mr;
-    if (self->graphs.count) cumr_poll();
-    const cumr_account *account = cumr_meter_account(&self->meter, nearest);
-    if (!account) return cumr_resource_leave(&entry, CUMR_ERROR_OUT_OF_MEMORY);
-    cumr_meter_freeze(&self->meter);
-    own.used_bytes = is_exact ? account->charged : 0;
-    own.limit = is_exact && account->ceiling != CUMR_NO_CEILING ? account->ceiling : CUMR_NO_LIMIT;
-    own.available_bytes = available_to(account);
-    if (own.available_bytes != CUMR_NO_LIMIT && self->unit)
-        own.available_bytes -= own.available_bytes % self->unit;
-    cumr_meter_thaw(&self->meter);
-    return cumr_resource_leave(&entry, cumr_write_struct("usage", &own, sizeof own, usage));
+    CUMR_TRY(cumr_find_all(mr, &ops, &quotas));
+    for (size_t i = 0; i < quotas.count; i++) {
+        cumr_status status = read_usage((quota *)quotas.items[i], nearest, is_exact, &one);
+        if (status != CUMR_OK) return cumr_found_drop(&quotas, status);
+        all.used_bytes += one.used_bytes;
+        all.limit += cumr_min(one.limit, CUMR_NO_LIMIT - all.limit);
+        all.available_bytes = cumr_max(all.available_bytes, one.available_bytes);
+    }
+    return cumr_found_drop(&quotas, cumr_write_struct("usage", &all, sizeof all, usage));
 }

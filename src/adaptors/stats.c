@@ -5,6 +5,9 @@
 #include "adaptors/meter.h"
 #include "adaptors/tracker.h"
 #include "core/base/values.h"
+#include "core/lifetime/beneath.h"
+
+#include <string.h>
 
 typedef struct {
     cumr_resource base;
@@ -153,42 +156,58 @@ static void read_meter(const cumr_meter *meter, cumr_stats_figures *rows) {
     }
 }
 
-static int by_max_size(const void *left, const void *right) {
+/* An order in which equal rows meet: all allocations, the tags, and the size classes. */
+static int by_subject(const void *left, const void *right) {
     const cumr_stats_figures *a = left, *b = right;
-    return (a->max_size > b->max_size) - (a->max_size < b->max_size);
+    if (a->max_size != b->max_size) return a->max_size > b->max_size ? 1 : -1;
+    return strcmp(a->tag ? a->tag : "", b->tag ? b->tag : "");
 }
 
-/* The first row is that of all allocations. The caller frees them. */
+/* Appends them to the rows, which the caller frees. */
 static cumr_status copy_figures(stats *self, cumr_stats_figures **rows, size_t *row_count) {
     if (!cumr_meter_account(&self->by_tag, CUMR_NO_TAG)) return CUMR_ERROR_OUT_OF_MEMORY;
     cumr_meter_freeze(&self->by_tag);
     cumr_meter_freeze(&self->by_size);
-    size_t tags = self->by_tag.count, classes = self->by_size.count;
-    *row_count = tags + classes;
-    *rows = calloc(*row_count, sizeof **rows);
-    if (*rows) {
-        read_meter(&self->by_tag, *rows);
-        read_meter(&self->by_size, *rows + tags);
+    size_t tags = self->by_tag.count, added = tags + self->by_size.count;
+    cumr_stats_figures *grown = realloc(*rows, (*row_count + added) * sizeof *grown);
+    if (grown) {
+        cumr_stats_figures *own = memset(grown + *row_count, 0, added * sizeof *grown);
+        read_meter(&self->by_tag, own);
+        read_meter(&self->by_size, own + tags);
+        *rows = grown;
+        *row_count += added;
     }
     cumr_meter_thaw(&self->by_size);
     cumr_meter_thaw(&self->by_tag);
-    if (!*rows) return CUMR_NO_HOST_MEMORY();
-    qsort(*rows + tags, classes, sizeof **rows, by_max_size);
-    return CUMR_OK;
+    return grown ? CUMR_OK : CUMR_NO_HOST_MEMORY();
+}
+
+static void add_figures(cumr_stats_figures *sum, const cumr_stats_figures *more) {
+    sum->current_bytes += more->current_bytes;
+    sum->peak_bytes += more->peak_bytes;
+    sum->current_count += more->current_count;
+    sum->total_bytes += more->total_bytes;
+    sum->total_count += more->total_count;
 }
 
 cumr_status cumr_stats_visit(cumr_resource *mr, cumr_stats_visitor visit, void *user) {
     CUMR_REQUIRE(mr);
     CUMR_REQUIRE(visit);
-    cumr_entry entry;
-    cumr_stats_figures *rows;
-    size_t row_count;
-    CUMR_TRY(cumr_resource_enter_kind(mr, &ops, &entry));
-    CUMR_TRY(cumr_resource_leave(&entry, copy_figures((stats *)entry.mr, &rows, &row_count)));
-    for (size_t i = 0; i < row_count; i++)
+    cumr_found all;
+    cumr_stats_figures *rows = NULL;
+    size_t count = 0;
+    cumr_status status = cumr_find_all(mr, &ops, &all);
+    for (size_t i = 0; i < all.count && status == CUMR_OK; i++)
+        status = copy_figures((stats *)all.items[i], &rows, &count);
+    if (cumr_found_drop(&all, status) != CUMR_OK) count = 0;
+    if (count) qsort(rows, count, sizeof *rows, by_subject);
+    for (size_t i = 0, next; i < count; i = next) {
+        for (next = i + 1; next < count && by_subject(&rows[i], &rows[next]) == 0; next++)
+            add_figures(&rows[i], &rows[next]);
         if (!i || rows[i].total_count) visit(user, &rows[i]);
+    }
     free(rows);
-    return CUMR_OK;
+    return status;
 }
 
 /* Names are interned, so they compare by address. */
@@ -218,23 +237,26 @@ static void reset_peaks(cumr_meter *meter) {
 
 cumr_status cumr_stats_reset_peaks(cumr_resource *mr) {
     CUMR_REQUIRE(mr);
-    cumr_entry entry;
-    CUMR_TRY(cumr_resource_enter_kind(mr, &ops, &entry));
-    reset_peaks(&((stats *)entry.mr)->by_tag);
-    reset_peaks(&((stats *)entry.mr)->by_size);
-    return cumr_resource_leave(&entry, CUMR_OK);
+    cumr_found all;
+    CUMR_TRY(cumr_find_all(mr, &ops, &all));
+    for (size_t i = 0; i < all.count; i++) {
+        reset_peaks(&((stats *)all.items[i])->by_tag);
+        reset_peaks(&((stats *)all.items[i])->by_size);
+    }
+    return cumr_found_drop(&all, CUMR_OK);
 }
 
 cumr_status cumr_stats_visit_live(cumr_resource *mr, cumr_live_visitor visit, void *user) {
     CUMR_REQUIRE(mr);
     CUMR_REQUIRE(visit);
-    cumr_entry entry;
-    CUMR_TRY(cumr_resource_enter_kind(mr, &ops, &entry));
-    stats *self = (stats *)entry.mr;
-    return cumr_resource_leave(
-        &entry,
-        self->tracker
-            ? cumr_tracker_visit(self->tracker, visit, user)
-            : CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
-                        "only a Stats that was made with track_live knows its live allocations"));
+    cumr_found all;
+    cumr_status status = cumr_find_all(mr, &ops, &all);
+    for (size_t i = 0; i < all.count; i++)
+        if (!((stats *)all.items[i])->tracker)
+            status =
+                CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
+                          "only a Stats that was made with track_live knows its live allocations");
+    for (size_t i = 0; i < all.count && status == CUMR_OK; i++)
+        status = cumr_tracker_visit(((stats *)all.items[i])->tracker, visit, user);
+    return cumr_found_drop(&all, status);
 }

@@ -3,6 +3,7 @@
 #include "adaptors/trace_file.h"
 #include "core/base/tag.h"
 #include "core/base/values.h"
+#include "core/lifetime/beneath.h"
 
 #include <time.h>
 #include <unistd.h>
@@ -77,11 +78,6 @@ static cumr_status dump_failure(trace *self) {
     return status;
 }
 
-static CUstream handle_to_show(const cumr_order *order) {
-    if (cumr_is_per_thread(order->handle)) return CU_STREAM_PER_THREAD;
-    return cumr_is_token(order->handle) ? NULL : order->handle;
-}
-
 static void report(cumr_status status) {
     if (status != CUMR_OK) cumr_report(status, "%s", cumr_last_error());
 }
@@ -101,7 +97,7 @@ static void note(trace *self, cumr_trace_action action, const cumr_request *requ
                                     .microseconds = microseconds,
                                     .ptr = (void *)request->ptr,
                                     .size = request->size,
-                                    .stream = handle_to_show(request->order),
+                                    .stream = cumr_handle_to_show(request->order->handle),
                                     .tag = tag};
     if (row) *row = event;
     self->ring[self->next++] = event;
@@ -179,32 +175,37 @@ cumr_status cumr_trace_create(cumr_resource *upstream, const cumr_trace_options 
 
 cumr_status cumr_trace_flush(cumr_resource *mr) {
     CUMR_REQUIRE(mr);
-    cumr_entry entry;
-    CUMR_TRY(cumr_resource_enter_kind(mr, &ops, &entry));
-    cumr_trace_file *file = ((trace *)entry.mr)->file;
-    return cumr_resource_leave(&entry, file ? cumr_trace_file_flush(file) : CUMR_OK);
+    cumr_found traces;
+    cumr_status status = CUMR_OK;
+    CUMR_TRY(cumr_find_all(mr, &ops, &traces));
+    for (size_t i = 0; i < traces.count; i++) {
+        cumr_trace_file *file = ((trace *)traces.items[i])->file;
+        cumr_status flushed = file ? cumr_trace_file_flush(file) : CUMR_OK;
+        if (flushed != CUMR_OK) status = flushed;
+    }
+    return cumr_found_drop(&traces, status);
 }
 
 cumr_status cumr_trace_dump(cumr_resource *mr, const char *path) {
     CUMR_REQUIRE(mr);
-    cumr_entry entry;
+    cumr_resource *one;
     char *expanded;
-    CUMR_TRY(cumr_resource_enter_kind(mr, &ops, &entry));
-    cumr_status status = cumr_trace_path_expand(path, device_of((trace *)entry.mr), &expanded);
+    CUMR_TRY(cumr_find_one(mr, &ops, &one));
+    cumr_status status = cumr_trace_path_expand(path, device_of((trace *)one), &expanded);
     if (status == CUMR_OK) status = cumr_trace_path_divert(&expanded);
-    if (status == CUMR_OK) status = dump((trace *)entry.mr, expanded);
+    if (status == CUMR_OK) status = dump((trace *)one, expanded);
     free(expanded);
-    return cumr_resource_leave(&entry, status);
+    return cumr_done_with(one, status);
 }
 
 cumr_status cumr_trace_visit(cumr_resource *mr, cumr_trace_visitor visit, void *user) {
     CUMR_REQUIRE(mr);
     CUMR_REQUIRE(visit);
-    cumr_entry entry;
-    CUMR_TRY(cumr_resource_enter_kind(mr, &ops, &entry));
+    cumr_resource *one;
+    CUMR_TRY(cumr_find_one(mr, &ops, &one));
     size_t count;
-    cumr_trace_event *events = copy_ring((trace *)entry.mr, &count);
-    CUMR_TRY(cumr_resource_leave(&entry, events ? CUMR_OK : CUMR_ERROR_OUT_OF_MEMORY));
+    cumr_trace_event *events = copy_ring((trace *)one, &count);
+    CUMR_TRY(cumr_done_with(one, events ? CUMR_OK : CUMR_ERROR_OUT_OF_MEMORY));
     for (size_t i = 0; i < count; i++) visit(user, &events[i]);
     free(events);
     return CUMR_OK;

@@ -175,6 +175,7 @@ static cumr_status run_script(script_run *run) {
     snprintf(what, sizeof what, "policy %s", run->path ? run->path : "script");
     cumr_saved_error error;
     policy->is_running_script = true;
+    cumr_bridge_deliver_news(policy->bridge); /* to the script under which it happened */
     cumr_heap_begin_script(&policy->limits.heap);
     cumr_error_save(&error, cumr_bridge_call(policy->bridge, what, run_protected, run));
     if (error.status != CUMR_OK) cumr_bridge_call(policy->bridge, what, undo_protected, policy);
@@ -257,6 +258,7 @@ static void destroy(void *user) {
         policy->fronts[device] = NULL;
         cumr_resource_release(front);
     }
+    if (policy->bridge && policy->bridge->is_owned) cumr_bridge_deliver_news(policy->bridge);
     if (policy->state) lua_close(policy->state);
     free(policy);
 }

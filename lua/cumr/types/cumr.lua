@@ -35,7 +35,7 @@ function cumr.size(size) end
 function cumr.live() end
 
 ---Runs the releases that other threads have queued, and those that had to wait for the end of a
----stream capture.
+---stream capture. It also calls `on_events` and `on_level` with all that waits for them.
 function cumr.poll() end
 
 ---Collects garbage until that releases no more memory, and then calls `cumr.poll`.
@@ -572,6 +572,95 @@ function cumr.Trace:events() end
 ---@field size integer # The bytes that were requested, also in a release.
 ---@field stream integer # The stream's handle, which is 0 for the default stream.
 ---@field tag string? # The allocation's tag, if it has one.
+
+-- ## Routing and watching
+--
+-- With these adaptors the script decides and C applies, so most requests never enter Lua.
+
+---Sends each request to the resource that its method `route` chooses, and remembers the choice. See
+---docs/routing.md.
+---@class cumr.Router: cumr.MemoryResource
+---@field upstream cumr.MemoryResource # The resource that serves what `route` sends nowhere else.
+---@field route cumr.Route? # Define this to choose a resource.
+cumr.Router = {}
+
+---The Router has the device and the kind of memory of its upstream.
+---@param upstream cumr.MemoryResource
+function cumr.Router:init(upstream) end
+
+---Drops all routes, so that `route` is asked again. Live blocks stay where they are.
+function cumr.Router:forget() end
+
+---The sum of the usage of all caches behind it.
+---@return cumr.CacheUsage
+function cumr.Router:usage() end
+
+---Works as a VirtualMemoryResource's `sleep` does, for all of those behind it.
+---@param options cumr.SleepOptions?
+---@return integer? bytes
+---@return cumr.LeftAwake|string|nil left
+---@return "out_of_memory"? code
+function cumr.Router:sleep(options) end
+
+---Works as a VirtualMemoryResource's `wake` does, for all of those behind it.
+---@param options cumr.WakeOptions?
+---@return integer? bytes
+---@return string? message
+---@return "out_of_memory"? code
+function cumr.Router:wake(options) end
+
+---Returns the resource that serves the request, nothing or `false` for the upstream, or `nil` and a
+---message to refuse.
+---@alias cumr.Route fun(self: cumr.Router, request: cumr.Request): cumr.MemoryResource|false|nil, string?
+
+---What `route` decides about. The decision is reused for every request that agrees in what was read.
+---@class cumr.Request
+---@field tag string? # The tag that the allocation will have.
+---@field is_capturing boolean # Whether its stream is being captured into a graph.
+---@field stream cumr.Stream? # Its stream, or nil for a resource with no device.
+---@field size integer # Its size. Reading this limits the decision to that very size.
+---@field is_at_least fun(self: cumr.Request, size: cumr.Size): boolean # Whether it is that large. The decision covers all sizes on the same side.
+
+---Tells its method `on_events` of every allocation, release and failure, in batches. See
+---docs/watching.md.
+---@class cumr.Watcher: cumr.MemoryResource
+---@field upstream cumr.MemoryResource # The resource that it allocates from.
+---@field on_events cumr.OnEvents? # Define this to get the events.
+cumr.Watcher = {}
+
+---It takes no options.
+---@param upstream cumr.MemoryResource
+function cumr.Watcher:init(upstream) end
+
+---Gets one batch, which it reads with `for action, size, ptr, tag, stream in events do`.
+---@alias cumr.OnEvents fun(self: cumr.Watcher, events: cumr.Events)
+
+---An iterator, which is empty once `on_events` has returned. `stream` is the stream's handle.
+---@alias cumr.Events fun(): "allocate"|"free"|"allocate failure"|nil, integer, integer, string?, integer
+
+---Calls its method `on_level` when live or reserved bytes cross a level. See docs/watching.md#levels.
+---@class cumr.Levels: cumr.MemoryResource
+---@field upstream cumr.MemoryResource # The resource that it allocates from.
+---@field on_level cumr.OnLevel? # Define this to hear of each crossing.
+cumr.Levels = {}
+
+---It begins with no levels.
+---@param upstream cumr.MemoryResource
+function cumr.Levels:init(upstream) end
+
+---Adds a level, or moves the one that has this name.
+---@param name string
+---@param level cumr.Level? # With nil, the level is removed.
+function cumr.Levels:set_level(name, level) end
+
+---A level has either `live` or `reserved`.
+---@class cumr.Level
+---@field live cumr.Limit? # Of the bytes that are allocated through the adaptor.
+---@field tag string? # Only the live bytes of this tag count, and of those beneath it.
+---@field reserved cumr.Limit? # Of the physical memory that the sources beneath it have taken.
+
+---Runs when the bytes have risen to a level, or fallen below it again.
+---@alias cumr.OnLevel fun(self: cumr.Levels, name: string, is_above: boolean, bytes: integer)
 
 -- ## Buffers
 --

@@ -42,6 +42,11 @@
 ---@field trace_flush function
 ---@field trace_dump function
 ---@field trace_events function
+---@field init_router function
+---@field router_forget fun(router: table)
+---@field init_watcher function
+---@field init_levels function
+---@field levels_set_level function
 ---@field watch fun() from now on, whatever is made counts as new
 ---@field new_things fun(): cumr.native.thing[], boolean those still live, and whether any cache is
 

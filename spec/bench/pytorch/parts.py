@@ -15,9 +15,9 @@ def require_same(results):
     report.require(same, f"the results differ: {results}")
 
 
-def steps(job, label, is_graphed):
+def steps(job, label, is_graphed, policy=None):
     def part(trio):
-        trio.load(job, is_graphed=is_graphed)
+        trio.load(job, policy, is_graphed=is_graphed)
         if is_graphed:
             trio.one("default", "warm_up")
         yield

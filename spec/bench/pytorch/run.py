@@ -10,10 +10,16 @@ import sys
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import parts
 import report
 from workers import Trio
+
+OVERRIDES = {
+    "policy": Path(__file__).parent.parent / "scripted_policy.lua",
+    "settings": {"script": "both"},
+}
 
 # A part is a generator. All run side by side up to their first yield, and again up to their
 # second; what follows has the machine to itself. Those that hold memory meanwhile end first.
@@ -22,6 +28,7 @@ PARTS = {
     "resnet50-graphed": parts.steps("resnet50", "ResNet-50 step", is_graphed=True),
     "generate-graphed": parts.steps("generate", "a token of generate", is_graphed=True),
     "gpt2": parts.steps("gpt2", "GPT-2 step", is_graphed=False),
+    "gpt2-overrides": parts.steps("gpt2", "GPT-2 step, both overrides", False, OVERRIDES),
     "resnet50": parts.steps("resnet50", "ResNet-50 step", is_graphed=False),
     "generate": parts.steps("generate", "a token of generate", is_graphed=False),
     "pairs": parts.pairs,

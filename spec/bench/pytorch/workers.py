@@ -18,7 +18,7 @@ VARIABLES = {
 job = None
 
 
-def _load(allocator, name, options):
+def _load(allocator, name, options, policy):
     global job
     if allocator == "expandable":
         os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
@@ -27,7 +27,7 @@ def _load(allocator, name, options):
     if allocator == "cumr":
         import cumr
 
-        cumr.torch.install()
+        cumr.torch.install(**policy or {})
     assert torch.cuda.get_allocator_backend() == ("cumr" if allocator == "cumr" else "native")
     job = importlib.import_module("jobs." + name).Job(**options)
 
@@ -44,10 +44,11 @@ class Trio:
         context = multiprocessing.get_context("spawn")
         self._workers = {name: ProcessPoolExecutor(1, context) for name in ALLOCATORS}
 
-    def load(self, job_name, **options):
+    def load(self, job_name, policy=None, **options):
         """Makes the Job of that module in jobs/, which does not use the GPU before it is called."""
         workers = self._workers.items()
-        for future in [worker.submit(_load, name, job_name, options) for name, worker in workers]:
+        loads = [worker.submit(_load, name, job_name, options, policy) for name, worker in workers]
+        for future in loads:
             future.result()
 
     def one(self, allocator, method, *arguments):

@@ -6,7 +6,8 @@
 /* Each file's init functions and methods. */
 extern const luaL_Reg cumr_lua_source_functions[], cumr_lua_pool_functions[],
     cumr_lua_virtual_functions[], cumr_lua_adaptor_functions[], cumr_lua_quota_functions[],
-    cumr_lua_stats_functions[], cumr_lua_faults_functions[], cumr_lua_trace_functions[];
+    cumr_lua_stats_functions[], cumr_lua_faults_functions[], cumr_lua_trace_functions[],
+    cumr_lua_router_functions[], cumr_lua_watcher_functions[], cumr_lua_levels_functions[];
 
 /* attributes.c */
 extern const cumr_lua_type cumr_lua_attributes_type;

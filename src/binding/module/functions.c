@@ -70,7 +70,9 @@ static int module_collect(lua_State *L) {
 
 static int module_get_tag(lua_State *L) {
     cumr_order order = {0};
-    cumr_lua_optional_order(cumr_lua_bridge(L), L, 1, &order);
+    cumr_bridge *bridge = cumr_lua_bridge(L);
+    cumr_lua_optional_order(bridge, L, 1, &order);
+    bridge->tag_reads++;
     lua_pushstring(L, cumr_tag_name(cumr_tag_for(&order)));
     return 1;
 }

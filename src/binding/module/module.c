@@ -71,6 +71,9 @@ static void open_classes(cumr_bridge *bridge, lua_State *L, int module) {
                                             cumr_lua_stats_functions,
                                             cumr_lua_faults_functions,
                                             cumr_lua_trace_functions,
+                                            cumr_lua_router_functions,
+                                            cumr_lua_watcher_functions,
+                                            cumr_lua_levels_functions,
                                             NULL};
     lua_newtable(L);
     for (const luaL_Reg *const *list = lists; *list; list++)
@@ -78,7 +81,10 @@ static void open_classes(cumr_bridge *bridge, lua_State *L, int module) {
     lua_pushvalue(L, -1);
     cumr_lua_run_source(L, "class", 1);
     lua_pushvalue(L, module);
-    cumr_lua_run_source(L, "resources", 3);
+    lua_pushvalue(L, -3);
+    lua_pushvalue(L, module);
+    cumr_lua_run_source(L, "routing", 2);
+    cumr_lua_run_source(L, "resources", 4);
     cumr_bridge_store(bridge, L, CUMR_REF_CLASSES);
 }
 

@@ -2,6 +2,7 @@
 #include "binding/module/module.h"
 #include "binding/objects/buffer.h"
 #include "binding/objects/resource.h"
+#include "core/stream/deferred.h"
 
 /* An override that makes a new buffer at every release would otherwise never let the state end. */
 enum { MOST_SWEEPS = 64 };
@@ -55,7 +56,7 @@ int cumr_lua_shut_down(lua_State *L) {
     sweep(bridge, CUMR_GRAPH_TYPE, CUMR_BUFFER_TYPE);
     sweep(bridge, CUMR_PROXY_TYPE, CUMR_STREAM_TYPE);
     CUMR_ASSERT(!bridge->open_buffers);
-    cumr_poll();
+    cumr_deferred_finish();
     cumr_bridge_release(bridge);
     return 0;
 }

@@ -156,6 +156,7 @@ CUMR_SLOW_PATH bool cumr_lua_was_finalized(const cumr_bridge *bridge, lua_State 
 }
 
 bool cumr_lua_close_resource(cumr_lua_resource *resource, lua_State *finalizing) {
+    if (resource->is_open && resource->on_close) resource->on_close(resource, finalizing);
     if (!resource->is_open) return false;
     resource->is_open = false;
     if (resource->uses && !resource->owes_reference) {
@@ -173,8 +174,17 @@ void cumr_lua_end_resource_use(cumr_lua_resource *resource) {
     cumr_resource_unref(resource->mr);
 }
 
+static void unlist_notifier(const cumr_lua_resource *resource) {
+    cumr_lua_resource *at = resource->bridge->notifiers;
+    if (at == resource) resource->bridge->notifiers = at->next_notifier;
+    while (at && at->next_notifier != resource) at = at->next_notifier;
+    if (at) at->next_notifier = resource->next_notifier;
+}
+
 static void abandon(void *object) {
     cumr_lua_resource *resource = object;
+    if (resource->deliver) unlist_notifier(resource);
+    resource->on_close = NULL;
     cumr_lua_close_resource(resource, NULL);
     if (resource->mr) cumr_resource_unwatch(resource->mr);
     else resource->hooks.functions->dispose(&resource->hooks);

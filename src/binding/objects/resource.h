@@ -21,6 +21,12 @@ typedef struct cumr_lua_resource {
     cumr_task task; /* releases the claimed blocks; under the bridge's queue_lock */
     atomic_bool is_queued;
     cumr_block *first_claimed, *last_claimed;
+
+    /* For a Watcher or Levels; see binding/overrides/news.c. */
+    void (*deliver)(struct cumr_lua_resource *resource);
+    void (*on_close)(struct cumr_lua_resource *resource, lua_State *finalizing);
+    struct cumr_lua_resource *next_notifier;
+    bool is_delivering, has_missed_news;
 } cumr_lua_resource;
 
 /* A proxy's user values: its table, and a table of the values that its blocks need. */

@@ -71,14 +71,7 @@ static int call_allocate(lua_State *L) {
 cumr_status cumr_hook_allocate(cumr_hooks *hooks, size_t size, const cumr_order *order,
                                cumr_buffer **buffer) {
     cumr_lua_resource *resource = (cumr_lua_resource *)hooks;
-    cumr_admission admission = cumr_bridge_enter(resource->bridge);
-    if (CUMR_UNLIKELY(admission == CUMR_CLOSED || admission == CUMR_CLOSING))
-        return CUMR_FAIL(CUMR_ERROR_STATE_CLOSED,
-                         "this resource allocates through a Lua state that is closed");
-    if (CUMR_UNLIKELY(admission == CUMR_WRONG_THREAD))
-        return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
-                         "this resource allocates through a Lua state that belongs to another "
-                         "thread; give it lock hooks with cumr_lua_set_hooks");
+    CUMR_TRY(cumr_callback_enter(resource->bridge, "allocates"));
     allocation self = {{resource, order, .size = size}, .order = *order};
     return run(&self, "allocate", call_allocate, buffer);
 }
@@ -104,6 +97,7 @@ cumr_status cumr_hook_on_exhausted(cumr_hooks *hooks, size_t size, const cumr_or
                                    int attempt, bool *retry, cumr_buffer **buffer) {
     cumr_lua_resource *resource = (cumr_lua_resource *)hooks;
     if (cumr_bridge_enter(resource->bridge) != CUMR_ENTERED) return CUMR_OK;
+    cumr_bridge_deliver_news(resource->bridge); /* so that it decides on all that has happened */
     allocation self = {{resource, order, .size = size}, *order, .attempt = attempt};
     cumr_status status = run(&self, "on_exhausted", call_on_exhausted, buffer);
     *retry = self.retry;

@@ -129,6 +129,7 @@ static int resource_close(lua_State *L) {
         resource = cumr_lua_find_resource(bridge, L, 1);
     }
     if (resource) cumr_lua_close_resource(resource, NULL);
+    cumr_lua_poll_if_needed(bridge, L);
     return 0;
 }
 

@@ -55,9 +55,25 @@ const cumr_stream *cumr_callback_push_stream(cumr_callback *call, lua_State *L) 
     if (stream && cumr_lua_push_open_stream(bridge, L, CUMR_CALLBACK_WEAK, stream->id) == stream)
         return stream;
     if (stream) lua_pop(L, 1);
-    stream = cumr_lua_push_order(bridge, L, call->order);
+    return cumr_callback_push_any_stream(call, L);
+}
+
+const cumr_stream *cumr_callback_push_any_stream(cumr_callback *call, lua_State *L) {
+    cumr_stream *stream = cumr_lua_push_order(call->resource->bridge, L, call->order);
     if (!cumr_order_is_bare(call->order)) return stream;
     call->lent = cumr_stream_retain(stream);
     cumr_loan_begin(&call->loan, stream);
     return stream;
+}
+
+cumr_status cumr_callback_enter(cumr_bridge *bridge, const char *action) {
+    cumr_admission admission = cumr_bridge_enter(bridge);
+    if (admission == CUMR_ENTERED) return CUMR_OK;
+    if (admission != CUMR_WRONG_THREAD)
+        return CUMR_FAIL(CUMR_ERROR_STATE_CLOSED,
+                         "this resource %s through a Lua state that is closed", action);
+    return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
+                     "this resource %s through a Lua state that belongs to another thread; give it "
+                     "lock hooks with cumr_lua_set_hooks",
+                     action);
 }

@@ -32,7 +32,14 @@ bool cumr_callback_push_override(const cumr_bridge *bridge, lua_State *L, int ta
 /* The same after pushing the resource's table. */
 bool cumr_callback_push_method(cumr_callback *call, lua_State *L, cumr_ref name,
                                lua_CFunction base);
+
+/* The first is for after cumr_callback_push_method, and the second for any stack. */
 const cumr_stream *cumr_callback_push_stream(cumr_callback *call, lua_State *L);
+const cumr_stream *cumr_callback_push_any_stream(cumr_callback *call, lua_State *L);
+
+/* Enters the state for a callback without which a request fails. action completes "this resource".
+ */
+cumr_status cumr_callback_enter(cumr_bridge *bridge, const char *action);
 
 /* allocate.c and release.c: hooks. The last queues the resource's task, with a block for it or
  * none, and returns false if the state is gone. */
@@ -42,3 +49,10 @@ cumr_status cumr_hook_on_exhausted(cumr_hooks *hooks, size_t size, const cumr_or
                                    int attempt, bool *retry, cumr_buffer **buffer);
 cumr_status cumr_hook_deallocate(cumr_hooks *hooks, cumr_block *block);
 bool cumr_lua_queue_release(cumr_lua_resource *resource, cumr_block *block);
+
+/* route.c and news.c: hooks. */
+cumr_status cumr_hook_route(cumr_hooks *hooks, cumr_request *request, struct cumr_branch **branch);
+cumr_notice cumr_hook_notify(cumr_hooks *hooks, bool may_wait);
+
+/* news.c. For a cumr_notifier: deliver calls the script with its news, and reports failures. */
+void cumr_lua_listen(cumr_lua_resource *resource, void (*deliver)(cumr_lua_resource *resource));

@@ -66,6 +66,8 @@ const cumr_hook_functions cumr_lua_hook_functions = {.allocate = cumr_hook_alloc
                                                      .reclaim = reclaim,
                                                      .on_exhausted = cumr_hook_on_exhausted,
                                                      .trim = trim,
+                                                     .route = cumr_hook_route,
+                                                     .notify = cumr_hook_notify,
                                                      .describe_caller = describe_caller,
                                                      .unheld = unheld,
                                                      .dispose = dispose};

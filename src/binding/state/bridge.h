@@ -36,10 +36,12 @@ typedef enum {
     CUMR_REF_DEVICES,
     CUMR_REF_COROUTINES, /* the set of those for callbacks, true while one is unused */
     CUMR_REF_ERROR,      /* what an override raised, on its way to a Lua caller */
-    CUMR_REF_ALLOCATE,   /* the four methods' names */
+    CUMR_REF_ALLOCATE,   /* the names of the methods that C calls */
     CUMR_REF_DEALLOCATE,
     CUMR_REF_ON_EXHAUSTED,
     CUMR_REF_TRIM,
+    CUMR_REF_ON_EVENTS,
+    CUMR_REF_ON_LEVEL,
     CUMR_CALL_TYPE,
     CUMR_DEVICE_TYPE,
     CUMR_ATTRIBUTES_TYPE,
@@ -88,6 +90,9 @@ struct cumr_bridge {
     _Atomic(cumr_task *) first_task;
     cumr_task *last_task;
     atomic_size_t task_count, pending_bytes;
+    _Atomic(struct cumr_lua_resource *) notifiers; /* other threads only see whether it has any */
+    cumr_task news;                                /* fetches theirs */
+    atomic_bool has_news;                          /* that task is queued */
 
     /* The rest belongs to whichever thread is inside the state. */
     cumr_call_stack stack;
@@ -123,6 +128,7 @@ struct cumr_bridge {
         size_t open_buffers, objects_made;
         int64_t next_time;
     } in_vain;
+    size_t tag_reads;   /* by cumr.get_tag */
     size_t stream_uses; /* how often a Buffer got a stream, which may have been a host's */
 };
 

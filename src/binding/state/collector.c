@@ -2,6 +2,7 @@
  * that it begins from interrupting a policy. */
 #include "binding/state/limits.h"
 #include "binding/state/tasks.h"
+#include "core/stream/deferred.h"
 
 #include <limits.h>
 
@@ -78,5 +79,6 @@ CUMR_SLOW_PATH bool cumr_collector_collect_sparingly(cumr_bridge *bridge, lua_St
 
 void cumr_collector_poll_now(cumr_bridge *bridge) {
     cumr_bridge_drain(bridge);
-    CUMR_LUA_CALL_CORE(bridge, NULL, cumr_poll());
+    CUMR_LUA_CALL_CORE(bridge, NULL, cumr_deferred_finish());
+    cumr_bridge_deliver_news(bridge);
 }

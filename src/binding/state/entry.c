@@ -99,7 +99,7 @@ void cumr_bridge_run_unlocked(cumr_bridge *bridge, lua_State *L, void (*function
     cumr_call_stack stack = bridge->stack;
     cumr_budget budget = bridge->limits->budget;
     bridge->stack = (cumr_call_stack){0};
-    cumr_thread_state.parked_nesting += stack.nesting;
+    cumr_thread_state.parked_nesting += (unsigned)stack.nesting;
     bridge->limits->budget = (cumr_budget){.allowed = CUMR_NO_LIMIT};
     bridge->parked++;
     parked_here++;
@@ -112,7 +112,7 @@ void cumr_bridge_run_unlocked(cumr_bridge *bridge, lua_State *L, void (*function
     bridge->parked--;
     CUMR_ASSERT(bridge->stack.lock_depth == 1 && bridge->parked >= parked_here);
     bridge->stack = stack;
-    cumr_thread_state.parked_nesting -= stack.nesting;
+    cumr_thread_state.parked_nesting -= (unsigned)stack.nesting;
     bridge->limits->budget = budget;
     lua_State *unused = bridge->coroutine;
     CUMR_ASSERT(!lua_gettop(unused));

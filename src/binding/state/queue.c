@@ -32,6 +32,20 @@ void cumr_bridge_post(cumr_bridge *bridge, cumr_task *task) {
     if (!waits) task->run(task, bridge);
 }
 
+bool cumr_bridge_post_news(cumr_bridge *bridge) {
+    pthread_mutex_lock(&bridge->queue_lock);
+    bool is_open = bridge->is_open;
+    if (is_open && bridge->notifiers && !atomic_exchange(&bridge->has_news, true))
+        cumr_bridge_append(bridge, &bridge->news);
+    pthread_mutex_unlock(&bridge->queue_lock);
+    return is_open;
+}
+
+void cumr_bridge_deliver_news(cumr_bridge *bridge) {
+    if (bridge->notifiers && !cumr_is_forked && cumr_bridge_post_news(bridge))
+        cumr_bridge_drain(bridge);
+}
+
 lua_State *cumr_bridge_task_coroutine(const cumr_bridge *bridge) {
     CUMR_ASSERT(!bridge->is_open || lua_status(bridge->coroutine) == LUA_OK);
     return bridge->is_open && lua_checkstack(bridge->coroutine, TASK_STACK) ? bridge->coroutine

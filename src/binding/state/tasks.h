@@ -15,6 +15,11 @@ void cumr_bridge_append(cumr_bridge *bridge, cumr_task *task);
 void cumr_bridge_post(cumr_bridge *bridge, cumr_task *task);
 bool cumr_bridge_is_inside(const cumr_bridge *bridge);
 
+/* Queues the task that calls the state's on_events and on_level; false if the state is gone. The
+ * second is for a thread inside it, and also runs that. */
+bool cumr_bridge_post_news(cumr_bridge *bridge);
+void cumr_bridge_deliver_news(cumr_bridge *bridge);
+
 /* Where a task can make raw table accesses that allocate nothing; NULL after the state's end. */
 lua_State *cumr_bridge_task_coroutine(const cumr_bridge *bridge);
 

@@ -13,8 +13,11 @@ void cumr_lua_run_source(lua_State *L, const char *name, int arguments) {
     lua_call(L, arguments, 1);
 }
 
+/* The name "resources" gives what that file returned when the module was opened. */
 static int require_for_lua(lua_State *L) {
-    cumr_lua_require(cumr_lua_bridge(L), L, luaL_checkstring(L, 1));
+    const char *name = luaL_checkstring(L, 1);
+    if (strcmp(name, "resources") == 0) cumr_bridge_push(cumr_lua_bridge(L), L, CUMR_REF_CLASSES);
+    else cumr_lua_require(cumr_lua_bridge(L), L, name);
     return 1;
 }
 

@@ -6,6 +6,7 @@
 #include "core/allocation/allocate.h"
 #include "core/allocation/handover.h"
 #include "core/allocation/pointers.h"
+#include "core/allocation/routing.h"
 #include "core/allocation/trim.h"
 #include "core/lifetime/buffer.h"
 #include "core/lifetime/front.h"
@@ -16,7 +17,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { MOST_ATTEMPTS = 64 };
+enum { MOST_ATTEMPTS = 64, MOST_ROUTED_DEPTH = 2 * CUMR_MOST_ADAPTORS };
 
 /* One of the two: a new block that is in the ledger, or a buffer that a script gave. */
 typedef struct {
@@ -47,6 +48,15 @@ static bool is_shortage(cumr_status status) {
 }
 
 static cumr_status serve_pointer(cumr_resource *mr, cumr_request *request);
+static cumr_status try_routed(cumr_resource *mr, cumr_request *request, cumr_block *block);
+
+static inline cumr_status adopt(cumr_request *request, cumr_block *block, cumr_buffer *inner) {
+    block->metered = request->size;
+    cumr_block_back_with(block, inner);
+    request->ptr = inner->ptr;
+    request->page_bytes = cumr_buffer_page_bytes(inner);
+    return CUMR_OK;
+}
 
 CUMR_NOT_INLINE static cumr_status adopt_from_upstream(cumr_resource *mr, cumr_request *request,
                                                        cumr_block *block) {
@@ -55,11 +65,7 @@ CUMR_NOT_INLINE static cumr_status adopt_from_upstream(cumr_resource *mr, cumr_r
         mr->has_upstream_handle
             ? cumr_allocate_held_buffer(mr->upstream, request->size, request->order, &inner)
             : cumr_allocate_buffer(mr->upstream, request->size, request->order, false, &inner));
-    block->metered = request->size;
-    cumr_block_back_with(block, inner);
-    request->ptr = inner->ptr;
-    request->page_bytes = cumr_buffer_page_bytes(inner);
-    return CUMR_OK;
+    return adopt(request, block, inner);
 }
 
 /* Upstream has failed, or has served memory that the adaptor then refused. */
@@ -93,6 +99,7 @@ static inline cumr_status answer(cumr_resource *mr, cumr_request *request, cumr_
 /* One try at one level. An adaptor that needs no record of the request has no block. */
 static inline cumr_status try_once(cumr_resource *mr, cumr_request *request, cumr_block *block) {
     if (block && !mr->upstream) return mr->ops->allocate(mr, block, request->order);
+    if (CUMR_UNLIKELY(mr->is_router)) return try_routed(mr, request, block);
     CUMR_TRY(admit(mr, request));
     return answer(mr, request, block,
                   block ? adopt_from_upstream(mr, request, block)
@@ -116,10 +123,9 @@ static void try_again(cumr_resource *mr, cumr_request *request, cumr_block *bloc
  * finished, the device's other sources are trimmed, the script's garbage is collected and
  * on_exhausted is asked. An injected fault, which changes the thread's count, gets only the last.
  */
-CUMR_SLOW_PATH static cumr_status retry(cumr_resource *mr, cumr_request *request, cumr_block *block,
-                                        cumr_status failure, uint16_t injected_faults,
-                                        cumr_buffer **substitute) {
-    if (!is_shortage(failure)) return failure;
+static cumr_status make_room(cumr_resource *mr, cumr_request *request, cumr_block *block,
+                             cumr_status failure, uint16_t injected_faults,
+                             cumr_buffer **substitute) {
     bool is_injected = injected_faults != cumr_thread_state.injected_faults;
     cumr_hooks *hooks = mr->hooks;
     const cumr_order *order = request->order;
@@ -130,7 +136,7 @@ CUMR_SLOW_PATH static cumr_status retry(cumr_resource *mr, cumr_request *request
         try_again(mr, request, block, &last);
     if (is_shortage(last.error.status) && !last.is_injected && cumr_deferred_handles &&
         !cumr_order_is_capturing(order)) {
-        cumr_poll();
+        cumr_deferred_finish();
         try_again(mr, request, block, &last);
     }
     if (last.error.status == CUMR_ERROR_OUT_OF_MEMORY && !last.is_injected &&
@@ -153,6 +159,20 @@ CUMR_SLOW_PATH static cumr_status retry(cumr_resource *mr, cumr_request *request
     return cumr_error_restore(&last.error);
 }
 
+/* A script hears of all that led up to a failure before its caller does. */
+CUMR_SLOW_PATH static cumr_status give_up(cumr_resource *mr, cumr_status failure) {
+    cumr_hooks *hooks = mr->hooks;
+    return hooks ? CUMR_CLEAN_UP(failure, hooks->functions->notify(hooks, true)) : failure;
+}
+
+CUMR_SLOW_PATH static cumr_status retry(cumr_resource *mr, cumr_request *request, cumr_block *block,
+                                        cumr_status status, uint16_t injected_faults,
+                                        cumr_buffer **substitute) {
+    if (is_shortage(status))
+        status = make_room(mr, request, block, status, injected_faults, substitute);
+    return status == CUMR_OK ? CUMR_OK : give_up(mr, status);
+}
+
 CUMR_NOT_INLINE static cumr_status enter_adopted(cumr_resource *mr, cumr_block *block) {
     cumr_status status = cumr_block_enter_unique(mr, block);
     if (status == CUMR_OK) return CUMR_OK;
@@ -163,14 +183,70 @@ CUMR_NOT_INLINE static cumr_status enter_adopted(cumr_resource *mr, cumr_block *
 }
 
 /* The block is made first, so that nothing can fail after the driver has been called. */
-static inline cumr_status produce_base(cumr_resource *mr, cumr_request *request, product *made) {
+static inline cumr_block *new_block(const cumr_request *request) {
     cumr_block *block = cumr_block_new();
+    if (block)
+        *block = (cumr_block){.held = request->held,
+                              .is_counted = true,
+                              .tag = request->tag,
+                              .size = request->size,
+                              .capacity = request->size};
+    return block;
+}
+
+/* Routers can stand behind one another, so the depth of each stack alone is no bound. */
+static cumr_status adopt_from_branch(cumr_resource *mr, cumr_resource *target,
+                                     cumr_request *request, cumr_block *block) {
+    uint16_t depth = cumr_thread_state.routed_depth;
+    cumr_buffer *inner;
+    if (depth > MOST_ROUTED_DEPTH)
+        return CUMR_FAIL(CUMR_ERROR_SCRIPT, "the routes lead through more than %d adaptors",
+                         MOST_ROUTED_DEPTH);
+    cumr_thread_state.routed_depth = (uint16_t)(depth + target->depth + 1);
+    cumr_status status = cumr_allocate_buffer(target, request->size, request->order, false, &inner);
+    cumr_thread_state.routed_depth = depth;
+    CUMR_TRY(status);
+    CUMR_TRY(check_scripted(mr, "the resource that route chose", inner, request->size));
+    return adopt(request, block, inner);
+}
+
+/* With no block, the pointer gets one here. */
+CUMR_NOT_INLINE static cumr_status record_in_router(cumr_branch *branch, cumr_request *request,
+                                                    cumr_block *block) {
+    cumr_resource *mr = &branch->router->base;
+    cumr_block *own = block ? block : new_block(request);
+    cumr_status status =
+        own ? adopt_from_branch(mr, branch->holds.resource, request, own) : CUMR_NO_HOST_MEMORY();
+    cumr_branch_leave(branch, 1);
+    if (block) return status;
+    if (status != CUMR_OK) {
+        free(own);
+        return status;
+    }
+    own->order = cumr_order_copy(request->order);
+    return enter_adopted(mr, own);
+}
+
+/* A pointer that passes through keeps the hold on its branch. */
+CUMR_WARM_PATH CUMR_NOT_INLINE static cumr_status
+try_routed(cumr_resource *mr, cumr_request *request, cumr_block *block) {
+    cumr_branch *branch = cumr_route_find((cumr_router *)mr, request);
+    cumr_holds *outer = request->held;
+    if (CUMR_UNLIKELY(!branch)) CUMR_TRY(cumr_route_choose((cumr_router *)mr, request, &branch));
+    if (block || !branch->source ||
+        (!branch->is_usual && branch->outer != outer && !cumr_route_claim(&branch, request)))
+        return record_in_router(branch, request, block);
+    if (branch->is_usual) return serve_pointer(mr->upstream, request);
+    request->held = &branch->holds;
+    cumr_status status = serve_pointer(branch->holds.resource, request);
+    request->held = outer;
+    if (CUMR_UNLIKELY(status != CUMR_OK)) cumr_branch_leave(branch, 1);
+    return status;
+}
+
+static inline cumr_status produce_base(cumr_resource *mr, cumr_request *request, product *made) {
+    cumr_block *block = new_block(request);
     if (CUMR_UNLIKELY(!block)) return CUMR_NO_HOST_MEMORY();
-    *block = (cumr_block){.held = request->held,
-                          .is_counted = true,
-                          .tag = request->tag,
-                          .size = request->size,
-                          .capacity = request->size};
     uint16_t injected_faults = cumr_thread_state.injected_faults;
     cumr_status status = try_once(mr, request, block);
     if (CUMR_UNLIKELY(status != CUMR_OK))
@@ -193,7 +269,9 @@ static inline cumr_status produce(cumr_resource *mr, cumr_request *request, bool
     cumr_hooks *hooks = is_base ? NULL : cumr_resource_hooks_for(mr, CUMR_OVERRIDES_ALLOCATE);
     if (hooks) {
         CUMR_ASSERT_NO_LOCK();
-        CUMR_TRY(hooks->functions->allocate(hooks, request->size, request->order, &made->buffer));
+        cumr_status status =
+            hooks->functions->allocate(hooks, request->size, request->order, &made->buffer);
+        if (CUMR_UNLIKELY(status != CUMR_OK)) return give_up(mr, status);
         if (made->buffer) return check_scripted(mr, "allocate", made->buffer, request->size);
     }
     return produce_base(mr, request, made);
@@ -287,7 +365,7 @@ static bool pass_block_on(cumr_resource *mr, cumr_buffer *buffer, const cumr_req
         buffer->attachments || buffer->users || buffer->ptr != request->ptr)
         return false;
     cumr_block *block = buffer->block;
-    if (request->held->resource != mr &&
+    if (cumr_callers_holds(request->held)->resource != mr &&
         (cumr_block_requested(block) != request->size || block->tag != request->tag ||
          cumr_block_page_bytes(block) != request->page_bytes))
         return false;
@@ -341,6 +419,11 @@ CUMR_SLOW_PATH static cumr_status pass_again(cumr_resource *mr, cumr_request *re
 
 /* At the level that keeps the pointer's one record: see pointers.h. */
 static inline cumr_status serve_with_record(cumr_resource *mr, cumr_request *request) {
+    if (mr->is_router && !cumr_resource_is_overridden(mr)) {
+        uint16_t injected_faults = cumr_thread_state.injected_faults;
+        cumr_status status = try_routed(mr, request, NULL);
+        return status == CUMR_OK ? CUMR_OK : pass_again(mr, request, status, injected_faults);
+    }
     if (!mr->ops->allocate_raw || cumr_resource_is_overridden(mr) ||
         !mr->ops->allocate_raw(mr, request))
         return serve_from_ledger(mr, request);

@@ -7,6 +7,7 @@
 #include "core/lifetime/front.h"
 #include "core/lifetime/release.h"
 #include "core/lifetime/unfreed.h"
+#include "core/stream/deferred.h"
 #include "core/stream/stream_tags.h"
 
 #include <inttypes.h>
@@ -76,7 +77,7 @@ static cumr_status check_no_graph(cumr_resource *mr, const cumr_block *block,
     }
     cumr_order bound = order ? cumr_order_within(order, mr->context) : block->order;
     if (!mr->ops->is_in_graph || !mr->ops->is_in_graph(mr, native, &bound)) return CUMR_OK;
-    cumr_poll(); /* the graph may be gone by now */
+    cumr_deferred_finish(); /* the graph may be gone by now */
     if (!mr->ops->is_in_graph(mr, native, &bound)) return CUMR_OK;
     return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
                      "a graph still uses the kept block at 0x%" PRIxPTR

@@ -1,6 +1,7 @@
 #include "core/allocation/pointers.h"
 
 #include "core/allocation/handover.h"
+#include "core/allocation/routing.h"
 #include "core/base/reserve.h"
 #include "core/lifetime/buffer.h"
 #include "core/lifetime/front.h"
@@ -50,14 +51,18 @@ static void stand_on(cumr_resource *upstream, cumr_shard *shard, cumr_block *inn
     if (block->is_counted) cumr_live_add(CUMR_LIVE_ALLOCATIONS, 1);
 }
 
-static cumr_block *take_from_upstream(cumr_resource *mr, uintptr_t ptr, cumr_status *status) {
+/* With a branch, mr is its router. */
+static cumr_block *take_from_upstream(cumr_resource *mr, const cumr_branch *branch, uintptr_t ptr,
+                                      cumr_status *status) {
+    cumr_resource *upstream = branch ? branch->holds.resource : mr->upstream;
     cumr_block *block = NULL;
-    cumr_shard *shard = cumr_ledger_lock(&mr->upstream->ledger, ptr);
+    cumr_shard *shard = cumr_ledger_lock(&upstream->ledger, ptr);
     cumr_block *inner = cumr_shard_find_raw(shard, ptr);
-    if (inner && has_passed(inner->held, mr)) {
+    if (inner && (branch && !branch->is_usual ? inner->held == &branch->holds
+                                              : has_passed(inner->held, mr))) {
         cumr_buffer *buffer = cumr_or_reserve(malloc(sizeof *buffer), sizeof *buffer);
         block = buffer ? cumr_or_reserve(cumr_block_new(), sizeof *block) : NULL;
-        if (block) stand_on(mr->upstream, shard, inner, block, buffer);
+        if (block) stand_on(upstream, shard, inner, block, buffer);
         else free(buffer), *status = CUMR_NO_HOST_MEMORY();
     }
     cumr_shard_unlock(shard);
@@ -68,20 +73,56 @@ static cumr_block *take_from_upstream(cumr_resource *mr, uintptr_t ptr, cumr_sta
 static cumr_status enter(cumr_resource *mr, uintptr_t ptr) {
     cumr_status status = mr->may_pass_through ? enter(mr->upstream, ptr) : CUMR_OK;
     if (status != CUMR_OK) return status;
-    cumr_block *block =
-        mr->may_pass_through ? take_from_upstream(mr, ptr, &status) : take_header(mr, ptr, &status);
+    cumr_block *block = mr->may_pass_through ? take_from_upstream(mr, NULL, ptr, &status)
+                                             : take_header(mr, ptr, &status);
     if (block) cumr_ledger_add(&mr->ledger, block);
     return status;
 }
 
 /* On its way up a pointer can be found nowhere, so a second caller has to wait. */
-CUMR_NOT_INLINE cumr_status cumr_pointer_enter(cumr_resource *mr, uintptr_t ptr) {
+static cumr_lock *take_turn(uintptr_t ptr) {
     enum { TURN_BITS = 6 };
     __extension__ static struct {
         alignas(CUMR_APART) cumr_lock lock;
     } turns[1 << TURN_BITS] = {[0 ...(1 << TURN_BITS) - 1].lock.rank = CUMR_LOCK_OUTERMOST};
     cumr_lock *turn = &turns[cumr_ledger_hash(ptr) >> (64 - TURN_BITS)].lock;
     cumr_lock_acquire(turn);
+    return turn;
+}
+
+/* It leaves the branch. A pointer that came that way gets a block in the router, whose buffer keeps
+ * the target from then on in place of the pointer's hold. */
+static bool enter_router_from(cumr_branch *branch, uintptr_t ptr, cumr_status *status) {
+    cumr_resource *mr = &branch->router->base;
+    cumr_lock *turn = take_turn(ptr);
+    if (branch->source) *status = enter(branch->holds.resource, ptr);
+    cumr_block *block =
+        branch->source && *status == CUMR_OK ? take_from_upstream(mr, branch, ptr, status) : NULL;
+    if (block) block->held = cumr_callers_holds(block->held);
+    if (block) cumr_ledger_add(&mr->ledger, block);
+    cumr_lock_release(turn);
+    cumr_branch_leave(branch, block ? 2 : 1);
+    return block || *status != CUMR_OK;
+}
+
+/* A script on a branch can serve memory from anywhere, so the address is only a first guess. */
+static cumr_status enter_router(cumr_router *router, uintptr_t ptr) {
+    cumr_status status = CUMR_OK;
+    cumr_shard *shard = cumr_ledger_lock(&router->base.ledger, ptr);
+    bool is_there = cumr_shard_find_raw(shard, ptr) != NULL;
+    cumr_shard_unlock(shard);
+    cumr_branch *at = is_there ? NULL : cumr_route_of_pointer(router, ptr);
+    if (is_there || (at && enter_router_from(at, ptr, &status))) return status;
+    for (at = &router->usual; at; at = at->next)
+        if (cumr_branch_enter(at) && enter_router_from(at, ptr, &status)) break;
+    return status;
+}
+
+CUMR_NOT_INLINE cumr_status cumr_pointer_enter(cumr_resource *mr, uintptr_t ptr) {
+    cumr_resource *bottom = mr;
+    while (bottom->may_pass_through) bottom = bottom->upstream;
+    if (bottom->is_router) CUMR_TRY(enter_router((cumr_router *)bottom, ptr));
+    cumr_lock *turn = take_turn(ptr);
     cumr_status status = enter(mr, ptr);
     cumr_lock_release(turn);
     return status;
@@ -133,6 +174,7 @@ release_in_two_steps(cumr_resource *mr, cumr_resource *source, cumr_request *req
     request->order = &order;
     request->capture = CUMR_CAPTURE_UNKNOWN;
     cumr_tell_releasing(mr, source, request);
+    cumr_holds *held = request->held;
     request->held = &source->holds;
     if (source->ops->release_raw(source, request, stream)) {
         request->capture = CUMR_CAPTURE_NONE;
@@ -140,20 +182,25 @@ release_in_two_steps(cumr_resource *mr, cumr_resource *source, cumr_request *req
     } else {
         release_block(source, source, &source->holds, request->ptr, stream, status);
     }
+    request->held = held;
     cumr_tell_outcome(mr, source, request, *status);
     cumr_order_drop(&order);
     return true;
 }
 
-bool cumr_pointer_release(cumr_resource *mr, cumr_holds *holds, uintptr_t ptr,
-                          const CUstream *stream, cumr_status *status) {
-    cumr_resource *level = mr;
-    while (cumr_resource_passes_through(level)) level = level->upstream;
+static inline cumr_resource *level_of_record(cumr_resource *mr) {
+    while (cumr_resource_passes_through(mr)) mr = mr->upstream;
+    return mr;
+}
+
+static inline bool release_at(cumr_resource *mr, cumr_resource *level, cumr_holds *holds,
+                              bool needs_address, uintptr_t ptr, const CUstream *stream,
+                              cumr_status *status) {
     cumr_request request = {.ptr = ptr, .capture = CUMR_CAPTURE_NONE, .held = holds};
     bool has_header = level->ops->release_raw &&
                       !cumr_resource_hooks_for(level, CUMR_OVERRIDES_DEALLOCATE) &&
                       !cumr_deferred_concerns(stream ? *stream : NULL);
-    if (has_header && mr->needs_address)
+    if (has_header && needs_address)
         return release_in_two_steps(mr, level, &request, stream, status);
     if (!has_header || !level->ops->release_raw(level, &request, stream))
         return release_block(mr, level, holds, ptr, stream, status);
@@ -161,6 +208,34 @@ bool cumr_pointer_release(cumr_resource *mr, cumr_holds *holds, uintptr_t ptr,
     cumr_tell_releasing(mr, level, &request);
     cumr_tell_released(mr, level, &request);
     return true;
+}
+
+/* Where the guess at the branch fails, the pointer is brought up to the router. */
+CUMR_WARM_PATH CUMR_NOT_INLINE static bool release_routed(cumr_resource *mr, cumr_resource *router,
+                                                          cumr_holds *holds, uintptr_t ptr,
+                                                          const CUstream *stream,
+                                                          cumr_status *status) {
+    cumr_branch *branch = cumr_resource_is_overridden(router)
+                              ? NULL
+                              : cumr_route_of_pointer((cumr_router *)router, ptr);
+    if (branch) {
+        cumr_resource *target = branch->holds.resource;
+        bool is_released =
+            (branch->is_usual || branch->outer == holds) &&
+            release_at(mr, level_of_record(target), branch->is_usual ? holds : &branch->holds,
+                       mr->needs_address || target->needs_address, ptr, stream, status);
+        cumr_branch_leave(branch, is_released ? 2 : 1);
+        if (is_released) return true;
+    }
+    return release_block(mr, router, holds, ptr, stream, status);
+}
+
+bool cumr_pointer_release(cumr_resource *mr, cumr_holds *holds, uintptr_t ptr,
+                          const CUstream *stream, cumr_status *status) {
+    cumr_resource *level = level_of_record(mr);
+    return CUMR_UNLIKELY(level->is_router)
+               ? release_routed(mr, level, holds, ptr, stream, status)
+               : release_at(mr, level, holds, mr->needs_address, ptr, stream, status);
 }
 
 CUMR_NOT_INLINE static bool release_in_any(const cumr_front *front, uintptr_t ptr,

@@ -1,6 +1,7 @@
 #include "core/allocation/slab.h"
 
 #include "core/allocation/pointers.h"
+#include "core/lifetime/branch.h"
 #include "core/lifetime/pins.h"
 #include "core/records/ranges.h"
 
@@ -42,7 +43,7 @@ static void consider(cumr_block *block, void *user) {
     best->start = block->ptr;
     best->capacity = block->capacity;
     best->layers = layers;
-    best->is_pointer = block->held && block->held->resource != best->mr;
+    best->is_pointer = block->held && cumr_callers_holds(block->held)->resource != best->mr;
     best->context = block->kind == CUMR_BLOCK_ADOPTED ? block->backing->context : best->mr->context;
 }
 
@@ -79,7 +80,8 @@ static cumr_status enter_pointer(const search *found) {
     cumr_status status = cumr_pointer_enter(found->mr, found->start);
     cumr_shard *shard = cumr_ledger_lock(&found->mr->ledger, found->start);
     const cumr_block *block = cumr_shard_find_raw(shard, found->start);
-    cumr_holds *held = block && cumr_holds_enter(block->held) ? block->held : NULL;
+    cumr_holds *held = block ? cumr_callers_holds(block->held) : NULL;
+    if (held && !cumr_holds_enter(held)) held = NULL;
     cumr_shard_unlock(shard);
     if (held && status == CUMR_OK) status = cumr_pointer_enter(held->resource, found->start);
     if (held) cumr_holds_leave(held, 1);

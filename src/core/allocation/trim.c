@@ -2,7 +2,9 @@
  * and nothing allocates from it any more, so its free memory would otherwise be lost until then. */
 #include "core/allocation/trim.h"
 #include "core/device/footprint.h"
+#include "core/lifetime/beneath.h"
 #include "core/lifetime/front.h"
+#include "core/stream/deferred.h"
 
 static _Atomic(bool (*)(int device)) reclaimer;
 
@@ -18,11 +20,34 @@ bool cumr_idle_reclaim(int device) {
     return has_released;
 }
 
+static bool trims_by_itself(cumr_resource *mr, const void *router) {
+    const cumr_hooks *hooks = mr->hooks;
+    return mr != router && (!mr->upstream || mr->has_upstream_handle || mr->ops->notifies ||
+                            (hooks && hooks->overrides & CUMR_OVERRIDES_TRIM));
+}
+
+/* Branches often share a source, which is trimmed once. A failure is no reason to skip the rest. */
+static cumr_status trim_branches(cumr_resource *router, size_t keep_bytes) {
+    cumr_found found = {0};
+    cumr_saved_error first;
+    cumr_error_save(&first, cumr_find_beneath(router, trims_by_itself, router, &found));
+    for (size_t i = 0; i < found.count; i++) {
+        cumr_status status = cumr_resource_trim_through(found.items[i], keep_bytes);
+        if (first.status == CUMR_OK) cumr_error_save(&first, status);
+    }
+    return cumr_found_drop(&found, cumr_error_restore(&first));
+}
+
 cumr_status cumr_resource_trim_itself(cumr_resource *mr, size_t keep_bytes) {
-    cumr_poll();
+    cumr_deferred_finish();
+    if (mr->is_router) return trim_branches(mr, keep_bytes);
     if (mr->has_upstream_handle) return cumr_resource_trim(mr->upstream, keep_bytes);
-    if (mr->upstream) return cumr_resource_trim_through(mr->upstream, keep_bytes);
-    return mr->ops->trim ? mr->ops->trim(mr, keep_bytes) : CUMR_OK;
+    if (!mr->upstream) return mr->ops->trim ? mr->ops->trim(mr, keep_bytes) : CUMR_OK;
+    cumr_status status = cumr_resource_trim_through(mr->upstream, keep_bytes);
+    cumr_hooks *hooks = mr->ops->notifies ? mr->hooks : NULL;
+    if (hooks)
+        hooks->functions->notify(hooks, true); /* the reserved bytes may have crossed a level */
+    return status;
 }
 
 cumr_status cumr_resource_trim_through(cumr_resource *mr, size_t keep_bytes) {

@@ -21,6 +21,7 @@ typedef struct {
 } account;
 
 static account accounts[CUMR_MAX_DEVICES];
+_Atomic uint64_t cumr_footprint_changes;
 atomic_size_t cumr_footprint_inverted_limits[CUMR_MAX_DEVICES];
 
 static account *lock_account(int device) {
@@ -53,6 +54,7 @@ static void shift_class(account *self, cumr_size_class size_class, int64_t bytes
 }
 
 static void record(account *self, cumr_size_class size_class, int64_t bytes, int64_t count) {
+    if (bytes) cumr_footprint_note_change();
     shift_class(self, CUMR_ALL_SIZES, bytes, count);
     if (size_class != CUMR_ALL_SIZES) shift_class(self, size_class, bytes, count);
 }

@@ -30,3 +30,10 @@ CUMR_INTERNAL void cumr_footprint_set_limit(int device, size_t bytes);
 CUMR_INTERNAL void cumr_footprint_read(int device, cumr_footprint *footprint);
 CUMR_INTERNAL void cumr_footprint_reset_peaks(int device);
 CUMR_INTERNAL void cumr_footprint_reset_totals(int device); /* added and removed */
+
+/* Counts up whenever the reserved bytes beneath some resource may have changed. */
+extern __attribute__((visibility("hidden"))) _Atomic uint64_t cumr_footprint_changes;
+
+static inline void cumr_footprint_note_change(void) {
+    cumr_footprint_changes++;
+}

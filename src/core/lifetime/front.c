@@ -77,24 +77,6 @@ void cumr_front_switch(cumr_resource *mr, cumr_resource *target) {
     replace_current(front, generation);
 }
 
-cumr_status cumr_resource_enter_kind(cumr_resource *mr, const cumr_resource_ops *kind,
-                                     cumr_entry *entry) {
-    CUMR_TRY(cumr_resource_enter(mr, entry));
-    const char *name = entry->mr->ops->name;
-    while (entry->mr->ops != kind) {
-        cumr_entry outer = *entry;
-        entry->mr = outer.mr->upstream;
-        if (!entry->mr)
-            return cumr_resource_leave(
-                &outer, CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
-                                  "the resource (%s) is no %s, and does not stand on one", name,
-                                  kind->name));
-        if (entry->mr->ops == &cumr_front_ops)
-            CUMR_TRY(cumr_resource_leave(&outer, cumr_resource_enter(entry->mr, entry)));
-    }
-    return CUMR_OK;
-}
-
 cumr_status cumr_resource_enter_own(cumr_resource *mr, const cumr_resource *wanted,
                                     cumr_entry *entry) {
     CUMR_REFUSE_IF_FORKED();

@@ -60,10 +60,6 @@ static inline cumr_status cumr_resource_enter(cumr_resource *mr, cumr_entry *ent
     }
 }
 
-/* The same for the nearest resource of a kind, that one or upstream of it. The hold keeps both. */
-cumr_status cumr_resource_enter_kind(cumr_resource *mr, const cumr_resource_ops *kind,
-                                     cumr_entry *entry);
-
 /* The same, but for a front that still has wanted behind it, that one. */
 cumr_status cumr_resource_enter_own(cumr_resource *mr, const cumr_resource *wanted,
                                     cumr_entry *entry);

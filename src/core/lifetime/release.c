@@ -190,6 +190,7 @@ cumr_status cumr_release_through(cumr_resource *top, cumr_resource *mr, cumr_sha
     cumr_hooks *hooks = block->kind == CUMR_BLOCK_ROUTED
                             ? NULL
                             : cumr_resource_hooks_for(mr, CUMR_OVERRIDES_DEALLOCATE);
+    cumr_holds *held = block->held;
     block->held = NULL;
     cumr_block_set_state(block, CUMR_BLOCK_CLAIMED);
     if (!hooks) cumr_shard_unlink(shard, block);
@@ -199,6 +200,7 @@ cumr_status cumr_release_through(cumr_resource *top, cumr_resource *mr, cumr_sha
     if (top == mr) return hand_over(mr, hooks, block);
     cumr_order own = cumr_order_copy(&block->order); /* it has to outlast the block */
     cumr_request request = release_of(block, &own);
+    request.held = held;
     cumr_tell_releasing(top, mr, &request);
     cumr_status status = cumr_tell_outcome(top, mr, &request, hand_over(mr, hooks, block));
     cumr_order_drop(&own);

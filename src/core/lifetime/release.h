@@ -1,6 +1,7 @@
 /* The one way out for a block. Callers keep the resource alive until these return. */
 #pragma once
 
+#include "core/lifetime/branch.h"
 #include "core/lifetime/unfreed.h"
 
 /* Releases the out block of a buffer whose last reference is gone. */
@@ -11,16 +12,17 @@ cumr_status cumr_release_block(cumr_resource *mr, cumr_block *block, const cumr_
 cumr_status cumr_release_through(cumr_resource *top, cumr_resource *mr, cumr_shard *shard,
                                  cumr_block *block, const cumr_order *order);
 
-/* These three are for the adaptors from top down to the one above end. */
+/* These three are for the adaptors from top down to the one above end. Past a router, the request's
+ * holds say the way. */
 static inline void cumr_tell_releasing(cumr_resource *top, const cumr_resource *end,
                                        cumr_request *request) {
-    for (cumr_resource *at = top; at != end; at = at->upstream)
+    for (cumr_resource *at = top; at != end; at = cumr_resource_next(at, request->held))
         if (at->ops->on.releasing) at->ops->on.releasing(at, request);
 }
 
 static inline void cumr_tell_released(cumr_resource *top, const cumr_resource *end,
                                       cumr_request *request) {
-    for (cumr_resource *at = top; at != end; at = at->upstream)
+    for (cumr_resource *at = top; at != end; at = cumr_resource_next(at, request->held))
         if (at->ops->on.released) at->ops->on.released(at, request);
 }
 

@@ -30,9 +30,12 @@ typedef struct {
     /* For native blocks. After a failure or CUMR_PUT_OFF it may be called again. */
     cumr_status (*free)(cumr_resource *mr, cumr_block *block, const cumr_order *order);
     cumr_status (*trim)(cumr_resource *mr, size_t keep_bytes); /* optional, as are the rest */
+    size_t (*reserved_bytes)(cumr_resource *mr);               /* the physical memory it has */
     void (*end)(cumr_resource *mr);
     void (*dispose)(cumr_resource *mr); /* just before the struct is freed */
     bool frees_foreign;
+    bool grows_unseen;    /* its reserved bytes change without cumr_footprint_changes */
+    bool notifies;        /* it has news for its script, which a poll delivers */
     bool has_aliases;     /* several of its blocks can have one address */
     bool is_graph_memory; /* a block's data is a cumr_graph_allocation */
 
@@ -65,6 +68,8 @@ typedef struct {
     bool (*disown_raw)(cumr_resource *mr, cumr_request *request, cumr_order *order);
     /* Fills in a block, which takes the header's place as the pointer's record. */
     bool (*surrender_raw)(cumr_resource *mr, uintptr_t ptr, cumr_block *block);
+    /* The holds that a pointer was handed out under, or NULL. */
+    cumr_holds *(*holder_of_raw)(cumr_resource *mr, uintptr_t ptr);
     /* The pointer that an address may lie in, or 0. */
     uintptr_t (*find_raw)(cumr_resource *mr, uintptr_t address);
 } cumr_resource_ops;
@@ -77,7 +82,16 @@ enum {
     CUMR_OVERRIDES_ALL = 15
 };
 
+enum { CUMR_RAW_RANGES = 2 };
+
 typedef struct cumr_hooks cumr_hooks;
+struct cumr_branch;
+
+typedef enum {
+    CUMR_NOTICE_GIVEN,  /* it is delivered, or another thread will see to that */
+    CUMR_NOTICE_QUEUED, /* this thread is in the script, and has to return first */
+    CUMR_NOTICE_UNHEARD /* the script is gone */
+} cumr_notice;
 
 /* None is called under a lock of the core. */
 typedef struct {
@@ -93,6 +107,11 @@ typedef struct {
     /* Leaves *has_run false if trim turns out not to be overridden, or the script is out of reach.
      * With is_unasked, so is one that is busy. */
     cumr_status (*trim)(cumr_hooks *hooks, size_t keep_bytes, bool is_unasked, bool *has_run);
+    /* For a router that has not met the case: gives a branch, entered, or fails. */
+    cumr_status (*route)(cumr_hooks *hooks, cumr_request *request, struct cumr_branch **branch);
+    /* Has the news of all the script's resources delivered: now if that is safe, else soon. Unless
+     * may_wait, it is left to a thread that is in the script already. */
+    cumr_notice (*notify)(cumr_hooks *hooks, bool may_wait);
     /* For a call that the script made: writes where. False if it did so on behalf of C. */
     bool (*describe_caller)(cumr_hooks *hooks, char *text, size_t size);
     void (*unheld)(cumr_hooks *hooks);
@@ -114,7 +133,12 @@ struct cumr_resource {
     bool has_upstream_handle; /* else a reference */
     bool may_pass_through;    /* its upstream is no front, so it needs no record of a pointer */
     bool needs_address;       /* it or one beneath it must see a release before the source does */
+    bool is_router;           /* see branch.h; it does not pass through as others do */
     size_t page_size;         /* of a source that gives each block whole pages; else 0 */
+    struct {
+        uintptr_t start;
+        size_t size;
+    } raw_ranges[CUMR_RAW_RANGES]; /* where the pointers of allocate_raw lie */
     unsigned access;
     cumr_location location; /* of a pool, or the one that managed memory prefers */
     bool is_ipc_enabled;

@@ -116,6 +116,7 @@ static bool add_debt(cumr_resource *adaptor, cumr_request *request) {
     if (owed) {
         *owed = (debt){self->debts, adaptor, *request};
         owed->request.order = NULL;
+        owed->request.held = NULL;
         owed->request.capture = CUMR_CAPTURE_NONE;
         tell_held(adaptor, request, true);
         cumr_resource_watch(adaptor);
@@ -127,7 +128,7 @@ static bool add_debt(cumr_resource *adaptor, cumr_request *request) {
 
 CUMR_SLOW_PATH void cumr_unfreed_owe(cumr_resource *top, const cumr_resource *end,
                                      cumr_request *request) {
-    for (cumr_resource *at = top; at != end; at = at->upstream)
-        if (!add_debt(at, request))
+    for (cumr_resource *at = top; at != end; at = cumr_resource_next(at, request->held))
+        if (!at->is_router && !add_debt(at, request))
             CUMR_KEEPING_ERROR(cumr_tell_released(at, at->upstream, request));
 }

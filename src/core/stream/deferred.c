@@ -1,7 +1,5 @@
 #include "core/stream/deferred.h"
 
-#include <cumr/resource.h>
-
 _Atomic uint64_t cumr_deferred_handles;
 
 static _Atomic(cumr_deferred *) list, harmless;
@@ -44,6 +42,6 @@ CUMR_SLOW_PATH void cumr_deferred_try(const cumr_order *order) {
     else retry_all(order);
 }
 
-void cumr_poll(void) {
+void cumr_deferred_finish(void) {
     if (!cumr_is_forked) retry_all(NULL);
 }

@@ -17,6 +17,7 @@ extern __attribute__((visibility("hidden"))) _Atomic uint64_t cumr_deferred_hand
 void cumr_deferred_add(cumr_deferred *deferred);
 void cumr_deferred_add_harmless(cumr_deferred *deferred); /* it is tried during a capture too */
 void cumr_deferred_try(const cumr_order *order);
+CUMR_INTERNAL void cumr_deferred_finish(void); /* tries every one, as cumr_poll does */
 
 static inline CUstream cumr_order_host_stream(const cumr_order *order) {
     return order->stream && order->stream->kind == CUMR_STREAM_HOST ? order->handle : NULL;

@@ -55,6 +55,12 @@ static inline CUstream cumr_unbind_token(CUstream handle) {
                                                            : CU_STREAM_LEGACY;
 }
 
+/* In a log, every default stream is 0 and every per-thread stream is its token. */
+static inline CUstream cumr_handle_to_show(CUstream handle) {
+    if (cumr_is_per_thread(handle)) return CU_STREAM_PER_THREAD;
+    return cumr_is_token(handle) ? NULL : handle;
+}
+
 /* Finds cumr's own streams by handle without a lock. Entries are reused and never unlinked. */
 enum { CUMR_STREAM_BUCKETS = 256, CUMR_MOST_STREAMS = 32768 };
 

@@ -42,12 +42,14 @@ typedef struct cumr_cache_usage {
 } cumr_cache_usage;
 
 /* Fills in `usage` for a cache. `mr` may also be a policy's resource or an adaptor, and the nearest
- * cache beneath it is then used. Fails with CUMR_ERROR_INVALID_ARGUMENT if there is none. */
+ * cache beneath it is then used, or the sum of all that are behind a Router. Fails with
+ * CUMR_ERROR_INVALID_ARGUMENT if there is none. */
 CUMR_API cumr_status cumr_cache_get_usage(cumr_resource *mr, cumr_cache_usage *usage);
 
 /* Changes the limit of the cache that cumr_cache_get_usage would find, to at least 2 MiB or to
  * CUMR_NO_LIMIT. A lower limit trims the cache. Live blocks stay valid, and their pages go back to
- * the device as they are released, until the limit is met. */
+ * the device as they are released, until the limit is met. Fails with
+ * CUMR_ERROR_INVALID_ARGUMENT if there are several caches. */
 CUMR_API cumr_status cumr_cache_set_limit(cumr_resource *mr, size_t bytes);
 
 /* Works as cumr_cache_set_limit does, with the limit given as a share of the device's memory, from

@@ -4,7 +4,8 @@
  * it fails with CUMR_ERROR_REFUSED. See docs/adaptors.md#quota.
  *
  * In these functions, `mr` is a quota, or a policy's resource or an adaptor that has one beneath
- * it. Any other resource fails with CUMR_ERROR_INVALID_ARGUMENT. A NULL tag means the total. */
+ * it. Any other resource fails with CUMR_ERROR_INVALID_ARGUMENT. A NULL tag means the total.
+ * For several behind a Router, see docs/routing.md#what-the-host-sees. */
 #ifndef CUMR_QUOTA_H
 #define CUMR_QUOTA_H
 

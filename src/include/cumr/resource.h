@@ -83,7 +83,9 @@ CUMR_API cumr_status cumr_resource_trim(cumr_resource *mr, size_t keep_bytes);
  * only a call on that same stream does.
  *
  * To finish a release on such a stream, cumr waits for the whole context, which invalidates any
- * capture in progress that cumr has not seen. See docs/lifetime.md#capture. */
+ * capture in progress that cumr has not seen. See docs/lifetime.md#capture.
+ *
+ * It also gives every script the events and levels that wait for it. See docs/watching.md. */
 CUMR_API void cumr_poll(void);
 
 /* The callbacks of a source of memory that you write, for cumr_resource_create. cumr may call them

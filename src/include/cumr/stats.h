@@ -2,7 +2,8 @@
  *
  * In these functions, `mr` is such an adaptor, or a policy's resource or an adaptor that has one
  * beneath it. Any other resource fails with CUMR_ERROR_INVALID_ARGUMENT. See
- * docs/adaptors.md#stats. */
+ * docs/adaptors.md#stats.
+ * For several behind a Router, see docs/routing.md#what-the-host-sees. */
 #ifndef CUMR_STATS_H
 #define CUMR_STATS_H
 

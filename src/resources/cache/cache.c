@@ -2,7 +2,9 @@
 #include "resources/cache/cache.h"
 
 #include "core/base/values.h"
+#include "core/lifetime/beneath.h"
 #include "core/lifetime/front.h"
+#include "core/stream/deferred.h"
 #include "resources/cache/interface.h"
 #include "resources/source/source.h"
 
@@ -240,10 +242,19 @@ static bool is_in_graph(cumr_resource *mr, const cumr_block *block, const cumr_o
     return user != NULL;
 }
 
+static size_t reserved_bytes(cumr_resource *mr) {
+    cache *self = (cache *)mr;
+    cache_lock(self);
+    size_t bytes = self->reserved_bytes;
+    cache_unlock(self);
+    return bytes;
+}
+
 const cumr_resource_ops cache_ops = {.name = "CachingMemoryResource",
                                      .allocate = allocate_block,
                                      .free = free_block,
                                      .trim = cache_trim,
+                                     .reserved_bytes = reserved_bytes,
                                      .end = cache_end,
                                      .export_range = cache_export,
                                      .import = cache_refuse_import,
@@ -253,6 +264,7 @@ const cumr_resource_ops cache_ops = {.name = "CachingMemoryResource",
                                      .release_raw = cache_release_raw,
                                      .disown_raw = cache_disown_raw,
                                      .surrender_raw = cache_surrender_raw,
+                                     .holder_of_raw = cache_holder_of_raw,
                                      .find_raw = cache_find_raw};
 
 static cumr_status open_cache(cache *self, size_t limit) {
@@ -267,6 +279,10 @@ static cumr_status open_cache(cache *self, size_t limit) {
                          "the cache needs a device that maps memory in units of 2 MiB or less");
     cache_store_limit(self, limit ? limit : CUMR_NO_LIMIT);
     CUMR_TRY(cache_open_ranges(self));
+    for (int i = 0; i < CUMR_RAW_RANGES; i++) {
+        self->base.raw_ranges[i].start = (i ? &self->large : &self->small)->start;
+        self->base.raw_ranges[i].size = (i ? &self->large : &self->small)->size;
+    }
     self->blocks = calloc(self->large.size / CACHE_LARGEST_SMALL, sizeof *self->blocks);
     self->superblocks = calloc(self->small.size / CACHE_SUPERBLOCK, sizeof *self->superblocks);
     if (!self->blocks || !self->superblocks) return CUMR_NO_HOST_MEMORY();
@@ -305,23 +321,35 @@ cumr_status cumr_cache_get_usage(cumr_resource *mr, cumr_cache_usage *usage) {
     cumr_cache_usage own = {0};
     CUMR_TRY(cumr_write_struct("usage", &own, sizeof own, usage));
     CUMR_REQUIRE(mr);
-    cumr_entry entry;
-    CUMR_TRY(cumr_resource_enter_kind(mr, &cache_ops, &entry));
-    cumr_poll();
-    cache_read_usage((cache *)entry.mr, &own);
-    return cumr_resource_leave(&entry, cumr_write_struct("usage", &own, sizeof own, usage));
+    cumr_found caches;
+    CUMR_TRY(cumr_find_all(mr, &cache_ops, &caches));
+    cumr_deferred_finish();
+    for (size_t i = 0; i < caches.count; i++) {
+        cumr_cache_usage one;
+        cache_read_usage((cache *)caches.items[i], &one);
+        own.live_bytes += one.live_bytes;
+        own.reserved_bytes += one.reserved_bytes;
+        own.pending_bytes += one.pending_bytes;
+        own.largest_free_block = cumr_max(own.largest_free_block, one.largest_free_block);
+    }
+    return cumr_found_drop(&caches, cumr_write_struct("usage", &own, sizeof own, usage));
 }
 
-cumr_status cumr_cache_largest_request(cumr_resource *mr, size_t room, size_t *size) {
-    cumr_entry entry;
+static size_t largest_request(cache *self, size_t room) {
     cumr_cache_usage usage;
-    CUMR_TRY(cumr_resource_enter_kind(mr, &cache_ops, &entry));
-    cache *self = (cache *)entry.mr;
     cache_read_usage(self, &usage);
     room = cumr_min(room, cache_room(self, usage.reserved_bytes));
     cache_lock(self);
     room -= room % self->large.page_size;
     cache_unlock(self);
-    *size = room > usage.largest_free_block ? room : usage.largest_free_block;
-    return cumr_resource_leave(&entry, CUMR_OK);
+    return cumr_max(room, usage.largest_free_block);
+}
+
+cumr_status cumr_cache_largest_request(cumr_resource *mr, size_t room, size_t *size) {
+    cumr_found caches;
+    CUMR_TRY(cumr_find_all(mr, &cache_ops, &caches));
+    *size = SIZE_MAX;
+    for (size_t i = 0; i < caches.count; i++)
+        *size = cumr_min(*size, largest_request((cache *)caches.items[i], room));
+    return cumr_found_drop(&caches, CUMR_OK);
 }

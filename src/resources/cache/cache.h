@@ -479,6 +479,7 @@ bool cache_allocate_raw(cumr_resource *mr, cumr_request *request);
 bool cache_release_raw(cumr_resource *mr, cumr_request *raw, const CUstream *stream);
 bool cache_disown_raw(cumr_resource *mr, cumr_request *raw, cumr_order *order);
 bool cache_surrender_raw(cumr_resource *mr, uintptr_t ptr, cumr_block *block);
+cumr_holds *cache_holder_of_raw(cumr_resource *mr, uintptr_t ptr);
 uintptr_t cache_find_raw(cumr_resource *mr, uintptr_t address);
 
 /* export.c. They need no lock. */

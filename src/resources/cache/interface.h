@@ -13,7 +13,7 @@ bool cumr_cache_reuses_in_capture(cumr_resource *mr, size_t size, const cumr_ord
 void cumr_cache_follow_quota(cumr_resource *mr, size_t before, size_t after);
 
 /* The largest block that the cache can give without reclaiming, if the device has room for that
- * many bytes more. It finds the cache as cumr_cache_get_usage does. */
+ * many bytes more. It finds caches as cumr_cache_get_usage does, and takes the least of them. */
 CUMR_INTERNAL cumr_status cumr_cache_largest_request(cumr_resource *mr, size_t room, size_t *size);
 
 /* The limit that a share of the device stands for. Fails unless a cache can have it. */

@@ -6,6 +6,7 @@
  */
 #include "resources/cache/cache.h"
 
+#include "core/lifetime/beneath.h"
 #include "core/lifetime/front.h"
 #include "resources/cache/interface.h"
 #include "resources/source/source.h"
@@ -175,9 +176,9 @@ static cumr_status set_limit(cache *self, size_t limit) {
 
 cumr_status cumr_cache_set_limit(cumr_resource *mr, size_t bytes) {
     CUMR_REQUIRE(mr);
-    cumr_entry entry;
-    CUMR_TRY(cumr_resource_enter_kind(mr, &cache_ops, &entry));
-    return cumr_resource_leave(&entry, set_limit((cache *)entry.mr, bytes));
+    cumr_resource *one;
+    CUMR_TRY(cumr_find_one(mr, &cache_ops, &one));
+    return cumr_done_with(one, set_limit((cache *)one, bytes));
 }
 
 cumr_status cumr_cache_share_in_bytes(int device, double share, size_t *limit) {
@@ -187,10 +188,10 @@ cumr_status cumr_cache_share_in_bytes(int device, double share, size_t *limit) {
 
 cumr_status cumr_cache_set_share(cumr_resource *mr, double share) {
     CUMR_REQUIRE(mr);
-    cumr_entry entry;
+    cumr_resource *one;
     size_t limit = 0;
-    CUMR_TRY(cumr_resource_enter_kind(mr, &cache_ops, &entry));
-    cumr_status status = cumr_cache_share_in_bytes(entry.mr->context->ordinal, share, &limit);
-    if (status == CUMR_OK) status = set_limit((cache *)entry.mr, limit);
-    return cumr_resource_leave(&entry, status);
+    CUMR_TRY(cumr_find_one(mr, &cache_ops, &one));
+    cumr_status status = cumr_cache_share_in_bytes(one->context->ordinal, share, &limit);
+    if (status == CUMR_OK) status = set_limit((cache *)one, limit);
+    return cumr_done_with(one, status);
 }

@@ -162,6 +162,19 @@ bool cache_surrender_raw(cumr_resource *mr, uintptr_t ptr, cumr_block *block) {
     return true;
 }
 
+CUMR_WARM_PATH cumr_holds *cache_holder_of_raw(cumr_resource *mr, uintptr_t ptr) {
+    cache *self = (cache *)mr;
+    cache_stream *owner;
+    const cache_unit *unit =
+        cache_range_has(&self->small, ptr) ? lock_small(self, ptr, &owner) : NULL;
+    const cache_span *span = cache_range_has(&self->large, ptr) ? claim_large(self, ptr) : NULL;
+    if (!unit && !span) return NULL;
+    cumr_holds *held = !unit ? span->held : unit->has_origin ? unit->origin->held : unit->held;
+    if (unit) cumr_lock_release(&owner->lock);
+    else cache_block_start(self, ptr)->raw = ptr;
+    return held;
+}
+
 /* The cache's lock keeps a superblock with its owner, and that one's lock keeps the headers. */
 uintptr_t cache_find_raw(cumr_resource *mr, uintptr_t address) {
     cache *self = (cache *)mr;

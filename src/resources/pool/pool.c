@@ -82,9 +82,20 @@ static cumr_status pool_trim(cumr_resource *mr, size_t keep_bytes) {
                          CUMR_DRIVER(pool_trim, ((pool *)mr)->facts.handle, keep_bytes));
 }
 
+/* It gives 0 if the driver will not say. */
+static size_t reserved_bytes(cumr_resource *mr) {
+    cumr_scope scope;
+    cuuint64_t bytes = 0;
+    if (cumr_driver_is_down || cumr_scope_enter(&scope, NULL) != CUMR_OK) return 0;
+    cumr_driver.pool_get_attribute(((pool *)mr)->facts.handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
+                                   &bytes);
+    cumr_scope_leave(&scope, CUMR_OK);
+    return bytes;
+}
+
 #define POOL_OPS(class)                                                                            \
     .name = (class), .allocate = pool_allocate, .free = pool_free, .trim = pool_trim,              \
-    .end = pool_end, .frees_foreign = true
+    .reserved_bytes = reserved_bytes, .end = pool_end, .frees_foreign = true, .grows_unseen = true
 #define SHARING_OPS .export_range = pool_export, .import = pool_refuse_import
 
 const cumr_resource_ops pool_ops[] = {

@@ -1,4 +1,5 @@
 /* Chunks of physical memory, and the chains of mappings over them. */
+#include "core/device/footprint.h"
 #include "resources/virtual/virtual.h"
 
 /* The driver seldom has the addresses after a range free, so a range is made with room to double.
@@ -57,10 +58,17 @@ void virtual_chunk_release(virtual_chunk *chunk) {
     CUMR_KEEPING_ERROR(cumr_driver_destroyed(release_chunk(&chunk, true), "physical memory"));
 }
 
+static void set_mapped(virtual_mapping *self, bool is_mapped) {
+    if (self->is_mapped == is_mapped) return;
+    self->is_mapped = is_mapped;
+    self->owner->mapped_bytes += is_mapped ? self->chunk->size : -self->chunk->size;
+    cumr_footprint_note_change();
+}
+
 cumr_status virtual_unmap(virtual_mapping *self) {
     if (self->is_mapped)
         CUMR_TRY(cumr_mapping_unmap(virtual_home(self->chunk), self->start, self->chunk->size));
-    self->is_mapped = false;
+    set_mapped(self, false);
     return CUMR_OK;
 }
 
@@ -152,7 +160,7 @@ cumr_status virtual_map(virtual_mapping *self, bool *is_refused) {
     cumr_status status =
         self->is_mapped ? CUMR_OK : cumr_mapping_map(&placement, &chunk->physical, 1);
     if (is_refused) *is_refused = placement.is_refused;
-    self->is_mapped = status == CUMR_OK;
+    set_mapped(self, status == CUMR_OK);
     return status;
 }
 

@@ -6,7 +6,9 @@
 #include "core/base/tag.h"
 #include "core/base/values.h"
 #include "core/device/charges.h"
+#include "core/lifetime/beneath.h"
 #include "core/lifetime/front.h"
+#include "core/stream/deferred.h"
 #include "resources/virtual/virtual.h"
 
 #include <string.h>
@@ -14,8 +16,7 @@
 typedef struct {
     /* A policy has one for each script that still has blocks. They share a device, and are in the
      * order of their addresses, in which they are locked. */
-    cumr_entry *entries;
-    size_t count;
+    cumr_found all;
     cumr_resource *mr; /* the first */
     CUstream stream;   /* for the copies */
     bool is_waking, discards;
@@ -27,11 +28,11 @@ typedef struct {
 typedef cumr_status (*step)(shift *self, virtual_mapping *mapping);
 
 static virtual_mapping *mappings_of(const shift *self, size_t index) {
-    return ((virtual_resource *)self->entries[index].mr)->mappings;
+    return ((virtual_resource *)self->all.items[index])->mappings;
 }
 
 static cumr_status for_each_chosen(shift *self, step act) {
-    for (size_t i = 0; i < self->count; i++)
+    for (size_t i = 0; i < self->all.count; i++)
         for (virtual_mapping *at = mappings_of(self, i); at; at = at->older)
             if (!at->is_torn && at->chunk->chosen_by) CUMR_TRY(act(self, at));
     return CUMR_OK;
@@ -215,7 +216,7 @@ static cumr_status shift_locked(shift *self, cumr_tag_id tag) {
     uint64_t devices = 0;
     self->bytes = 0;
     self->left = (cumr_left_awake){0};
-    for (size_t i = 0; i < self->count; i++) devices |= choose(self, mappings_of(self, i), tag);
+    for (size_t i = 0; i < self->all.count; i++) devices |= choose(self, mappings_of(self, i), tag);
     for (; devices && !self->is_waking; devices &= devices - 1)
         CUMR_TRY(cumr_device_sync(__builtin_ctzll(devices)));
     if (!self->bytes) return CUMR_OK;
@@ -223,38 +224,32 @@ static cumr_status shift_locked(shift *self, cumr_tag_id tag) {
 }
 
 static cumr_status shift_once(shift *self, cumr_tag_id tag) {
-    cumr_poll();
-    for (size_t i = 0; i < self->count; i++) virtual_lock(self->entries[i].mr);
+    cumr_deferred_finish();
+    for (size_t i = 0; i < self->all.count; i++) virtual_lock(self->all.items[i]);
     cumr_status status = shift_locked(self, tag);
-    for (size_t i = 0; i < self->count; i++) virtual_unlock(self->entries[i].mr, CUMR_OK);
+    for (size_t i = 0; i < self->all.count; i++) virtual_unlock(self->all.items[i], CUMR_OK);
     return status;
 }
 
-/* Enters the virtual memory that mr stands on, unless it is there already. */
-static cumr_status add_entry(shift *self, cumr_resource *mr) {
-    cumr_entry entry;
-    size_t place = 0;
-    CUMR_TRY(cumr_resource_enter_kind(mr, &virtual_ops, &entry));
-    while (place < self->count && (uintptr_t)self->entries[place].mr < (uintptr_t)entry.mr) place++;
-    if (place < self->count && self->entries[place].mr == entry.mr)
-        return cumr_resource_leave(&entry, CUMR_OK);
-    cumr_entry *entries = realloc(self->entries, (self->count + 1) * sizeof entry);
-    if (!entries) return cumr_resource_leave(&entry, CUMR_NO_HOST_MEMORY());
-    memmove(entries + place + 1, entries + place, (self->count++ - place) * sizeof entry);
-    entries[place] = entry;
-    self->entries = entries;
-    self->mr = entries[0].mr;
-    return CUMR_OK;
+static int by_address(const void *left, const void *right) {
+    uintptr_t a = (uintptr_t) * (cumr_resource *const *)left;
+    uintptr_t b = (uintptr_t) * (cumr_resource *const *)right;
+    return (a > b) - (a < b);
 }
 
-static cumr_status add_entries(shift *self, cumr_resource *mr) {
+/* All the virtual memory that mr stands on, or did before a reload, in the order of locking. */
+static cumr_status find_resources(shift *self, cumr_resource *mr) {
     for (cumr_generation *at = cumr_generations_of(mr); at; at = at->next) {
         if (!cumr_holds_enter(&at->holds)) continue;
-        cumr_status status = add_entry(self, at->holds.resource);
+        cumr_status status =
+            cumr_find_beneath(at->holds.resource, cumr_is_of_kind, &virtual_ops, &self->all);
         cumr_holds_leave(&at->holds, 1);
         if (status == CUMR_ERROR_OUT_OF_MEMORY) return status;
     }
-    return self->count ? CUMR_OK : add_entry(self, mr);
+    if (!self->all.count) CUMR_TRY(cumr_find_all(mr, &virtual_ops, &self->all));
+    qsort(self->all.items, self->all.count, sizeof(cumr_resource *), by_address);
+    self->mr = self->all.items[0];
+    return CUMR_OK;
 }
 
 static cumr_status run(shift self, cumr_resource *mr, const char *name, size_t *bytes,
@@ -262,7 +257,7 @@ static cumr_status run(shift self, cumr_resource *mr, const char *name, size_t *
     cumr_tag_id tag;
     CUMR_REFUSE_IF_FORKED();
     CUMR_TRY(cumr_tag_intern(name, &tag));
-    cumr_status status = add_entries(&self, mr);
+    cumr_status status = find_resources(&self, mr);
     if (status == CUMR_OK) {
         status = shift_once(&self, tag);
         if (status == CUMR_ERROR_OUT_OF_MEMORY && cumr_resource_make_room(self.mr))
@@ -271,9 +266,7 @@ static cumr_status run(shift self, cumr_resource *mr, const char *name, size_t *
     if (status == CUMR_OK && left)
         status = cumr_write_struct("left_awake", &self.left, sizeof self.left, left);
     if (status == CUMR_OK && bytes) *bytes = self.bytes;
-    for (size_t i = 0; i < self.count; i++) cumr_holds_leave(self.entries[i].holds, 1);
-    free(self.entries);
-    return status;
+    return cumr_found_drop(&self.all, status);
 }
 
 cumr_status cumr_virtual_sleep(cumr_resource *mr, const cumr_sleep_options *options,

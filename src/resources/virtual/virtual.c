@@ -128,10 +128,15 @@ static cumr_status virtual_check_access(const cumr_resource *mr, const cumr_bloc
     return virtual_unlock(mr, check_access(mr, block, ptr, size, device, writes));
 }
 
+static size_t reserved_bytes(cumr_resource *mr) {
+    return ((virtual_resource *)mr)->mapped_bytes;
+}
+
 const cumr_resource_ops virtual_ops = {.name = "VirtualMemoryResource",
                                        .allocate = virtual_allocate,
                                        .free = virtual_free,
                                        .trim = virtual_trim,
+                                       .reserved_bytes = reserved_bytes,
                                        .is_asleep = virtual_is_asleep,
                                        .retag = virtual_retag,
                                        .check_access = virtual_check_access,

@@ -27,6 +27,7 @@ typedef struct virtual_resource {
     cumr_resource base;
     virtual_settings settings;
     atomic_bool has_copies; /* or once had; freeing one may wait for the device */
+    atomic_size_t mapped_bytes;
     /* For all its chunks and mappings. It is recursive, since a report may come back. */
     pthread_mutex_t mutex;
     struct virtual_mapping *mappings;

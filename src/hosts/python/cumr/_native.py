@@ -153,6 +153,7 @@ cache_set_share = _checked("cache_set_share", _p, c_double)
 quota_get_usage = _checked("quota_get_usage", _p, c_char_p, POINTER(QuotaUsage))
 quota_set_limit = _checked("quota_set_limit", _p, c_char_p, c_size_t)
 quota_set_share = _checked("quota_set_share", _p, c_char_p, c_double)
+poll = _function("poll", None)
 trace_flush = _checked("trace_flush", _p)
 read_trace = _checked("python_read_trace", c_char_p, c_size_t, c_bool, _p, POINTER(c_uint64))
 

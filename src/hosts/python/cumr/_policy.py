@@ -207,6 +207,11 @@ class Policy:
         """Writes out the rows that the script's nearest Trace has buffered."""
         _native.trace_flush(self._resource(device))
 
+    def poll(self) -> None:
+        """Gives the script the events that its Watchers have buffered."""
+        _native.torch_poll(self.device)  # so that the frees that are done by now are among them
+        _native.poll()
+
     def trim(self, keep: int | str = 0) -> None:
         """Gives unused memory back, down to `keep` bytes on each device."""
         _native.instance_trim(self._instance, _native.as_size(keep, "keep"))

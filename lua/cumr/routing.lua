@@ -1,0 +1,117 @@
+-- Asks a Router's script for a route. The request that the script gets notes what is read of it,
+-- and C reuses the decision for every request that would have told the script the same.
+
+---@type cumr.native, table
+local native, cumr = ...
+
+local next, rawequal, setmetatable, tostring = next, rawequal, setmetatable, tostring
+local fail, to_bytes = native.fail, cumr.size
+
+local routing = {}
+
+---For each Router that has been asked, the resources that its routes lead to. They must stay open.
+---@type table<table, table<table, boolean>>
+local targets = setmetatable({}, { __mode = "k" })
+
+---Is told of each resource that a route leads to, with the tag if that decided, or else "".
+---@type fun(target: table, tag: string)?
+routing.on_target = nil
+
+-- What a decision depends on once it has read a field. A Stream also shows whether it is capturing.
+local DEPENDS = {
+  size = { "size" },
+  tag = { "tag" },
+  is_capturing = { "is_capturing" },
+  stream = { "is_capturing", "stream", "tag" },
+}
+
+---@param facts table<string, any>
+---@param ask fun(question: string|integer)
+---@return cumr.Request
+local function new_request(facts, ask)
+  local request = {}
+  local function is_at_least(self, size)
+    if not rawequal(self, request) then
+      fail("call is_at_least on the request, with ':', not '.'")
+    end
+    local bytes = to_bytes(size)
+    ask(bytes)
+    return facts.size >= bytes
+  end
+  return setmetatable(request, {
+    __name = "cumr.Request",
+    __index = function(_, key)
+      if key == "is_at_least" then
+        return is_at_least
+      elseif not DEPENDS[key] then
+        local known = "size, tag, stream, is_capturing and is_at_least"
+        fail("a request has no '" .. tostring(key) .. "'; it has " .. known)
+      end
+      for _, question in next, DEPENDS[key] do
+        ask(question)
+      end
+      return facts[key]
+    end,
+    __newindex = function(_, key)
+      fail("cannot set '" .. tostring(key) .. "': a request is read-only")
+    end,
+  })
+end
+
+---@param router table
+---@param size integer
+---@param tag string?
+---@param is_capturing boolean
+---@param stream cumr.Stream?
+---@return (string|integer)[] questions a field's name, or the size that was compared with
+---@return any target
+---@return any message
+function routing.route(router, size, tag, is_capturing, stream)
+  local questions, is_asked = {}, {}
+  local facts = { size = size, tag = tag, is_capturing = is_capturing, stream = stream }
+  local request = new_request(facts, function(question)
+    questions[#questions + 1] = not is_asked[question] and question or nil
+    is_asked[question] = true
+  end)
+  targets[router] = targets[router] or {}
+  local target, message
+  if router.route ~= nil then
+    target, message = router:route(request)
+  end
+  if rawequal(target, router) then
+    return questions
+  elseif target then
+    targets[router][target] = true
+    if routing.on_target then
+      routing.on_target(target, is_asked.tag and tag or "")
+    end
+  end
+  return questions, target, message
+end
+
+---@param router table
+function routing.forget(router)
+  native.router_forget(router)
+  targets[router] = targets[router] and {}
+end
+
+function routing.forget_all()
+  local routers = {}
+  for router in next, targets do
+    routers[#routers + 1] = router
+  end
+  for _, router in next, routers do
+    routing.forget(router)
+  end
+end
+
+---@param router table? nil stands for any class of them
+function routing.method_changed(router)
+  if not router then
+    routing.forget_all()
+  elseif targets[router] then
+    routing.forget(router)
+  end
+end
+
+return routing

@@ -1,0 +1,28 @@
+/* cumr.Router */
+#include "adaptors/adaptor.h"
+#include "binding/classes/init.h"
+#include "core/lifetime/branch.h"
+
+static int init_router(lua_State *L) {
+    cumr_bridge *bridge = cumr_lua_begin_adaptor(L);
+    cumr_lua_check_options(L, OPTIONS, NULL);
+    cumr_resource *upstream = cumr_lua_prepare_adaptor(bridge, L), *mr;
+    return cumr_lua_finish_adaptor(bridge, L, upstream, cumr_router_create(upstream, &mr), &mr);
+}
+
+/* A Router that the script has closed may still serve C, so this takes one too. */
+static int router_forget(lua_State *L) {
+    cumr_bridge *bridge = cumr_lua_bridge(L);
+    if (cumr_lua_was_finalized(bridge, L, SELF) || cumr_is_forked) return 0;
+    cumr_resource *mr = cumr_lua_any_resource_at(bridge, L, SELF, NULL)->mr;
+    if (!mr->is_router) cumr_lua_error(L, "the resource (%s) is no Router", mr->ops->name);
+    if (!cumr_resource_try_ref(mr)) return 0;
+    cumr_lua_caller caller = cumr_lua_begin(bridge, NULL);
+    cumr_router_forget((cumr_router *)mr);
+    cumr_resource_unref(mr);
+    cumr_lua_finish(bridge, L, caller, CUMR_OK);
+    return 0;
+}
+
+const luaL_Reg cumr_lua_router_functions[] = {
+    {"init_router", init_router}, {"router_forget", router_forget}, {NULL, NULL}};

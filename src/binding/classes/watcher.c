@@ -1,0 +1,87 @@
+/* cumr.Watcher */
+#include "adaptors/watcher.h"
+#include "binding/classes/init.h"
+#include "binding/overrides/callback.h"
+#include "core/base/tag.h"
+
+/* The iterator's upvalues: what it reads, and the name of each action. */
+enum { READER = 1, FIRST_ACTION };
+
+/* For one call of on_events, so that a backlog cannot use up its budget of instructions. */
+enum { MOST_EVENTS = 1024 };
+
+/* It is in Lua's memory, since a script may hold on to the iterator. */
+typedef struct {
+    cumr_batch batch;
+    size_t left;
+} reader;
+
+typedef struct {
+    cumr_callback call;
+    cumr_batch batch;
+    bool is_called;
+    size_t left;
+} delivery;
+
+CUMR_WARM_PATH static int next_event(lua_State *L) {
+    reader *self = lua_touserdata(L, lua_upvalueindex(READER));
+    const cumr_event *event = self->left ? cumr_batch_next(&self->batch) : NULL;
+    if (!event) return 0;
+    self->left--;
+    lua_pushvalue(L, lua_upvalueindex(FIRST_ACTION + event->action - CUMR_TRACE_ALLOCATE));
+    lua_pushinteger(L, (lua_Integer)event->size);
+    lua_pushinteger(L, (lua_Integer)event->ptr);
+    if (event->tag) lua_pushstring(L, cumr_tag_name(event->tag));
+    else lua_pushnil(L);
+    lua_pushinteger(L, (lua_Integer)event->stream);
+    return 5;
+}
+
+static int call_on_events(lua_State *L) {
+    delivery *self = lua_touserdata(L, CUMR_CALLBACK);
+    bool has_method = cumr_callback_push_method(&self->call, L, CUMR_REF_ON_EVENTS, NULL);
+    self->is_called = !has_method;
+    if (!has_method) return 0;
+    reader *own = lua_newuserdatauv(L, sizeof *own, 0);
+    lua_copy(L, -1, CUMR_CALLBACK_WEAK); /* it has to outlast the call */
+    lua_pushliteral(L, "allocate");
+    lua_pushliteral(L, "free");
+    lua_pushliteral(L, "allocate failure");
+    lua_pushcclosure(L, next_event, FIRST_ACTION + 2);
+    *own = (reader){self->batch, self->left};
+    self->is_called = true;
+    int result = lua_pcall(L, 2, 0, 0);
+    self->batch = own->batch;
+    self->left = own->left;
+    *own = (reader){0};
+    return result == LUA_OK ? 0 : lua_error(L);
+}
+
+/* An error costs only the event at which it is raised. If the method could not even be called, the
+ * events wait for the next time. */
+static void deliver(cumr_lua_resource *resource) {
+    cumr_watcher *watcher = (cumr_watcher *)resource->mr;
+    delivery self = {.call = {.resource = resource}};
+    if (!cumr_batch_begin(&self.batch, &watcher->events)) return;
+    do {
+        self = (delivery){{.resource = resource}, self.batch, .left = MOST_EVENTS};
+        cumr_status status = cumr_callback_run(&self.call, "on_events", call_on_events, NULL);
+        cumr_bridge_report(resource->bridge, status);
+        if (!self.is_called) return;
+        if (status != CUMR_OK && self.left < MOST_EVENTS) continue;
+        while (self.left && cumr_batch_next(&self.batch)) self.left--;
+    } while (cumr_batch_turn(&self.batch));
+    watcher->give_up = 0;
+    if (watcher->is_behind) watcher->is_behind = false;
+}
+
+static int init_watcher(lua_State *L) {
+    cumr_bridge *bridge = cumr_lua_begin_adaptor(L);
+    cumr_lua_check_options(L, OPTIONS, NULL);
+    cumr_resource *upstream = cumr_lua_prepare_adaptor(bridge, L), *mr;
+    cumr_lua_finish_adaptor(bridge, L, upstream, cumr_watcher_create(upstream, &mr), &mr);
+    cumr_lua_listen((cumr_lua_resource *)mr->hooks, deliver);
+    return 0;
+}
+
+const luaL_Reg cumr_lua_watcher_functions[] = {{"init_watcher", init_watcher}, {NULL, NULL}};

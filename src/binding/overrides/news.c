@@ -1,0 +1,78 @@
+/* Calling a script with the news of its Watchers and Levels. One task fetches it from all of them,
+ * so it never interrupts an override, and it keeps its turn among the releases that are queued. */
+#include "adaptors/notifier.h"
+#include "binding/overrides/callback.h"
+
+static cumr_notifier *notifier_of(const cumr_lua_resource *resource) {
+    return (cumr_notifier *)resource->mr;
+}
+
+/* The caller keeps the resource alive. News that comes during a delivery waits for the next. */
+static void deliver(cumr_lua_resource *resource) {
+    cumr_bridge *bridge = resource->bridge;
+    cumr_notifier *notifier = notifier_of(resource);
+    resource->has_missed_news = resource->is_delivering;
+    if (resource->is_delivering && bridge->is_open) return;
+    cumr_notifier_unpin(notifier);
+    if (!bridge->is_open) {
+        notifier->is_unheard = true;
+        return;
+    }
+    resource->is_delivering = true;
+    resource->deliver(resource);
+    resource->is_delivering = false;
+    if (resource->has_missed_news) cumr_bridge_post_news(bridge);
+}
+
+/* With a reference, which also keeps it in the list. */
+static cumr_lua_resource *first_alive(cumr_lua_resource *resource) {
+    while (resource && !cumr_resource_try_ref(resource->mr)) resource = resource->next_notifier;
+    return resource;
+}
+
+static void deliver_all(cumr_task *task, cumr_bridge *bridge) {
+    (void)task;
+    bridge->has_news = false;
+    for (cumr_lua_resource *at = first_alive(bridge->notifiers), *next; at; at = next) {
+        deliver(at);
+        next = first_alive(at->next_notifier);
+        cumr_resource_unref(at->mr);
+    }
+}
+
+/* A state that is closing finalizes its files too, so what a script has to write is best delivered
+ * now. Blocks that outlast the close are then told of one by one. */
+static void hear_last_news(cumr_lua_resource *resource, lua_State *finalizing) {
+    cumr_bridge *bridge = resource->bridge;
+    notifier_of(resource)->is_eager = true;
+    if (finalizing && !cumr_lua_is_in_override(bridge, finalizing)) {
+        CUMR_KEEPING_ERROR(CUMR_LUA_CALL_CORE(bridge, finalizing, deliver(resource)));
+        return;
+    }
+    cumr_notifier_pin(notifier_of(resource));
+    cumr_bridge_post_news(bridge);
+}
+
+void cumr_lua_listen(cumr_lua_resource *resource, void (*deliver_news)(cumr_lua_resource *)) {
+    cumr_bridge *bridge = resource->bridge;
+    resource->deliver = deliver_news;
+    resource->on_close = hear_last_news;
+    resource->next_notifier = bridge->notifiers;
+    if (!bridge->notifiers) bridge->news.run = deliver_all;
+    bridge->notifiers = resource;
+}
+
+cumr_notice cumr_hook_notify(cumr_hooks *hooks, bool may_wait) {
+    cumr_bridge *bridge = ((cumr_lua_resource *)hooks)->bridge;
+    if (!bridge->notifiers) return bridge->is_open ? CUMR_NOTICE_GIVEN : CUMR_NOTICE_UNHEARD;
+    if (!cumr_bridge_post_news(bridge)) return CUMR_NOTICE_UNHEARD;
+    if (cumr_thread_state.script == bridge) return CUMR_NOTICE_QUEUED; /* it polls for itself */
+    if (!may_wait && bridge->is_owned && bridge->thread) return CUMR_NOTICE_GIVEN;
+    cumr_admission admission = cumr_bridge_enter(bridge);
+    if (admission == CUMR_WRONG_THREAD && bridge->hooks.wake)
+        bridge->hooks.wake(bridge->hooks.user, bridge->pending_bytes);
+    if (admission != CUMR_ENTERED) return CUMR_NOTICE_GIVEN;
+    cumr_notice notice = bridge->stack.nesting ? CUMR_NOTICE_QUEUED : CUMR_NOTICE_GIVEN;
+    cumr_bridge_leave(bridge);
+    return notice;
+}
