@@ -12,7 +12,7 @@ local next, tostring, type, rawequal = next, tostring, type, rawequal
 
 -- The bits are those of CUMR_OVERRIDES_* in C.
 local METHODS = { allocate = 1, deallocate = 2, on_exhausted = 4, trim = 8 }
-local ALL_METHODS = 15
+local ALL_METHODS, UNTRACKED = 15, 16
 
 ---@class cumr.metatable: metatable
 ---@field parent table? the class that lookups go on to
@@ -233,11 +233,11 @@ function class.overrides(instance)
   while object do
     local meta = own_metatable(object)
     if not meta then
-      return ALL_METHODS
+      return ALL_METHODS | UNTRACKED
     end
     for name, bit in next, METHODS do
       -- Later assignments to a key that rawset put here would go unseen.
-      bits = bits | (rawget(object, name) ~= nil and bit or 0)
+      bits = bits | (rawget(object, name) ~= nil and bit | UNTRACKED or 0)
     end
     object = meta.parent
   end

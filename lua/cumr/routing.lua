@@ -9,9 +9,35 @@ local fail, to_bytes = native.fail, cumr.size
 
 local routing = {}
 
----For each Router that has been asked, the resources that its routes lead to. They must stay open.
+---For each Router that has been asked, the resources that must stay open: true while a route leads
+---there, and false while only blocks may be left.
 ---@type table<table, table<table, boolean>>
 local targets = setmetatable({}, { __mode = "k" })
+
+local is_sweep_due = false
+local Sweeper = {}
+
+---Lets go of the forgotten resources that have no blocks, and looks again after each collection.
+local function sweep()
+  local is_any_left = false
+  for _, own in next, targets do
+    for target, is_routed in next, own do
+      if not is_routed and native.is_done_with(target) then
+        own[target] = nil
+      end
+      is_any_left = is_any_left or own[target] == false
+    end
+  end
+  if is_any_left and not is_sweep_due then
+    setmetatable({}, Sweeper)
+    is_sweep_due = true
+  end
+end
+
+function Sweeper.__gc()
+  is_sweep_due = false
+  sweep()
+end
 
 ---Is told of each resource that a route leads to, with the tag if that decided, or else "".
 ---@type fun(target: table, tag: string)?
@@ -90,9 +116,18 @@ function routing.route(router, size, tag, is_capturing, stream)
 end
 
 ---@param router table
-function routing.forget(router)
+local function forget(router)
   native.router_forget(router)
-  targets[router] = targets[router] and {}
+  local own = targets[router] or {}
+  for target in next, own do
+    own[target] = false
+  end
+end
+
+---@param router table
+function routing.forget(router)
+  forget(router)
+  sweep()
 end
 
 function routing.forget_all()
@@ -101,8 +136,9 @@ function routing.forget_all()
     routers[#routers + 1] = router
   end
   for _, router in next, routers do
-    routing.forget(router)
+    forget(router)
   end
+  sweep()
 end
 
 ---@param router table? nil stands for any class of them

@@ -273,8 +273,7 @@ end
 
 function benchmarks.scripts()
   dofile(here .. "/scripts.lua") {
-    row = row, best_of_turns = best_of_turns, our_pair = our_pair,
-    pytorch_pair = pytorch_pair(build_pytorch(), "pairs 1 1KiB"),
+    row = row, our_pair = our_pair, pytorch_pair = pytorch_pair(build_pytorch(), "pairs 1 1KiB"),
   }
 end
 

@@ -16,6 +16,7 @@ cumr_status cumr_adaptor_new(size_t size, const cumr_resource_ops *ops, cumr_res
         self->upstream = cumr_resource_retain(upstream);
         self->has_upstream_handle = true;
         self->may_pass_through = entry.mr == upstream;
+        self->reaches_headers = upstream->reaches_headers;
         self->needs_address = ops->on.releasing || upstream->needs_address;
         self->depth = depth;
     }

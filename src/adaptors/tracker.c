@@ -46,8 +46,7 @@ CUMR_NOT_INLINE cumr_status cumr_tracker_add(cumr_tracker *tracker, cumr_resourc
     self->entry = (cumr_block){.ptr = request->ptr, .tag = request->tag, .size = request->size};
     cumr_hooks *hooks = mr->hooks;
     bool is_scripts_own =
-        hooks && hooks->script == cumr_thread_state.script &&
-        hooks->functions->describe_caller(hooks, self->script, sizeof self->script);
+        hooks && hooks->functions->describe_caller(hooks, self->script, sizeof self->script);
     if (!is_scripts_own) self->frame_count = backtrace(self->frames, FRAMES_KEPT);
     cumr_ledger_add(&tracker->by_address, &self->entry);
     cumr_lock_acquire(&tracker->lock);

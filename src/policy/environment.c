@@ -1,6 +1,7 @@
 /* env, the argument of a policy script: the device, the host's settings and its functions. */
 #include "binding/objects/device.h"
 #include "binding/state/entry.h"
+#include "core/allocation/raw_release.h"
 #include "policy/policy.h"
 
 enum { MOST_ARGUMENTS = 32 };
@@ -54,6 +55,8 @@ static int call_host(lua_State *L) {
     if (call.count > MOST_ARGUMENTS)
         cumr_lua_error(L, "a host function takes at most %d arguments", MOST_ARGUMENTS);
     for (size_t i = 0; i < call.count; i++) call.arguments[i] = to_value(L, (int)i + 1);
+    bridge->chances_to_capture++;
+    cumr_raw_release_settle(); /* other threads may be given the block */
     if (call.function->flags & CUMR_HOST_FUNCTION_UNLOCKED)
         cumr_bridge_run_unlocked(bridge, L, invoke, &call);
     else invoke(&call);

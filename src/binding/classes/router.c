@@ -24,5 +24,20 @@ static int router_forget(lua_State *L) {
     return 0;
 }
 
-const luaL_Reg cumr_lua_router_functions[] = {
-    {"init_router", init_router}, {"router_forget", router_forget}, {NULL, NULL}};
+/* It runs in a finalizer. The caller lets the resource go, which the next cycle will collect. */
+static int is_done_with(lua_State *L) {
+    cumr_bridge *bridge = cumr_lua_bridge_if_open(L);
+    const cumr_lua_resource *resource = bridge ? cumr_lua_find_resource(bridge, L, 1) : NULL;
+    bool is_done = !resource || resource->mr->references <= resource->is_open;
+    if (resource && is_done) {
+        cumr_shortcuts_drop(&bridge->shortcuts);
+        bridge->finalized++;
+    }
+    lua_pushboolean(L, is_done);
+    return 1;
+}
+
+const luaL_Reg cumr_lua_router_functions[] = {{"init_router", init_router},
+                                              {"router_forget", router_forget},
+                                              {"is_done_with", is_done_with},
+                                              {NULL, NULL}};

@@ -58,12 +58,13 @@ void cumr_lua_make_weak(cumr_lua_resource *resource) {
     bool is_strong = lua_rawgeti(L, -1, resource->number) == LUA_TTABLE;
     lua_pop(L, 2);
     if (!is_strong) return;
+    cumr_shortcuts_drop(&resource->bridge->shortcuts);
     resource->bridge->wants_collection |= resource->bridge->is_owned && resource->is_known_to_c;
     lua_pushboolean(L, false);
     set_entry(resource, L, CUMR_REF_STRONG);
 }
 
-static int push_listed_table(const cumr_lua_resource *resource, lua_State *L) {
+int cumr_lua_push_listed_table(const cumr_lua_resource *resource, lua_State *L) {
     cumr_bridge_push(resource->bridge, L, CUMR_REF_WEAK);
     int type = lua_rawgeti(L, -1, resource->number);
     lua_replace(L, -2);
@@ -73,7 +74,7 @@ static int push_listed_table(const cumr_lua_resource *resource, lua_State *L) {
 /* Lua clears weak values before it runs finalizers, but weak keys only afterwards, so the table of
  * a resource that is being collected can still be found among the keys. */
 bool cumr_lua_push_table(cumr_lua_resource *resource, lua_State *L) {
-    if (push_listed_table(resource, L) == LUA_TTABLE) return true;
+    if (cumr_lua_push_listed_table(resource, L) == LUA_TTABLE) return true;
     lua_pop(L, 1);
     cumr_bridge_push(resource->bridge, L, CUMR_REF_PROXIES);
     for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
@@ -83,7 +84,7 @@ bool cumr_lua_push_table(cumr_lua_resource *resource, lua_State *L) {
         set_entry(other, L, CUMR_REF_WEAK);
     }
     lua_pop(L, 1);
-    return push_listed_table(resource, L) == LUA_TTABLE;
+    return cumr_lua_push_listed_table(resource, L) == LUA_TTABLE;
 }
 
 void cumr_lua_call_classes(const cumr_bridge *bridge, lua_State *L, const char *name, int index,
@@ -96,6 +97,7 @@ void cumr_lua_call_classes(const cumr_bridge *bridge, lua_State *L, const char *
 void cumr_lua_refresh(cumr_bridge *bridge, lua_State *L, int index) {
     cumr_lua_call_classes(bridge, L, "overrides", index, 1);
     cumr_lua_resource *resource = cumr_lua_find_resource(bridge, L, index);
+    cumr_shortcuts_drop(&bridge->shortcuts);
     if (resource) resource->hooks.overrides = (unsigned)lua_tointeger(L, -1);
     lua_pop(L, 1);
 }
@@ -204,6 +206,7 @@ static int proxy_gc(lua_State *L) {
     if (bridge) cumr_slot_free(bridge, &self->slot);
     if (!resource) return 0;
     memset(bridge->recent, 0, sizeof bridge->recent);
+    cumr_shortcuts_drop(&bridge->shortcuts);
     lua_pushnil(L);
     set_entry(resource, L, CUMR_REF_STRONG);
     lua_pushnil(L);

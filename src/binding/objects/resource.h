@@ -16,7 +16,8 @@ typedef struct cumr_lua_resource {
     bool is_known_to_c; /* so its overrides are up to date */
     int uses;           /* base allocates in progress, for which a close leaves its reference */
     bool owes_reference;
-    int callbacks; /* its overrides that C is running now */
+    unsigned shortcut; /* which of the bridge's it had last */
+    int callbacks;     /* its overrides that C is running now */
 
     cumr_task task; /* releases the claimed blocks; under the bridge's queue_lock */
     atomic_bool is_queued;
@@ -36,6 +37,7 @@ enum { CUMR_PROXY_TABLE = 1, CUMR_PROXY_DEPENDENCIES = 2 };
 cumr_lua_resource *cumr_lua_find_resource(cumr_bridge *bridge, lua_State *L, int index);
 bool cumr_lua_was_finalized(const cumr_bridge *bridge, lua_State *L, int index);
 bool cumr_lua_push_table(cumr_lua_resource *resource, lua_State *L); /* pushes nil if it has none */
+int cumr_lua_push_listed_table(const cumr_lua_resource *resource, lua_State *L); /* never raises */
 void cumr_lua_push_dependency_table(cumr_bridge *bridge, lua_State *L, int index);
 
 /* The bridge refers to a table strongly while C holds its resource. The second waits for that to

@@ -17,6 +17,11 @@ void *cumr_lua_new_owner(cumr_bridge *bridge, lua_State *L, cumr_ref type, size_
     if (CUMR_UNLIKELY(!bridge->slots)) grow(bridge, L); /* a finalizer would look at slot 0 */
     cumr_collector_pace(bridge, L);
     cumr_lua_owner *self = cumr_lua_new_object(bridge, L, type, size, user_values);
+    cumr_slot_take(bridge, L, self, type);
+    return self;
+}
+
+void cumr_slot_take(cumr_bridge *bridge, lua_State *L, cumr_lua_owner *self, cumr_ref type) {
     if (!bridge->first_free) grow(bridge, L);
     self->slot = bridge->first_free;
     cumr_slot *slot = &bridge->slots[self->slot];
@@ -24,7 +29,6 @@ void *cumr_lua_new_owner(cumr_bridge *bridge, lua_State *L, cumr_ref type, size_
     bridge->first_free = slot->next_free;
     slot->type = type;
     slot->origin = CUMR_UNLIKELY(bridge->origins) ? cumr_origin_here(bridge->origins, L) : 0;
-    return self;
 }
 
 void cumr_slot_free(cumr_bridge *bridge, uint32_t *slot) {

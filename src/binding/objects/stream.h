@@ -4,7 +4,7 @@
 
 #include "binding/objects/userdata.h"
 
-typedef struct {
+typedef struct cumr_lua_stream {
     cumr_lua_owner owner;
     bool is_retained; /* a policy may need it to reuse a block, so only the collector lets it go */
     bool is_closed;

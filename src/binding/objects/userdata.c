@@ -1,6 +1,11 @@
 /* The metatables of the module's userdata types, and checks of their values. */
 #include "binding/objects/userdata.h"
 
+/* What overrides often read of their base's Buffer, and what a promised one knows as well. */
+static bool is_plain_to_see(const cumr_property *property) {
+    return strcmp(property->name, "ptr") == 0 || strcmp(property->name, "size") == 0;
+}
+
 /* The second upvalue has the methods, and the third the properties. */
 static int index_object(lua_State *L) {
     lua_pushvalue(L, 2);
@@ -8,7 +13,9 @@ static int index_object(lua_State *L) {
     lua_pushvalue(L, 2);
     if (lua_rawget(L, lua_upvalueindex(3)) == LUA_TNIL) return 1;
     const cumr_property *property = lua_touserdata(L, -1);
-    property->push(cumr_lua_bridge(L), L);
+    cumr_bridge *bridge = cumr_lua_bridge_as_it_is(L);
+    bool is_ready = bridge && bridge->keep_promise && is_plain_to_see(property);
+    property->push(is_ready ? bridge : cumr_lua_begin_function(bridge, L), L);
     return 1;
 }
 

@@ -76,6 +76,7 @@ static inline void *cumr_slot_object(const cumr_bridge *bridge, uint32_t slot) {
  */
 void *cumr_lua_new_owner(cumr_bridge *bridge, lua_State *L, cumr_ref type, size_t size,
                          int user_values);
+void cumr_slot_take(cumr_bridge *bridge, lua_State *L, cumr_lua_owner *self, cumr_ref type);
 void cumr_slot_free(cumr_bridge *bridge, uint32_t *slot);
 
 /* The C object of an open one. Where the first returns NULL, the second raises. */

@@ -1,6 +1,6 @@
 /* The hooks that run a script's allocate and on_exhausted. */
 #include "binding/objects/buffer.h"
-#include "binding/overrides/callback.h"
+#include "binding/overrides/promise.h"
 #include "core/allocation/handover.h"
 
 typedef struct {
@@ -12,8 +12,8 @@ typedef struct {
 } allocation;
 
 /* Buffers that the script makes meanwhile get the caller's stream. It leaves the state. */
-static cumr_status run(allocation *self, const char *what, lua_CFunction function,
-                       cumr_buffer **buffer) {
+CUMR_NOT_INLINE static cumr_status run(allocation *self, const char *what, lua_CFunction function,
+                                       cumr_buffer **buffer) {
     cumr_bridge *bridge = self->call.resource->bridge;
     cumr_call_stack outer = bridge->stack;
     bridge->stack.order = &self->order;
@@ -44,14 +44,10 @@ static int take_result(allocation *self, lua_State *L, int index, const char *na
     return 0;
 }
 
-static int call_allocate(lua_State *L) {
+/* The three results of allocate are on top. */
+static int read_results(lua_State *L) {
     allocation *self = lua_touserdata(L, CUMR_CALLBACK);
     cumr_bridge *bridge = self->call.resource->bridge;
-    if (!cumr_callback_push_method(&self->call, L, CUMR_REF_ALLOCATE, cumr_lua_base_allocate))
-        return 0;
-    push_size_and_stream(self, L);
-    bridge->last_allocation.status = CUMR_OK;
-    lua_call(L, 3, 3);
     int result = lua_gettop(L) - 2, message = result + 1;
     if (cumr_lua_test(bridge, L, result, CUMR_BUFFER_TYPE))
         return take_result(self, L, result, "the Buffer that allocate returned");
@@ -68,11 +64,83 @@ static int call_allocate(lua_State *L) {
     return 0;
 }
 
-cumr_status cumr_hook_allocate(cumr_hooks *hooks, size_t size, const cumr_order *order,
-                               cumr_buffer **buffer) {
+static int call_allocate(lua_State *L) {
+    allocation *self = lua_touserdata(L, CUMR_CALLBACK);
+    if (!cumr_callback_push_method(&self->call, L, CUMR_REF_ALLOCATE, cumr_lua_base_allocate))
+        return 0;
+    push_size_and_stream(self, L);
+    self->call.resource->bridge->last_allocation.status = CUMR_OK;
+    lua_call(L, 3, 3);
+    return read_results(L);
+}
+
+/* For a shortcut's call that has not returned its promise. Its results, if any, are on top.
+ */
+CUMR_NOT_INLINE static cumr_status finish_otherwise(cumr_promise *promise, lua_State *L,
+                                                    cumr_status status, cumr_buffer **buffer) {
+    const cumr_request *asked = promise->asked;
+    allocation self = {{promise->call.resource, asked->order, .size = asked->size},
+                       .order = *promise->order};
+    cumr_saved_error error;
+    cumr_error_save(&error, status);
+    CUMR_TRY(cumr_promise_end(promise));
+    if (lua_gettop(L) == CUMR_SHORTCUT_PLACES) return cumr_error_restore(&error);
+    lua_pushcfunction(L, read_results);
+    lua_pushlightuserdata(L, &self);
+    lua_pushnil(L);
+    lua_pushvalue(L, promise->call.base + CUMR_SHORTCUT_TABLE);
+    lua_rotate(L, -7, 4);
+    status = cumr_bridge_call_pushed(self.call.resource->bridge, "allocate", L, 6, 0);
+    if (error.status != CUMR_OK) status = cumr_error_restore(&error);
+    if (status == CUMR_OK) *buffer = self.call.buffer;
+    else if (self.call.buffer) cumr_buffer_drop_after(self.call.buffer, status);
+    return status != CUMR_OK ? status : self.refusal;
+}
+
+/* As run, for a pointer whose shortcut has begun. */
+static cumr_status run_shortcut(cumr_promise *promise, lua_State *L, cumr_request *request,
+                                cumr_buffer **buffer) {
+    cumr_bridge *bridge = promise->call.resource->bridge;
+    cumr_order order =
+        promise->call.is_lent ? cumr_order_of_stream(promise->call.stream) : *request->order;
+    const cumr_order *outer_order = bridge->stack.order;
+    size_t outer_nesting = bridge->stack.order_nesting;
+    promise->asked = request;
+    promise->buffer = NULL;
+    promise->served.ptr = 0;
+    bridge->stack.order = promise->order = &order;
+    bridge->stack.order_nesting = promise->nesting = bridge->stack.nesting + 1;
+    bridge->stack.promise = promise;
+    bridge->last_allocation.status = CUMR_OK;
+    lua_pushinteger(L, (lua_Integer)request->size);
+    lua_pushvalue(L, promise->call.stream_place);
+    cumr_status status = cumr_bridge_call_pushed(bridge, "allocate", L, 3, 3);
+    if (status == CUMR_OK && cumr_promise_hand_over(promise, L, -3)) {
+        request->ptr = promise->served.ptr;
+        request->page_bytes = promise->served.page_bytes;
+    } else {
+        status = finish_otherwise(promise, L, status, buffer);
+    }
+    lua_settop(L, CUMR_SHORTCUT_PLACES);
+    bridge->stack.promise = NULL;
+    bridge->stack.order = outer_order;
+    bridge->stack.order_nesting = outer_nesting;
+    cumr_shortcut_end(&promise->call, *buffer != NULL);
+    cumr_bridge_leave(bridge);
+    return status;
+}
+
+CUMR_WARM_PATH cumr_status cumr_hook_allocate(cumr_hooks *hooks, cumr_request *request,
+                                              cumr_buffer **buffer) {
     cumr_lua_resource *resource = (cumr_lua_resource *)hooks;
+    const cumr_order *order = request->order;
+    cumr_promise promise;
     CUMR_TRY(cumr_callback_enter(resource->bridge, "allocates"));
-    allocation self = {{resource, order, .size = size}, .order = *order};
+    lua_State *L =
+        request->held ? cumr_shortcut_begin(&promise.call, resource, CUMR_OVERRIDES_ALLOCATE, order)
+                      : NULL;
+    if (L) return run_shortcut(&promise, L, request, buffer);
+    allocation self = {{resource, order, .size = request->size}, .order = *order};
     return run(&self, "allocate", call_allocate, buffer);
 }
 

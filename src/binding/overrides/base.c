@@ -3,9 +3,12 @@
 #include "binding/objects/resource.h"
 #include "binding/objects/stream.h"
 #include "binding/overrides/overrides.h"
+#include "binding/overrides/shortcut.h"
 #include "binding/state/limits.h"
 #include "core/allocation/allocate.h"
 #include "core/allocation/handover.h"
+#include "core/allocation/pointers.h"
+#include "core/allocation/raw_release.h"
 #include "core/allocation/trim.h"
 #include "core/lifetime/release.h"
 #include "resources/pool/interface.h"
@@ -18,8 +21,16 @@ static int push_failure(const cumr_bridge *bridge, lua_State *L) {
     return 3;
 }
 
-CUMR_WARM_PATH int cumr_lua_base_allocate(lua_State *L) {
-    cumr_bridge *bridge = cumr_lua_bridge(L);
+CUMR_SLOW_PATH int cumr_lua_fail_allocation(cumr_bridge *bridge, lua_State *L, cumr_status status) {
+    bridge->last_allocation.status = CUMR_OK;
+    if (status != CUMR_ERROR_OUT_OF_MEMORY && status != CUMR_ERROR_REFUSED)
+        cumr_lua_raise(bridge, L, status);
+    cumr_error_save(&bridge->last_allocation, status);
+    if (bridge->limits) cumr_budget_charge_failure(&bridge->limits->budget);
+    return push_failure(bridge, L);
+}
+
+CUMR_WARM_PATH CUMR_NOT_INLINE static int allocate_buffer(cumr_bridge *bridge, lua_State *L) {
     if (lua_gettop(L) != 3) lua_settop(L, 3);
     cumr_lua_buffer *result = cumr_lua_new_buffer(bridge, L);
     cumr_lua_resource *resource = cumr_lua_resource_at(bridge, L, 1, NULL);
@@ -51,16 +62,18 @@ CUMR_WARM_PATH int cumr_lua_base_allocate(lua_State *L) {
     }
     cumr_slot_free(bridge, &result->owner.slot);
     cumr_lua_poll_if_needed(bridge, L);
-    if (status != CUMR_ERROR_OUT_OF_MEMORY && status != CUMR_ERROR_REFUSED)
-        cumr_lua_raise(bridge, L, status);
-    cumr_error_save(&bridge->last_allocation, status);
-    if (bridge->limits) cumr_budget_charge_failure(&bridge->limits->budget);
-    return push_failure(bridge, L);
+    return cumr_lua_fail_allocation(bridge, L, status);
+}
+
+int cumr_lua_base_allocate(lua_State *L) {
+    cumr_bridge *bridge = cumr_lua_bridge_as_it_is(L);
+    int results = bridge && bridge->stack.promise ? cumr_shortcut_allocate(bridge, L) : 0;
+    return results ? results : allocate_buffer(cumr_lua_begin_function(bridge, L), L);
 }
 
 /* It works on a closed resource too, whose blocks are still released through it. */
-CUMR_WARM_PATH int cumr_lua_base_deallocate(lua_State *L) {
-    cumr_bridge *bridge = cumr_lua_bridge(L);
+CUMR_WARM_PATH CUMR_NOT_INLINE static int deallocate_block(cumr_bridge *bridge, lua_State *L) {
+    cumr_raw_release_settle();
     const cumr_lua_resource *resource = cumr_lua_any_resource_at(bridge, L, 1, NULL);
     cumr_resource *mr = resource->mr;
     uintptr_t ptr = cumr_lua_check_count(L, 2, "ptr");
@@ -71,9 +84,19 @@ CUMR_WARM_PATH int cumr_lua_base_deallocate(lua_State *L) {
     if (needs_reference && !cumr_resource_try_ref(mr)) cumr_lua_error(L, "the resource is closed");
     cumr_lua_caller caller = cumr_lua_begin(bridge, NULL);
     cumr_status status = cumr_release_kept(mr, ptr, size, has_order ? &order : NULL);
+    /* A C caller's pointer has to be in the ledger for the error to say that it is in use. */
+    if (CUMR_UNLIKELY(status == CUMR_ERROR_INVALID_ARGUMENT) && mr->reaches_headers &&
+        cumr_pointer_enter(mr, ptr) == CUMR_OK)
+        status = cumr_release_kept(mr, ptr, size, has_order ? &order : NULL);
     if (needs_reference) cumr_resource_unref(mr);
     cumr_lua_finish(bridge, L, caller, status);
     return 0;
+}
+
+int cumr_lua_base_deallocate(lua_State *L) {
+    cumr_bridge *bridge = cumr_lua_bridge_as_it_is(L);
+    if (bridge && bridge->stack.releasing && cumr_shortcut_deallocate(bridge, L)) return 0;
+    return deallocate_block(cumr_lua_begin_function(bridge, L), L);
 }
 
 void cumr_lua_adopt(cumr_bridge *bridge, lua_State *L, int table, int index) {

@@ -10,16 +10,13 @@ cumr_status cumr_callback_run(cumr_callback *call, const char *what, lua_CFuncti
     resource->callbacks++;
     bridge->stack.overrides_running++;
     cumr_status status = function ? cumr_bridge_call(bridge, what, function, call)
-                                  : cumr_bridge_call_pushed(bridge, what, L, 4);
+                                  : cumr_bridge_call_pushed(bridge, what, L, 4, 0);
     CUMR_ASSERT(resource->callbacks > 0 && bridge->stack.overrides_running > 0);
     bridge->stack.overrides_running--;
     resource->callbacks--;
     if (call->lent) {
-        /* A Buffer that stays with the script may be released when the handle has lapsed. */
-        if (bridge->stream_uses - stream_uses > (call->buffer != NULL))
-            cumr_stream_cover(call->lent);
-        CUMR_ASSERT(cumr_thread_state.loans == &call->loan);
-        cumr_loan_end(&call->loan);
+        cumr_callback_end_loan(call->lent, &call->loan,
+                               bridge->stream_uses - stream_uses > (call->buffer != NULL));
         cumr_stream_release(call->lent);
     }
     return status;

@@ -24,6 +24,13 @@ enum { CUMR_CALLBACK = 1, CUMR_CALLBACK_WEAK, CUMR_CALLBACK_SELF };
 cumr_status cumr_callback_run(cumr_callback *call, const char *what, lua_CFunction function,
                               lua_State *L);
 
+/* A Buffer that stays with the script may be released when the handle has lapsed. */
+static inline void cumr_callback_end_loan(cumr_stream *lent, const cumr_loan *loan,
+                                          bool has_buffers) {
+    if (has_buffers) cumr_stream_cover(lent);
+    cumr_loan_end(loan);
+}
+
 /* Pushes what the table at that index has under that name, out of its wrapper, and the table again
  * as its self. False, with some values left, if that is the base method or, with no base, nil. */
 bool cumr_callback_push_override(const cumr_bridge *bridge, lua_State *L, int table, cumr_ref name,
@@ -43,10 +50,10 @@ cumr_status cumr_callback_enter(cumr_bridge *bridge, const char *action);
 
 /* allocate.c and release.c: hooks. The last queues the resource's task, with a block for it or
  * none, and returns false if the state is gone. */
-cumr_status cumr_hook_allocate(cumr_hooks *hooks, size_t size, const cumr_order *order,
-                               cumr_buffer **buffer);
+cumr_status cumr_hook_allocate(cumr_hooks *hooks, cumr_request *request, cumr_buffer **buffer);
 cumr_status cumr_hook_on_exhausted(cumr_hooks *hooks, size_t size, const cumr_order *order,
                                    int attempt, bool *retry, cumr_buffer **buffer);
+cumr_status cumr_hook_deallocate_raw(cumr_hooks *hooks, struct cumr_raw_release *release);
 cumr_status cumr_hook_deallocate(cumr_hooks *hooks, cumr_block *block);
 bool cumr_lua_queue_release(cumr_lua_resource *resource, cumr_block *block);
 

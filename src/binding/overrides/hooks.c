@@ -37,6 +37,9 @@ static cumr_status trim(cumr_hooks *hooks, size_t keep_bytes, bool is_unasked, b
 
 static bool describe_caller(cumr_hooks *hooks, char *text, size_t size) {
     const cumr_bridge *bridge = ((cumr_lua_resource *)hooks)->bridge;
+    if (cumr_thread_state.script != bridge &&
+        !(cumr_bridge_is_inside(bridge) && bridge->stack.promise))
+        return false;
     if (bridge->allocating) cumr_lua_describe_stack(bridge->allocating, text, size);
     return bridge->allocating && !bridge->stack.nesting;
 }
@@ -62,6 +65,7 @@ static void dispose(cumr_hooks *hooks) {
 }
 
 const cumr_hook_functions cumr_lua_hook_functions = {.allocate = cumr_hook_allocate,
+                                                     .deallocate_raw = cumr_hook_deallocate_raw,
                                                      .deallocate = cumr_hook_deallocate,
                                                      .reclaim = reclaim,
                                                      .on_exhausted = cumr_hook_on_exhausted,

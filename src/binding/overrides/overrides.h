@@ -7,6 +7,7 @@
 extern const luaL_Reg cumr_lua_resource_methods[];
 int cumr_lua_base_allocate(lua_State *L);
 int cumr_lua_base_deallocate(lua_State *L);
+int cumr_lua_fail_allocation(cumr_bridge *bridge, lua_State *L, cumr_status status); /* or raises */
 int cumr_lua_base_trim(lua_State *L);
 void cumr_lua_adopt(cumr_bridge *bridge, lua_State *L, int table, int index);
 

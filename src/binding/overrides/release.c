@@ -2,6 +2,8 @@
 #include "core/lifetime/release.h"
 #include "binding/objects/buffer.h"
 #include "binding/overrides/callback.h"
+#include "binding/overrides/shortcut.h"
+#include "core/allocation/raw_release.h"
 
 typedef struct {
     cumr_callback call;
@@ -140,6 +142,46 @@ CUMR_WARM_PATH cumr_status cumr_hook_deallocate(cumr_hooks *hooks, cumr_block *b
     return status;
 }
 
+/* Whatever else this thread may be releasing has been settled, so a loose one is the call's. */
+CUMR_WARM_PATH bool cumr_shortcut_deallocate(cumr_bridge *bridge, lua_State *L) {
+    cumr_raw_release *loose = cumr_thread_state.raw_release;
+    const cumr_shortcut_call *call = bridge->stack.releasing;
+    return loose && loose->release.mr == call->resource->mr && !cumr_is_forked &&
+           cumr_shortcut_is_for(call, L, 4) &&
+           cumr_shortcut_has_integer(L, 2, loose->release.ptr) &&
+           cumr_shortcut_has_integer(L, 3, loose->size) &&
+           cumr_raw_release_free(loose, cumr_shortcut_capture(call));
+}
+
+CUMR_WARM_PATH cumr_status cumr_hook_deallocate_raw(cumr_hooks *hooks, cumr_raw_release *raw) {
+    cumr_lua_resource *resource = (cumr_lua_resource *)hooks;
+    cumr_bridge *bridge = resource->bridge;
+    cumr_admission admission = cumr_bridge_enter(bridge);
+    if (CUMR_UNLIKELY(admission != CUMR_ENTERED)) {
+        cumr_raw_release_settle();
+        if (admission == CUMR_CLOSED) cumr_raw_release_free(raw, CUMR_CAPTURE_UNKNOWN);
+        return CUMR_OK;
+    }
+    cumr_shortcut_call call;
+    cumr_status status = CUMR_OK;
+    lua_State *L = cumr_shortcut_begin(&call, resource, CUMR_OVERRIDES_DEALLOCATE, &raw->order);
+    if (L) {
+        lua_pushinteger(L, (lua_Integer)raw->release.ptr);
+        lua_pushinteger(L, (lua_Integer)raw->size);
+        lua_pushvalue(L, call.stream_place);
+        bridge->stack.releasing = &call;
+        cumr_raw_release_begin(raw);
+        status = cumr_bridge_call_pushed(bridge, "deallocate", L, 4, 0);
+        bridge->stack.releasing = NULL;
+        if (CUMR_UNLIKELY(raw->state != CUMR_RAW_FREED))
+            status = CUMR_CLEAN_UP(status, call.object->is_retained |=
+                                           cumr_raw_release_end(raw, status != CUMR_OK));
+        cumr_shortcut_end(&call, false);
+    }
+    cumr_bridge_leave(bridge);
+    return status;
+}
+
 /* For a Buffer whose resource's table is on top. It may raise. */
 static cumr_prepared prepare(cumr_bridge *bridge, lua_State *L, const cumr_lua_buffer *self) {
     cumr_prepared none = {0};
@@ -148,7 +190,7 @@ static cumr_prepared prepare(cumr_bridge *bridge, lua_State *L, const cumr_lua_b
     const cumr_buffer *buffer = cumr_slot_object(bridge, self->owner.slot);
     /* With a hand-made metatable the lookup can raise, and the block must be released even so. */
     if (!resource || buffer->resource != resource->mr || buffer->references != 1 ||
-        resource->hooks.overrides == CUMR_OVERRIDES_ALL)
+        resource->hooks.overrides == (CUMR_OVERRIDES_ALL | CUMR_OVERRIDES_UNTRACKED))
         return none;
     bool is_expected = resource->hooks.overrides & CUMR_OVERRIDES_DEALLOCATE;
     if (is_expected) cumr_bridge_push(bridge, L, CUMR_REF_WEAK);

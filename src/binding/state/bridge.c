@@ -45,14 +45,14 @@ cumr_bridge *cumr_bridge_create(lua_State *L, lua_CFunction shut_down) {
     lua_setfield(L, -2, "__gc");
     lua_setmetatable(L, -2);
 
-    cumr_bridge *bridge = malloc(sizeof *bridge);
+    cumr_bridge *bridge = aligned_alloc(alignof(cumr_bridge), sizeof *bridge);
     if (!bridge) cumr_lua_error(L, CUMR_NO_HOST_MEMORY_TEXT);
     *bridge = (cumr_bridge){.references = 1,
                             .is_open = true,
-                            .mutex = PTHREAD_MUTEX_INITIALIZER,
                             .closed = PTHREAD_COND_INITIALIZER,
                             .queue_lock = PTHREAD_MUTEX_INITIALIZER,
                             .most_nesting = DEFAULT_NESTING};
+    cumr_turns_init(&bridge->turns);
     *sentinel = bridge;
     cumr_lua_note_thread(bridge);
 

@@ -3,6 +3,8 @@
  * the sentinel, whose finalizer shuts the bridge down. */
 #pragma once
 
+#include "binding/state/shortcuts.h"
+#include "binding/state/turns.h"
 #include "core/lifetime/resource.h"
 
 #include <cumr/binding.h>
@@ -35,6 +37,8 @@ typedef enum {
     CUMR_REF_MAIN_CALL, /* the main thread's, which is quicker to find here */
     CUMR_REF_DEVICES,
     CUMR_REF_COROUTINES, /* the set of those for callbacks, true while one is unused */
+    CUMR_REF_SHORTCUTS,  /* their coroutine */
+    CUMR_REF_PROMISE,    /* the last Buffer that was only promised */
     CUMR_REF_ERROR,      /* what an override raised, on its way to a Lua caller */
     CUMR_REF_ALLOCATE,   /* the names of the methods that C calls */
     CUMR_REF_DEALLOCATE,
@@ -66,6 +70,8 @@ typedef struct {
     size_t nesting;                 /* of callbacks */
     const struct cumr_order *order; /* of the innermost allocate or on_exhausted for C */
     size_t order_nesting;           /* of that call */
+    const struct cumr_shortcut_call *releasing; /* the shortcut's call, if it is a deallocate */
+    struct cumr_promise *promise;               /* or if it is an allocate */
 } cumr_call_stack;
 
 enum { CUMR_RECENT_TABLES = 16 };
@@ -73,16 +79,17 @@ enum { CUMR_RECENT_TABLES = 16 };
 struct cumr_bridge {
     atomic_size_t references;
     atomic_bool is_open;
-    bool is_owned;       /* by cumr: any thread may enter, under mutex */
+    bool is_owned;       /* by cumr: any thread may enter, in its turn */
     bool prints_reports; /* in place of Lua warnings, which are off by default */
     cumr_lua_hooks hooks;
     const cumr_hook_functions *hook_functions; /* by which the core reaches its overrides */
 
     /* The thread inside an owned state, or the last to call into a host's. */
     _Atomic uint64_t thread;
-    pthread_mutex_t mutex;
-    pthread_cond_t closed;
-    int parked; /* threads in a host function that runs unlocked */
+    cumr_turns turns;
+    pthread_cond_t closed; /* goes with queue_lock */
+    bool is_gone;          /* likewise: close_state has returned */
+    int parked;            /* threads in a host function that runs unlocked */
     void (*close_state)(void *user);
     void *close_user;
 
@@ -106,6 +113,8 @@ struct cumr_bridge {
     const struct cumr_prepared *prepared; /* by the close that is calling the core */
     lua_State *finalizing;                /* the Lua thread whose __gc has called the core */
     lua_State *allocating;                /* the one whose base allocate has called it */
+    cumr_shortcuts shortcuts;
+    void (*keep_promise)(cumr_bridge *bridge); /* set while the stack's promise is open */
     int refs[CUMR_REF_COUNT];
     const struct cumr_lua_type *types[CUMR_REF_COUNT];
     struct { /* saves a look in CUMR_REF_PROXIES; a table outlives its proxy's finalizer */
@@ -128,8 +137,9 @@ struct cumr_bridge {
         size_t open_buffers, objects_made;
         int64_t next_time;
     } in_vain;
-    size_t tag_reads;   /* by cumr.get_tag */
-    size_t stream_uses; /* how often a Buffer got a stream, which may have been a host's */
+    size_t chances_to_capture; /* calls that may have begun a capture */
+    size_t tag_reads;          /* by cumr.get_tag */
+    size_t stream_uses;        /* how often a Buffer got a stream, which may have been a host's */
 };
 
 /* Pushes the sentinel, which gets that finalizer. The second is for when the module is whole. */
@@ -158,11 +168,17 @@ static inline void cumr_bridge_store(const cumr_bridge *bridge, lua_State *L, cu
 static inline void cumr_lua_note_thread(cumr_bridge *bridge) {
     CUMR_ASSERT_LOCKED(bridge);
     atomic_store_explicit(&bridge->thread, cumr_this_thread()->serial, memory_order_relaxed);
+    if (CUMR_UNLIKELY(bridge->keep_promise)) bridge->keep_promise(bridge);
+}
+
+/* For a function that does so little that it may see a promised Buffer. NULL once it is closed. */
+static inline cumr_bridge *cumr_lua_bridge_as_it_is(lua_State *L) {
+    return *(cumr_bridge **)lua_touserdata(L, lua_upvalueindex(1));
 }
 
 /* For closing and finalizing, which have nothing left to do once it returns NULL. */
 static inline cumr_bridge *cumr_lua_bridge_if_open(lua_State *L) {
-    cumr_bridge *bridge = *(cumr_bridge **)lua_touserdata(L, lua_upvalueindex(1));
+    cumr_bridge *bridge = cumr_lua_bridge_as_it_is(L);
     if (CUMR_UNLIKELY(!bridge || cumr_is_forked)) return NULL;
     cumr_lua_note_thread(bridge);
     return bridge;

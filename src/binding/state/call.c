@@ -53,8 +53,8 @@ CUMR_SLOW_PATH static cumr_status take_error(cumr_bridge *bridge, lua_State *L, 
 }
 
 static cumr_status call_protected(cumr_bridge *bridge, const char *what, lua_State *L,
-                                  int argument_count, bool is_for_lua) {
-    int result = lua_pcall(L, argument_count, 0, 0);
+                                  int argument_count, int result_count, bool is_for_lua) {
+    int result = lua_pcall(L, argument_count, result_count, 0);
     return CUMR_UNLIKELY(result != LUA_OK) ? take_error(bridge, L, what, result, is_for_lua)
                                            : CUMR_OK;
 }
@@ -62,11 +62,12 @@ static cumr_status call_protected(cumr_bridge *bridge, const char *what, lua_Sta
 /* Each callback has a budget of its own, so that a release runs even while a spent call unwinds. A
  * call does not pay for the finalizers that happen to run in it. */
 static cumr_status call_limited(cumr_bridge *bridge, const char *what, lua_State *L,
-                                int argument_count, bool is_for_lua, bool is_charged) {
+                                int argument_count, int result_count, bool is_for_lua,
+                                bool is_charged) {
     cumr_limits *limits = bridge->limits;
     cumr_budget outer = limits->budget;
     cumr_budget_start(limits, L, limits->callback_instructions, "max_callback_instructions");
-    cumr_status status = call_protected(bridge, what, L, argument_count, is_for_lua);
+    cumr_status status = call_protected(bridge, what, L, argument_count, result_count, is_for_lua);
     if (CUMR_UNLIKELY(limits->budget.has_raised) && status == CUMR_OK) { /* a pcall came last */
         cumr_budget_describe(&limits->budget);
         status = CUMR_FAIL(CUMR_ERROR_SCRIPT, "%s: %s", what, cumr_last_error());
@@ -77,7 +78,7 @@ static cumr_status call_limited(cumr_bridge *bridge, const char *what, lua_State
 }
 
 cumr_status cumr_bridge_call_pushed(cumr_bridge *bridge, const char *what, lua_State *L,
-                                    int argument_count) {
+                                    int argument_count, int result_count) {
     CUMR_ASSERT(lua_status(L) == LUA_OK && lua_gettop(L) > argument_count);
     if (CUMR_UNLIKELY(bridge->stack.nesting + cumr_thread_state.parked_nesting >=
                       bridge->most_nesting)) {
@@ -92,11 +93,12 @@ cumr_status cumr_bridge_call_pushed(cumr_bridge *bridge, const char *what, lua_S
     size_t nesting = bridge->stack.nesting++;
     bridge->prepared = NULL; /* any script could change what a close has looked up */
     cumr_status status =
-        bridge->limits
-            ? call_limited(bridge, what, L, argument_count, is_for_lua, !caller.finalizing)
-            : call_protected(bridge, what, L, argument_count, is_for_lua);
+        bridge->limits ? call_limited(bridge, what, L, argument_count, result_count, is_for_lua,
+                                      !caller.finalizing)
+                       : call_protected(bridge, what, L, argument_count, result_count, is_for_lua);
     CUMR_ASSERT(bridge->stack.nesting == nesting + 1 && !cumr_thread_state.script);
-    CUMR_ASSERT(lua_gettop(L) == top - argument_count - 1);
+    CUMR_ASSERT(lua_gettop(L) == top - argument_count - 1 + result_count ||
+                (status != CUMR_OK && lua_gettop(L) == top - argument_count - 1));
     bridge->stack.nesting = nesting;
     cumr_lua_end(bridge, caller);
     return status;
@@ -119,7 +121,7 @@ static inline cumr_status call_on_coroutine(cumr_bridge *bridge, const char *wha
         lua_xmove(from, L, 2);
     }
     cumr_status status = has_room
-                             ? cumr_bridge_call_pushed(bridge, what, L, 1)
+                             ? cumr_bridge_call_pushed(bridge, what, L, 1, 0)
                              : CUMR_FAIL(CUMR_ERROR_SCRIPT, "%s: no room on Lua's stack", what);
     if (CUMR_UNLIKELY(L != usual)) {
         bridge->spare_coroutine = bridge->coroutine;

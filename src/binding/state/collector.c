@@ -44,6 +44,7 @@ CUMR_SLOW_PATH bool cumr_collector_collect(cumr_bridge *bridge, lua_State *L) {
     cumr_saved_error error;
     cumr_error_set_aside(&error);
     cumr_bridge_drain(bridge);
+    cumr_shortcuts_drop(&bridge->shortcuts);
     for (int cycle = 0; cycle < MOST_CYCLES; cycle++) {
         size_t finalized = bridge->finalized;
         bridge->wants_collection = false;

@@ -12,7 +12,7 @@ static _Thread_local int parked_here; /* this thread's share of a bridge's parke
 static void lock_owned(cumr_bridge *bridge) {
     uint64_t self = cumr_this_thread()->serial;
     if (atomic_load_explicit(&bridge->thread, memory_order_relaxed) != self) {
-        pthread_mutex_lock(&bridge->mutex);
+        cumr_turns_take(&bridge->turns);
         atomic_store_explicit(&bridge->thread, self, memory_order_relaxed);
         CUMR_ASSERT(!bridge->stack.lock_depth);
     }
@@ -24,17 +24,23 @@ static void let_others_in(cumr_bridge *bridge) {
     CUMR_ASSERT(!bridge->stack.lock_depth && !bridge->stack.nesting);
     CUMR_ASSERT(!bridge->stack.overrides_running && !bridge->stack.order);
     atomic_store_explicit(&bridge->thread, 0, memory_order_relaxed);
-    pthread_mutex_unlock(&bridge->mutex);
+    cumr_turns_give(&bridge->turns);
+}
+
+/* The error is that of the call that happens to be the last inside. */
+CUMR_SLOW_PATH static void close_now(cumr_bridge *bridge) {
+    CUMR_KEEPING_ERROR(bridge->close_state(bridge->close_user));
+    pthread_mutex_lock(&bridge->queue_lock);
+    bridge->is_gone = true;
+    pthread_cond_broadcast(&bridge->closed);
+    pthread_mutex_unlock(&bridge->queue_lock);
 }
 
 static void unlock_owned(cumr_bridge *bridge) {
     CUMR_ASSERT(bridge->stack.lock_depth > 0);
     if (CUMR_UNLIKELY(bridge->close_state) && bridge->stack.lock_depth == 1 && !bridge->parked &&
-        bridge->is_open) {
-        /* The error is that of the call that happens to be the last inside. */
-        CUMR_KEEPING_ERROR(bridge->close_state(bridge->close_user));
-        pthread_cond_broadcast(&bridge->closed);
-    }
+        bridge->is_open)
+        close_now(bridge);
     if (--bridge->stack.lock_depth == 0) let_others_in(bridge);
 }
 
@@ -65,8 +71,7 @@ bool cumr_bridge_enter_if_idle(cumr_bridge *bridge) {
     if (!bridge->is_open || (bridge->hooks.lock && cumr_thread_state.script != bridge))
         return false;
     if (bridge->is_owned && bridge->thread != self) {
-        for (int tries = 0; pthread_mutex_trylock(&bridge->mutex) != 0;
-             cumr_sleep(PAUSE_NANOSECONDS))
+        for (int tries = 0; !cumr_turns_try(&bridge->turns); cumr_sleep(PAUSE_NANOSECONDS))
             if (++tries == TRIES) return false;
         bridge->thread = self;
     }
@@ -132,9 +137,9 @@ void cumr_bridge_close_when_idle(cumr_bridge *bridge, void (*close_state)(void *
     bool can_wait = bridge->stack.lock_depth == 1 && !parked_here;
     unlock_owned(bridge);
     if (can_wait) {
-        pthread_mutex_lock(&bridge->mutex);
-        while (bridge->is_open) pthread_cond_wait(&bridge->closed, &bridge->mutex);
-        pthread_mutex_unlock(&bridge->mutex);
+        pthread_mutex_lock(&bridge->queue_lock);
+        while (!bridge->is_gone) pthread_cond_wait(&bridge->closed, &bridge->queue_lock);
+        pthread_mutex_unlock(&bridge->queue_lock);
     }
     cumr_bridge_release(bridge);
 }

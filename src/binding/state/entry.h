@@ -21,9 +21,10 @@ void cumr_bridge_close_when_idle(cumr_bridge *bridge, void (*close_state)(void *
 cumr_status cumr_bridge_call(cumr_bridge *bridge, const char *what, lua_CFunction function,
                              void *argument);
 
-/* The same for a function and its arguments that a running Lua thread has on top of its stack. */
+/* The same for a function and its arguments that a running Lua thread has on top of its stack.
+ * The results are there if it has returned, which it may have done past its budget. */
 cumr_status cumr_bridge_call_pushed(cumr_bridge *bridge, const char *what, lua_State *L,
-                                    int argument_count);
+                                    int argument_count, int result_count);
 
 /* The same for a script's __gc and its object, from the collector. It reports a failure. */
 void cumr_bridge_call_finalizer(cumr_bridge *bridge, lua_State *L);

@@ -40,12 +40,15 @@ static inline void cumr_lua_poll_if_needed(cumr_bridge *bridge, lua_State *L) {
 }
 
 /* How a function that Lua calls begins, unless it closes or finalizes. */
-static inline cumr_bridge *cumr_lua_bridge(lua_State *L) {
-    cumr_bridge *bridge = *(cumr_bridge **)lua_touserdata(L, lua_upvalueindex(1));
+static inline cumr_bridge *cumr_lua_begin_function(cumr_bridge *bridge, lua_State *L) {
     if (CUMR_UNLIKELY(!bridge)) cumr_lua_error(L, "cumr has shut down: the Lua state is closing");
     cumr_lua_note_thread(bridge);
     cumr_lua_poll_if_needed(bridge, L);
     return bridge;
+}
+
+static inline cumr_bridge *cumr_lua_bridge(lua_State *L) {
+    return cumr_lua_begin_function(cumr_lua_bridge_as_it_is(L), L);
 }
 
 /* cumr_lua_end for a function that has nothing left to let go: it raises the call's failure. */

@@ -1,6 +1,7 @@
 /* cumr.Buffer: its properties, and the methods that make one or change who owns it. */
 #include "binding/objects/resource.h"
 #include "binding/overrides/overrides.h"
+#include "binding/overrides/promise.h"
 #include "binding/types/types.h"
 #include "core/allocation/handover.h"
 
@@ -118,7 +119,10 @@ static int buffer_tostring(lua_State *L) {
 }
 
 static void push_ptr(cumr_bridge *bridge, lua_State *L) {
-    lua_pushinteger(L, (lua_Integer)cumr_lua_self_buffer(bridge, L)->ptr);
+    const cumr_promise *promise = bridge->stack.promise;
+    bool is_promised = promise && promise->buffer == lua_touserdata(L, 1);
+    lua_pushinteger(
+        L, (lua_Integer)(is_promised ? promise->served.ptr : cumr_lua_self_buffer(bridge, L)->ptr));
 }
 
 static void push_size(cumr_bridge *bridge, lua_State *L) {

@@ -8,6 +8,7 @@ static cumr_graph *check_self(cumr_bridge *bridge, lua_State *L) {
 
 int cumr_lua_begin_capture(lua_State *L) {
     cumr_bridge *bridge = cumr_lua_bridge(L);
+    bridge->chances_to_capture++;
     cumr_lua_stream_at(bridge, L, 1, NULL);
     const cumr_lua_owner *result = cumr_lua_new_owned(bridge, L, CUMR_GRAPH_TYPE);
     cumr_graph *graph;

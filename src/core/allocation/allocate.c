@@ -19,7 +19,8 @@
 
 enum { MOST_ATTEMPTS = 64, MOST_ROUTED_DEPTH = 2 * CUMR_MOST_ADAPTORS };
 
-/* One of the two: a new block that is in the ledger, or a buffer that a script gave. */
+/* A new block that is in the ledger, or a buffer that a script gave. With neither, the script has
+ * served the request's pointer. */
 typedef struct {
     cumr_block *block;
     cumr_buffer *buffer;
@@ -269,10 +270,11 @@ static inline cumr_status produce(cumr_resource *mr, cumr_request *request, bool
     cumr_hooks *hooks = is_base ? NULL : cumr_resource_hooks_for(mr, CUMR_OVERRIDES_ALLOCATE);
     if (hooks) {
         CUMR_ASSERT_NO_LOCK();
-        cumr_status status =
-            hooks->functions->allocate(hooks, request->size, request->order, &made->buffer);
+        request->ptr = 0;
+        cumr_status status = hooks->functions->allocate(hooks, request, &made->buffer);
         if (CUMR_UNLIKELY(status != CUMR_OK)) return give_up(mr, status);
         if (made->buffer) return check_scripted(mr, "allocate", made->buffer, request->size);
+        if (request->ptr) return CUMR_OK;
     }
     return produce_base(mr, request, made);
 }
@@ -401,12 +403,18 @@ CUMR_NOT_INLINE static cumr_status route(cumr_resource *mr, cumr_request *reques
                      request->ptr);
 }
 
-CUMR_WARM_PATH CUMR_NOT_INLINE static cumr_status serve_from_ledger(cumr_resource *mr,
-                                                                    cumr_request *request) {
+CUMR_WARM_PATH CUMR_NOT_INLINE static cumr_status
+serve_from_ledger(cumr_resource *mr, cumr_request *request, bool is_base) {
     product made;
-    CUMR_TRY(produce(mr, request, false, &made));
-    if (!made.block) return route(mr, request, made.buffer, 0);
-    request->ptr = made.block->ptr;
+    CUMR_TRY(produce(mr, request, is_base, &made));
+    if (made.block) request->ptr = made.block->ptr;
+    return made.buffer ? route(mr, request, made.buffer, 0) : CUMR_OK;
+}
+
+static inline cumr_status serve_from_header(cumr_resource *mr, cumr_request *request,
+                                            bool is_base) {
+    if (!mr->ops->allocate_raw(mr, request)) return serve_from_ledger(mr, request, is_base);
+    cumr_live_add(CUMR_LIVE_ALLOCATIONS, 1);
     return CUMR_OK;
 }
 
@@ -419,16 +427,12 @@ CUMR_SLOW_PATH static cumr_status pass_again(cumr_resource *mr, cumr_request *re
 
 /* At the level that keeps the pointer's one record: see pointers.h. */
 static inline cumr_status serve_with_record(cumr_resource *mr, cumr_request *request) {
-    if (mr->is_router && !cumr_resource_is_overridden(mr)) {
-        uint16_t injected_faults = cumr_thread_state.injected_faults;
-        cumr_status status = try_routed(mr, request, NULL);
-        return status == CUMR_OK ? CUMR_OK : pass_again(mr, request, status, injected_faults);
-    }
-    if (!mr->ops->allocate_raw || cumr_resource_is_overridden(mr) ||
-        !mr->ops->allocate_raw(mr, request))
-        return serve_from_ledger(mr, request);
-    cumr_live_add(CUMR_LIVE_ALLOCATIONS, 1);
-    return CUMR_OK;
+    if (cumr_resource_stops_pointers(mr)) return serve_from_ledger(mr, request, false);
+    if (mr->ops->allocate_raw) return serve_from_header(mr, request, false);
+    if (!mr->is_router) return serve_from_ledger(mr, request, false);
+    uint16_t injected_faults = cumr_thread_state.injected_faults;
+    cumr_status status = try_routed(mr, request, NULL);
+    return status == CUMR_OK ? CUMR_OK : pass_again(mr, request, status, injected_faults);
 }
 
 /* Down through the adaptors that admit the request, and up again. Each retries a failure. */
@@ -455,6 +459,11 @@ CUMR_WARM_PATH CUMR_NOT_INLINE static cumr_status pass_through(cumr_resource *mr
 static inline cumr_status serve_pointer(cumr_resource *mr, cumr_request *request) {
     return cumr_resource_passes_through(mr) ? pass_through(mr, request)
                                             : serve_with_record(mr, request);
+}
+
+CUMR_WARM_PATH cumr_status cumr_allocate_base_pointer(cumr_resource *mr, cumr_request *request) {
+    if (!mr->reaches_headers) return serve_from_ledger(mr, request, true);
+    return mr->upstream ? pass_through(mr, request) : serve_from_header(mr, request, true);
 }
 
 static inline cumr_status allocate_raw(const cumr_entry *entry, size_t size, CUstream stream,

@@ -8,7 +8,11 @@ CUMR_INTERNAL cumr_status cumr_allocate_buffer(cumr_resource *mr, size_t size,
                                                const cumr_order *order, bool is_base,
                                                cumr_buffer **buffer);
 
-/* The same for a caller that has a handle, which may be a front. The buffer holds the resource. */
+/* The base allocate, for a C caller's request that has reached mr's override. It sets the ptr. */
+CUMR_INTERNAL cumr_status cumr_allocate_base_pointer(cumr_resource *mr, cumr_request *request);
+
+/* As the first, for a caller that has a handle, which may be a front. The buffer holds the
+ * resource. */
 cumr_status cumr_allocate_held_buffer(cumr_resource *mr, size_t size, const cumr_order *order,
                                       cumr_buffer **buffer);
 

@@ -1,6 +1,7 @@
 /* Blocks that change owners without a release: from_handle, adopt and detach. */
 #include "core/allocation/handover.h"
 #include "core/allocation/pointers.h"
+#include "core/allocation/raw_release.h"
 #include "core/allocation/slab.h"
 #include "core/base/tag.h"
 #include "core/lifetime/buffer.h"
@@ -276,6 +277,7 @@ cumr_status cumr_buffer_wrap(uintptr_t ptr, size_t size, cumr_resource *mr, cumr
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "size %zu overflows the address space", size);
     cumr_buffer *buffer = cumr_buffer_new();
     if (!buffer) return CUMR_ERROR_OUT_OF_MEMORY;
+    if (mr) cumr_raw_release_settle();
     buffer->ptr = ptr;
     buffer->size = size;
     cumr_status status =

@@ -1,6 +1,7 @@
 #include "core/allocation/pointers.h"
 
 #include "core/allocation/handover.h"
+#include "core/allocation/raw_release.h"
 #include "core/allocation/routing.h"
 #include "core/base/reserve.h"
 #include "core/lifetime/buffer.h"
@@ -28,6 +29,24 @@ static bool has_passed(const cumr_holds *held, const cumr_resource *mr) {
     return at != NULL;
 }
 
+/* Under the shard's lock. Gives the buffer that owns what was a pointer: the unused one, or the
+ * one that the pointer stood for. */
+static cumr_buffer *take_into_buffer(cumr_resource *mr, cumr_shard *shard, cumr_block *block,
+                                     cumr_buffer *unused) {
+    cumr_buffer *buffer = block->kind == CUMR_BLOCK_ROUTED ? block->backing : unused;
+    block->held = NULL;
+    if (buffer == unused) {
+        *buffer = (cumr_buffer){.references = 1};
+        cumr_buffer_own(buffer, mr, block, false);
+        return buffer;
+    }
+    free(unused);
+    cumr_shard_unlink(shard, block);
+    cumr_order_drop(&block->order); /* never the last reference */
+    cumr_block_delete(block);
+    return buffer;
+}
+
 /* Under the shard's lock. Fills in the adaptor's block for a pointer that is upstream's inner, and
  * the buffer by which it owns that. */
 static void stand_on(cumr_resource *upstream, cumr_shard *shard, cumr_block *inner,
@@ -36,18 +55,7 @@ static void stand_on(cumr_resource *upstream, cumr_shard *shard, cumr_block *inn
                           .tag = inner->tag,
                           .order = cumr_order_copy(&inner->order),
                           .metered = cumr_block_requested(inner)};
-    inner->held = NULL;
-    if (inner->kind == CUMR_BLOCK_ROUTED) {
-        free(buffer);
-        buffer = inner->backing;
-        cumr_shard_unlink(shard, inner);
-        cumr_order_drop(&inner->order); /* never the last reference */
-        cumr_block_delete(inner);
-    } else {
-        *buffer = (cumr_buffer){.references = 1};
-        cumr_buffer_own(buffer, upstream, inner, false);
-    }
-    cumr_block_back_with(block, buffer);
+    cumr_block_back_with(block, take_into_buffer(upstream, shard, inner, buffer));
     if (block->is_counted) cumr_live_add(CUMR_LIVE_ALLOCATIONS, 1);
 }
 
@@ -167,7 +175,7 @@ CUMR_WARM_PATH CUMR_NOT_INLINE static bool
 release_in_two_steps(cumr_resource *mr, cumr_resource *source, cumr_request *request,
                      const CUstream *stream, cumr_status *status) {
     cumr_order order;
-    if (!source->ops->disown_raw(source, request, &order))
+    if (!source->ops->disown_raw(source, request, &source->holds, &order))
         return release_block(mr, source, request->held, request->ptr, stream, status);
     if (stream) order = cumr_order_of_handle(*stream, mr->context);
     order = cumr_order_copy(&order);
@@ -189,25 +197,51 @@ release_in_two_steps(cumr_resource *mr, cumr_resource *source, cumr_request *req
 }
 
 static inline cumr_resource *level_of_record(cumr_resource *mr) {
-    while (cumr_resource_passes_through(mr)) mr = mr->upstream;
+    while (mr->may_pass_through && !cumr_resource_is_overridden(mr)) mr = mr->upstream;
     return mr;
+}
+
+/* For a pointer whose header is its record, with no deallocate override on the way. */
+static inline bool release_header(cumr_resource *mr, cumr_resource *source, cumr_request *request,
+                                  const CUstream *stream) {
+    if (!source->ops->release_raw(source, request, stream)) return false;
+    cumr_live_add(CUMR_LIVE_ALLOCATIONS, -1);
+    cumr_tell_releasing(mr, source, request);
+    cumr_tell_released(mr, source, request);
+    return true;
+}
+
+/* A pointer that has passed an override may still have only a header. False if it has not, or if
+ * the overrides need more. */
+CUMR_WARM_PATH CUMR_NOT_INLINE static bool
+release_past_script(cumr_resource *mr, cumr_resource *level, cumr_request *request,
+                    bool needs_address, const CUstream *stream, cumr_status *status) {
+    cumr_resource *scripted = NULL;
+    for (;; level = level->upstream) {
+        const cumr_hooks *hooks = cumr_resource_hooks_for(level, CUMR_OVERRIDES_DEALLOCATE);
+        if (hooks && (scripted || !cumr_resource_releases_raw(level, hooks))) return false;
+        if (hooks) scripted = level;
+        if (!level->upstream) break;
+    }
+    if (scripted) return cumr_raw_release_run(mr, scripted, level, request, stream, status);
+    return !needs_address && release_header(mr, level, request, stream);
 }
 
 static inline bool release_at(cumr_resource *mr, cumr_resource *level, cumr_holds *holds,
                               bool needs_address, uintptr_t ptr, const CUstream *stream,
                               cumr_status *status) {
     cumr_request request = {.ptr = ptr, .capture = CUMR_CAPTURE_NONE, .held = holds};
-    bool has_header = level->ops->release_raw &&
-                      !cumr_resource_hooks_for(level, CUMR_OVERRIDES_DEALLOCATE) &&
-                      !cumr_deferred_concerns(stream ? *stream : NULL);
-    if (has_header && needs_address)
-        return release_in_two_steps(mr, level, &request, stream, status);
-    if (!has_header || !level->ops->release_raw(level, &request, stream))
-        return release_block(mr, level, holds, ptr, stream, status);
-    cumr_live_add(CUMR_LIVE_ALLOCATIONS, -1);
-    cumr_tell_releasing(mr, level, &request);
-    cumr_tell_released(mr, level, &request);
-    return true;
+    if (level->reaches_headers && !cumr_deferred_concerns(stream ? *stream : NULL)) {
+        if (level->upstream || cumr_resource_hooks_for(level, CUMR_OVERRIDES_DEALLOCATE)) {
+            if (release_past_script(mr, level, &request, needs_address, stream, status))
+                return true;
+        } else if (needs_address) {
+            return release_in_two_steps(mr, level, &request, stream, status);
+        } else if (release_header(mr, level, &request, stream)) {
+            return true;
+        }
+    }
+    return release_block(mr, level, holds, ptr, stream, status);
 }
 
 /* Where the guess at the branch fails, the pointer is brought up to the router. */
@@ -281,6 +315,23 @@ CUMR_WARM_PATH cumr_status cumr_deallocate_on(cumr_resource *mr, void *ptr,
                                               cumr_cuda_stream stream) {
     CUMR_REQUIRE(mr);
     return deallocate(mr, (uintptr_t)ptr, &stream);
+}
+
+cumr_status cumr_pointer_to_buffer(cumr_resource *mr, const cumr_request *request,
+                                   const cumr_order *order, cumr_buffer **made) {
+    cumr_status status = CUMR_OK;
+    cumr_shard *shard;
+    cumr_buffer *buffer = cumr_or_reserve(malloc(sizeof *buffer), sizeof *buffer);
+    cumr_block *block =
+        buffer ? lock_block(mr, request->held, request->ptr, &shard, &status) : NULL;
+    if (!block) {
+        free(buffer);
+        return CUMR_NO_HOST_MEMORY();
+    }
+    *made = take_into_buffer(mr, shard, block, buffer);
+    cumr_shard_unlock(shard);
+    if (!(*made)->is_order_set) cumr_order_assign(&(*made)->order, order);
+    return CUMR_OK;
 }
 
 cumr_status cumr_pointer_find(cumr_resource *mr, uintptr_t ptr, cumr_entry *entry,

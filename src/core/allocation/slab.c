@@ -81,7 +81,7 @@ static cumr_status enter_pointer(const search *found) {
     cumr_shard *shard = cumr_ledger_lock(&found->mr->ledger, found->start);
     const cumr_block *block = cumr_shard_find_raw(shard, found->start);
     cumr_holds *held = block ? cumr_callers_holds(block->held) : NULL;
-    if (held && !cumr_holds_enter(held)) held = NULL;
+    if (held && !(held->resource && cumr_holds_enter(held))) held = NULL; /* it is being released */
     cumr_shard_unlock(shard);
     if (held && status == CUMR_OK) status = cumr_pointer_enter(held->resource, found->start);
     if (held) cumr_holds_leave(held, 1);

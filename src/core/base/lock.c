@@ -28,8 +28,6 @@ CUMR_SLOW_PATH void cumr_lock_contended(cumr_lock *lock) {
             return;
         if (spins >= SPINS_BEFORE_SLEEP) nanosleep(&(struct timespec){0, SLEEP_NANOSECONDS}, NULL);
         else if (spins >= SPINS_BEFORE_YIELD) sched_yield();
-#if defined(__x86_64__)
-        __builtin_ia32_pause();
-#endif
+        cumr_spin_pause();
     }
 }

@@ -30,6 +30,12 @@ CUMR_INTERNAL unsigned *cumr_held_ranks(void);
 CUMR_INTERNAL void cumr_sleep(long nanoseconds);
 CUMR_INTERNAL int64_t cumr_now(void); /* in nanoseconds of a monotonic clock */
 
+static inline void cumr_spin_pause(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#endif
+}
+
 CUMR_INTERNAL void cumr_lock_contended(cumr_lock *lock);
 
 /* Without the check of the order, for one of many that are always taken along a list. */

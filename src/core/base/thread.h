@@ -21,6 +21,7 @@ typedef struct {
     uint16_t injected_faults; /* it wraps: only a change matters */
     struct cumr_loan *loans;  /* the host's streams that calls on its stack were given */
     const void *script;       /* the Lua state whose code made the call in progress */
+    struct cumr_raw_release *raw_release;    /* a loose one, whose override it is in */
     struct cumr_postponed_report *postponed; /* oldest first */
     unsigned parked_nesting; /* callbacks on its stack that wait for an unlocked host function */
     uint16_t routed_depth;   /* the adaptors behind routers that its request has gone into */

@@ -27,7 +27,7 @@ static void aim(cumr_branch *branch, cumr_resource *target) {
 
 void cumr_router_open(cumr_router *self) {
     self->base.is_router = true;
-    self->base.may_pass_through = false;
+    self->base.may_pass_through = self->base.reaches_headers = false;
     self->lock.rank = CUMR_LOCK_ADAPTOR;
     self->usual.router = self;
     self->usual.is_usual = true;

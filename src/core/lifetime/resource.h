@@ -61,11 +61,12 @@ typedef struct {
 
     /* For a source whose own headers can stand in for the ledger entries of raw pointers. False
      * means that nothing happened. The first sets ptr, and the second size and tag; neither works
-     * in a capture. */
+     * in a capture. The second takes the request's word for that only if it has an order. */
     bool (*allocate_raw)(cumr_resource *mr, cumr_request *request);
     bool (*release_raw)(cumr_resource *mr, cumr_request *request, const CUstream *stream);
-    /* Sets size, tag and a borrowed order, and puts the pointer under the source's own holds. */
-    bool (*disown_raw)(cumr_resource *mr, cumr_request *request, cumr_order *order);
+    /* Sets size, tag and a borrowed order, and puts the pointer under other holds. */
+    bool (*disown_raw)(cumr_resource *mr, cumr_request *request, cumr_holds *heir,
+                       cumr_order *order);
     /* Fills in a block, which takes the header's place as the pointer's record. */
     bool (*surrender_raw)(cumr_resource *mr, uintptr_t ptr, cumr_block *block);
     /* The holds that a pointer was handed out under, or NULL. */
@@ -79,13 +80,15 @@ enum {
     CUMR_OVERRIDES_DEALLOCATE = 2,
     CUMR_OVERRIDES_ON_EXHAUSTED = 4,
     CUMR_OVERRIDES_TRIM = 8,
-    CUMR_OVERRIDES_ALL = 15
+    CUMR_OVERRIDES_ALL = 15,
+    CUMR_OVERRIDES_UNTRACKED = 16 /* a method can change unseen, and is looked up at each call */
 };
 
 enum { CUMR_RAW_RANGES = 2 };
 
 typedef struct cumr_hooks cumr_hooks;
 struct cumr_branch;
+struct cumr_raw_release;
 
 typedef enum {
     CUMR_NOTICE_GIVEN,  /* it is delivered, or another thread will see to that */
@@ -95,9 +98,11 @@ typedef enum {
 
 /* None is called under a lock of the core. */
 typedef struct {
-    /* Leaves *buffer NULL if allocate turns out not to be overridden. */
-    cumr_status (*allocate)(cumr_hooks *hooks, size_t size, const cumr_order *order,
-                            cumr_buffer **buffer);
+    /* Gives a buffer, or for a pointer may set the request's ptr instead. It does neither if
+     * allocate turns out not to be overridden. */
+    cumr_status (*allocate)(cumr_hooks *hooks, cumr_request *request, cumr_buffer **buffer);
+    /* May leave it loose, with nothing done, to get it as a block instead. */
+    cumr_status (*deallocate_raw)(cumr_hooks *hooks, struct cumr_raw_release *release);
     /* Takes a claimed block, which it must pass to release.h now or later. */
     cumr_status (*deallocate)(cumr_hooks *hooks, cumr_block *block);
     /* Releases what the script has dropped; true if it is worth allocating again. */
@@ -112,7 +117,8 @@ typedef struct {
     /* Has the news of all the script's resources delivered: now if that is safe, else soon. Unless
      * may_wait, it is left to a thread that is in the script already. */
     cumr_notice (*notify)(cumr_hooks *hooks, bool may_wait);
-    /* For a call that the script made: writes where. False if it did so on behalf of C. */
+    /* If the script made the call, writes where. False unless it did so for itself, and not for C.
+     */
     bool (*describe_caller)(cumr_hooks *hooks, char *text, size_t size);
     void (*unheld)(cumr_hooks *hooks);
     void (*dispose)(cumr_hooks *hooks);
@@ -133,6 +139,7 @@ struct cumr_resource {
     bool has_upstream_handle; /* else a reference */
     bool may_pass_through;    /* its upstream is no front, so it needs no record of a pointer */
     bool needs_address;       /* it or one beneath it must see a release before the source does */
+    bool reaches_headers;     /* it, or the source that it passes through to, has allocate_raw */
     bool is_router;           /* see branch.h; it does not pass through as others do */
     size_t page_size;         /* of a source that gives each block whole pages; else 0 */
     struct {
@@ -193,7 +200,22 @@ static inline bool cumr_resource_is_overridden(cumr_resource *mr) {
     return cumr_resource_hooks_for(mr, CUMR_OVERRIDES_ALLOCATE | CUMR_OVERRIDES_DEALLOCATE);
 }
 
-/* Whether a C caller's pointer goes through this adaptor now without leaving a record in it. */
+/* Whether a deallocate override can do without a record of a pointer at its own level. */
+static inline bool cumr_resource_releases_raw(const cumr_resource *mr, const cumr_hooks *hooks) {
+    return mr->reaches_headers && !(hooks->overrides & CUMR_OVERRIDES_UNTRACKED) &&
+           hooks->script != cumr_thread_state.script;
+}
+
+/* Whether a C caller's new pointer has to go by the script, or by this level's ledger for its sake.
+ */
+static inline bool cumr_resource_stops_pointers(cumr_resource *mr) {
+    const cumr_hooks *hooks =
+        cumr_resource_hooks_for(mr, CUMR_OVERRIDES_ALLOCATE | CUMR_OVERRIDES_DEALLOCATE);
+    return hooks &&
+           (hooks->overrides & CUMR_OVERRIDES_ALLOCATE || !cumr_resource_releases_raw(mr, hooks));
+}
+
+/* Whether a C caller's new pointer goes through this adaptor without leaving a record in it. */
 static inline bool cumr_resource_passes_through(cumr_resource *mr) {
-    return mr->may_pass_through && !cumr_resource_is_overridden(mr);
+    return mr->may_pass_through && !cumr_resource_stops_pointers(mr);
 }

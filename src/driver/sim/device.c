@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { CONTEXT_STACK_DEPTH = 32, DEVICES_IN_ISLAND = 4 };
+enum { CONTEXT_STACK_DEPTH = 24, DEVICES_IN_ISLAND = 4 };
 
 #define HOST_MEMORY ((size_t)1 << 40)
 

@@ -477,7 +477,7 @@ void cache_graph_keep(cache *self, cache_stream *graph, cache_span *span);
 bool cache_identify_quickly(const cumr_order *order, cache_caller *caller);
 bool cache_allocate_raw(cumr_resource *mr, cumr_request *request);
 bool cache_release_raw(cumr_resource *mr, cumr_request *raw, const CUstream *stream);
-bool cache_disown_raw(cumr_resource *mr, cumr_request *raw, cumr_order *order);
+bool cache_disown_raw(cumr_resource *mr, cumr_request *raw, cumr_holds *heir, cumr_order *order);
 bool cache_surrender_raw(cumr_resource *mr, uintptr_t ptr, cumr_block *block);
 cumr_holds *cache_holder_of_raw(cumr_resource *mr, uintptr_t ptr);
 uintptr_t cache_find_raw(cumr_resource *mr, uintptr_t address);

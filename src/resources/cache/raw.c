@@ -66,11 +66,12 @@ static inline cache_span *claim_large(cache *self, uintptr_t ptr) {
 /* The stream's id is not asked for. Should the handle belong to a new stream by now, the arena is a
  * dead stream's whose frees have no marks, and its room goes to nobody before an event for the
  * whole context. */
-static inline bool is_same_stream(const cumr_order *own, const CUstream *given) {
+static inline bool is_same_stream(const cumr_order *own, const cumr_request *raw,
+                                  const CUstream *given) {
     if (cumr_is_legacy(own->handle)) return !given || cumr_is_legacy(*given);
     if (given && cumr_bind_token(*given) != own->handle) return false;
     if (cumr_is_token(own->handle)) return cumr_per_thread_is_plain(own);
-    return cumr_handle_is_plain(own->handle);
+    return (raw->order && raw->capture == CUMR_CAPTURE_NONE) || cumr_handle_is_plain(own->handle);
 }
 
 static inline bool release_small(cache *self, cumr_request *raw, const CUstream *stream) {
@@ -82,7 +83,7 @@ static inline bool release_small(cache *self, cumr_request *raw, const CUstream 
     bool is_plain = block->held == raw->held && !owner->timeline.is_wanted &&
                     !atomic_load_explicit(&owner->marked_frees, memory_order_relaxed) &&
                     (!stream || order.context == self->base.context) &&
-                    is_same_stream(&order, stream);
+                    is_same_stream(&order, raw, stream);
     raw->size = cache_unit_requested(block);
     raw->tag = block->tag;
     if (is_plain) cache_free_small(self, owner, ptr);
@@ -118,7 +119,8 @@ CUMR_WARM_PATH bool cache_release_raw(cumr_resource *mr, cumr_request *raw,
     return cache_range_has(&self->large, ptr) && release_large(self, raw, stream);
 }
 
-CUMR_WARM_PATH bool cache_disown_raw(cumr_resource *mr, cumr_request *raw, cumr_order *order) {
+CUMR_WARM_PATH bool cache_disown_raw(cumr_resource *mr, cumr_request *raw, cumr_holds *heir,
+                                     cumr_order *order) {
     cache *self = (cache *)mr;
     uintptr_t ptr = raw->ptr;
     cache_stream *owner = NULL;
@@ -127,7 +129,7 @@ CUMR_WARM_PATH bool cache_disown_raw(cumr_resource *mr, cumr_request *raw, cumr_
     if (!unit && !span) return false;
     cumr_holds **held = unit ? &unit->held : &span->held;
     bool is_callers = *held == raw->held;
-    if (is_callers) *held = &mr->holds;
+    if (is_callers) *held = heir;
     raw->size = unit ? cache_unit_requested(unit) : span->requested;
     raw->tag = unit ? unit->tag : span->tag;
     *order = unit ? order_of_small(owner, unit) : span->order;
