@@ -92,3 +92,16 @@ cumr_status cumr_find_one(cumr_resource *mr, const cumr_resource_ops *kind, cumr
     cumr_resource_ref(*one = found.items[0]);
     return cumr_found_drop(&found, CUMR_OK);
 }
+
+static bool is_router(cumr_resource *mr, const void *user) {
+    (void)user;
+    return mr->is_router;
+}
+
+bool cumr_resource_has_router(cumr_resource *mr) {
+    cumr_found found = {0};
+    cumr_find_beneath(mr, is_router, NULL, &found);
+    bool has_any = found.count;
+    cumr_found_drop(&found, CUMR_OK);
+    return has_any;
+}

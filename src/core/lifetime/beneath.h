@@ -39,3 +39,6 @@ static inline cumr_status cumr_done_with(cumr_resource *one, cumr_status status)
 }
 
 bool cumr_is_of_kind(cumr_resource *mr, const void *kind); /* a cumr_is_wanted */
+
+/* Whether a handle may yet come to stand on more than it does now. */
+CUMR_INTERNAL bool cumr_resource_has_router(cumr_resource *mr);

@@ -1,4 +1,5 @@
 /* A framework's requests, as calls on a policy's resource. */
+#include "core/lifetime/beneath.h"
 #include "core/stream/order.h"
 #include "hosts/instance.h"
 #include "hosts/python/native/native.h"
@@ -46,7 +47,7 @@ cumr_status cumr_python_is_capturing(int device, cumr_cuda_stream stream, bool *
 CUMR_SLOW_PATH static cumr_status allocate_in_capture(cumr_resource *mr, size_t size,
                                                       cumr_cuda_stream stream, void **ptr) {
     cumr_cache_usage usage = {.struct_size = sizeof usage};
-    if (cumr_cache_get_usage(mr, &usage) != CUMR_OK)
+    if (cumr_cache_get_usage(mr, &usage) != CUMR_OK && !cumr_resource_has_router(mr))
         return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
                          "cannot allocate while a CUDA graph is being captured: that needs a "
                          "policy that stands on a CachingMemoryResource");
