@@ -53,13 +53,16 @@ static bool add_to_lane(cumr_events *self, unsigned slot, const cumr_event *even
     return true;
 }
 
-/* The shared lane also takes what a thread has no memory for, since a release cannot refuse. */
+/* The shared lane also takes what a thread has no memory for, since a release cannot refuse. The
+ * ticks keep such an event in its place among those in the thread's own lane. */
 cumr_status cumr_events_add(cumr_events *self, const cumr_event *event, bool *is_due) {
     unsigned slot = cumr_this_thread()->slot;
     *is_due = false;
     if (slot != CUMR_SHARED_SLOT && add_to_lane(self, slot, event, is_due)) return CUMR_OK;
     cumr_lock_acquire(&self->shared_lock);
+    self->clock++;
     bool is_added = add_to_lane(self, CUMR_SHARED_SLOT, event, is_due);
+    self->clock++;
     cumr_lock_release(&self->shared_lock);
     return is_added ? CUMR_OK : CUMR_NO_HOST_MEMORY();
 }

@@ -92,8 +92,8 @@ CUMR_INTERNAL bool cumr_batch_begin(cumr_batch *batch, cumr_events *events);
 /* Chooses the lane with the next event, and returns false if none is left. */
 CUMR_INTERNAL bool cumr_batch_turn(cumr_batch *batch);
 
-/* The event lasts until the next call. NULL at the end. */
-static inline const cumr_event *cumr_batch_next(cumr_batch *batch) {
+/* The next event, or NULL at the end. It stays the next one until cumr_batch_pop. */
+static inline const cumr_event *cumr_batch_peek(cumr_batch *batch) {
     cumr_lane *lane = batch->current;
     if (CUMR_UNLIKELY(
             !lane || lane->position == lane->end || lane->position % CUMR_EVENTS_IN_CHUNK == 0 ||
@@ -101,5 +101,9 @@ static inline const cumr_event *cumr_batch_next(cumr_batch *batch) {
         if (!cumr_batch_turn(batch)) return NULL;
         lane = batch->current;
     }
-    return &lane->first->events[lane->position++ % CUMR_EVENTS_IN_CHUNK];
+    return &lane->first->events[lane->position % CUMR_EVENTS_IN_CHUNK];
+}
+
+static inline void cumr_batch_pop(cumr_batch *batch) {
+    batch->current->position++;
 }

@@ -229,3 +229,14 @@ bool cumr_levels_take_crossing(cumr_resource *mr, cumr_crossing *crossing) {
     cumr_lock_release(&self->meter.lock);
     return oldest != NULL;
 }
+
+/* A level that was set anew meanwhile has not been on that side for the script. */
+void cumr_levels_put_back(cumr_resource *mr, const cumr_crossing *crossing) {
+    levels *self = (levels *)mr;
+    cumr_lock_acquire(&self->meter.lock);
+    for (level *at = self->levels; at < self->levels + self->count; at++)
+        if (strcmp(at->name, crossing->name) == 0 &&
+            (at->is_above != at->untold % 2) == crossing->is_above)
+            at->untold++;
+    cumr_lock_release(&self->meter.lock);
+}

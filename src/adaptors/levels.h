@@ -31,3 +31,6 @@ CUMR_INTERNAL cumr_status cumr_levels_set(cumr_resource *mr, const char *name,
  * oldest, and is false if there is none. */
 CUMR_INTERNAL size_t cumr_levels_count_crossings(cumr_resource *mr);
 CUMR_INTERNAL bool cumr_levels_take_crossing(cumr_resource *mr, cumr_crossing *crossing);
+
+/* For the crossing that was taken last, if the script could not be told. */
+CUMR_INTERNAL void cumr_levels_put_back(cumr_resource *mr, const cumr_crossing *crossing);

@@ -6,6 +6,7 @@
 typedef struct {
     cumr_callback call;
     cumr_crossing crossing;
+    bool is_called;
 } delivery;
 
 static int call_on_level(lua_State *L) {
@@ -14,17 +15,22 @@ static int call_on_level(lua_State *L) {
     lua_pushstring(L, self->crossing.name);
     lua_pushboolean(L, self->crossing.is_above);
     lua_pushinteger(L, (lua_Integer)self->crossing.bytes);
+    self->is_called = true;
     lua_call(L, 4, 0);
     return 0;
 }
 
-/* The crossings that on_level itself causes wait for the next time, so that this ends. */
+/* The crossings that on_level itself causes wait for the next time, so that this ends. So do
+ * those for which it could not even be called. */
 static void deliver(cumr_lua_resource *resource) {
     for (size_t left = cumr_levels_count_crossings(resource->mr); left; left--) {
         delivery self = {.call = {.resource = resource}};
         if (!cumr_levels_take_crossing(resource->mr, &self.crossing)) return;
-        cumr_bridge_report(resource->bridge,
-                           cumr_callback_run(&self.call, "on_level", call_on_level, NULL));
+        cumr_status status = cumr_callback_run(&self.call, "on_level", call_on_level, NULL);
+        bool is_untold = status != CUMR_OK && !self.is_called;
+        if (is_untold) cumr_levels_put_back(resource->mr, &self.crossing);
+        cumr_bridge_report(resource->bridge, status);
+        if (is_untold) return;
     }
 }
 

@@ -23,17 +23,22 @@ typedef struct {
     size_t left;
 } delivery;
 
+/* Pushing a tag can raise, which must leave the event unread. It can also run a finalizer, which
+ * may call this too. */
 CUMR_WARM_PATH static int next_event(lua_State *L) {
     reader *self = lua_touserdata(L, lua_upvalueindex(READER));
-    const cumr_event *event = self->left ? cumr_batch_next(&self->batch) : NULL;
+    size_t left = self->left;
+    const cumr_event *event = left ? cumr_batch_peek(&self->batch) : NULL;
     if (!event) return 0;
-    self->left--;
     lua_pushvalue(L, lua_upvalueindex(FIRST_ACTION + event->action - CUMR_TRACE_ALLOCATE));
     lua_pushinteger(L, (lua_Integer)event->size);
     lua_pushinteger(L, (lua_Integer)event->ptr);
     if (event->tag) lua_pushstring(L, cumr_tag_name(event->tag));
     else lua_pushnil(L);
+    if (CUMR_UNLIKELY(self->left != left)) return luaL_error(L, "a finalizer has read this event");
     lua_pushinteger(L, (lua_Integer)event->stream);
+    cumr_batch_pop(&self->batch);
+    self->left--;
     return 5;
 }
 
@@ -49,16 +54,16 @@ static int call_on_events(lua_State *L) {
     lua_pushliteral(L, "allocate failure");
     lua_pushcclosure(L, next_event, FIRST_ACTION + 2);
     *own = (reader){self->batch, self->left};
-    self->is_called = true;
     int result = lua_pcall(L, 2, 0, 0);
+    self->is_called = result != LUA_ERRMEM || own->left < self->left;
     self->batch = own->batch;
     self->left = own->left;
     *own = (reader){0};
     return result == LUA_OK ? 0 : lua_error(L);
 }
 
-/* An error costs only the event at which it is raised. If the method could not even be called, the
- * events wait for the next time. */
+/* An error costs only the event at which it is raised. If the method could not even be called, or
+ * had no memory to read one, the events wait for the next time. */
 static void deliver(cumr_lua_resource *resource) {
     cumr_watcher *watcher = (cumr_watcher *)resource->mr;
     delivery self = {.call = {.resource = resource}};
@@ -69,7 +74,7 @@ static void deliver(cumr_lua_resource *resource) {
         cumr_bridge_report(resource->bridge, status);
         if (!self.is_called) return;
         if (status != CUMR_OK && self.left < MOST_EVENTS) continue;
-        while (self.left && cumr_batch_next(&self.batch)) self.left--;
+        for (; self.left && cumr_batch_peek(&self.batch); self.left--) cumr_batch_pop(&self.batch);
     } while (cumr_batch_turn(&self.batch));
     watcher->give_up = 0;
     if (watcher->is_behind) watcher->is_behind = false;
