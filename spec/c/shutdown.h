@@ -3,8 +3,9 @@
  *     policy pool pointer  stream buffer driver state resource
  *
  * The first three say what Lua state there is, where its memory comes from and what holds the
- * blocks. The rest are steps, taken in that order. The process writes a trace of every release that
- * can be seen, and its parent holds that trace to the lifetime rules after each step.
+ * blocks. The source may have an adaptor above it, as in cache+watcher. The rest are steps, taken
+ * in that order. The process writes a trace of every release that can be seen, and its parent holds
+ * that trace to the lifetime rules after each step.
  *
  * Given a case as its arguments, a test program runs that one alone. */
 #ifndef CUMR_SPEC_SHUTDOWN_H
@@ -22,6 +23,9 @@ typedef enum {
 } state_kind;
 
 typedef enum { FROM_POOL, FROM_VMM, FROM_CACHE, FROM_CUSTOM, SOURCES } source_kind;
+
+/* The adaptor that the script returns, if any. A Router has the source behind a route. */
+typedef enum { UNDER_NOTHING, UNDER_ROUTER, UNDER_WATCHER, UNDER_LEVELS, COVERS } cover_kind;
 
 typedef enum {
     HELD_AS_POINTER,
@@ -57,6 +61,7 @@ typedef struct {
 typedef struct {
     state_kind state;
     source_kind source;
+    cover_kind cover;
     holder_kind holder;
     const shutdown_step *steps[MOST_STEPS];
     size_t step_count;
@@ -66,6 +71,7 @@ typedef struct {
 int shutdown_main(int count, char **arguments, const shutdown_step *steps, size_t step_count,
                   const struct CMUnitTest *tests, size_t test_count);
 extern const char *const shutdown_source_names[SOURCES];
+extern const char *const shutdown_cover_names[COVERS];
 
 void shutdown_add(state_kind state, source_kind source, holder_kind holder, const char *steps);
 
@@ -73,6 +79,9 @@ void shutdown_add(state_kind state, source_kind source, holder_kind holder, cons
  * of them. Four in a row have each state but the plug-in's, each source, and each single holder. */
 enum { MIXES = 64 };
 void shutdown_add_mixes(const char *steps, size_t count);
+
+/* The cases that are added from now until the next run get that cover. */
+void shutdown_cover(cover_kind cover);
 
 /* Runs the cases that were added, several at a time, and fails the test unless all pass. */
 void shutdown_assert_cases_pass(void);
@@ -124,6 +133,8 @@ void plugin_unload(void);
 /* shutdown_trace.c. The lines of a trace, with numbers in hexadecimal:
  *   block PTR HOLDER                the stage has a new block
  *   override PTR                    the script's deallocate runs
+ *   heard PTR                       the script's on_events gets a release
+ *   level SIDE                      its on_level hears that some bytes are live (1), or none (0)
  *   dropped PTR                     C has let go of a block, and that call has returned
  *   closing                         the state is about to be closed
  *   +KIND ID, -KIND ID              the driver, or the custom resource, makes or ends something

@@ -63,11 +63,21 @@ TEST(an_exit_handler_that_outlives_the_driver_releases_without_it) {
     shutdown_assert_cases_pass();
 }
 
+TEST(a_router_a_watcher_and_levels_are_quiet_at_any_exit) {
+    for (cover_kind cover = UNDER_ROUTER; cover < COVERS; cover++) {
+        shutdown_cover(cover);
+        add_for_any_state("exit driver");
+        add_for_a_hosts_state("os.exit-close resource stream buffer driver");
+    }
+    shutdown_assert_cases_pass();
+}
+
 int main(int count, char **arguments) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_exit_with_everything_open_releases_nothing_and_is_quiet),
         cmocka_unit_test(an_exit_after_the_close_leaves_alone_what_c_holds),
         cmocka_unit_test(an_exit_handler_that_has_the_driver_releases_each_block_once),
-        cmocka_unit_test(an_exit_handler_that_outlives_the_driver_releases_without_it)};
+        cmocka_unit_test(an_exit_handler_that_outlives_the_driver_releases_without_it),
+        cmocka_unit_test(a_router_a_watcher_and_levels_are_quiet_at_any_exit)};
     return shutdown_main(count, arguments, steps, COUNT_OF(steps), tests, COUNT_OF(tests));
 }

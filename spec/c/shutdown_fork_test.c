@@ -78,9 +78,18 @@ TEST(a_child_does_not_wait_for_a_state_that_was_locked_at_the_fork) {
     shutdown_assert_cases_pass();
 }
 
+TEST(a_child_tells_no_script_of_its_parents_routes_events_or_levels) {
+    for (cover_kind cover = UNDER_ROUTER; cover < COVERS; cover++) {
+        shutdown_cover(cover);
+        shutdown_add_mixes("fork buffer state resource stream driver", gate_is_simulated() ? 8 : 1);
+    }
+    shutdown_assert_cases_pass();
+}
+
 int main(int count, char **arguments) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_child_runs_no_override_and_frees_nothing_of_its_parents),
-        cmocka_unit_test(a_child_does_not_wait_for_a_state_that_was_locked_at_the_fork)};
+        cmocka_unit_test(a_child_does_not_wait_for_a_state_that_was_locked_at_the_fork),
+        cmocka_unit_test(a_child_tells_no_script_of_its_parents_routes_events_or_levels)};
     return shutdown_main(count, arguments, steps, COUNT_OF(steps), tests, COUNT_OF(tests));
 }

@@ -19,7 +19,7 @@ typedef struct {
     identity ptr;
     bool is_luas, was_dropped_before_closing;
     block_fate fate;
-    int overrides, frees;
+    int overrides, frees, events;
     int fewest_overrides, most_overrides, frees_due; /* once it is released */
 } block;
 
@@ -32,7 +32,7 @@ typedef struct {
     const shutdown_case *which;
     size_t steps_done; /* the setup counts as one */
     unsigned ended, ended_with_driver;
-    bool is_closing;
+    bool is_closing, is_above_level;
     block blocks[CROWD_OF_BLOCKS];
     size_t block_count;
     object objects[MOST_OBJECTS]; /* made, and not yet ended */
@@ -108,6 +108,24 @@ static const char *check_block(const block *at, const char *step) {
     return NULL;
 }
 
+/* News may wait until the state's end. By then the script has heard of each release that was sure
+ * to meet an override, and of none that came later. */
+static const char *check_news(const judge *self, const char *step) {
+    bool is_closed = self->ended & ENDS_STATE, may_be_above = false, may_be_below = true;
+    for (const block *at = self->blocks; at < self->blocks + self->block_count; at++) {
+        int fewest = is_closed ? at->fewest_overrides : 0;
+        int most = at->fate == QUEUED ? 1 : at->most_overrides;
+        if (self->which->cover == UNDER_WATCHER && (at->events < fewest || at->events > most))
+            return fault("after %s, on_events has had the release of block %llx %d times", step,
+                         at->ptr, at->events);
+        may_be_above |= !fewest;
+        may_be_below &= most > 0;
+    }
+    if (self->which->cover == UNDER_LEVELS && !(self->is_above_level ? may_be_above : may_be_below))
+        return fault("after %s, on_level has left the script on the wrong side", step);
+    return NULL;
+}
+
 static bool is_all_over(const judge *self, unsigned ended) {
     unsigned needed = ENDS_STATE | ENDS_RESOURCE | ENDS_STREAM;
     if (self->which->holder != HELD_BY_LUA) needed |= ENDS_C_BLOCKS;
@@ -155,7 +173,8 @@ static const char *end_step(judge *self, const char *name, live_counts live) {
     }
     if (!(self->ended & ENDS_DRIVER)) self->ended_with_driver |= effects;
     self->ended |= effects;
-    return check_counts(self, name, live);
+    const char *found = check_news(self, name);
+    return found ? found : check_counts(self, name, live);
 }
 
 static identity next_number(char **rest) {
@@ -187,6 +206,8 @@ static const char *read_line(judge *self, char *rest) {
     else if (strcmp(word, "dropped") == 0 && named)
         named->was_dropped_before_closing = !self->is_closing;
     else if (strcmp(word, "override") == 0 && named && !named->frees) named->overrides++;
+    else if (strcmp(word, "heard") == 0 && named) named->events++;
+    else if (strcmp(word, "level") == 0 && id != self->is_above_level) self->is_above_level = id;
     else return fault("\"%s %llx\" is out of place", word, id);
     return NULL;
 }

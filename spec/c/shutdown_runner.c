@@ -16,6 +16,7 @@ enum { CASE_SIZE = 160, MOST_AT_ONCE = 8, MOST_SHOWN = 5, MOST_TIMEOUTS = 3 };
 
 static const char *const state_names[STATES] = {"policy", "host", "locked", "module", "plugin"};
 const char *const shutdown_source_names[SOURCES] = {"pool", "vmm", "cache", "custom"};
+const char *const shutdown_cover_names[COVERS] = {"", "router", "watcher", "levels"};
 static const char *const holder_names[HOLDERS] = {"pointer", "handle", "view", "lua", "crowd"};
 
 static const char *program;
@@ -24,6 +25,7 @@ static size_t own_step_count;
 
 static char (*cases)[CASE_SIZE];
 static size_t case_count;
+static cover_kind next_cover;
 
 static size_t index_of(const char *word, const char *const *names, size_t count) {
     size_t index = 0;
@@ -42,7 +44,9 @@ static bool parse(const char *text, shutdown_case *parsed) {
     unsigned effects = 0;
     snprintf(words, sizeof words, "%s", text);
     parsed->state = (state_kind)index_of(strsep(&rest, " "), state_names, STATES);
-    parsed->source = (source_kind)index_of(strsep(&rest, " "), shutdown_source_names, SOURCES);
+    char *stack = strsep(&rest, " ");
+    parsed->source = (source_kind)index_of(strsep(&stack, "+"), shutdown_source_names, SOURCES);
+    parsed->cover = (cover_kind)index_of(stack ? stack : "", shutdown_cover_names, COVERS);
     parsed->holder = (holder_kind)index_of(strsep(&rest, " "), holder_names, HOLDERS);
     for (parsed->step_count = 0; rest; parsed->step_count++) {
         const char *name = strsep(&rest, " ");
@@ -52,8 +56,8 @@ static bool parse(const char *text, shutdown_case *parsed) {
         parsed->steps[parsed->step_count] = step;
         effects |= step->effects;
     }
-    return parsed->state < STATES && parsed->source < SOURCES && parsed->holder < HOLDERS &&
-           (effects & ENDS_DRIVER);
+    return parsed->state < STATES && parsed->source < SOURCES && parsed->cover < COVERS &&
+           parsed->holder < HOLDERS && (effects & ENDS_DRIVER);
 }
 
 static char *new_case(void) {
@@ -63,9 +67,14 @@ static char *new_case(void) {
     return memset(cases[case_count++], 0, CASE_SIZE);
 }
 
+void shutdown_cover(cover_kind cover) {
+    next_cover = cover;
+}
+
 void shutdown_add(state_kind state, source_kind source, holder_kind holder, const char *steps) {
-    snprintf(new_case(), CASE_SIZE, "%s %s %s %s", state_names[state],
-             shutdown_source_names[source], holder_names[holder], steps);
+    snprintf(new_case(), CASE_SIZE, "%s %s%s%s %s %s", state_names[state],
+             shutdown_source_names[source], next_cover ? "+" : "", shutdown_cover_names[next_cover],
+             holder_names[holder], steps);
 }
 
 void shutdown_add_mixes(const char *steps, size_t count) {
@@ -176,6 +185,7 @@ static bool run_cases(void) {
     free(cases);
     cases = NULL;
     case_count = 0;
+    next_cover = UNDER_NOTHING;
     return have_all_passed;
 }
 

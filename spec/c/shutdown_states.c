@@ -180,7 +180,7 @@ static void copy_file(const char *path, int destination) {
 
 /* A copy, because the program may be linked to the plug-in, which no dlclose would then unload. */
 static void open_plugin(const char *source) {
-    char path[] = BUILD_DIR "/plugin-XXXXXX", settings[32];
+    char path[] = BUILD_DIR "/plugin-XXXXXX", settings[64];
     int copy = mkstemp(path);
     EXPECT(copy >= 0);
     copy_file(PLUGIN, copy);
@@ -209,7 +209,9 @@ void plugin_unload(void) {
 }
 
 void state_open(void) {
-    const char *source = shutdown_source_names[stage.which->source];
+    char source[32];
+    snprintf(source, sizeof source, "%s+%s", shutdown_source_names[stage.which->source],
+             shutdown_cover_names[stage.which->cover]);
     if (stage.which->state == STATE_POLICY) open_policy(source);
     else if (stage.which->state == STATE_PLUGIN) open_plugin(source);
     else open_host(source);

@@ -119,10 +119,21 @@ TEST(a_free_that_was_queued_may_outlast_the_driver_or_the_process) {
     shutdown_assert_cases_pass();
 }
 
+TEST(a_router_a_watcher_and_levels_meet_each_of_those_frees_once) {
+    for (cover_kind cover = UNDER_ROUTER; cover < COVERS; cover++) {
+        shutdown_cover(cover);
+        add_crowds("race resource stream driver", 1);
+        add_crowds("resource stream race driver", 0);
+        add_crowds("destructors driver state resource stream", 1);
+    }
+    shutdown_assert_cases_pass();
+}
+
 int main(int count, char **arguments) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_free_that_races_the_close_releases_its_block_once),
         cmocka_unit_test(a_free_in_a_threads_destructor_releases_its_block_once),
-        cmocka_unit_test(a_free_that_was_queued_may_outlast_the_driver_or_the_process)};
+        cmocka_unit_test(a_free_that_was_queued_may_outlast_the_driver_or_the_process),
+        cmocka_unit_test(a_router_a_watcher_and_levels_meet_each_of_those_frees_once)};
     return shutdown_main(count, arguments, steps, COUNT_OF(steps), tests, COUNT_OF(tests));
 }

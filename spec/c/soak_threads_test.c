@@ -29,9 +29,10 @@ typedef struct {
     const char *name;
     size_t share;
 } kind;
-static kind kinds[] = {{"plain cache", 700}, {"plain pool", 40}, {"new cache", 120},
+static kind kinds[] = {{"plain cache", 540}, {"plain pool", 40}, {"new cache", 120},
                        {"new pool", 30},     {"adaptor", 80},    {"free list", 26},
-                       {"virtual", 1},       {"evicting", 3}};
+                       {"virtual", 1},       {"evicting", 3},    {"routed", 60},
+                       {"watched", 100}};
 
 static size_t operations = SHORT_OPERATIONS, threads = 4, seed = 1;
 static bool is_verbose;

@@ -1,4 +1,4 @@
-/* Sweeps of the Lua members for tags, Quota, Stats, Faults and Trace. */
+/* Sweeps of the Lua members for tags and the adaptors. */
 #include "c/sweep_lua.h"
 
 #include <stdio.h>
@@ -6,6 +6,18 @@
 #define OVER(class, options) "local tag, mr = new_tag(), cumr." class ":new(make(), " options ") "
 #define TAG "local tag = new_tag() "
 #define USED "local buffer = cumr.with_tag(tag, mr.allocate, mr, 256) "
+#define ROUTER                                                                                     \
+    OVER("Router", "nil")                                                                          \
+    "local other, asked = cumr.Quota:new(make()), 0 "                                              \
+    "function mr:route(request) asked = asked + 1 return request.tag and other end "
+#define WATCHER                                                                                    \
+    OVER("Watcher", "nil")                                                                         \
+    "local live, signs = 0, { allocate = 1, free = -1 } "                                          \
+    "function mr:on_events(events) "                                                               \
+    "for action, size in events do live = live + size * (signs[action] or 0) end end "
+#define LEVELS                                                                                     \
+    OVER("Levels", "nil")                                                                          \
+    "local crossings = 0 function mr:on_level() crossings = crossings + 1 end "
 
 /* A tag that the process does not know yet takes memory. */
 static int new_tag(lua_State *L) {
@@ -77,6 +89,21 @@ static const sweep rows[] = {
            "return mr:dump(path)", "result and count_lines(path) == 3", HOST),
     MEMBER("Trace.events", OVER("Trace", "{}") "serves(mr)", "return mr:events()",
            "#result == 2 and result[2].action == 'free'", HEAPS),
+
+    MEMBER("Router.init", MR, "return cumr.Router:new(mr)", "serves(result)", HEAPS),
+    MEMBER("Router.forget", ROUTER "serves(mr)", "mr:forget()", "serves(mr) and asked == 2", LUA),
+    MEMBER("MemoryResource.allocate", ROUTER, "return cumr.with_tag(tag, mr.allocate, mr, 256) --[[routed]]",
+           "result.memory_resource == mr and other:usage(tag).used_bytes == 256", ALL),
+
+    MEMBER("Watcher.init", MR, "return cumr.Watcher:new(mr)", "serves(result)", HEAPS),
+    MEMBER("MemoryResource.allocate", WATCHER, "return cumr.with_tag(tag, mr.allocate, mr, 256) --[[watched]]",
+           "cumr.poll() or live == result.size", ALL),
+
+    MEMBER("Levels.init", MR, "return cumr.Levels:new(mr)", "serves(result)", HEAPS),
+    MEMBER("Levels.set_level", LEVELS, "mr:set_level('a', { live = '0.000001%', tag = tag })",
+           "cumr.with_tag(tag, mr.allocate, mr, 1 << 20):close() or crossings == 2", ALL),
+    MEMBER("Levels.set_level", LEVELS "serves(mr)", "mr:set_level('a', { reserved = 1 })",
+           "mr:allocate(1) and (cumr.poll() or crossings == 1)", NONE),
 
     MEMBER("MemoryResource.allocate", OVER("Stats", "{ track_live = true }")
            "mr = cumr.Trace:new(cumr.Quota:new(cumr.Faults:new(mr)))",
