@@ -434,19 +434,25 @@ describe("on_events", function()
     assert.equal(3, select(2, result.stderr:gsub("on_events: [^\n]*no thanks", "")))
   end)
 
-  it("shares each event with no finalizer that reads while the iterator is at work", function()
+  it("gives no event twice if a finalizer reads while the iterator is at work", function()
     local result = run [[
-      local count = 0
-      cumr.set_tag(("a tag that takes memory"):rep(5))
-      function mr:on_events(events)
-        local reader = { __gc = function() count = events() and count + 1 or count end }
-        for _ in events do count = count + 1 setmetatable({}, reader) end
+      local count, current, reader = 0, function() end, {}
+      function reader.__gc()
+        if current() then count = count + 1 end
+        setmetatable({}, reader)
       end
-      for _ = 1, 5000 do mr:allocate(1):close() end
+      setmetatable({}, reader)
+      function mr:on_events(events)
+        current = events
+        for _ in events do count = count + 1 end
+      end
+      for i = 1, 10000 do
+        cumr.with_tag(("a tag that takes memory"):rep(5) .. i % 500, mr.allocate, mr, 1):close()
+      end
       cumr.poll()
       print(count)
     ]]
-    assert.same({ 0, "10000\npolled\n" }, { result.code, result.stdout })
+    assert.same({ 0, "20000\npolled\n" }, { result.code, result.stdout })
     helper.contains(result.stderr, "a finalizer has read this event")
   end)
 
