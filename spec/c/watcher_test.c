@@ -277,6 +277,18 @@ static const char *cause_of(const char *runaway) {
     return strcmp(runaway, SPIN) == 0 ? PAST_BUDGET : "max_heap_bytes";
 }
 
+TEST(an_on_events_that_is_endless_at_every_event_is_soon_given_up) {
+    cumr_resource *mr = open_tight("local mr = cumr.Watcher:new(" CACHE ")\n"
+                                   "function mr:on_events(events)\n"
+                                   "  for _ in events do " SPIN " end\n"
+                                   "end\n"
+                                   "return mr");
+    for (int i = 0; i < 100; i++) assert_ok(pair(mr, 1));
+    cumr_poll();
+    assert_int_equal(report_count(), 3);
+    assert_reported(PAST_BUDGET);
+}
+
 TEST(a_runaway_on_events_costs_only_its_event) {
     char body[KIB];
     snprintf(body, sizeof body,
@@ -525,6 +537,7 @@ int main(void) {
         SCRIPTED(an_event_has_the_address_the_tag_and_the_stream),
         SCRIPTED(a_bad_release_makes_no_event_and_crosses_no_level),
         SCRIPTED(a_poll_reaches_every_state),
+        SCRIPTED(an_on_events_that_is_endless_at_every_event_is_soon_given_up),
         SCRIPTED(a_failure_beneath_arrives_with_all_before_it_and_keeps_its_message),
         SCRIPTED_WITH(a_failure_above_delivers_what_came_before_it, "Quota",
                       "above = cumr.Quota:new(mr, { limit = 10 })"),

@@ -157,6 +157,7 @@ static int run_in_new_state(command *self) {
         fflush(stdout);
         fprintf(stderr, PROGRAM ": %s\n", message ? message : "(error with no message)");
     }
+    cumr_poll(); /* for Watchers, while the script's files are still open */
     lua_close(running);
     return result == LUA_OK ? EXIT_SUCCESS : EXIT_FAILURE;
 }

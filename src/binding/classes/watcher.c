@@ -2,18 +2,23 @@
 #include "adaptors/watcher.h"
 #include "binding/classes/init.h"
 #include "binding/overrides/callback.h"
+#include "binding/state/limits.h"
 #include "core/base/tag.h"
 
-/* The iterator's upvalues: what it reads, and the name of each action. */
-enum { READER = 1, FIRST_ACTION };
+/* The iterator's upvalues: what it reads, the name of the last tag, and that of each action. */
+enum { READER = 1, LAST_TAG, FIRST_ACTION };
 
 /* For one call of on_events, so that a backlog cannot use up its budget of instructions. */
 enum { MOST_EVENTS = 1024 };
+
+/* After so many calls in a row that read one event and ran past the budget, the loop is endless. */
+enum { MOST_OVERRUNS = 3 };
 
 /* It is in Lua's memory, since a script may hold on to the iterator. */
 typedef struct {
     cumr_batch batch;
     size_t left;
+    cumr_tag_id last_tag;
 } reader;
 
 typedef struct {
@@ -22,6 +27,12 @@ typedef struct {
     bool is_called;
     size_t left;
 } delivery;
+
+CUMR_NOT_INLINE static void push_new_tag(lua_State *L, reader *self, cumr_tag_id tag) {
+    lua_pushstring(L, cumr_tag_name(tag));
+    lua_copy(L, -1, lua_upvalueindex(LAST_TAG));
+    self->last_tag = tag;
+}
 
 /* Pushing a tag can raise, which must leave the event unread. It can also run a finalizer, which
  * may call this too. */
@@ -33,8 +44,9 @@ CUMR_WARM_PATH static int next_event(lua_State *L) {
     lua_pushvalue(L, lua_upvalueindex(FIRST_ACTION + event->action - CUMR_TRACE_ALLOCATE));
     lua_pushinteger(L, (lua_Integer)event->size);
     lua_pushinteger(L, (lua_Integer)event->ptr);
-    if (event->tag) lua_pushstring(L, cumr_tag_name(event->tag));
-    else lua_pushnil(L);
+    if (!event->tag) lua_pushnil(L);
+    else if (event->tag == self->last_tag) lua_pushvalue(L, lua_upvalueindex(LAST_TAG));
+    else push_new_tag(L, self, event->tag);
     if (CUMR_UNLIKELY(self->left != left)) return luaL_error(L, "a finalizer has read this event");
     lua_pushinteger(L, (lua_Integer)event->stream);
     cumr_batch_pop(&self->batch);
@@ -49,11 +61,12 @@ static int call_on_events(lua_State *L) {
     if (!has_method) return 0;
     reader *own = lua_newuserdatauv(L, sizeof *own, 0);
     lua_copy(L, -1, CUMR_CALLBACK_WEAK); /* it has to outlast the call */
+    lua_pushnil(L);
     lua_pushliteral(L, "allocate");
     lua_pushliteral(L, "free");
     lua_pushliteral(L, "allocate failure");
     lua_pushcclosure(L, next_event, FIRST_ACTION + 2);
-    *own = (reader){self->batch, self->left};
+    *own = (reader){self->batch, self->left, CUMR_NO_TAG};
     int result = lua_pcall(L, 2, 0, 0);
     self->is_called = result != LUA_ERRMEM || own->left < self->left;
     self->batch = own->batch;
@@ -68,12 +81,17 @@ static void deliver(cumr_lua_resource *resource) {
     cumr_watcher *watcher = (cumr_watcher *)resource->mr;
     delivery self = {.call = {.resource = resource}};
     if (!cumr_batch_begin(&self.batch, &watcher->events)) return;
+    const cumr_limits *limits = resource->bridge->limits;
+    int in_a_row = 0;
     do {
+        size_t overruns = limits ? limits->overruns : 0;
         self = (delivery){{.resource = resource}, self.batch, .left = MOST_EVENTS};
         cumr_status status = cumr_callback_run(&self.call, "on_events", call_on_events, NULL);
         cumr_bridge_report(resource->bridge, status);
         if (!self.is_called) return;
-        if (status != CUMR_OK && self.left < MOST_EVENTS) continue;
+        bool is_stuck = limits && limits->overruns != overruns && self.left == MOST_EVENTS - 1;
+        in_a_row = is_stuck ? in_a_row + 1 : 0;
+        if (status != CUMR_OK && self.left < MOST_EVENTS && in_a_row < MOST_OVERRUNS) continue;
         for (; self.left && cumr_batch_peek(&self.batch); self.left--) cumr_batch_pop(&self.batch);
     } while (cumr_batch_turn(&self.batch));
     watcher->give_up = 0;

@@ -1,5 +1,5 @@
 /* Calling a script with the news of its Watchers and Levels. One task fetches it from all of them,
- * so it never interrupts an override, and it keeps its turn among the releases that are queued. */
+ * so it waits for an override as the releases that are queued do, and keeps its turn among them. */
 #include "adaptors/notifier.h"
 #include "binding/overrides/callback.h"
 

@@ -51,6 +51,7 @@ static void count_instructions(lua_State *L, lua_Debug *frame) {
         check_every(L, 1);
         lua_getinfo(L, "S", frame);
         if (cumr_lua_is_own_frame(frame)) return;
+        limits->overruns += !budget->has_raised;
         budget->has_raised = true;
         cumr_budget_describe(budget);
         luaL_where(L, 0);

@@ -39,7 +39,7 @@ void cumr_collector_pace(cumr_bridge *bridge, lua_State *L) {
 
 /* One object's end can let go of another, which only the next cycle finds. */
 CUMR_SLOW_PATH bool cumr_collector_collect(cumr_bridge *bridge, lua_State *L) {
-    bool had_tasks = bridge->first_task != NULL;
+    bool had_tasks = bridge->task_count > bridge->has_news; /* news lets no memory go */
     size_t at_first = bridge->finalized;
     cumr_saved_error error;
     cumr_error_set_aside(&error);
@@ -66,8 +66,8 @@ CUMR_SLOW_PATH bool cumr_collector_collect_sparingly(cumr_bridge *bridge, lua_St
     if (open >= MANY_BUFFERS && open <= bridge->in_vain.open_buffers &&
         bridge->objects_made - bridge->in_vain.objects_made < open / BUFFERS_PER_REQUEST &&
         start < bridge->in_vain.next_time) {
-        bool had_tasks = bridge->first_task != NULL;
-        if (had_tasks) cumr_bridge_drain(bridge);
+        bool had_tasks = bridge->task_count > bridge->has_news;
+        if (bridge->first_task) cumr_bridge_drain(bridge);
         return had_tasks;
     }
     bool has_released = cumr_collector_collect(bridge, L);

@@ -28,6 +28,7 @@ typedef struct {
 typedef struct cumr_limits {
     size_t load_instructions, callback_instructions;
     cumr_budget budget; /* of the innermost call */
+    size_t overruns;    /* how often a callback has run past its budget */
     cumr_heap_limit heap;
 } cumr_limits;
 

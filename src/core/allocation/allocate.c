@@ -6,8 +6,7 @@
 #include "core/allocation/allocate.h"
 #include "core/allocation/handover.h"
 #include "core/allocation/pointers.h"
-#include "core/allocation/routing.h"
-#include "core/allocation/trim.h"
+#include "core/allocation/serve.h"
 #include "core/lifetime/buffer.h"
 #include "core/lifetime/front.h"
 #include "core/lifetime/release.h"
@@ -17,8 +16,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { MOST_ATTEMPTS = 64, MOST_ROUTED_DEPTH = 2 * CUMR_MOST_ADAPTORS };
-
 /* A new block that is in the ledger, or a buffer that a script gave. With neither, the script has
  * served the request's pointer. */
 typedef struct {
@@ -26,8 +23,8 @@ typedef struct {
     cumr_buffer *buffer;
 } product;
 
-CUMR_NOT_INLINE static cumr_status check_scripted(const cumr_resource *mr, const char *method,
-                                                  cumr_buffer *buffer, size_t size) {
+CUMR_NOT_INLINE cumr_status cumr_serve_check_scripted(const cumr_resource *mr, const char *method,
+                                                      cumr_buffer *buffer, size_t size) {
     cumr_status status = CUMR_OK;
     if (buffer->size < size)
         status = CUMR_FAIL(CUMR_ERROR_SCRIPT,
@@ -44,21 +41,6 @@ CUMR_NOT_INLINE static cumr_status check_scripted(const cumr_resource *mr, const
     return status == CUMR_OK ? CUMR_OK : cumr_buffer_drop_after(buffer, status);
 }
 
-static bool is_shortage(cumr_status status) {
-    return status == CUMR_ERROR_OUT_OF_MEMORY || status == CUMR_OVER_QUOTA;
-}
-
-static cumr_status serve_pointer(cumr_resource *mr, cumr_request *request);
-static cumr_status try_routed(cumr_resource *mr, cumr_request *request, cumr_block *block);
-
-static inline cumr_status adopt(cumr_request *request, cumr_block *block, cumr_buffer *inner) {
-    block->metered = request->size;
-    cumr_block_back_with(block, inner);
-    request->ptr = inner->ptr;
-    request->page_bytes = cumr_buffer_page_bytes(inner);
-    return CUMR_OK;
-}
-
 CUMR_NOT_INLINE static cumr_status adopt_from_upstream(cumr_resource *mr, cumr_request *request,
                                                        cumr_block *block) {
     cumr_buffer *inner;
@@ -66,7 +48,7 @@ CUMR_NOT_INLINE static cumr_status adopt_from_upstream(cumr_resource *mr, cumr_r
         mr->has_upstream_handle
             ? cumr_allocate_held_buffer(mr->upstream, request->size, request->order, &inner)
             : cumr_allocate_buffer(mr->upstream, request->size, request->order, false, &inner));
-    return adopt(request, block, inner);
+    return cumr_serve_adopt(request, block, inner);
 }
 
 /* Upstream has failed, or has served memory that the adaptor then refused. */
@@ -97,84 +79,16 @@ static inline cumr_status answer(cumr_resource *mr, cumr_request *request, cumr_
     return CUMR_UNLIKELY(status != CUMR_OK) ? undo(mr, request, block, status, is_served) : CUMR_OK;
 }
 
-/* One try at one level. An adaptor that needs no record of the request has no block. */
-static inline cumr_status try_once(cumr_resource *mr, cumr_request *request, cumr_block *block) {
+cumr_status cumr_serve_once(cumr_resource *mr, cumr_request *request, cumr_block *block) {
     if (block && !mr->upstream) return mr->ops->allocate(mr, block, request->order);
-    if (CUMR_UNLIKELY(mr->is_router)) return try_routed(mr, request, block);
+    if (CUMR_UNLIKELY(mr->is_router)) return cumr_serve_routed(mr, request, block);
     CUMR_TRY(admit(mr, request));
     return answer(mr, request, block,
                   block ? adopt_from_upstream(mr, request, block)
-                        : serve_pointer(mr->upstream, request));
+                        : cumr_serve_pointer(mr->upstream, request));
 }
 
-/* The last try of a request. */
-typedef struct {
-    cumr_saved_error error;
-    bool is_injected;
-} outcome;
-
-static void try_again(cumr_resource *mr, cumr_request *request, cumr_block *block, outcome *last) {
-    uint16_t injected_faults = cumr_thread_state.injected_faults;
-    request->capture = CUMR_CAPTURE_UNKNOWN; /* a script has run since */
-    cumr_error_save(&last->error, try_once(mr, request, block));
-    last->is_injected = injected_faults != cumr_thread_state.injected_faults;
-}
-
-/* Before a shortage counts, the host's idle memory is reclaimed, releases that were put off are
- * finished, the device's other sources are trimmed, the script's garbage is collected and
- * on_exhausted is asked. An injected fault, which changes the thread's count, gets only the last.
- */
-static cumr_status make_room(cumr_resource *mr, cumr_request *request, cumr_block *block,
-                             cumr_status failure, uint16_t injected_faults,
-                             cumr_buffer **substitute) {
-    bool is_injected = injected_faults != cumr_thread_state.injected_faults;
-    cumr_hooks *hooks = mr->hooks;
-    const cumr_order *order = request->order;
-    size_t size = request->size;
-    outcome last = {.is_injected = is_injected};
-    cumr_error_save(&last.error, failure);
-    if (!is_injected && cumr_idle_reclaim(cumr_resource_device(mr)))
-        try_again(mr, request, block, &last);
-    if (is_shortage(last.error.status) && !last.is_injected && cumr_deferred_handles &&
-        !cumr_order_is_capturing(order)) {
-        cumr_deferred_finish();
-        try_again(mr, request, block, &last);
-    }
-    if (last.error.status == CUMR_ERROR_OUT_OF_MEMORY && !last.is_injected &&
-        !cumr_order_is_capturing(order) && cumr_trim_neighbours(mr, size))
-        try_again(mr, request, block, &last);
-    for (int attempt = 1; hooks && is_shortage(last.error.status); attempt++) {
-        if (!last.is_injected && hooks->functions->reclaim(hooks)) {
-            try_again(mr, request, block, &last);
-            if (!is_shortage(last.error.status)) break;
-        }
-        if (attempt > MOST_ATTEMPTS || !cumr_resource_hooks_for(mr, CUMR_OVERRIDES_ON_EXHAUSTED))
-            break;
-        bool again = false;
-        CUMR_TRY(hooks->functions->on_exhausted(hooks, size, order, attempt, &again, substitute));
-        if (*substitute) return check_scripted(mr, "on_exhausted", *substitute, size);
-        if (!again) break;
-        try_again(mr, request, block, &last);
-    }
-    if (last.error.status == CUMR_OVER_QUOTA) last.error.status = CUMR_ERROR_REFUSED;
-    return cumr_error_restore(&last.error);
-}
-
-/* A script hears of all that led up to a failure before its caller does. */
-CUMR_SLOW_PATH static cumr_status give_up(cumr_resource *mr, cumr_status failure) {
-    cumr_hooks *hooks = mr->hooks;
-    return hooks ? CUMR_CLEAN_UP(failure, hooks->functions->notify(hooks, true)) : failure;
-}
-
-CUMR_SLOW_PATH static cumr_status retry(cumr_resource *mr, cumr_request *request, cumr_block *block,
-                                        cumr_status status, uint16_t injected_faults,
-                                        cumr_buffer **substitute) {
-    if (is_shortage(status))
-        status = make_room(mr, request, block, status, injected_faults, substitute);
-    return status == CUMR_OK ? CUMR_OK : give_up(mr, status);
-}
-
-CUMR_NOT_INLINE static cumr_status enter_adopted(cumr_resource *mr, cumr_block *block) {
+CUMR_NOT_INLINE cumr_status cumr_serve_enter_adopted(cumr_resource *mr, cumr_block *block) {
     cumr_status status = cumr_block_enter_unique(mr, block);
     if (status == CUMR_OK) return CUMR_OK;
     CUMR_KEEPING_ERROR(cumr_report_release(cumr_block_drop_backing(mr, block)));
@@ -183,82 +97,20 @@ CUMR_NOT_INLINE static cumr_status enter_adopted(cumr_resource *mr, cumr_block *
     return status;
 }
 
-/* The block is made first, so that nothing can fail after the driver has been called. */
-static inline cumr_block *new_block(const cumr_request *request) {
-    cumr_block *block = cumr_block_new();
-    if (block)
-        *block = (cumr_block){.held = request->held,
-                              .is_counted = true,
-                              .tag = request->tag,
-                              .size = request->size,
-                              .capacity = request->size};
-    return block;
-}
-
-/* Routers can stand behind one another, so the depth of each stack alone is no bound. */
-static cumr_status adopt_from_branch(cumr_resource *mr, cumr_resource *target,
-                                     cumr_request *request, cumr_block *block) {
-    uint16_t depth = cumr_thread_state.routed_depth;
-    cumr_buffer *inner;
-    if (depth > MOST_ROUTED_DEPTH)
-        return CUMR_FAIL(CUMR_ERROR_SCRIPT, "the routes lead through more than %d adaptors",
-                         MOST_ROUTED_DEPTH);
-    cumr_thread_state.routed_depth = (uint16_t)(depth + target->depth + 1);
-    cumr_status status = cumr_allocate_buffer(target, request->size, request->order, false, &inner);
-    cumr_thread_state.routed_depth = depth;
-    CUMR_TRY(status);
-    CUMR_TRY(check_scripted(mr, "the resource that route chose", inner, request->size));
-    return adopt(request, block, inner);
-}
-
-/* With no block, the pointer gets one here. */
-CUMR_NOT_INLINE static cumr_status record_in_router(cumr_branch *branch, cumr_request *request,
-                                                    cumr_block *block) {
-    cumr_resource *mr = &branch->router->base;
-    cumr_block *own = block ? block : new_block(request);
-    cumr_status status =
-        own ? adopt_from_branch(mr, branch->holds.resource, request, own) : CUMR_NO_HOST_MEMORY();
-    cumr_branch_leave(branch, 1);
-    if (block) return status;
-    if (status != CUMR_OK) {
-        free(own);
-        return status;
-    }
-    own->order = cumr_order_copy(request->order);
-    return enter_adopted(mr, own);
-}
-
-/* A pointer that passes through keeps the hold on its branch. */
-CUMR_WARM_PATH CUMR_NOT_INLINE static cumr_status
-try_routed(cumr_resource *mr, cumr_request *request, cumr_block *block) {
-    cumr_branch *branch = cumr_route_find((cumr_router *)mr, request);
-    cumr_holds *outer = request->held;
-    if (CUMR_UNLIKELY(!branch)) CUMR_TRY(cumr_route_choose((cumr_router *)mr, request, &branch));
-    if (block || !branch->source ||
-        (!branch->is_usual && branch->outer != outer && !cumr_route_claim(&branch, request)))
-        return record_in_router(branch, request, block);
-    if (branch->is_usual) return serve_pointer(mr->upstream, request);
-    request->held = &branch->holds;
-    cumr_status status = serve_pointer(branch->holds.resource, request);
-    request->held = outer;
-    if (CUMR_UNLIKELY(status != CUMR_OK)) cumr_branch_leave(branch, 1);
-    return status;
-}
-
 static inline cumr_status produce_base(cumr_resource *mr, cumr_request *request, product *made) {
-    cumr_block *block = new_block(request);
+    cumr_block *block = cumr_serve_new_block(request);
     if (CUMR_UNLIKELY(!block)) return CUMR_NO_HOST_MEMORY();
     uint16_t injected_faults = cumr_thread_state.injected_faults;
-    cumr_status status = try_once(mr, request, block);
+    cumr_status status = cumr_serve_once(mr, request, block);
     if (CUMR_UNLIKELY(status != CUMR_OK))
-        status = retry(mr, request, block, status, injected_faults, &made->buffer);
+        status = cumr_serve_again(mr, request, block, status, injected_faults, &made->buffer);
     if (CUMR_UNLIKELY(status != CUMR_OK || made->buffer)) {
         free(block);
         return status;
     }
     block->order = cumr_order_copy(request->order);
     made->block = block;
-    if (block->kind != CUMR_BLOCK_NATIVE) return enter_adopted(mr, block);
+    if (block->kind != CUMR_BLOCK_NATIVE) return cumr_serve_enter_adopted(mr, block);
     cumr_live_add(CUMR_LIVE_ALLOCATIONS, 1);
     cumr_ledger_add(&mr->ledger, block);
     return CUMR_OK;
@@ -272,8 +124,9 @@ static inline cumr_status produce(cumr_resource *mr, cumr_request *request, bool
         CUMR_ASSERT_NO_LOCK();
         request->ptr = 0;
         cumr_status status = hooks->functions->allocate(hooks, request, &made->buffer);
-        if (CUMR_UNLIKELY(status != CUMR_OK)) return give_up(mr, status);
-        if (made->buffer) return check_scripted(mr, "allocate", made->buffer, request->size);
+        if (CUMR_UNLIKELY(status != CUMR_OK)) return cumr_serve_give_up(mr, status);
+        if (made->buffer)
+            return cumr_serve_check_scripted(mr, "allocate", made->buffer, request->size);
         if (request->ptr) return CUMR_OK;
     }
     return produce_base(mr, request, made);
@@ -397,7 +250,7 @@ CUMR_NOT_INLINE static cumr_status route(cumr_resource *mr, cumr_request *reques
                          .size = request->size,
                          .order = cumr_order_copy(&own),
                          .backing = buffer};
-    if (enter_adopted(mr, note) == CUMR_OK) return CUMR_OK;
+    if (cumr_serve_enter_adopted(mr, note) == CUMR_OK) return CUMR_OK;
     return CUMR_FAIL(CUMR_ERROR_SCRIPT,
                      "the script returned 0x%" PRIxPTR ", which an earlier caller still has",
                      request->ptr);
@@ -421,7 +274,7 @@ static inline cumr_status serve_from_header(cumr_resource *mr, cumr_request *req
 CUMR_SLOW_PATH static cumr_status pass_again(cumr_resource *mr, cumr_request *request,
                                              cumr_status status, uint16_t injected_faults) {
     cumr_buffer *substitute = NULL;
-    CUMR_TRY(retry(mr, request, NULL, status, injected_faults, &substitute));
+    CUMR_TRY(cumr_serve_again(mr, request, NULL, status, injected_faults, &substitute));
     return substitute ? route(mr, request, substitute, 0) : CUMR_OK;
 }
 
@@ -431,7 +284,7 @@ static inline cumr_status serve_with_record(cumr_resource *mr, cumr_request *req
     if (mr->ops->allocate_raw) return serve_from_header(mr, request, false);
     if (!mr->is_router) return serve_from_ledger(mr, request, false);
     uint16_t injected_faults = cumr_thread_state.injected_faults;
-    cumr_status status = try_routed(mr, request, NULL);
+    cumr_status status = cumr_serve_routed(mr, request, NULL);
     return status == CUMR_OK ? CUMR_OK : pass_again(mr, request, status, injected_faults);
 }
 
@@ -456,7 +309,7 @@ CUMR_WARM_PATH CUMR_NOT_INLINE static cumr_status pass_through(cumr_resource *mr
     return status;
 }
 
-static inline cumr_status serve_pointer(cumr_resource *mr, cumr_request *request) {
+cumr_status cumr_serve_pointer(cumr_resource *mr, cumr_request *request) {
     return cumr_resource_passes_through(mr) ? pass_through(mr, request)
                                             : serve_with_record(mr, request);
 }
@@ -471,7 +324,7 @@ static inline cumr_status allocate_raw(const cumr_entry *entry, size_t size, CUs
     cumr_order order = cumr_order_of_handle(stream, entry->mr->context);
     cumr_request request;
     CUMR_TRY(begin(&request, size, &order, entry->holds));
-    CUMR_TRY(serve_pointer(entry->mr, &request));
+    CUMR_TRY(cumr_serve_pointer(entry->mr, &request));
     *ptr = (void *)request.ptr;
     return CUMR_OK;
 }

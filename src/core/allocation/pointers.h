@@ -9,7 +9,7 @@
 CUMR_INTERNAL bool cumr_pointer_release(cumr_resource *mr, cumr_holds *holds, uintptr_t ptr,
                                         const CUstream *stream, cumr_status *status);
 
-/* Gives a pointer that has passed through mr a block there, and at every level beneath. */
+/* lift.c. Gives a pointer that has passed through mr a block there, and at every level beneath. */
 CUMR_INTERNAL cumr_status cumr_pointer_enter(cumr_resource *mr, uintptr_t ptr);
 
 /* The same for a handle, which may be a front. It gives the block, and an entry for the caller to
@@ -17,7 +17,7 @@ CUMR_INTERNAL cumr_status cumr_pointer_enter(cumr_resource *mr, uintptr_t ptr);
 cumr_status cumr_pointer_find(cumr_resource *mr, uintptr_t ptr, cumr_entry *entry,
                               cumr_block **block);
 
-/* Makes the pointer that mr has just served a request with into a buffer on that order. The
+/* lift.c. Makes the pointer that mr has just served a request with into a buffer on that order. The
  * request's hold stays with the caller. */
 CUMR_INTERNAL cumr_status cumr_pointer_to_buffer(cumr_resource *mr, const cumr_request *request,
                                                  const cumr_order *order, cumr_buffer **buffer);
