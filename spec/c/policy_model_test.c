@@ -19,7 +19,7 @@ typedef struct {
     cumr_setting settings[2];
     bool limits_requests, limits_pages, limits_tag;
     bool captures;    /* a pool refuses to */
-    const char *text; /* of one that is not shipped; those stand on virtual memory, and sleep */
+    const char *text; /* of one that is not shipped; those have virtual memory, and sleep */
 } subject;
 
 /* Blocks of up to 64 KiB are parts of slabs, each of which is let go with its last part. */
@@ -35,6 +35,45 @@ static const char slabs[] =
     "  end\n"
     "  used = used + 65536\n"
     "  return cumr.Buffer.from_handle(slab.ptr + used - 65536, size, { mr = self })\n"
+    "end\n"
+    "return mr";
+
+/* It keeps nothing across reloads, and forgets its routes at each crossing of a level.
+ * A failed assertion is reported, which fails the test. */
+static const char routes[] =
+    "local cumr = require 'cumr'\n"
+    "local Cache = cumr.CachingMemoryResource\n"
+    "local cache, large = Cache:new(env.device), cumr.VirtualMemoryResource:new(env.device)\n"
+    "local to = { a = cumr.Quota:new(cache, { limit = '64MiB' }), b = Cache:new(env.device) }\n"
+    "local router = cumr.Router:new(cache)\n"
+    "function router:route(request)\n"
+    "  if request.tag ~= 'a' and request:is_at_least('4MiB') and not request.is_capturing then\n"
+    "    return large\n"
+    "  end\n"
+    "  return to[request.tag]\n"
+    "end\n"
+    "local levels, sides = cumr.Levels:new(router), {}\n"
+    "levels:set_level('all', { live = '96MiB' })\n"
+    "levels:set_level('b', { live = '8MiB', tag = 'b' })\n"
+    "levels:set_level('pages', { reserved = '192MiB' })\n"
+    "function levels:on_level(name, is_above, bytes)\n"
+    "  assert(bytes >= 0 and is_above == not sides[name], 'two crossings in one direction')\n"
+    "  sides[name] = is_above\n"
+    "  router:forget()\n"
+    "end\n"
+    "local mr, sums, sizes = cumr.Watcher:new(levels), {}, {}\n"
+    "function mr:on_events(events)\n"
+    "  for action, size, ptr, tag in events do\n"
+    "    tag = tag or ''\n"
+    "    if action == 'allocate' then\n"
+    "      assert(not sizes[ptr], 'two blocks at one address')\n"
+    "      sizes[ptr], sums[tag] = size, (sums[tag] or 0) + size\n"
+    "    elseif action == 'free' then\n"
+    "      assert(sizes[ptr] == size, 'a release with no allocation')\n"
+    "      sizes[ptr], sums[tag] = nil, sums[tag] - size\n"
+    "      assert(sums[tag] >= 0, 'a negative sum')\n"
+    "    end\n"
+    "  end\n"
     "end\n"
     "return mr";
 
@@ -56,6 +95,7 @@ static const subject subjects[] = {
      false,
      false,
      "return require('cumr').VirtualMemoryResource:new(env.device)"},
+    {"routes", {{0}}, false, false, true, true, routes},
 };
 
 /* A run goes between count subjects, from the first on. */
@@ -69,6 +109,7 @@ static const plan mixed_plans[] = {{"those that limit pages, in turn", 0, 3},
 
 typedef struct {
     cumr_buffer *buffer;
+    void *ptr; /* if it was allocated as a pointer; the buffer is then only a view of it */
     cumr_stream *stream;
     size_t size, tag;
     unsigned char byte;
@@ -146,12 +187,16 @@ static void check_ends(const block *self) {
 static void create_sized(block *self, size_t size) {
     cumr_stream *stream = model.streams[below(STREAMS)];
     bool must_work = surely_fits(size);
-    cumr_status status =
-        cumr_buffer_allocate(model.mr, size, cumr_stream_handle(stream), &self->buffer);
+    CUstream handle = cumr_stream_handle(stream);
+    void *ptr = NULL;
+    cumr_status status = below(2) ? cumr_allocate(model.mr, size, handle, &ptr)
+                                  : cumr_buffer_allocate(model.mr, size, handle, &self->buffer);
     if (!must_work && (status == CUMR_ERROR_OUT_OF_MEMORY || status == CUMR_ERROR_REFUSED)) return;
     assert_ok(status);
-    *self = (block){self->buffer, cumr_stream_retain(stream),      size,
-                    model.tag,    (unsigned char)(1 + below(255)), false};
+    if (ptr) assert_ok(cumr_buffer_from_handle(ptr, size, NULL, NULL, handle, &self->buffer));
+    *self = (block){self->buffer, ptr,       cumr_stream_retain(stream),
+                    size,         model.tag, (unsigned char)(1 + below(255)),
+                    false};
     model.live[model.tag] += size;
     write_ends(self->buffer, size, self->byte, stream);
 }
@@ -162,6 +207,7 @@ static void create(block *self) {
 
 static void release_unchecked(block *self) {
     assert_ok(cumr_buffer_release(self->buffer));
+    assert_ok(cumr_deallocate(model.mr, self->ptr));
     cumr_stream_release(self->stream);
     model.live[self->tag] -= self->size;
     if (self->is_inherited) model.inherited[self->tag] -= self->size;
@@ -262,7 +308,12 @@ static void sleep_and_wake(void) {
     size_t tag = below(TAGS);
     cumr_sleep_options options = {
         .struct_size = sizeof options, .tag = tags[tag], .discard = tag && below(3)};
-    assert_ok(cumr_virtual_sleep(model.mr, &options, NULL));
+    cumr_status status = cumr_virtual_sleep(model.mr, &options, NULL);
+    /* A Router knows of its virtual memory only once it has sent a request there. */
+    if (model.subject->text == routes && strstr(cumr_last_error(), "does not stand on one") &&
+        status == CUMR_ERROR_INVALID_ARGUMENT)
+        return;
+    assert_ok(status);
     assert_ok(cumr_virtual_wake(model.mr, NULL, NULL));
     for (block *at = model.blocks; at < model.blocks + SLOTS; at++) {
         if (!at->buffer) continue;
@@ -319,8 +370,8 @@ static void step(void) {
     else if (choice < 88) assert_ok(cumr_resource_trim(model.mr, 0));
     else if (choice < 91) assert_ok(cumr_policy_reload(model.policy, model.path));
     else if (choice < 93 && model.plan->count > 1) reload_another();
-    else if (model.subject->captures) use_graph();
     else if (choice < 93 && model.subject->text) sleep_and_wake();
+    else if (model.subject->captures) use_graph();
 }
 
 static void check_limits(void) {
