@@ -519,6 +519,17 @@ describe("a resource behind a Router", function()
     assert.same({ 2, 1 }, { #log, asked })
   end)
 
+  it("stays open for the script while a route leads to it", function()
+    local weak = setmetatable({}, { __mode = "v" })
+    local mr = router(function()
+      weak.target = cumr.Stats:new(own)
+      return weak.target
+    end)
+    mr:allocate(1):close()
+    collect()
+    assert.equal(1, weak.target:snapshot().total_count)
+  end)
+
   it("is one of at most 4096, and makes room when it ends", function()
     local mr = router(function(request)
       return request.size and cumr.Adaptor:new(own)

@@ -1,5 +1,6 @@
 /* A Router in a policy that C calls: what its script is asked, and the other methods
  * that a script can give to it and to its targets. */
+#include "c/faults.h"
 #include "c/routers.h"
 #include "core/lifetime/resource.h"
 
@@ -62,6 +63,40 @@ TEST(only_a_pointer_that_does_not_come_from_a_cache_is_in_the_routers_ledger) {
         assert_int_equal(is_in_ledger(router, ptr), i == 0);
         give_back(ptr);
     }
+}
+
+TEST(a_release_finds_its_branch_over_a_shared_cache_with_no_host_memory) {
+    skip_unless_simulated();
+    mr = routed_open(TWO_CACHES "to.b, to.c = Stats:new(usual), Stats:new(usual) return router");
+    void *ptrs[] = {take("a", 1), take("b", 1), take("c", 1), take(NULL, 1)};
+    for (size_t i = 0; i < COUNT_OF(ptrs); i++) {
+        fault_plan((fault){HOST, .n = 1});
+        fault_arm();
+        cumr_status status = cumr_deallocate(mr, ptrs[i]);
+        fault_disarm();
+        assert_ok(status);
+        assert_false(fault_has_struck());
+    }
+}
+
+static void keep_last(void *last, const cumr_trace_event *event) {
+    *(cumr_trace_event *)last = *event;
+}
+
+TEST(a_trace_on_a_branch_has_the_address_the_tag_and_the_stream_of_a_release) {
+    cumr_trace_event last;
+    CUstream stream = host_stream_create();
+    mr = routed_open(TWO_CACHES "to.a = cumr.Trace:new(usual) return router");
+    void *ptr = allocate_as("a", mr, 1000, stream), *untraced = take(NULL, 1);
+    give_back(ptr);
+    give_back(untraced);
+    assert_ok(cumr_trace_visit(mr, keep_last, &last));
+    assert_int_equal(last.action, CUMR_TRACE_FREE);
+    assert_ptr_equal(last.ptr, ptr);
+    assert_ptr_equal(last.stream, stream);
+    assert_string_equal(last.tag, "a");
+    host_stream_sync(stream);
+    host_stream_destroy(stream);
 }
 
 #define BY_STREAM                                                                                  \
@@ -284,6 +319,8 @@ int main(void) {
         ROUTED(a_refusal_is_remembered_and_an_error_is_not),
         ROUTED(an_endless_route_is_stopped_and_other_cases_are_served),
         ROUTED(only_a_pointer_that_does_not_come_from_a_cache_is_in_the_routers_ledger),
+        ROUTED(a_release_finds_its_branch_over_a_shared_cache_with_no_host_memory),
+        ROUTED(a_trace_on_a_branch_has_the_address_the_tag_and_the_stream_of_a_release),
         ROUTED(a_hosts_stream_is_a_case_of_its_own_also_if_it_gets_an_old_handle),
         ROUTED(a_route_that_reads_the_stream_is_asked_each_time_while_a_hosts_stream_captures),
         ROUTED(a_route_that_reads_only_is_capturing_is_asked_once_for_a_capture),
