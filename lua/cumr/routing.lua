@@ -14,6 +14,9 @@ local routing = {}
 ---@type table<table, table<table, boolean>>
 local targets = setmetatable({}, { __mode = "k" })
 
+---@type table<table, boolean>
+local was_target = setmetatable({}, { __mode = "k" })
+
 local is_sweep_due = false
 local Sweeper = {}
 
@@ -107,12 +110,23 @@ function routing.route(router, size, tag, is_capturing, stream)
   if rawequal(target, router) then
     return questions
   elseif target then
-    targets[router][target] = true
+    targets[router][target], was_target[target] = true, true
     if routing.on_target then
       routing.on_target(target, is_asked.tag and tag or "")
     end
   end
   return questions, target, message
+end
+
+---After a reload, the host must reach a kept resource before any request is routed to it again.
+---@param router table
+---@param value any
+function routing.introduce(router, value)
+  if was_target[value] and not value.is_closed and not router.is_closed then
+    targets[router] = targets[router] or {}
+    targets[router][value] = true
+    native.router_introduce(router, value)
+  end
 end
 
 ---@param router table

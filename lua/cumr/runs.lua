@@ -5,8 +5,8 @@
 local _, part = ...
 local keeping, settings, succession = part "keeping", part "settings", part "succession"
 
-local next, pcall = next, pcall
-local forget_routes = part("resources").routing.forget_all
+local ipairs, next, pcall, type = ipairs, next, pcall, type
+local routing, stack_of = part("resources").routing, part("heirs").stack_of
 
 ---The settings in use, and those of them that no script has run with yet.
 local values, unchecked = {}, {}
@@ -36,8 +36,24 @@ function runs.enter(env)
   succession.begin(env, load.undo)
 end
 
+---@param router table
+local function introduce_kept(router)
+  for _, entry in next, load.run.kept do
+    routing.introduce(router, entry.value)
+    for _, field in next, type(entry.value) == "table" and entry.value or {} do
+      routing.introduce(router, field)
+    end
+  end
+end
+
 ---@param mr table
 function runs.leave(mr)
+  for _, lower in ipairs(stack_of(mr)) do
+    if lower.__source == "Router" then
+      introduce_kept(lower)
+      break
+    end
+  end
   succession.finish(mr, load.run.kept)
   load.unwatch()
   keeping.finish(load.run, mr)
@@ -55,7 +71,7 @@ function runs.complaint()
 end
 
 function runs.commit()
-  forget_routes()
+  routing.forget_all()
   values, unchecked = load.reading.values, load.run and {} or load.due
   load = {}
 end
@@ -67,7 +83,7 @@ function runs.undo()
   for index = #steps, 1, -1 do
     pcall(steps[index]) -- the script may have closed the resource
   end
-  forget_routes()
+  routing.forget_all()
 end
 
 return runs

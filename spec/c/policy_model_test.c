@@ -308,12 +308,7 @@ static void sleep_and_wake(void) {
     size_t tag = below(TAGS);
     cumr_sleep_options options = {
         .struct_size = sizeof options, .tag = tags[tag], .discard = tag && below(3)};
-    cumr_status status = cumr_virtual_sleep(model.mr, &options, NULL);
-    /* A Router knows of its virtual memory only once it has sent a request there. */
-    if (model.subject->text == routes && strstr(cumr_last_error(), "does not stand on one") &&
-        status == CUMR_ERROR_INVALID_ARGUMENT)
-        return;
-    assert_ok(status);
+    assert_ok(cumr_virtual_sleep(model.mr, &options, NULL));
     assert_ok(cumr_virtual_wake(model.mr, NULL, NULL));
     for (block *at = model.blocks; at < model.blocks + SLOTS; at++) {
         if (!at->buffer) continue;

@@ -26,6 +26,24 @@ static void reload(const char *body) {
 #define assert_holds(cache, bytes)                                                                 \
     assert_int_equal(policy_number(cache ":usage().live_bytes"), bytes)
 
+TEST(the_host_reaches_a_kept_resource_before_the_new_router_has_been_asked) {
+    static const char body[] = "local to = cumr.keep(env, 'to', {})\n"
+                               "to.a = to.a or new_cache()\n"
+                               "return by_tag(new_cache(), to)";
+    cumr_cache_usage usage = {.struct_size = sizeof usage};
+    size_t bytes = 1;
+    mr = routed_open(body);
+    assert_ok(cumr_virtual_sleep(mr, NULL, &bytes));
+    assert_int_equal(bytes, 0);
+    give_back(take("a", 100));
+    for (int i = 0; i < 2; i++) reload(body);
+    assert_ok(cumr_cache_get_usage(mr, &usage));
+    assert_int_equal(usage.reserved_bytes, 2 * MIB);
+    assert_ok(cumr_device_sync(0));
+    assert_ok(cumr_resource_trim(mr, 0));
+    assert_live(CUMR_LIVE_PHYSICAL_ALLOCATIONS, 0);
+}
+
 /* Each run has a Stats of its own above the Router. */
 #define RUN(router)                                                                                \
     "own = cumr.keep(env, 'own', function() return Stats:new(new_cache()) end)\n"                  \
@@ -176,6 +194,7 @@ TEST(a_forked_child_frees_nothing_and_is_refused_even_a_known_route) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        ROUTED(the_host_reaches_a_kept_resource_before_the_new_router_has_been_asked),
         RELOADED("a new Router", "Router:new(own.upstream)"),
         RELOADED("a kept Router", "cumr.keep(env, 'router', Router, own.upstream)"),
         ROUTED(a_replaced_router_and_its_targets_end_with_its_last_pointer),

@@ -213,7 +213,6 @@ TEST(a_search_for_what_no_route_leads_to_fails) {
     take_each(1, 1, 1);
     assert_invalid(cumr_quota_get_usage(mr, NULL, &usage), "no Quota");
     assert_invalid(cumr_trace_flush(mr), "no Trace");
-    assert_invalid(cumr_virtual_sleep(mr, NULL, NULL), "VirtualMemoryResource");
     give_all_back();
 }
 

@@ -283,7 +283,7 @@ cumr_status cumr_quota_get_usage(cumr_resource *mr, const char *tag, cumr_quota_
     cumr_tag_id nearest;
     bool is_exact;
     CUMR_TRY(cumr_tag_find_nearest(tag, &nearest, &is_exact));
-    CUMR_TRY(cumr_find_all(mr, &ops, &quotas));
+    CUMR_TRY(cumr_find_disjoint(mr, &ops, &quotas));
     for (size_t i = 0; i < quotas.count; i++) {
         cumr_status status = read_usage((quota *)quotas.items[i], nearest, is_exact, &one);
         if (status != CUMR_OK) return cumr_found_drop(&quotas, status);

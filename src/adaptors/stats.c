@@ -196,7 +196,7 @@ cumr_status cumr_stats_visit(cumr_resource *mr, cumr_stats_visitor visit, void *
     cumr_found all;
     cumr_stats_figures *rows = NULL;
     size_t count = 0;
-    cumr_status status = cumr_find_all(mr, &ops, &all);
+    cumr_status status = cumr_find_disjoint(mr, &ops, &all);
     for (size_t i = 0; i < all.count && status == CUMR_OK; i++)
         status = copy_figures((stats *)all.items[i], &rows, &count);
     if (cumr_found_drop(&all, status) != CUMR_OK) count = 0;
@@ -250,7 +250,7 @@ cumr_status cumr_stats_visit_live(cumr_resource *mr, cumr_live_visitor visit, vo
     CUMR_REQUIRE(mr);
     CUMR_REQUIRE(visit);
     cumr_found all;
-    cumr_status status = cumr_find_all(mr, &ops, &all);
+    cumr_status status = cumr_find_disjoint(mr, &ops, &all);
     for (size_t i = 0; i < all.count; i++)
         if (!((stats *)all.items[i])->tracker)
             status =

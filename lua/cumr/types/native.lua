@@ -44,6 +44,7 @@
 ---@field trace_events function
 ---@field init_router function
 ---@field router_forget fun(router: table)
+---@field router_introduce fun(router: table, target: table) lets searches find it there
 ---@field is_done_with fun(target: any): boolean whether only Lua still has that resource
 ---@field init_watcher function
 ---@field init_levels function

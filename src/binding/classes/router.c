@@ -1,7 +1,7 @@
 /* cumr.Router */
 #include "adaptors/adaptor.h"
 #include "binding/classes/init.h"
-#include "core/lifetime/branch.h"
+#include "core/allocation/routing.h"
 
 static int init_router(lua_State *L) {
     cumr_bridge *bridge = cumr_lua_begin_adaptor(L);
@@ -24,6 +24,16 @@ static int router_forget(lua_State *L) {
     return 0;
 }
 
+/* (router, target). One that could be no route's target is left out. */
+static int router_introduce(lua_State *L) {
+    cumr_bridge *bridge = cumr_lua_bridge(L);
+    cumr_resource *mr = cumr_lua_resource_at(bridge, L, SELF, NULL)->mr;
+    cumr_resource *target = cumr_lua_resource_at(bridge, L, 2, "target")->mr;
+    cumr_status status = mr->is_router ? cumr_route_introduce((cumr_router *)mr, target) : CUMR_OK;
+    if (status == CUMR_ERROR_OUT_OF_MEMORY) cumr_lua_raise(bridge, L, status);
+    return 0;
+}
+
 /* It runs in a finalizer. The caller lets the resource go, which the next cycle will collect. */
 static int is_done_with(lua_State *L) {
     cumr_bridge *bridge = cumr_lua_bridge_if_open(L);
@@ -39,5 +49,6 @@ static int is_done_with(lua_State *L) {
 
 const luaL_Reg cumr_lua_router_functions[] = {{"init_router", init_router},
                                               {"router_forget", router_forget},
+                                              {"router_introduce", router_introduce},
                                               {"is_done_with", is_done_with},
                                               {NULL, NULL}};

@@ -37,13 +37,15 @@ static int call_route(lua_State *L) {
     cumr_lua_call_field(L, "route", 5, 3);
 
     size_t count = lua_rawlen(L, QUESTIONS);
-    decision.steps = lua_newuserdatauv(L, (count + 2) * sizeof *decision.steps, 0);
+    decision.steps = lua_newuserdatauv(L, (count + 3) * sizeof *decision.steps, 0);
     for (size_t i = 0; i < count; i++) {
         lua_rawgeti(L, QUESTIONS, (lua_Integer)i + 1);
         read_question(L, &decision.steps[i]);
     }
-    if (bridge->tag_reads != tag_reads) /* cumr.get_tag tells it as well as the request does */
+    if (bridge->tag_reads != tag_reads) { /* cumr.get_tag gives the stream's only if asked to */
         decision.steps[count++] = (cumr_route_step){.kind = CUMR_ASK_TAG};
+        decision.steps[count++] = (cumr_route_step){.kind = CUMR_ASK_THREAD_TAG};
+    }
     decision.question_count = count;
     if (lua_toboolean(L, TARGET)) {
         const char *name = "what route returns";

@@ -6,6 +6,7 @@
 CUMR_NOT_INLINE uint64_t cumr_route_answer_of_stream(cumr_step_kind kind, cumr_request *request) {
     const cumr_order *order = request->order;
     unsigned long long id;
+    if (kind == CUMR_ASK_THREAD_TAG) return cumr_thread_state.tag;
     if (!order->context) return 0;
     if (kind == CUMR_ASK_CAPTURING)
         return cumr_request_may_capture(request) && cumr_order_is_capturing(order);
@@ -78,11 +79,12 @@ cumr_status cumr_route_learn(cumr_router *router, cumr_request *request,
     *branch = NULL;
     if (target) CUMR_TRY(check_target(router, target));
     bool is_reusable = fill_in_answers(decision, request);
+    if (!target) refuse(decision->message); /* shortens it as its caller will see it */
     cumr_lock_acquire(&router->lock);
     cumr_status status = target ? cumr_branch_open(router, target, request->held, branch) : CUMR_OK;
     decision->steps[count - 1] =
         target ? (cumr_route_step){.kind = CUMR_STEP_BRANCH, .operand = (uintptr_t)*branch}
-               : (cumr_route_step){CUMR_STEP_REFUSAL, (uintptr_t)decision->message, 0};
+               : (cumr_route_step){CUMR_STEP_REFUSAL, (uintptr_t)cumr_last_error(), 0};
     if (status == CUMR_OK && is_reusable && routes->version == decision->version &&
         !cumr_routes_add(routes, decision->steps, count)) {
         cumr_routes_clear(routes);
@@ -91,6 +93,16 @@ cumr_status cumr_route_learn(cumr_router *router, cumr_request *request,
     cumr_lock_release(&router->lock);
     if (status != CUMR_OK) *branch = NULL;
     return target ? status : refuse(decision->message);
+}
+
+cumr_status cumr_route_introduce(cumr_router *router, cumr_resource *target) {
+    cumr_branch *branch;
+    CUMR_TRY(check_target(router, target));
+    cumr_lock_acquire(&router->lock);
+    cumr_status status = cumr_branch_open(router, target, NULL, &branch);
+    cumr_lock_release(&router->lock);
+    if (status == CUMR_OK) cumr_branch_leave(branch, 1);
+    return status;
 }
 
 static cumr_branch *enter_claimed(cumr_router *router, const cumr_resource *target,

@@ -61,6 +61,9 @@ typedef struct {
 CUMR_INTERNAL cumr_status cumr_route_learn(cumr_router *router, cumr_request *request,
                                            const cumr_decision *decision, cumr_branch **branch);
 
+/* Makes a resource one that searches find behind the router, with no route to it. */
+CUMR_INTERNAL cumr_status cumr_route_introduce(cumr_router *router, cumr_resource *target);
+
 /* Exchanges an entered branch for one to the same target that stands for the request's holds. False
  * if there is none to be had, and the pointer needs a record in the router. */
 bool cumr_route_claim(cumr_branch **branch, const cumr_request *request);

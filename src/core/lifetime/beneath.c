@@ -80,6 +80,25 @@ cumr_status cumr_find_all(cumr_resource *mr, const cumr_resource_ops *kind, cumr
     return cumr_resource_leave(&entry, status);
 }
 
+static bool stands_on_another(const cumr_resource *mr, const cumr_found *found) {
+    while (!mr->is_router && (mr = mr->upstream))
+        for (size_t i = 0; i < found->count; i++)
+            if (found->items[i] == mr) return true;
+    return false;
+}
+
+cumr_status cumr_find_disjoint(cumr_resource *mr, const cumr_resource_ops *kind,
+                               cumr_found *found) {
+    CUMR_TRY(cumr_find_all(mr, kind, found));
+    for (size_t i = found->count; i-- > 0;) {
+        cumr_resource *upper = found->items[i];
+        if (!stands_on_another(upper, found)) continue;
+        found->items[i] = found->items[--found->count];
+        cumr_resource_unref(upper);
+    }
+    return CUMR_OK;
+}
+
 cumr_status cumr_find_one(cumr_resource *mr, const cumr_resource_ops *kind, cumr_resource **one) {
     cumr_found found;
     CUMR_TRY(cumr_find_all(mr, kind, &found));

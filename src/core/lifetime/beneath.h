@@ -29,6 +29,9 @@ cumr_status cumr_find_beneath(cumr_resource *mr, cumr_is_wanted is_wanted, const
  * to drop. */
 cumr_status cumr_find_all(cumr_resource *mr, const cumr_resource_ops *kind, cumr_found *found);
 
+/* For sums: it leaves out one that stands on another, which counts the same blocks. */
+cumr_status cumr_find_disjoint(cumr_resource *mr, const cumr_resource_ops *kind, cumr_found *found);
+
 /* For what makes sense only for one resource: it also fails if there are several. It gives a
  * reference, for the second to drop. */
 cumr_status cumr_find_one(cumr_resource *mr, const cumr_resource_ops *kind, cumr_resource **one);

@@ -17,7 +17,8 @@ typedef enum {
     CUMR_ASK_TAG,
     CUMR_ASK_CAPTURING,
     CUMR_ASK_STREAM,
-    CUMR_ASK_SIZE
+    CUMR_ASK_SIZE,
+    CUMR_ASK_THREAD_TAG
 } cumr_step_kind;
 
 typedef struct {

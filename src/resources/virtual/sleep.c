@@ -246,7 +246,10 @@ static cumr_status find_resources(shift *self, cumr_resource *mr) {
         cumr_holds_leave(&at->holds, 1);
         if (status == CUMR_ERROR_OUT_OF_MEMORY) return status;
     }
-    if (!self->all.count) CUMR_TRY(cumr_find_all(mr, &virtual_ops, &self->all));
+    cumr_status status = self->all.count ? CUMR_OK : cumr_find_all(mr, &virtual_ops, &self->all);
+    /* A Router may only not have been asked for virtual memory yet. */
+    if (status == CUMR_ERROR_INVALID_ARGUMENT && cumr_resource_has_router(mr)) return CUMR_OK;
+    CUMR_TRY(status);
     qsort(self->all.items, self->all.count, sizeof(cumr_resource *), by_address);
     self->mr = self->all.items[0];
     return CUMR_OK;
@@ -258,7 +261,7 @@ static cumr_status run(shift self, cumr_resource *mr, const char *name, size_t *
     CUMR_REFUSE_IF_FORKED();
     CUMR_TRY(cumr_tag_intern(name, &tag));
     cumr_status status = find_resources(&self, mr);
-    if (status == CUMR_OK) {
+    if (status == CUMR_OK && self.all.count) {
         status = shift_once(&self, tag);
         if (status == CUMR_ERROR_OUT_OF_MEMORY && cumr_resource_make_room(self.mr))
             status = shift_once(&self, tag);
