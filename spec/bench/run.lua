@@ -202,16 +202,16 @@ local function compare_log(path, pytorch)
   row(name .. ", MiB under a limit / requested", footprint / mib, ours.peak / mib, 1.051)
 end
 
-local function our_pair(job, settings, script, variables)
+local function our_pair(job, settings)
   return function()
-    return assert(measure_cache(job, settings, script, variables)).pair
+    return assert(measure_cache(job, settings)).pair
   end
 end
 
-local function pytorch_pair(pytorch, job)
+local function pytorch_pair(pytorch, job, figure)
   return pytorch and function()
     local plain, expandable = measure_pytorch(pytorch, job)
-    return math.min(plain.pair, expandable.pair)
+    return math.min(plain[figure or "pair"], expandable[figure or "pair"])
   end
 end
 
@@ -273,7 +273,8 @@ end
 
 function benchmarks.scripts()
   dofile(here .. "/scripts.lua") {
-    row = row, our_pair = our_pair, pytorch_pair = pytorch_pair(build_pytorch(), "pairs 1 1KiB"),
+    row = row, measure = measure_cache,
+    pytorch_pair = pytorch_pair(build_pytorch(), "pairs 1 1KiB 30", "best_pair"),
   }
 end
 
