@@ -650,3 +650,13 @@ describe("a Router", function()
     assert.same({ "own", "usual" }, { server(Split:new(10), 50), server(Split:new(100), 50) })
   end)
 end)
+
+describe("a route that is defined with '.'", function()
+  it("is an error, since it would take the Router for the request", function()
+    local mr = Router:new(usual)
+    function mr.route(request)
+      return nil, request.tag
+    end
+    fails(mr, "define it with ':'")
+  end)
+end)

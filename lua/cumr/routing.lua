@@ -5,6 +5,7 @@
 local native, cumr = ...
 
 local next, rawequal, setmetatable, tostring = next, rawequal, setmetatable, tostring
+local type, getlocal = type, debug and debug.getlocal
 local fail, to_bytes = native.fail, cumr.size
 
 local routing = {}
@@ -87,6 +88,14 @@ local function new_request(facts, ask)
   })
 end
 
+---Such a method would take the Router for the request, find no tag there, and serve everyone.
+---@param route any
+local function check_parameters(route)
+  if getlocal and type(route) == "function" and getlocal(route, 1) == "request" then
+    fail("route gets the Router first; define it with ':', as function router:route(request)")
+  end
+end
+
 ---@param router table
 ---@param size integer
 ---@param tag string?
@@ -105,6 +114,7 @@ function routing.route(router, size, tag, is_capturing, stream)
   targets[router] = targets[router] or {}
   local target, message
   if router.route ~= nil then
+    check_parameters(router.route)
     target, message = router:route(request)
   end
   if rawequal(target, router) then
@@ -120,12 +130,22 @@ end
 
 ---After a reload, the host must reach a kept resource before any request is routed to it again.
 ---@param router table
----@param value any
-function routing.introduce(router, value)
-  if was_target[value] and not value.is_closed and not router.is_closed then
-    targets[router] = targets[router] or {}
-    targets[router][value] = true
-    native.router_introduce(router, value)
+---@param kept table all that the script has kept, at any depth
+function routing.introduce(router, kept)
+  local left, seen = { next(was_target) and not router.is_closed and kept or nil }, {}
+  while #left > 0 do
+    local value = left[#left]
+    left[#left] = nil
+    if was_target[value] and not value.is_closed then
+      targets[router] = targets[router] or {}
+      targets[router][value] = true
+      native.router_introduce(router, value)
+    end
+    for _, field in next, value do
+      if type(field) == "table" and not seen[field] then
+        left[#left + 1], seen[field] = field, true
+      end
+    end
   end
 end
 

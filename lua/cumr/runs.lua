@@ -5,7 +5,7 @@
 local _, part = ...
 local keeping, settings, succession = part "keeping", part "settings", part "succession"
 
-local ipairs, next, pcall, type = ipairs, next, pcall, type
+local ipairs, next, pcall = ipairs, next, pcall
 local routing, stack_of = part("resources").routing, part("heirs").stack_of
 
 ---The settings in use, and those of them that no script has run with yet.
@@ -36,21 +36,15 @@ function runs.enter(env)
   succession.begin(env, load.undo)
 end
 
----@param router table
-local function introduce_kept(router)
-  for _, entry in next, load.run.kept do
-    routing.introduce(router, entry.value)
-    for _, field in next, type(entry.value) == "table" and entry.value or {} do
-      routing.introduce(router, field)
-    end
-  end
-end
-
 ---@param mr table
 function runs.leave(mr)
   for _, lower in ipairs(stack_of(mr)) do
     if lower.__source == "Router" then
-      introduce_kept(lower)
+      local values = {}
+      for name, entry in next, load.run.kept do
+        values[name] = entry.value
+      end
+      routing.introduce(lower, values)
       break
     end
   end

@@ -219,6 +219,16 @@ TEST(a_pointer_is_released_once_whatever_its_override_does) {
     assert_nothing_is_counted(mr);
 }
 
+TEST(what_is_raised_beneath_the_base_reaches_the_override_as_it_is) {
+    cumr_resource *mr = open_with(
+        &quota, "function mr.upstream.allocate() error { code = 7 } end\n"
+                "function mr:allocate(size, stream)\n"
+                "  return nil, select(2, pcall(Class.allocate, self, size, stream)).code\n"
+                "end");
+    void *ptr;
+    assert_fails(cumr_allocate(mr, KIB, NULL, &ptr), CUMR_ERROR_REFUSED, "7");
+}
+
 TEST(a_method_that_replaces_itself_is_not_called_again) {
     cumr_resource *mr =
         open_with(*state, "local function numbered(number)\n"
@@ -307,6 +317,7 @@ TEST(a_pointer_is_freed_alone_when_its_script_is_gone) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        SCRIPTED(what_is_raised_beneath_the_base_reaches_the_override_as_it_is),
         EACH_SHAPE(the_script_sees_the_pointer_the_size_and_the_stream_of_small_and_large_blocks),
         EACH_SHAPE(the_bases_buffer_is_a_whole_one_to_a_script_that_uses_it),
         EACH_SHAPE(a_buffer_that_c_has_taken_is_closed_for_good),

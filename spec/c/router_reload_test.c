@@ -27,9 +27,10 @@ static void reload(const char *body) {
     assert_int_equal(policy_number(cache ":usage().live_bytes"), bytes)
 
 TEST(the_host_reaches_a_kept_resource_before_the_new_router_has_been_asked) {
-    static const char body[] = "local to = cumr.keep(env, 'to', {})\n"
-                               "to.a = to.a or new_cache()\n"
-                               "return by_tag(new_cache(), to)";
+    static const char body[] =
+        "local to = cumr.keep(env, 'to', { deep = { inside = {} } }).deep.inside\n"
+        "to.a = to.a or new_cache()\n"
+        "return by_tag(new_cache(), to)";
     cumr_cache_usage usage = {.struct_size = sizeof usage};
     size_t bytes = 1;
     mr = routed_open(body);

@@ -262,6 +262,7 @@ static void use_what_was_inherited(void) {
 TEST(a_forked_child_hears_nothing_and_its_parent_everything) {
     current = policy_open(WATCHER(CACHE) LEVELS("mr") "return mr");
     inherited = allocate(current, 10);
+    cumr_poll();
     take_notes();
     assert_ok(pair(current, 1));
     run_in_forked_child(use_what_was_inherited);

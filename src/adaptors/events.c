@@ -40,6 +40,8 @@ CUMR_NOT_INLINE uint64_t cumr_events_take_over(cumr_events *self, _Atomic uint8_
 
 static bool add_to_lane(cumr_events *self, unsigned slot, const cumr_event *event, bool *is_due) {
     if (!self->lanes[slot]) self->lanes[slot] = new_lane();
+    for (unsigned last = self->last_slot; last < slot;)
+        if (atomic_compare_exchange_weak(&self->last_slot, &last, slot)) break;
     cumr_lane *lane = self->lanes[slot];
     if (!lane) return false;
     if (lane->written && lane->written % CUMR_EVENTS_IN_CHUNK == 0) {
@@ -76,7 +78,7 @@ size_t cumr_events_backlog(cumr_events *self) {
 /* An event that follows one which the batch has missed gets a later stamp, and is left out too. */
 bool cumr_batch_begin(cumr_batch *batch, cumr_events *events) {
     *batch = (cumr_batch){.last_stamp = events->clock++};
-    for (int slot = 0; slot < CUMR_THREAD_SLOTS; slot++) {
+    for (unsigned slot = 0, last = events->last_slot; slot <= last; slot++) {
         cumr_lane *lane = events->lanes[slot];
         if (!lane || (lane->end = lane->written) == lane->position) continue;
         lane->next_in_batch = batch->lanes;

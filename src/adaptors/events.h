@@ -40,6 +40,7 @@ typedef struct cumr_lane {
 typedef struct {
     _Atomic(cumr_lane *) lanes[CUMR_THREAD_SLOTS];
     alignas(CUMR_APART) _Atomic uint64_t clock;
+    atomic_uint last_slot; /* that has a lane */
     cumr_lock shared_lock; /* for the lane of the shared slot */
     alignas(CUMR_APART) _Atomic uint8_t owners[1 << CUMR_EVENT_OWNER_BITS]; /* slots, by address */
 } cumr_events;

@@ -1,7 +1,7 @@
 #include "adaptors/levels.h"
 
 #include "adaptors/band.h"
-#include "core/device/footprint.h"
+#include "adaptors/reserved.h"
 #include "core/lifetime/beneath.h"
 
 #include <stdio.h>
@@ -27,9 +27,9 @@ typedef struct {
     uint64_t turns;
     level levels[MOST_LEVELS]; /* the lowest first */
 
-    atomic_bool watches_reserved, has_unseen_growth;
-    _Atomic uint64_t seen_changes;
-    pthread_mutex_t reserved_mutex; /* so that an older reading cannot follow a newer one */
+    atomic_bool watches_reserved;
+    cumr_reserved reserved;
+    pthread_mutex_t reserved_mutex; /* so that an older sum cannot follow a newer one */
 } levels;
 
 static bool cross(levels *self, level *at, const cumr_account *account, size_t sum, bool is_above) {
@@ -71,33 +71,18 @@ CUMR_NOT_INLINE static bool change_slowly(levels *self, cumr_cell *cell, size_t 
     return has_crossed;
 }
 
-static bool reserves_memory(cumr_resource *mr, const void *user) {
-    (void)user;
-    return mr->ops->reserved_bytes != NULL;
-}
-
-/* After a failure, the next call looks again. */
-CUMR_SLOW_PATH static bool judge_reserved(levels *self) {
-    cumr_found sources = {0};
+CUMR_NOT_INLINE static bool judge_reserved(levels *self) {
     cumr_saved_error error;
-    bool has_crossed = false, has_unseen_growth = false;
-    size_t sum = 0;
+    bool has_crossed = false;
+    size_t sum;
     cumr_error_set_aside(&error);
     pthread_mutex_lock(&self->reserved_mutex);
-    uint64_t changes = cumr_footprint_changes;
-    if (cumr_find_beneath(&self->notifier.base, reserves_memory, NULL, &sources) == CUMR_OK) {
-        for (size_t i = 0; i < sources.count; i++) {
-            sum += sources.items[i]->ops->reserved_bytes(sources.items[i]);
-            has_unseen_growth |= sources.items[i]->ops->grows_unseen;
-        }
+    if (cumr_reserved_sum(&self->reserved, &self->notifier.base, &sum) == CUMR_OK) {
         cumr_lock_acquire(&self->meter.lock);
         has_crossed = judge(self, NULL, sum);
         cumr_lock_release(&self->meter.lock);
-        self->seen_changes = changes;
-        self->has_unseen_growth = has_unseen_growth;
     }
     pthread_mutex_unlock(&self->reserved_mutex);
-    cumr_found_drop(&sources, CUMR_OK);
     cumr_error_restore(&error);
     return has_crossed;
 }
@@ -105,8 +90,7 @@ CUMR_SLOW_PATH static bool judge_reserved(levels *self) {
 static inline void change(levels *self, cumr_account *account, size_t size, bool is_up) {
     cumr_cell *cell = cumr_account_cell(account, cumr_holds_shard());
     bool has_crossed = !cumr_band_move(cell, size, is_up) && change_slowly(self, cell, size, is_up);
-    if (self->watches_reserved &&
-        (self->seen_changes != cumr_footprint_changes || self->has_unseen_growth))
+    if (self->watches_reserved && cumr_reserved_may_have_changed(&self->reserved))
         has_crossed |= judge_reserved(self);
     if (CUMR_UNLIKELY(has_crossed)) cumr_notifier_tell(&self->notifier, true);
 }
@@ -123,14 +107,21 @@ CUMR_WARM_PATH static void released(cumr_resource *mr, cumr_request *request) {
     change(self, cumr_meter_find(&self->meter, request->tag), request->size, false);
 }
 
+static void trimmed(cumr_resource *mr) {
+    levels *self = (levels *)mr;
+    if (self->watches_reserved && judge_reserved(self)) cumr_notifier_tell(&self->notifier, true);
+}
+
 static void end(cumr_resource *mr) {
+    cumr_reserved_free(&((levels *)mr)->reserved);
     cumr_meter_free(&((levels *)mr)->meter);
 }
 
-static const cumr_resource_ops ops = {.name = "Levels",
-                                      .on = {.allocated = allocated, .released = released},
-                                      .end = end,
-                                      .notifies = true};
+static const cumr_resource_ops ops = {
+    .name = "Levels",
+    .on = {.allocated = allocated, .released = released, .trimmed = trimmed},
+    .end = end,
+    .notifies = true};
 
 cumr_status cumr_levels_create(cumr_resource *upstream, cumr_resource **mr) {
     CUMR_TRY(cumr_adaptor_new(sizeof(levels), &ops, upstream, mr));
@@ -168,6 +159,20 @@ static cumr_status replace(levels *self, level *new, bool is_removed) {
     return CUMR_OK;
 }
 
+static bool may_reserve(cumr_resource *mr, const void *user) {
+    (void)user;
+    return mr->ops->reserved_bytes || mr->is_router;
+}
+
+static cumr_status check_reserves(cumr_resource *mr) {
+    cumr_found found = {0};
+    cumr_status status = cumr_find_beneath(mr, may_reserve, NULL, &found);
+    if (status == CUMR_OK && !found.count)
+        status = CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                           "only a cache, a pool or virtual memory has reserved bytes; use live");
+    return cumr_found_drop(&found, status);
+}
+
 static cumr_status read_level(levels *self, const cumr_level_options *options, level *new) {
     cumr_tag_id tag;
     new->bytes = options->bytes;
@@ -176,7 +181,7 @@ static cumr_status read_level(levels *self, const cumr_level_options *options, l
                                    &new->bytes));
     if (!new->bytes)
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "a level must be at least 1 byte");
-    if (options->is_reserved) return CUMR_OK;
+    if (options->is_reserved) return check_reserves(&self->notifier.base);
     CUMR_TRY(cumr_tag_intern(options->tag, &tag));
     new->account = cumr_meter_account(&self->meter, tag);
     return new->account ? CUMR_OK : CUMR_ERROR_OUT_OF_MEMORY;

@@ -23,7 +23,7 @@ static inline void cumr_notifier_unpin(cumr_notifier *self) {
 static inline cumr_notice cumr_notifier_tell(cumr_notifier *self, bool may_wait) {
     cumr_hooks *hooks = self->base.hooks;
     cumr_notifier_pin(self);
-    cumr_notice notice = hooks->functions->notify(hooks, may_wait);
+    cumr_notice notice = hooks->functions->notify(hooks, may_wait ? CUMR_NOTIFY_WAITS : 0);
     if (notice != CUMR_NOTICE_UNHEARD) return notice;
     self->is_unheard = true;
     cumr_notifier_unpin(self);

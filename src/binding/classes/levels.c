@@ -29,7 +29,7 @@ static void deliver(cumr_lua_resource *resource) {
         cumr_status status = cumr_callback_run(&self.call, "on_level", call_on_level, NULL);
         bool is_untold = status != CUMR_OK && !self.is_called;
         if (is_untold) cumr_levels_put_back(resource->mr, &self.crossing);
-        cumr_bridge_report(resource->bridge, status);
+        cumr_lua_report_news(status);
         if (is_untold) return;
     }
 }
@@ -47,6 +47,8 @@ enum { NAME = 2, LEVEL, LIVE, RESERVED, TAG };
 
 static cumr_level_options read_level(lua_State *L) {
     static const char *const known[] = {"live", "reserved", "tag", NULL};
+    if (!lua_istable(L, LEVEL))
+        cumr_lua_type_error(L, LEVEL, "level", "a table such as { live = \"1GiB\" }");
     cumr_lua_push_options(L, LEVEL, known);
     bool is_reserved = lua_toboolean(L, RESERVED);
     if (is_reserved == lua_toboolean(L, LIVE))

@@ -87,7 +87,7 @@ static void deliver(cumr_lua_resource *resource) {
         size_t overruns = limits ? limits->overruns : 0;
         self = (delivery){{.resource = resource}, self.batch, .left = MOST_EVENTS};
         cumr_status status = cumr_callback_run(&self.call, "on_events", call_on_events, NULL);
-        cumr_bridge_report(resource->bridge, status);
+        cumr_lua_report_news(status);
         if (!self.is_called) return;
         bool is_stuck = limits && limits->overruns != overruns && self.left == MOST_EVENTS - 1;
         in_a_row = is_stuck ? in_a_row + 1 : 0;

@@ -59,7 +59,13 @@ bool cumr_lua_queue_release(cumr_lua_resource *resource, cumr_block *block);
 
 /* route.c and news.c: hooks. */
 cumr_status cumr_hook_route(cumr_hooks *hooks, cumr_request *request, struct cumr_branch **branch);
-cumr_notice cumr_hook_notify(cumr_hooks *hooks, bool may_wait);
+cumr_notice cumr_hook_notify(cumr_hooks *hooks, unsigned how);
 
 /* news.c. For a cumr_notifier: deliver calls the script with its news, and reports failures. */
 void cumr_lua_listen(cumr_lua_resource *resource, void (*deliver)(cumr_lua_resource *resource));
+
+/* Not as a Lua warning, which is off by default: nothing else would show that the method is broken.
+ */
+static inline void cumr_lua_report_news(cumr_status status) {
+    if (status != CUMR_OK) cumr_report(status, "%s", cumr_last_error());
+}

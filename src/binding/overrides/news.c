@@ -21,21 +21,25 @@ static void deliver(cumr_lua_resource *resource) {
     resource->is_delivering = true;
     resource->deliver(resource);
     resource->is_delivering = false;
-    if (resource->has_missed_news) cumr_bridge_post_news(bridge);
+    if (!resource->has_missed_news) return;
+    cumr_notifier_pin(notifier);
+    cumr_bridge_post_news(bridge);
 }
 
-/* With a reference, which also keeps it in the list. */
-static cumr_lua_resource *first_alive(cumr_lua_resource *resource) {
-    while (resource && !cumr_resource_try_ref(resource->mr)) resource = resource->next_notifier;
-    return resource;
+/* With a reference, which also keeps it in the list. Those that have asked are pinned. */
+static cumr_lua_resource *first_due(cumr_lua_resource *at, bool is_any) {
+    while (at && !((is_any || notifier_of(at)->is_pinned) && cumr_resource_try_ref(at->mr)))
+        at = at->next_notifier;
+    return at;
 }
 
 static void deliver_all(cumr_task *task, cumr_bridge *bridge) {
     (void)task;
     bridge->has_news = false;
-    for (cumr_lua_resource *at = first_alive(bridge->notifiers), *next; at; at = next) {
+    bool is_any = atomic_exchange(&bridge->wants_all_news, false);
+    for (cumr_lua_resource *at = first_due(bridge->notifiers, is_any), *next; at; at = next) {
         deliver(at);
-        next = first_alive(at->next_notifier);
+        next = first_due(at->next_notifier, is_any);
         cumr_resource_unref(at->mr);
     }
 }
@@ -62,13 +66,14 @@ void cumr_lua_listen(cumr_lua_resource *resource, void (*deliver_news)(cumr_lua_
     bridge->notifiers = resource;
 }
 
-cumr_notice cumr_hook_notify(cumr_hooks *hooks, bool may_wait) {
+cumr_notice cumr_hook_notify(cumr_hooks *hooks, unsigned how) {
     cumr_bridge *bridge = ((cumr_lua_resource *)hooks)->bridge;
     if (!bridge->notifiers) return bridge->is_open ? CUMR_NOTICE_GIVEN : CUMR_NOTICE_UNHEARD;
+    if (how & CUMR_NOTIFY_ALL) bridge->wants_all_news = true;
     if (!cumr_bridge_post_news(bridge)) return CUMR_NOTICE_UNHEARD;
     if (cumr_thread_state.script == bridge) return CUMR_NOTICE_QUEUED; /* it polls for itself */
-    if (!may_wait && bridge->is_owned && bridge->thread) return CUMR_NOTICE_GIVEN;
-    cumr_admission admission = cumr_bridge_enter(bridge);
+    cumr_admission admission =
+        how & CUMR_NOTIFY_WAITS ? cumr_bridge_enter(bridge) : cumr_bridge_enter_if_free(bridge);
     if (admission == CUMR_WRONG_THREAD && bridge->hooks.wake)
         bridge->hooks.wake(bridge->hooks.user, bridge->pending_bytes);
     if (admission != CUMR_ENTERED) return CUMR_NOTICE_GIVEN;

@@ -100,6 +100,7 @@ struct cumr_bridge {
     _Atomic(struct cumr_lua_resource *) notifiers; /* other threads only see whether it has any */
     cumr_task news;                                /* fetches theirs */
     atomic_bool has_news;                          /* that task is queued */
+    atomic_bool wants_all_news;                    /* see CUMR_NOTIFY_ALL */
 
     /* The rest belongs to whichever thread is inside the state. */
     cumr_call_stack stack;

@@ -87,7 +87,7 @@ cumr_status cumr_bridge_call_pushed(cumr_bridge *bridge, const char *what, lua_S
                          bridge->most_nesting, bridge->limits ? " (max_nesting)" : "");
     }
     cumr_lua_caller caller = cumr_lua_begin(bridge, NULL);
-    bool is_for_lua = caller.script == bridge && !caller.finalizing;
+    bool is_for_lua = (caller.script == bridge || caller.allocating) && !caller.finalizing;
     cumr_thread_state.script = NULL;
     int top = CUMR_ASSERTIONS ? lua_gettop(L) : 0;
     size_t nesting = bridge->stack.nesting++;

@@ -9,12 +9,17 @@ enum { MOST_PARKS = 100 };
 
 static _Thread_local int parked_here; /* this thread's share of a bridge's parked */
 
+static void come_in(cumr_bridge *bridge) {
+    atomic_store_explicit(&bridge->thread, cumr_thread_state.serial, memory_order_relaxed);
+    cumr_thread_state.scripts_locked++;
+    CUMR_ASSERT(!bridge->stack.lock_depth);
+}
+
 static void lock_owned(cumr_bridge *bridge) {
     uint64_t self = cumr_this_thread()->serial;
     if (atomic_load_explicit(&bridge->thread, memory_order_relaxed) != self) {
         cumr_turns_take(&bridge->turns);
-        atomic_store_explicit(&bridge->thread, self, memory_order_relaxed);
-        CUMR_ASSERT(!bridge->stack.lock_depth);
+        come_in(bridge);
     }
     bridge->stack.lock_depth++;
 }
@@ -24,6 +29,7 @@ static void let_others_in(cumr_bridge *bridge) {
     CUMR_ASSERT(!bridge->stack.lock_depth && !bridge->stack.nesting);
     CUMR_ASSERT(!bridge->stack.overrides_running && !bridge->stack.order);
     atomic_store_explicit(&bridge->thread, 0, memory_order_relaxed);
+    cumr_thread_state.scripts_locked--;
     cumr_turns_give(&bridge->turns);
 }
 
@@ -63,6 +69,18 @@ cumr_admission cumr_bridge_enter(cumr_bridge *bridge) {
     return admission;
 }
 
+/* There is no trying a host's lock, so only a thread that has a policy's keeps away from it. */
+cumr_admission cumr_bridge_enter_if_free(cumr_bridge *bridge) {
+    if (bridge->hooks.lock && cumr_thread_state.scripts_locked) return CUMR_WRONG_THREAD;
+    if (!bridge->is_owned || bridge->thread == cumr_this_thread()->serial)
+        return cumr_bridge_enter(bridge);
+    if (!cumr_turns_try(&bridge->turns)) return CUMR_WRONG_THREAD;
+    come_in(bridge);
+    if (bridge->is_open) return cumr_bridge_enter(bridge);
+    let_others_in(bridge);
+    return CUMR_CLOSED;
+}
+
 /* The caller may be inside another state, whose lock this one's holder may be waiting for. So it
  * waits only briefly, and not at all for a host's lock. */
 bool cumr_bridge_enter_if_idle(cumr_bridge *bridge) {
@@ -73,7 +91,7 @@ bool cumr_bridge_enter_if_idle(cumr_bridge *bridge) {
     if (bridge->is_owned && bridge->thread != self) {
         for (int tries = 0; !cumr_turns_try(&bridge->turns); cumr_sleep(PAUSE_NANOSECONDS))
             if (++tries == TRIES) return false;
-        bridge->thread = self;
+        come_in(bridge);
     }
     if (bridge->is_owned) lock_owned(bridge);
     else if (cumr_bridge_enter(bridge) != CUMR_ENTERED) return false;

@@ -7,6 +7,7 @@ typedef enum { CUMR_ENTERED, CUMR_CLOSING, CUMR_CLOSED, CUMR_WRONG_THREAD } cumr
 
 /* entry.c */
 cumr_admission cumr_bridge_enter(cumr_bridge *bridge);
+cumr_admission cumr_bridge_enter_if_free(cumr_bridge *bridge); /* it waits for no other thread */
 bool cumr_bridge_enter_if_idle(cumr_bridge *bridge); /* not while it has a callback under way */
 void cumr_bridge_leave(cumr_bridge *bridge);
 

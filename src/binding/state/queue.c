@@ -42,8 +42,9 @@ bool cumr_bridge_post_news(cumr_bridge *bridge) {
 }
 
 void cumr_bridge_deliver_news(cumr_bridge *bridge) {
-    if (bridge->notifiers && !cumr_is_forked && cumr_bridge_post_news(bridge))
-        cumr_bridge_drain(bridge);
+    if (!bridge->notifiers || cumr_is_forked) return;
+    bridge->wants_all_news = true;
+    if (cumr_bridge_post_news(bridge)) cumr_bridge_drain(bridge);
 }
 
 lua_State *cumr_bridge_task_coroutine(const cumr_bridge *bridge) {

@@ -16,7 +16,7 @@ void cumr_bridge_post(cumr_bridge *bridge, cumr_task *task);
 bool cumr_bridge_is_inside(const cumr_bridge *bridge);
 
 /* Queues the task that calls the state's on_events and on_level; false if the state is gone. The
- * second is for a thread inside it, and also runs that. */
+ * second is for a thread inside it, and runs that for all of them. */
 bool cumr_bridge_post_news(cumr_bridge *bridge);
 void cumr_bridge_deliver_news(cumr_bridge *bridge);
 

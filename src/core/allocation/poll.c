@@ -20,13 +20,15 @@ static bool note_if_next(cumr_resource *mr, void *user) {
     return false;
 }
 
+/* A thread that is in one script must not wait for another, whose thread may be polling too. */
 void cumr_poll(void) {
+    unsigned how = CUMR_NOTIFY_ALL | (cumr_thread_state.scripts_locked ? 0 : CUMR_NOTIFY_WAITS);
     cumr_deferred_finish();
     for (search next = {0}; !cumr_is_forked; next = (search){.after = next.script}) {
         cumr_resource_visit(note_if_next, &next);
         if (!next.mr) return;
         cumr_hooks *hooks = next.mr->hooks;
-        hooks->functions->notify(hooks, true);
+        hooks->functions->notify(hooks, how);
         cumr_resource_unwatch(next.mr);
     }
 }

@@ -130,6 +130,14 @@ CUMR_SLOW_PATH bool cumr_route_claim(cumr_branch **branch, const cumr_request *r
     return other->outer == request->held;
 }
 
+CUMR_NOT_INLINE cumr_branch *cumr_route_scan(cumr_router *router, uintptr_t ptr,
+                                             _Atomic(cumr_branch *) *hint) {
+    cumr_branch *at = &router->usual;
+    while (at && !(cumr_branch_may_have(at, ptr) && cumr_branch_enter(at))) at = at->next;
+    if (at) *hint = at;
+    return at;
+}
+
 CUMR_NOT_INLINE cumr_branch *cumr_route_ask_source(cumr_branch *branch, uintptr_t ptr) {
     cumr_router *router = branch->router;
     cumr_resource *source = branch->source;

@@ -72,9 +72,15 @@ bool cumr_route_claim(cumr_branch **branch, const cumr_request *request);
  * NULL. */
 cumr_branch *cumr_route_ask_source(cumr_branch *branch, uintptr_t ptr);
 
+/* The first branch whose source may have ptr, entered, which becomes the hint; or NULL. */
+cumr_branch *cumr_route_scan(cumr_router *router, uintptr_t ptr, _Atomic(cumr_branch *) *hint);
+
 /* The branch by which a caller's pointer has most likely passed through, entered; or NULL. */
 static inline cumr_branch *cumr_route_of_pointer(cumr_router *router, uintptr_t ptr) {
-    cumr_branch *at = &router->usual;
-    while (at && !(cumr_branch_may_have(at, ptr) && cumr_branch_enter(at))) at = at->next;
+    _Atomic(cumr_branch *) *hint =
+        &router->hints[cumr_ledger_hash(ptr >> 30) >> (64 - CUMR_BRANCH_HINT_BITS)];
+    cumr_branch *at = *hint;
+    if (CUMR_UNLIKELY(!at || !cumr_branch_may_have(at, ptr) || !cumr_branch_enter(at)))
+        at = cumr_route_scan(router, ptr, hint);
     return at && CUMR_UNLIKELY(router->shares_sources) ? cumr_route_ask_source(at, ptr) : at;
 }

@@ -64,7 +64,10 @@ static cumr_status make_room(cumr_resource *mr, cumr_request *request, cumr_bloc
 
 CUMR_SLOW_PATH cumr_status cumr_serve_give_up(cumr_resource *mr, cumr_status failure) {
     cumr_hooks *hooks = mr->hooks;
-    return hooks ? CUMR_CLEAN_UP(failure, hooks->functions->notify(hooks, true)) : failure;
+    return hooks
+               ? CUMR_CLEAN_UP(failure,
+                               hooks->functions->notify(hooks, CUMR_NOTIFY_ALL | CUMR_NOTIFY_WAITS))
+               : failure;
 }
 
 CUMR_SLOW_PATH cumr_status cumr_serve_again(cumr_resource *mr, cumr_request *request,

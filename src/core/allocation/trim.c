@@ -22,7 +22,7 @@ bool cumr_idle_reclaim(int device) {
 
 static bool trims_by_itself(cumr_resource *mr, const void *router) {
     const cumr_hooks *hooks = mr->hooks;
-    return mr != router && (!mr->upstream || mr->has_upstream_handle || mr->ops->notifies ||
+    return mr != router && (!mr->upstream || mr->has_upstream_handle || mr->ops->on.trimmed ||
                             (hooks && hooks->overrides & CUMR_OVERRIDES_TRIM));
 }
 
@@ -44,9 +44,7 @@ cumr_status cumr_resource_trim_itself(cumr_resource *mr, size_t keep_bytes) {
     if (mr->has_upstream_handle) return cumr_resource_trim(mr->upstream, keep_bytes);
     if (!mr->upstream) return mr->ops->trim ? mr->ops->trim(mr, keep_bytes) : CUMR_OK;
     cumr_status status = cumr_resource_trim_through(mr->upstream, keep_bytes);
-    cumr_hooks *hooks = mr->ops->notifies ? mr->hooks : NULL;
-    if (hooks)
-        hooks->functions->notify(hooks, true); /* the reserved bytes may have crossed a level */
+    if (mr->ops->on.trimmed) mr->ops->on.trimmed(mr);
     return status;
 }
 

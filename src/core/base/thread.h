@@ -25,6 +25,7 @@ typedef struct {
     struct cumr_postponed_report *postponed; /* oldest first */
     unsigned parked_nesting; /* callbacks on its stack that wait for an unlocked host function */
     uint16_t routed_depth;   /* the adaptors behind routers that its request has gone into */
+    uint8_t scripts_locked;  /* the policies whose locks it has */
     bool postpones_reports;
 } cumr_thread;
 

@@ -1,22 +1,50 @@
 #include "core/lifetime/beneath.h"
 
+#include "core/device/footprint.h"
 #include "core/lifetime/branch.h"
 #include "core/lifetime/front.h"
 
 #include <string.h>
 
-cumr_status cumr_found_add(cumr_found *found, cumr_resource *mr) {
+_Atomic uint64_t cumr_shape_changes;
+
+void cumr_shape_note_change(void) {
+    cumr_shape_changes++;
+    cumr_footprint_note_change();
+}
+
+/* Where it is in the table, or belongs. */
+static cumr_resource **place_of(const cumr_found *found, const cumr_resource *mr) {
+    size_t slot = cumr_ledger_hash((uintptr_t)mr) >> 32, slots = 2 * found->room;
+    while (found->table[slot % slots] && found->table[slot % slots] != mr) slot++;
+    return &found->table[slot % slots];
+}
+
+static bool has(const cumr_found *found, const cumr_resource *mr) {
+    if (found->table) return *place_of(found, mr) != NULL;
     for (size_t i = 0; i < found->count; i++)
-        if (found->items[i] == mr) return CUMR_OK;
+        if (found->items[i] == mr) return true;
+    return false;
+}
+
+static cumr_status grow(cumr_found *found) {
+    size_t room = 2 * found->room;
+    cumr_resource **items = calloc(3 * room, sizeof(cumr_resource *));
+    if (!items) return CUMR_NO_HOST_MEMORY();
+    memcpy(items, found->items, found->count * sizeof(cumr_resource *));
+    if (found->items != found->few) free(found->items);
+    found->items = items;
+    found->table = items + room;
+    found->room = room;
+    for (size_t i = 0; i < found->count; i++) *place_of(found, items[i]) = items[i];
+    return CUMR_OK;
+}
+
+cumr_status cumr_found_add(cumr_found *found, cumr_resource *mr) {
+    if (has(found, mr)) return CUMR_OK;
     if (!found->room) *found = (cumr_found){.items = found->few, .room = CUMR_FEW_FOUND};
-    if (found->count == found->room) {
-        cumr_resource **items = calloc(2 * found->room, sizeof(cumr_resource *));
-        if (!items) return CUMR_NO_HOST_MEMORY();
-        memcpy(items, found->items, found->count * sizeof(cumr_resource *));
-        if (found->items != found->few) free(found->items);
-        found->items = items;
-        found->room *= 2;
-    }
+    if (found->count == found->room) CUMR_TRY(grow(found));
+    if (found->table) *place_of(found, mr) = mr;
     cumr_resource_ref(mr);
     found->items[found->count++] = mr;
     return CUMR_OK;
@@ -82,11 +110,11 @@ cumr_status cumr_find_all(cumr_resource *mr, const cumr_resource_ops *kind, cumr
 
 static bool stands_on_another(const cumr_resource *mr, const cumr_found *found) {
     while (!mr->is_router && (mr = mr->upstream))
-        for (size_t i = 0; i < found->count; i++)
-            if (found->items[i] == mr) return true;
+        if (has(found, mr)) return true;
     return false;
 }
 
+/* What is left out may stay in the table: whatever stands on it stands on one that is kept too. */
 cumr_status cumr_find_disjoint(cumr_resource *mr, const cumr_resource_ops *kind,
                                cumr_found *found) {
     CUMR_TRY(cumr_find_all(mr, kind, found));

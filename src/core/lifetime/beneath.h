@@ -10,7 +10,12 @@ typedef struct {
     cumr_resource **items;
     size_t count, room;
     cumr_resource *few[CUMR_FEW_FOUND];
+    cumr_resource **table; /* once there are more: by address, with twice the room */
 } cumr_found;
+
+/* Counts up whenever something may have come to stand on more, or on something else. */
+extern __attribute__((visibility("hidden"))) _Atomic uint64_t cumr_shape_changes;
+void cumr_shape_note_change(void);
 
 typedef bool (*cumr_is_wanted)(cumr_resource *mr, const void *user);
 

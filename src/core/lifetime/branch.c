@@ -1,6 +1,6 @@
 #include "core/lifetime/branch.h"
 
-#include "core/device/footprint.h"
+#include "core/lifetime/beneath.h"
 
 /* A target has one for each handle whose callers have been sent there. */
 enum { MOST_FOR_ONE_TARGET = 8 };
@@ -22,7 +22,6 @@ static void aim(cumr_branch *branch, cumr_resource *target) {
         branch->ranges[i].start = source ? source->raw_ranges[i].start : 0;
         branch->ranges[i].size = source ? source->raw_ranges[i].size : 0;
     }
-    cumr_footprint_note_change(); /* the router now stands on more */
 }
 
 void cumr_router_open(cumr_router *self) {
@@ -37,7 +36,8 @@ void cumr_router_open(cumr_router *self) {
 static cumr_status add_branch(cumr_router *self, cumr_branch **made) {
     if (self->branch_count == CUMR_MOST_BRANCHES)
         return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
-                         "a Router can have %d resources behind it; close those that are done with",
+                         "a Router can have %d resources behind it; drop those that are done with, "
+                         "and call forget",
                          CUMR_MOST_BRANCHES);
     cumr_branch *branch = aligned_alloc(alignof(cumr_branch), sizeof *branch);
     if (!branch) return CUMR_NO_HOST_MEMORY();
@@ -78,7 +78,8 @@ cumr_status cumr_branch_open(cumr_router *self, cumr_resource *target, cumr_hold
     if (target == self->base.upstream) return CUMR_OK;
     cumr_branch *branch = find_branch(self, target, outer);
     if (!branch) CUMR_TRY(add_branch(self, &branch));
-    if (branch->holds.resource != target) {
+    bool is_new = branch->holds.resource != target;
+    if (is_new) {
         if (branch->holds.resource) cumr_resource_unwatch(branch->holds.resource);
         cumr_resource_watch(target);
         aim(branch, target);
@@ -87,6 +88,7 @@ cumr_status cumr_branch_open(cumr_router *self, cumr_resource *target, cumr_hold
     if (!branch->is_open && cumr_holds_open(&branch->holds)) cumr_resource_ref(target);
     branch->is_open = true;
     cumr_holds_enter(&branch->holds);
+    if (is_new) cumr_shape_note_change();
     *found = branch;
     return CUMR_OK;
 }

@@ -9,7 +9,7 @@
 #include "core/lifetime/resource.h"
 #include "core/records/routes.h"
 
-enum { CUMR_MOST_BRANCHES = 4096 };
+enum { CUMR_MOST_BRANCHES = 4096, CUMR_BRANCH_HINT_BITS = 10 };
 
 /* Branches are reused and never unlinked, so a reader needs no lock. The holds are open while the
  * routes may lead there, and have a reference to the target until they drain. After that the target
@@ -30,8 +30,10 @@ typedef struct cumr_branch {
 typedef struct cumr_router {
     cumr_resource base;
     cumr_routes routes;
-    atomic_bool shares_sources;         /* so an address does not tell the branch */
-    alignas(CUMR_APART) cumr_lock lock; /* for changing the routes and the branches */
+    atomic_bool shares_sources; /* so an address does not tell the branch */
+    _Atomic(cumr_branch *)
+        hints[1 << CUMR_BRANCH_HINT_BITS]; /* the last that had an address's GiB */
+    alignas(CUMR_APART) cumr_lock lock;    /* for changing the routes and the branches */
     size_t branch_count;
     cumr_branch usual; /* the first in the list */
 } cumr_router;

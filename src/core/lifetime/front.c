@@ -1,5 +1,7 @@
 #include "core/lifetime/front.h"
 
+#include "core/lifetime/beneath.h"
+
 #include <stdlib.h>
 
 static void set_vacant(cumr_generation *generation, bool is_vacant) {
@@ -75,6 +77,7 @@ void cumr_front_switch(cumr_resource *mr, cumr_resource *target) {
     cumr_resource_watch(mr);
     cumr_holds_open(&generation->holds);
     replace_current(front, generation);
+    cumr_shape_note_change();
 }
 
 cumr_status cumr_resource_enter_own(cumr_resource *mr, const cumr_resource *wanted,

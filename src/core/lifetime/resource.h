@@ -90,6 +90,11 @@ typedef struct cumr_hooks cumr_hooks;
 struct cumr_branch;
 struct cumr_raw_release;
 
+enum {
+    CUMR_NOTIFY_ALL = 1,  /* that of all its resources, and not only of those that have asked */
+    CUMR_NOTIFY_WAITS = 2 /* else it is left to another thread that is in the script */
+};
+
 typedef enum {
     CUMR_NOTICE_GIVEN,  /* it is delivered, or another thread will see to that */
     CUMR_NOTICE_QUEUED, /* this thread is in the script, and has to return first */
@@ -114,9 +119,9 @@ typedef struct {
     cumr_status (*trim)(cumr_hooks *hooks, size_t keep_bytes, bool is_unasked, bool *has_run);
     /* For a router that has not met the case: gives a branch, entered, or fails. */
     cumr_status (*route)(cumr_hooks *hooks, cumr_request *request, struct cumr_branch **branch);
-    /* Has the news of all the script's resources delivered: now if that is safe, else soon. Unless
-     * may_wait, it is left to a thread that is in the script already. */
-    cumr_notice (*notify)(cumr_hooks *hooks, bool may_wait);
+    /* Has the script's news delivered: now if that is safe, else soon. how has CUMR_NOTIFY_ bits.
+     */
+    cumr_notice (*notify)(cumr_hooks *hooks, unsigned how);
     /* If the script made the call, writes where. False unless it did so for itself, and not for C.
      */
     bool (*describe_caller)(cumr_hooks *hooks, char *text, size_t size);

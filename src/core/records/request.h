@@ -39,6 +39,8 @@ typedef struct {
     void (*still_held)(cumr_resource *mr, cumr_request *request, bool is_held);
     /* The memory is also used on the request's stream; only that and ptr are set. */
     void (*recorded)(cumr_resource *mr, cumr_request *request);
+    /* A trim has passed through it. */
+    void (*trimmed)(cumr_resource *mr);
 } cumr_adaptor_callbacks;
 
 /* False if the stream is certainly not capturing. The driver is asked once for a whole stack. */

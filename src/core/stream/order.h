@@ -116,7 +116,7 @@ static inline bool cumr_handle_is_plain(CUstream handle) {
            state == CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-bool cumr_per_thread_is_plain(const cumr_order *order);
+CUMR_INTERNAL bool cumr_per_thread_is_plain(const cumr_order *order);
 
 /* Whether the stream can be used from here and is known not to capture. The legacy stream cannot
  * capture, so it takes no question to the driver. The order must have a context. */
