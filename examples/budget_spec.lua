@@ -48,7 +48,7 @@ describe("a budget of 4 KiB", function()
     for index = 1, 3 do
       cached[index] = assert(mr:allocate(1024))
     end
-    local pinned <close> = assert(mr:allocate(1024))
+    local _ <close> = assert(mr:allocate(1024))
     function host.evict(bytes)
       asked[#asked + 1] = bytes
       local _ <close> = table.remove(cached)

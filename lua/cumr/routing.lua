@@ -134,7 +134,7 @@ end
 function routing.introduce(router, kept)
   local left, seen = { next(was_target) and not router.is_closed and kept or nil }, {}
   while #left > 0 do
-    local value = left[#left]
+    local value = left[#left] --[[@as table]]
     left[#left] = nil
     if was_target[value] and not value.is_closed then
       targets[router] = targets[router] or {}

@@ -40,11 +40,11 @@ end
 function runs.leave(mr)
   for _, lower in ipairs(stack_of(mr)) do
     if lower.__source == "Router" then
-      local values = {}
+      local kept = {}
       for name, entry in next, load.run.kept do
-        values[name] = entry.value
+        kept[name] = entry.value
       end
-      routing.introduce(lower, values)
+      routing.introduce(lower, kept)
       break
     end
   end

@@ -33,9 +33,9 @@ return function(tools)
     return assert(tools.measure(job, settings, script, subject.variables))
   end
 
-  -- A neighbour on the same core can halve a thread's speed, so a thread counts its best round. That
-  -- would flatter threads that take turns, and those count their usual round, as does the one thread
-  -- that they are compared with.
+  -- A neighbour on the same core can halve a thread's speed, so a thread counts its best round.
+  -- That would flatter threads that take turns. They count their usual round, and so does the one
+  -- thread that they are compared with.
   local pytorch
   for _ = 1, TURNS do
     for _, subject in ipairs(SUBJECTS) do

@@ -21,8 +21,9 @@ static cumr_status search(cumr_reserved *self, cumr_resource *mr) {
     cumr_resource **sources = calloc(found.count + 1, sizeof(cumr_resource *));
     if (!sources) return cumr_found_drop(&found, CUMR_NO_HOST_MEMORY());
     cumr_reserved_free(self);
-    for (self->sources = sources; self->count < found.count; self->count++)
-        cumr_resource_watch(sources[self->count] = found.items[self->count]);
+    for (size_t i = 0; i < found.count; i++) cumr_resource_watch(sources[i] = found.items[i]);
+    self->sources = sources;
+    self->count = found.count;
     self->seen_shape = shape;
     self->has_searched = true;
     return cumr_found_drop(&found, CUMR_OK);

@@ -53,7 +53,7 @@ cumr_status cumr_callback_enter(cumr_bridge *bridge, const char *action);
 cumr_status cumr_hook_allocate(cumr_hooks *hooks, cumr_request *request, cumr_buffer **buffer);
 cumr_status cumr_hook_on_exhausted(cumr_hooks *hooks, size_t size, const cumr_order *order,
                                    int attempt, bool *retry, cumr_buffer **buffer);
-cumr_status cumr_hook_deallocate_raw(cumr_hooks *hooks, struct cumr_raw_release *release);
+cumr_status cumr_hook_deallocate_raw(cumr_hooks *hooks, struct cumr_raw_release *raw);
 cumr_status cumr_hook_deallocate(cumr_hooks *hooks, cumr_block *block);
 bool cumr_lua_queue_release(cumr_lua_resource *resource, cumr_block *block);
 

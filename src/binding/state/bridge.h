@@ -77,6 +77,7 @@ typedef struct {
 enum { CUMR_RECENT_TABLES = 16 };
 
 struct cumr_bridge {
+    cumr_turns turns; /* the lock of an owned state */
     atomic_size_t references;
     atomic_bool is_open;
     bool is_owned;       /* by cumr: any thread may enter, in its turn */
@@ -86,7 +87,6 @@ struct cumr_bridge {
 
     /* The thread inside an owned state, or the last to call into a host's. */
     _Atomic uint64_t thread;
-    cumr_turns turns;
     pthread_cond_t closed; /* goes with queue_lock */
     bool is_gone;          /* likewise: close_state has returned */
     int parked;            /* threads in a host function that runs unlocked */

@@ -127,10 +127,13 @@ CUMR_WARM_PATH CUMR_NOT_INLINE static bool release_routed(cumr_resource *mr, cum
                               : cumr_route_of_pointer((cumr_router *)router, ptr);
     if (branch) {
         cumr_resource *target = branch->holds.resource;
+        cumr_holds *held = branch->is_usual ? holds : &branch->holds;
         bool is_released =
             (branch->is_usual || branch->outer == holds) &&
-            release_at(mr, level_of_record(target), branch->is_usual ? holds : &branch->holds,
-                       mr->needs_address || target->needs_address, ptr, stream, status);
+            (mr == router && target == branch->source /* so there is no adaptor to tell */
+                 ? release_at(target, target, held, false, ptr, stream, status)
+                 : release_at(mr, level_of_record(target), held,
+                              mr->needs_address || target->needs_address, ptr, stream, status));
         cumr_branch_leave(branch, is_released ? 2 : 1);
         if (is_released) return true;
     }

@@ -33,7 +33,7 @@ typedef struct cumr_router {
     atomic_bool shares_sources; /* so an address does not tell the branch */
     _Atomic(cumr_branch *)
         hints[1 << CUMR_BRANCH_HINT_BITS]; /* the last that had an address's GiB */
-    alignas(CUMR_APART) cumr_lock lock;    /* for changing the routes and the branches */
+    cumr_lock lock;                        /* for changing the routes and the branches */
     size_t branch_count;
     cumr_branch usual; /* the first in the list */
 } cumr_router;
@@ -79,7 +79,7 @@ void cumr_router_end(cumr_resource *mr);
 /* Under the lock. Gives an open branch to the target, entered. With outer, it is one that stands
  * for those holds, unless the target has many branches already. */
 cumr_status cumr_branch_open(cumr_router *self, cumr_resource *target, cumr_holds *outer,
-                             cumr_branch **branch);
+                             cumr_branch **found);
 
 /* Drops all routes. A branch's target is let go when its pointers are gone. */
 CUMR_INTERNAL void cumr_router_forget(cumr_router *self);
