@@ -4,8 +4,10 @@
 
 #include "core/stream/order.h"
 
+#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 static inline void must(cumr_status status) {
@@ -16,6 +18,13 @@ static inline void must(cumr_status status) {
 
 static inline void must_drive(CUresult result) {
     if (result != CUDA_SUCCESS) must(cumr_set_error(CUMR_ERROR_DRIVER, "driver error %d", result));
+}
+
+/* library is what dlopen gave, and function points to a function pointer. */
+static inline void find_function(void *library, const char *name, void *function) {
+    void *address = library ? dlsym(library, name) : NULL;
+    if (!address) must(cumr_set_error(CUMR_ERROR_DRIVER, "%s", dlerror()));
+    memcpy(function, &address, sizeof address);
 }
 
 static inline double now_ns(void) {

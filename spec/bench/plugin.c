@@ -1,17 +1,11 @@
 /* Measures any library that has PyTorch's pluggable pair, from the outside:
  *   bench_plugin LIBRARY ALLOC FREE log FILE.csv.xz
- *   bench_plugin LIBRARY ALLOC FREE pairs THREADS BYTES [ROUNDS]
- * With CUMR_BENCH_TAGS set, each thread of the second has a tag of its own.
+ *   bench_plugin LIBRARY ALLOC FREE pairs THREADS BYTES
  * Footprint is the fall in the device's free memory, so no allocator reports its own. */
 #include "bench/bench.h"
 #include "support/log.h"
 
-#include <cumr/tag.h>
-
-#include <dlfcn.h>
-#include <string.h>
-
-enum { ROUNDS = 7, PAIRS = 20000, MOST_ROUNDS = 100, MOST_THREADS = 64, SLOW_CALL_NS = 3000 };
+enum { ROUNDS = 7, PAIRS = 20000, MOST_THREADS = 64, SLOW_CALL_NS = 3000 };
 
 static void *(*allocate)(size_t size, int device, CUstream stream);
 static void (*deallocate)(void *ptr, size_t size, int device, CUstream stream);
@@ -69,18 +63,14 @@ static void replay(const char *path) {
 }
 
 static pthread_barrier_t start_line;
-static size_t pair_bytes, pair_rounds = ROUNDS;
+static size_t pair_bytes;
 
-/* One block is always live, as in a real job. The result is each round's time. */
+/* One block is always live, as in a real job. */
 static void *time_pairs(void *result) {
-    static atomic_int tenants;
-    char tag[32];
-    snprintf(tag, sizeof tag, "tenant%d", tenants++);
-    if (getenv("CUMR_BENCH_TAGS")) must(cumr_tag_set(tag));
     CUstream stream = open_device();
     void *previous = must_allocate(pair_bytes, stream);
-    double *times = result;
-    for (size_t round = 0; round < pair_rounds; round++) {
+    double times[ROUNDS];
+    for (int round = 0; round < ROUNDS; round++) {
         pthread_barrier_wait(&start_line);
         double start = now_ns();
         for (int i = 0; i < PAIRS; i++) {
@@ -91,43 +81,33 @@ static void *time_pairs(void *result) {
         times[round] = (now_ns() - start) / PAIRS;
     }
     deallocate(previous, pair_bytes, 0, stream);
+    *(double *)result = median(times, ROUNDS);
     return NULL;
 }
 
 static void pairs(size_t count) {
     pthread_t threads[MOST_THREADS];
-    double times[MOST_THREADS][MOST_ROUNDS], slowest = 0, slowest_best = 0;
+    double times[MOST_THREADS], slowest = 0;
     if (!count || count > MOST_THREADS) must(cumr_set_error(CUMR_ERROR_DRIVER, "1 to 64 threads"));
     pthread_barrier_init(&start_line, NULL, (unsigned)count);
-    for (size_t i = 0; i < count; i++) pthread_create(&threads[i], NULL, time_pairs, times[i]);
+    for (size_t i = 0; i < count; i++) pthread_create(&threads[i], NULL, time_pairs, &times[i]);
     for (size_t i = 0; i < count; i++) {
         pthread_join(threads[i], NULL);
-        double usual = median(times[i], pair_rounds); /* it sorts them */
-        if (usual > slowest) slowest = usual;
-        if (times[i][0] > slowest_best) slowest_best = times[i][0];
+        if (times[i] > slowest) slowest = times[i];
     }
-    printf("pair %f\nbest_pair %f\n", slowest, slowest_best);
-}
-
-static void find(void *library, const char *name, void *function) {
-    void *address = library ? dlsym(library, name) : NULL;
-    if (!address) must(cumr_set_error(CUMR_ERROR_DRIVER, "%s", dlerror()));
-    memcpy(function, &address, sizeof address);
+    printf("pair %f\n", slowest);
 }
 
 int main(int argc, char **argv) {
     if (argc < 6) must(cumr_set_error(CUMR_ERROR_DRIVER, "see the top of plugin.c for the usage"));
     open_device();
     void *library = dlopen(argv[1], RTLD_NOW);
-    find(library, argv[2], &allocate);
-    find(library, argv[3], &deallocate);
+    find_function(library, argv[2], &allocate);
+    find_function(library, argv[3], &deallocate);
     if (argc == 6) {
         replay(argv[5]);
     } else {
         must(cumr_parse_size(argv[6], &pair_bytes));
-        if (argc > 7) pair_rounds = strtoul(argv[7], NULL, 10);
-        if (!pair_rounds || pair_rounds > MOST_ROUNDS)
-            must(cumr_set_error(CUMR_ERROR_DRIVER, "1 to 100 rounds"));
         pairs(strtoul(argv[5], NULL, 10));
     }
     return 0;

@@ -162,10 +162,9 @@ local function measure(variables, library, symbols, job)
   return figures(table.concat(words, " "))
 end
 
-local function measure_cache(job, settings, script, more_variables)
-  local policy = settings and quote(here .. "/" .. (script or "cache_policy.lua")) or ""
-  local variables = "CUMR_POLICY=%s CUMR_SETTINGS=%s %s"
-  variables = variables:format(policy, settings or "", more_variables or "")
+local function measure_cache(job, settings)
+  local policy = settings and quote(here .. "/cache_policy.lua") or ""
+  local variables = ("CUMR_POLICY=%s CUMR_SETTINGS=%s"):format(policy, settings or "")
   local library = build .. "/libcumr_plugin.so"
   return measure(variables, library, "cumr_plugin_alloc cumr_plugin_free", job)
 end
@@ -208,10 +207,10 @@ local function our_pair(job, settings)
   end
 end
 
-local function pytorch_pair(pytorch, job, figure)
+local function pytorch_pair(pytorch, job)
   return pytorch and function()
     local plain, expandable = measure_pytorch(pytorch, job)
-    return math.min(plain[figure or "pair"], expandable[figure or "pair"])
+    return math.min(plain.pair, expandable.pair)
   end
 end
 
@@ -273,8 +272,8 @@ end
 
 function benchmarks.scripts()
   dofile(here .. "/scripts.lua") {
-    row = row, measure = measure_cache,
-    pytorch_pair = pytorch_pair(build_pytorch(), "pairs 1 1KiB 30", "best_pair"),
+    build = build, here = here, quote = quote, row = row, figures = figures,
+    pytorch = build_pytorch(),
   }
 end
 

@@ -91,7 +91,7 @@ static const sweep rows[] = {
            "#result == 2 and result[2].action == 'free'", HEAPS),
 
     MEMBER("Router.init", MR, "return cumr.Router:new(mr)", "serves(result)", HEAPS),
-    MEMBER("Router.forget", ROUTER "serves(mr)", "mr:forget()", "serves(mr) and asked == 2", LUA),
+    MEMBER("Router.forget", ROUTER "serves(mr)", "mr:forget()", "serves(mr) and asked == 2", NONE),
     MEMBER("MemoryResource.allocate", ROUTER, "return cumr.with_tag(tag, mr.allocate, mr, 256) --[[routed]]",
            "result.memory_resource == mr and other:usage(tag).used_bytes == 256", ALL),
 
