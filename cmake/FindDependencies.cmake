@@ -1,4 +1,4 @@
-# Finds Lua 5.4, the CUDA headers, and what cumr-lua unpacks logs with. Nothing of CUDA is linked.
+# Finds Lua 5.4, the CUDA headers, and what a replay unpacks logs with. Nothing of CUDA is linked.
 
 find_path(CUMR_LUA_INCLUDE_DIR lua.h PATH_SUFFIXES lua5.4 lua-5.4 lua54 DOC "Lua 5.4's headers")
 find_library(CUMR_LUA_LIBRARY NAMES lua5.4 lua-5.4 lua54 lua DOC "Lua 5.4's shared library")
@@ -13,7 +13,7 @@ if(CUMR_CLI AND NOT CUMR_ROCK)
   find_package(ZLIB)
   find_package(LibLZMA)
   if(NOT ZLIB_FOUND OR NOT LIBLZMA_FOUND)
-    message(FATAL_ERROR "cumr-lua needs zlib and liblzma. Install them (Debian: zlib1g-dev and "
+    message(FATAL_ERROR "The commands need zlib and liblzma. Install them (Debian: zlib1g-dev and "
                         "liblzma-dev), or build only the libraries with -DCUMR_CLI=OFF.")
   endif()
 endif()

@@ -24,7 +24,7 @@ endfunction()
 # For code that includes the headers outside src/include.
 function(cumr_internal target)
   cumr_compile(${target})
-  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/src/include)
   target_include_directories(${target} SYSTEM PRIVATE ${CUMR_CUDA_HEADERS}
                                                       ${PROJECT_SOURCE_DIR}/third_party)
 endfunction()

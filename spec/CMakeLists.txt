@@ -83,3 +83,5 @@ file(CONFIGURE OUTPUT guide_adaptor.c CONTENT "${CMAKE_MATCH_1}" @ONLY)
 add_library(guide_adaptor OBJECT ${CMAKE_CURRENT_BINARY_DIR}/guide_adaptor.c)
 cumr_internal(guide_adaptor)
 target_link_libraries(guide_adaptor PRIVATE cumr)
+
+add_subdirectory(job)

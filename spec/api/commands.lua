@@ -1,11 +1,11 @@
--- The flags of the installed cumr-lua, and the environment variables that cumr reads.
+-- The flags of the installed commands, and the environment variables that cumr reads.
 local shell = require "spec.api.shell"
 
 local commands = {}
 
 -- A flag counts if the help names it and the program takes it.
 ---@param lines string[]
----@param folder string the one with cumr-lua
+---@param folder string the one with the commands
 ---@param command string
 local function add_flags(lines, folder, command)
   local start = ("PATH=%s:$PATH; %s "):format(shell.quote(folder), command)
@@ -23,8 +23,9 @@ end
 ---@return string[] lines
 function commands.read(prefix)
   local lines = {}
-  add_flags(lines, prefix .. "/bin", "cumr-lua")
-  add_flags(lines, prefix .. "/bin", "cumr-lua replay")
+  for _, command in ipairs { "cumr", "cumr replay", "cumr run", "cumr-lua", "cumr-lua replay" } do
+    add_flags(lines, prefix .. "/bin", command)
+  end
   local sources = shell.output("find src -name '*.c' -exec cat {} +")
   for name in sources:gmatch('%("(CUMR_[%u_]+)"[,)]') do
     table.insert(lines, "variable " .. name)

@@ -277,6 +277,12 @@ function benchmarks.scripts()
   }
 end
 
+function benchmarks.run()
+  dofile(here .. "/job.lua") {
+    build = build, here = here, quote = quote, row = row, figures = figures, on_gpu = on_gpu,
+  }
+end
+
 function benchmarks.replay()
   dofile(here .. "/replay.lua") {
     build = build, here = here, quote = quote, row = row, on_gpu = on_gpu,
@@ -305,8 +311,8 @@ end
 io.stdout:setvbuf("line")
 print(cumr.device(0).name .. (on_gpu and "" or ": the targets hold only for a GPU"))
 print(("%-58s %9s %9s %6s %7s"):format("", "cumr", "peer", "ratio", "at most"))
-local all = { "pair", "lua", "scale", "grow", "sleep", "cache", "adaptors", "scripts", "replay",
-  "specs", "torch" }
+local all = { "pair", "lua", "scale", "grow", "sleep", "cache", "adaptors", "scripts", "run",
+  "replay", "specs", "torch" }
 for _, name in ipairs(#arg > 1 and { table.unpack(arg, 2) } or all) do
   local part = name:match("^torch:(.+)")
   assert(benchmarks[part and "torch" or name], "no benchmark is named " .. name)(part)

@@ -77,7 +77,7 @@ local function visit_references(build, files, visit, complain)
       local name, kind = line:match("^(%S+) (%a)")
       if kind:find("[Uwv]") then
         table.insert(references, { path, name })
-      else
+      elseif not path:find("^hosts/run/preload/") then -- which has the C library's names
         definitions[name] = path
       end
     end

@@ -29,6 +29,7 @@ return {
   { "binding/module" },
   { "policy" },
   { "cli/replay", "hosts" },
-  { "cli", "hosts/python/native" },
-  { "hosts/torch/**" },
+  { "hosts/python/native", "hosts/run" },
+  { "hosts/run/preload", "hosts/run/engine", "hosts/run/simulator", "cli/run" },
+  { "cli", "hosts/torch/**" },
 }

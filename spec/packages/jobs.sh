@@ -37,10 +37,17 @@ run_module() {
     prints "ok 1 - a budget" lua5.4 "$(command -v busted)" --output=TAP examples/budget_spec.lua
 }
 
+# run_job COMMAND: a child with an empty environment is refused what passes the limit.
+run_job() {
+    prints "of the limit of 64 MiB; 1 refusal" "$1" run --backend sim --limit 64MiB --policy examples/by_size.lua \
+        env -i ./job_host
+}
+
 # run_programs PREFIX
 run_programs() {
     run_script "$1/bin/cumr-lua"
-    prints examples/by_size.lua "$1/bin/cumr-lua" replay log.csv.xz --policy examples/by_size.lua
+    prints examples/by_size.lua "$1/bin/cumr" replay log.csv.xz --policy examples/by_size.lua
+    run_job "$1/bin/cumr"
     run_module "$1/lib/lua/5.4"
 }
 

@@ -41,24 +41,27 @@ enum { CUMR_LONGEST_ROW = 160 };
 char *cumr_trace_write_row(char *text, const cumr_trace_event *event, cumr_trace_clock *clock);
 
 /* trace_path.c. Fills in {pid}, {rank} and {device}. The caller frees the path; NULL gives NULL. */
-cumr_status cumr_trace_path_expand(const char *pattern, int device, char **path);
+CUMR_INTERNAL cumr_status cumr_trace_path_expand(const char *pattern, int device, char **path);
 
 /* Renames the file behind path to its name with the first free ending of .1, .2 and so on. Returns
  * 0, or the cause as errno. */
-int cumr_trace_path_move_aside(const char *path);
+CUMR_INTERNAL int cumr_trace_path_move_aside(const char *path);
 
 /* For a replay, before it has threads: from now on a path that leads to an existing file is
  * diverted to the first free one with an ending of .replay-1, .replay-2 and so on. */
 CUMR_INTERNAL void cumr_trace_paths_spare_files(void);
 
+/* For a trial of a policy, likewise: every path that can be written is diverted to /dev/null. */
+CUMR_INTERNAL void cumr_trace_paths_discard(void);
+
 /* *path is from malloc, or NULL, and may be replaced. */
 CUMR_INTERNAL cumr_status cumr_trace_path_divert(char **path);
 
 /* 1 or 2 if the path leads to the file behind it, or else -1. */
-int cumr_trace_path_standard_fd(const char *path);
+CUMR_INTERNAL int cumr_trace_path_standard_fd(const char *path);
 
 /* These two also take files that do not exist yet. The first returns 0, or the cause as errno. */
-int cumr_trace_path_why_unwritable(const char *path);
+CUMR_INTERNAL int cumr_trace_path_why_unwritable(const char *path);
 bool cumr_trace_paths_are_same(const char *a, const char *b);
 
 static inline bool cumr_is_same_file(const struct stat *a, const struct stat *b) {

@@ -8,7 +8,7 @@
 #include <strings.h>
 #include <unistd.h>
 
-static bool spares_files;
+static bool discards, spares_files;
 
 /* As torchrun, Open MPI, MPICH and Slurm say it. */
 static long find_rank(void) {
@@ -101,13 +101,19 @@ void cumr_trace_paths_spare_files(void) {
     spares_files = true;
 }
 
+void cumr_trace_paths_discard(void) {
+    discards = true;
+}
+
 cumr_status cumr_trace_path_divert(char **path) {
-    char name[PATH_MAX];
+    char name[PATH_MAX] = "/dev/null";
     struct stat file;
-    if (!spares_files || !*path || stat(*path, &file) != 0 || !S_ISREG(file.st_mode) ||
-        cumr_trace_path_standard_fd(*path) >= 0)
+    if (!*path) return CUMR_OK;
+    if (discards ? cumr_trace_path_why_unwritable(*path) != 0
+                 : !spares_files || stat(*path, &file) != 0 || !S_ISREG(file.st_mode) ||
+                       cumr_trace_path_standard_fd(*path) >= 0)
         return CUMR_OK;
-    if (!find_free_name(*path, ".replay-", name))
+    if (!discards && !find_free_name(*path, ".replay-", name))
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "the path is too long");
     free(*path);
     *path = strdup(name);

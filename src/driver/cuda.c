@@ -10,10 +10,13 @@ static const struct {
     int version;
     size_t offset;
 } calls[] = {
-#define CUMR_DRIVER_ROW(field, name, version) {#name, version, offsetof(cumr_driver_table, field)},
+#define CUMR_DRIVER_ROW(field, name, version, suffix)                                              \
+    {#name, version, offsetof(cumr_driver_table, field)},
     CUMR_DRIVER_CALLS(CUMR_DRIVER_ROW)
 #undef CUMR_DRIVER_ROW
 };
+
+PFN_cuGetProcAddress_v12000 cumr_cuda_given;
 
 /* ISO C has no cast from an object pointer to a function pointer. */
 static void store_function(void *field, void *address) {
@@ -27,18 +30,23 @@ static void *find(PFN_cuGetProcAddress_v12000 get_address, const char *name, int
 }
 
 cumr_cuda_outcome cumr_cuda_load(cumr_driver_table *table, char *reason, size_t reason_size) {
-    /* Never unloaded: the driver keeps threads and exit handlers. */
-    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-    if (!library) {
-        snprintf(reason, reason_size, "%s", dlerror());
-        return CUMR_CUDA_MISSING;
-    }
     PFN_cuDriverGetVersion_v2020 get_version;
-    PFN_cuGetProcAddress_v12000 get_address;
+    PFN_cuGetProcAddress_v12000 get_address = cumr_cuda_given;
     PFN_cuInit_v2000 initialize;
-    store_function(&get_version, dlsym(library, "cuDriverGetVersion"));
-    store_function(&get_address, dlsym(library, "cuGetProcAddress_v2"));
-    store_function(&initialize, dlsym(library, "cuInit"));
+    if (get_address) {
+        store_function(&get_version, find(get_address, "cuDriverGetVersion", 2020));
+        store_function(&initialize, find(get_address, "cuInit", 2000));
+    } else {
+        /* Never unloaded: the driver keeps threads and exit handlers. */
+        void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+        if (!library) {
+            snprintf(reason, reason_size, "%s", dlerror());
+            return CUMR_CUDA_MISSING;
+        }
+        store_function(&get_version, dlsym(library, "cuDriverGetVersion"));
+        store_function(&get_address, dlsym(library, "cuGetProcAddress_v2"));
+        store_function(&initialize, dlsym(library, "cuInit"));
+    }
 
     int version = 0;
     if (!get_version || !initialize || get_version(&version) != CUDA_SUCCESS) {

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import parts
 import report
-from workers import Trio
+from workers import COUNTED, Trio
 
 OVERRIDES = {
     "policy": Path(__file__).parent.parent / "scripted_policy.lua",
@@ -29,6 +29,7 @@ PARTS = {
     "generate-graphed": parts.steps("generate", "a token of generate", is_graphed=True),
     "gpt2": parts.steps("gpt2", "GPT-2 step", is_graphed=False),
     "gpt2-overrides": parts.steps("gpt2", "GPT-2 step, both overrides", False, OVERRIDES),
+    "gpt2-counted": parts.steps("gpt2", "GPT-2 step, under cumr run", False, COUNTED),
     "resnet50": parts.steps("resnet50", "ResNet-50 step", is_graphed=False),
     "generate": parts.steps("generate", "a token of generate", is_graphed=False),
     "pairs": parts.pairs,

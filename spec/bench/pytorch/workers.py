@@ -3,7 +3,12 @@
 import importlib
 import multiprocessing
 import os
+import subprocess
+import threading
 from concurrent.futures import ProcessPoolExecutor
+from importlib.util import find_spec
+from pathlib import Path
+from unittest import mock
 
 ALLOCATORS = ("default", "expandable", "cumr")
 VARIABLES = {
@@ -14,8 +19,16 @@ VARIABLES = {
     "TORCHINDUCTOR_DETERMINISTIC": "1",
     "TRANSFORMERS_VERBOSITY": "error",
 }
+COUNTED = "counted"  # in the place of a policy: PyTorch's own allocator, under cumr run
 
 job = None
+spawning = threading.Lock()
+
+
+def _variables_of_cumr_run():
+    command = Path(find_spec("cumr").origin).with_name("bin") / "cumr"
+    listing = subprocess.check_output([command, "run", "-q", "--limit", "64GiB", "env", "-0"], text=True)
+    return dict(entry.split("=", 1) for entry in listing.split("\0") if entry)
 
 
 def _load(allocator, name, options, policy):
@@ -24,11 +37,14 @@ def _load(allocator, name, options, policy):
         os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
     import torch
 
-    if allocator == "cumr":
+    is_installed = allocator == "cumr" and policy != COUNTED
+    if is_installed:
         import cumr
 
         cumr.torch.install(**policy or {})
-    assert torch.cuda.get_allocator_backend() == ("cumr" if allocator == "cumr" else "native")
+    assert torch.cuda.get_allocator_backend() == ("cumr" if is_installed else "native")
+    if allocator == "cumr" and not is_installed:
+        assert "libcumr_preload" in Path("/proc/self/maps").read_text()
     job = importlib.import_module("jobs." + name).Job(**options)
 
 
@@ -46,8 +62,12 @@ class Trio:
 
     def load(self, job_name, policy=None, **options):
         """Makes the Job of that module in jobs/, which does not use the GPU before it is called."""
-        workers = self._workers.items()
-        loads = [worker.submit(_load, name, job_name, options, policy) for name, worker in workers]
+        loads = []
+        for name, worker in self._workers.items():
+            with spawning:
+                is_counted = name == "cumr" and policy == COUNTED
+                with mock.patch.dict(os.environ, _variables_of_cumr_run() if is_counted else {}):
+                    loads.append(worker.submit(_load, name, job_name, options, policy))
         for future in loads:
             future.result()
 

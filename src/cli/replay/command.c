@@ -98,32 +98,37 @@ static cumr_status replay(const replay_options *options, replay_outcome *outcome
     return options->report ? save_report(options, outcomes) : CUMR_OK;
 }
 
-static int complain(const char *advice) {
-    write_escaped(stderr, FOR_TERMINAL, "cumr-lua replay: %s\n%s", cumr_last_error(), advice);
+static int complain(const char *program) {
+    write_escaped(stderr, FOR_TERMINAL, "%s replay: %s\n", program, cumr_last_error());
     return NO_FIGURES;
 }
 
-static int run(const replay_options *options) {
+static int run(const char *program, const replay_options *options) {
     size_t size = options->policy_count * sizeof(replay_outcome);
     replay_outcome *outcomes =
         mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (outcomes == MAP_FAILED) {
         cumr_set_error(CUMR_ERROR_OUT_OF_MEMORY, CUMR_NO_HOST_MEMORY_TEXT);
-        return complain("");
+        return complain(program);
     }
-    int code = replay(options, outcomes) == CUMR_OK ? ALL_SERVED : complain("");
+    int code = replay(options, outcomes) == CUMR_OK ? ALL_SERVED : complain(program);
     for (size_t i = 0; i < options->policy_count && code == ALL_SERVED; i++)
         if (outcomes[i].failures) code = SOME_FAILED;
     munmap(outcomes, size);
     return code;
 }
 
-int replay_main(char **words, const char *backend) {
+int replay_main(const char *program, char **words, const char *backend) {
     replay_options options;
     int code = EXIT_SUCCESS;
-    if (options_parse(&options, words, backend) != CUMR_OK) code = complain(replay_usage);
-    else if (options.wants_help) fputs(replay_usage, stdout);
-    else code = run(&options);
+    if (options_parse(&options, words, backend) != CUMR_OK) {
+        code = complain(program);
+        options_write_usage(stderr, program);
+    } else if (options.wants_help) {
+        options_write_usage(stdout, program);
+    } else {
+        code = run(program, &options);
+    }
     options_free(&options);
     return code;
 }

@@ -7,7 +7,7 @@
 
 enum { LONGEST_LINE = 1 << 16 };
 
-/* Where the bytes come from: input.h for cumr-lua, and memory for the Python package. */
+/* Where the bytes come from: input.h for the commands, and memory for the Python package. */
 typedef struct log_bytes {
     /* Gives at least one byte, or none at the end. */
     cumr_status (*read)(struct log_bytes *self, char *bytes, size_t room, size_t *count);

@@ -1,20 +1,18 @@
-/* The command line of cumr-lua replay. */
+/* The command line of replay. */
 #include "cli/replay/replay.h"
+#include "cli/replay/words.h"
 #include "core/base/status.h"
 
-#include <getopt.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define BLANKS " \t\r\n"
 #define MISUSE(...) CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
 #define PLAIN_CACHE "cache"
 
 /* The cache reserves several times the device's size in addresses, of a process's 128 TiB. */
 #define LARGEST_DEVICE ((size_t)16 << 40)
 
-const char replay_usage[] =
-    "usage: cumr-lua replay LOG [options]\n"
+static const char usage[] =
     "Replays an allocation log under each policy, and prints its peak memory and first failure.\n"
     "LOG is RMM's CSV, as it is or packed with gzip or xz; - is standard input.\n"
     "\n"
@@ -29,22 +27,14 @@ const char replay_usage[] =
     "\n"
     "Exit code: 0 if every request was served, 2 if one failed, 1 if there are no figures.\n";
 
-static char *copy_trimmed(const char *start, const char *end) {
-    while (start < end && strchr(BLANKS, *start)) start++;
-    while (start < end && strchr(BLANKS, end[-1])) end--;
-    return strndup(start, (size_t)(end - start));
+void options_write_usage(FILE *file, const char *program) {
+    fprintf(file, "usage: %s replay LOG [options]\n%s", program, usage);
 }
 
 static cumr_status add_setting(replay_options *self, const char *value) {
-    const char *equals = strchr(value, '=');
-    if (!equals || equals == value + strspn(value, BLANKS))
-        return MISUSE("--setting is \"%.64s\"; write NAME=VALUE", value);
     if (self->setting_count == MOST_SETTINGS)
         return MISUSE("there can be at most %d settings", MOST_SETTINGS);
-    cumr_setting *setting = &self->settings[self->setting_count++];
-    *setting =
-        (cumr_setting){copy_trimmed(value, equals), copy_trimmed(equals + 1, strchr(equals, '\0'))};
-    return setting->name && setting->value ? CUMR_OK : CUMR_NO_HOST_MEMORY();
+    return words_split_setting(value, &self->settings[self->setting_count++]);
 }
 
 static cumr_status set_device_memory(replay_options *self, const char *value) {
@@ -66,8 +56,7 @@ static cumr_status set_log(replay_options *self, const char *word) {
     return CUMR_OK;
 }
 
-static cumr_status read_words(replay_options *self, int count, char **words) {
-    enum { OPERAND = 1 };
+static cumr_status read_words(replay_options *self, char **words) {
     static const struct option names[] = {{"policy", required_argument, NULL, 'p'},
                                           {"setting", required_argument, NULL, 's'},
                                           {"device-memory", required_argument, NULL, 'm'},
@@ -76,15 +65,12 @@ static cumr_status read_words(replay_options *self, int count, char **words) {
                                           {"json", no_argument, NULL, 'j'},
                                           {"help", no_argument, NULL, 'h'},
                                           {0}};
-    optind = 0; /* restarts getopt, which has read the options before "replay" */
-    for (int at = 1, option; (option = getopt_long(count, words, "-:h", names, NULL)) != -1;
-         at = optind) {
-        const char *value = optarg ? optarg : "";
-        /* getopt takes any word as a value, so "--report --json" would name a file. */
-        bool took_an_option = optind > at + 1 && strncmp(value, "--", 2) == 0;
-        if (took_an_option || (optarg && !*value && option != OPERAND)) option = ':';
-        switch (option) {
-        case OPERAND: CUMR_TRY(set_log(self, value)); break;
+    word_reader reader = words_begin(words, "-:h", names);
+    do {
+        CUMR_TRY(words_next(&reader));
+        const char *value = reader.value;
+        switch (reader.option) {
+        case WORDS_OPERAND: CUMR_TRY(set_log(self, value)); break;
         case 'p':
             self->policies[self->policy_count++] = strcmp(value, PLAIN_CACHE) == 0 ? NULL : value;
             break;
@@ -94,11 +80,9 @@ static cumr_status read_words(replay_options *self, int count, char **words) {
         case 'r': self->report = value; break;
         case 'j': self->wants_json = true; break;
         case 'h': self->wants_help = true; break;
-        case ':': return MISUSE("'%.*s' needs a value", (int)strcspn(words[at], "="), words[at]);
-        default: return MISUSE("unrecognized option '%s'", words[at]);
         }
-    }
-    while (optind < count) CUMR_TRY(set_log(self, words[optind++])); /* those after "--" */
+    } while (reader.option != WORDS_END);
+    while (words[optind]) CUMR_TRY(set_log(self, words[optind++])); /* those after "--" */
     return CUMR_OK;
 }
 
@@ -116,9 +100,9 @@ cumr_status options_parse(replay_options *self, char **words, const char *backen
                              .policies = calloc(count, sizeof *self->policies),
                              .settings = calloc(count, sizeof *self->settings)};
     if (!self->policies || !self->settings) return CUMR_NO_HOST_MEMORY();
-    CUMR_TRY(read_words(self, (int)count, words));
+    CUMR_TRY(read_words(self, words));
     if (self->wants_help) return CUMR_OK;
-    if (!self->log) return MISUSE("no log is named; to run a script named replay, write ./replay");
+    if (!self->log) return MISUSE("no log is named");
     if (self->setting_count && !self->policy_count) return MISUSE("--setting needs a --policy");
     if (!self->policy_count) self->policy_count = 1;
     return self->device_memory ? select_simulator(self) : CUMR_OK;

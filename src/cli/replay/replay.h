@@ -1,4 +1,4 @@
-/* What the parts of cumr-lua replay share: the request, and the outcome under each policy. */
+/* What the parts of replay share: the request, and the outcome under each policy. */
 #pragma once
 
 #include "cli/replay/curve.h"
@@ -55,7 +55,7 @@ static inline bool has_spilled(const replay_outcome *outcome) {
 }
 
 /* options.c. The options point into words. Free them also after a failure. */
-extern const char replay_usage[];
+void options_write_usage(FILE *file, const char *program);
 cumr_status options_parse(replay_options *self, char **words, const char *backend);
 void options_free(replay_options *self);
 const char *options_log_name(const replay_options *self);

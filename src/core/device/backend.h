@@ -40,7 +40,7 @@ static inline cumr_status cumr_driver_check(CUresult result, const char *call) {
 /* Reports a destroy that failed, unless the driver is down. True if the object counts as gone. */
 CUMR_INTERNAL bool cumr_driver_destroyed(cumr_status status, const char *object);
 
-#define CUMR_DRIVER_NAME(field, name, version)                                                     \
+#define CUMR_DRIVER_NAME(field, name, version, suffix)                                             \
     static const char cumr_driver_name_##field[] __attribute__((unused)) = #name;
 CUMR_DRIVER_CALLS(CUMR_DRIVER_NAME)
 #undef CUMR_DRIVER_NAME

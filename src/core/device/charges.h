@@ -23,6 +23,12 @@ cumr_status cumr_footprint_precharge(int device, size_t bytes);
 void cumr_footprint_keep(int device, cumr_size_class size_class, size_t bytes);
 void cumr_footprint_cancel(int device, size_t bytes);
 
+/* A precharge that asks no pool, and so may fail where the other would not. It sets no error. */
+bool cumr_footprint_precharge_if_ample(int device, size_t bytes);
+
+/* For memory that the driver has taken or given back already, whatever the limit says. */
+void cumr_footprint_adjust(int device, int64_t bytes);
+
 /* One allocation changes between small and large. */
 void cumr_footprint_move(int device, cumr_size_class from, cumr_size_class to, size_t bytes);
 
@@ -32,11 +38,13 @@ cumr_status cumr_footprint_name_limit(int device);
 /* A pool grows and shrinks by itself, so the driver is asked whenever the figures matter. Resources
  * that have the same pool share one of these. The second zeroes its variable, and skips NULL. */
 typedef struct cumr_counted_pool cumr_counted_pool;
-cumr_status cumr_footprint_add_pool(const cumr_context *context, CUmemoryPool handle,
-                                    cumr_counted_pool **pool);
+cumr_status cumr_footprint_add_pool(int device, CUmemoryPool handle, cumr_counted_pool **pool);
 void cumr_footprint_remove_pool(cumr_counted_pool **pool);
 
 /* Between these the pool counts as it was, and precharges stand for its growth. The second ends
  * them. */
 void cumr_footprint_pause_pool(cumr_counted_pool *pool);
 void cumr_footprint_resume_pool(cumr_counted_pool *pool, size_t precharged, bool has_grown);
+
+/* The same for a precharge that covered all that the pool could grow by, and so needed no pause. */
+void cumr_footprint_settle_pool(cumr_counted_pool *pool, size_t precharged, bool has_grown);

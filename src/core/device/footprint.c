@@ -6,7 +6,7 @@
 
 struct cumr_counted_pool {
     cumr_counted_pool *next;
-    const cumr_context *context;
+    int device;
     CUmemoryPool handle;
     size_t reserved; /* as it is counted */
     size_t references, pauses;
@@ -26,8 +26,10 @@ atomic_size_t cumr_footprint_inverted_limits[CUMR_MAX_DEVICES];
 
 static account *lock_account(int device) {
     account *self = &accounts[device];
-    cumr_watch_for_fork();
-    self->is_used = true;
+    if (CUMR_UNLIKELY(!self->is_used)) {
+        cumr_watch_for_fork();
+        self->is_used = true;
+    }
     cumr_lock_acquire(&self->lock);
     return self;
 }
@@ -70,7 +72,7 @@ static void count_pool(account *self, cumr_counted_pool *pool, size_t reserved) 
 static bool ask_pool(account *self, cumr_counted_pool *pool, bool trims) {
     cumr_scope scope;
     cuuint64_t reserved;
-    if (pool->pauses || cumr_driver_is_down || cumr_scope_enter(&scope, pool->context) != CUMR_OK)
+    if (pool->pauses || cumr_driver_is_down || cumr_scope_enter(&scope, NULL) != CUMR_OK)
         return false;
     if (trims) cumr_driver.pool_trim(pool->handle, 0);
     bool has_answer =
@@ -131,6 +133,20 @@ cumr_status cumr_footprint_precharge(int device, size_t bytes) {
     cumr_set_error(CUMR_ERROR_OUT_OF_MEMORY, "out of memory: cannot take %zu bytes of device %d",
                    bytes, device);
     return cumr_footprint_name_limit(device);
+}
+
+bool cumr_footprint_precharge_if_ample(int device, size_t bytes) {
+    account *self = lock_account(device);
+    bool fits = bytes <= left_of(self, cumr_footprint_limit(device));
+    if (fits) self->precharged += bytes;
+    unlock(self);
+    return fits;
+}
+
+void cumr_footprint_adjust(int device, int64_t bytes) {
+    account *self = lock_account(device);
+    record(self, CUMR_LARGE, bytes, 0);
+    unlock(self);
 }
 
 void cumr_footprint_keep(int device, cumr_size_class size_class, size_t bytes) {
@@ -213,14 +229,13 @@ void cumr_footprint_reset_totals(int device) {
     reset(device, false);
 }
 
-cumr_status cumr_footprint_add_pool(const cumr_context *context, CUmemoryPool handle,
-                                    cumr_counted_pool **pool) {
-    account *self = lock_account(context->ordinal);
+cumr_status cumr_footprint_add_pool(int device, CUmemoryPool handle, cumr_counted_pool **pool) {
+    account *self = lock_account(device);
     cumr_counted_pool **link = &self->pools;
     while (*link && (*link)->handle != handle) link = &(*link)->next;
     if (!*link) {
         *link = malloc(sizeof **link);
-        if (*link) **link = (cumr_counted_pool){.context = context, .handle = handle};
+        if (*link) **link = (cumr_counted_pool){.device = device, .handle = handle};
     }
     *pool = *link;
     if (*pool) (*pool)->references++;
@@ -230,7 +245,7 @@ cumr_status cumr_footprint_add_pool(const cumr_context *context, CUmemoryPool ha
 
 void cumr_footprint_remove_pool(cumr_counted_pool **pool) {
     if (!*pool) return;
-    account *self = lock_account((*pool)->context->ordinal);
+    account *self = lock_account((*pool)->device);
     if (--(*pool)->references == 0) {
         cumr_counted_pool **link = &self->pools;
         while (*link != *pool) link = &(*link)->next;
@@ -243,17 +258,25 @@ void cumr_footprint_remove_pool(cumr_counted_pool **pool) {
 }
 
 void cumr_footprint_pause_pool(cumr_counted_pool *pool) {
-    account *self = lock_account(pool->context->ordinal);
+    account *self = lock_account(pool->device);
     ask_pool(self, pool, false);
     pool->pauses++;
     unlock(self);
 }
 
-void cumr_footprint_resume_pool(cumr_counted_pool *pool, size_t precharged, bool has_grown) {
-    account *self = lock_account(pool->context->ordinal);
-    pool->pauses--;
+static void settle(account *self, cumr_counted_pool *pool, size_t precharged, bool has_grown) {
     self->precharged -= precharged;
     if (!ask_pool(self, pool, false) && has_grown)
         count_pool(self, pool, pool->reserved + precharged);
     unlock(self);
+}
+
+void cumr_footprint_resume_pool(cumr_counted_pool *pool, size_t precharged, bool has_grown) {
+    account *self = lock_account(pool->device);
+    pool->pauses--;
+    settle(self, pool, precharged, has_grown);
+}
+
+void cumr_footprint_settle_pool(cumr_counted_pool *pool, size_t precharged, bool has_grown) {
+    settle(lock_account(pool->device), pool, precharged, has_grown);
 }

@@ -6,6 +6,7 @@ enum { EXPECTED_NANOSECONDS = 100 * 1000 * 1000 };
 static pthread_rwlock_t gates[CUMR_MAX_DEVICES] = {PTHREAD_RWLOCK_INITIALIZER};
 static pthread_mutex_t watches_lock = PTHREAD_MUTEX_INITIALIZER;
 static cumr_capture_watch *watches;
+static atomic_size_t counted[CUMR_MAX_DEVICES];
 static pthread_mutex_t listeners_lock = PTHREAD_MUTEX_INITIALIZER;
 static cumr_capture_listener *listeners;
 
@@ -79,8 +80,22 @@ void cumr_capture_unwatch(const cumr_capture_watch *watch) {
     pthread_mutex_unlock(&watches_lock);
 }
 
+void cumr_captures_count_in(int device) {
+    pthread_rwlock_wrlock(&gates[device]);
+    counted[device]++;
+    pthread_rwlock_unlock(&gates[device]);
+}
+
+void cumr_captures_count_out(int device) {
+    counted[device]--;
+}
+
+bool cumr_captures_are_counted(int device) {
+    return counted[device] != 0;
+}
+
 bool cumr_watched_is_capturing(int device) {
-    bool is_capturing = false;
+    bool is_capturing = cumr_captures_are_counted(device);
     pthread_mutex_lock(&watches_lock);
     for (cumr_capture_watch *at = watches; at && !is_capturing; at = at->next) {
         if (at->device != device || cumr_driver_is_down) continue;

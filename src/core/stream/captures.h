@@ -45,6 +45,12 @@ CUMR_INTERNAL void cumr_capture_watch_stream(cumr_capture_watch *watch, int devi
 CUMR_INTERNAL void cumr_capture_unwatch(const cumr_capture_watch *watch);
 bool cumr_watched_is_capturing(int device);
 
+/* For a host that sees each capture begin and end. The first comes before the beginning, and they
+ * then count as watched. With captures held off, the count can only fall. */
+void cumr_captures_count_in(int device);
+void cumr_captures_count_out(int device);
+bool cumr_captures_are_counted(int device);
+
 /* With captures excluded, inside a scope of that context: the event follows all work that is queued
  * in it. A driver before CUDA 12.5 has no such event, so there the host waits for that work. */
 CUMR_INTERNAL cumr_status cumr_context_record_event(const cumr_context *context, CUevent event);

@@ -14,17 +14,24 @@ static uintptr_t map_addresses(size_t size) {
     return start == MAP_FAILED ? 0 : (uintptr_t)start;
 }
 
+static uintptr_t map_pages(size_t size) {
+    uintptr_t start = map_addresses(size + SIM_GRANULARITY);
+    return sim_round_up(start, SIM_GRANULARITY);
+}
+
+/* As in the driver, a large block begins a page, and small ones share pages. */
 static uintptr_t carve(size_t extent) {
-    static uintptr_t next, end;
-    if (extent >= SLAB_SIZE) return map_addresses(extent);
-    if (end - next < extent) {
-        uintptr_t fresh = map_addresses(SLAB_SIZE);
-        if (!fresh) return 0;
-        next = fresh;
-        end = fresh + SLAB_SIZE;
+    static struct { uintptr_t next, end; } slabs[2];
+    if (extent >= SLAB_SIZE) return map_pages(extent);
+    __typeof__(*slabs) *slab = &slabs[extent >= SIM_GRANULARITY];
+    uintptr_t start = sim_round_up(slab->next, extent < SIM_GRANULARITY ? extent : SIM_GRANULARITY);
+    if (start + extent > slab->end) {
+        start = map_pages(SLAB_SIZE);
+        if (!start) return 0;
+        slab->end = start + SLAB_SIZE;
     }
-    next += extent;
-    return next - extent;
+    slab->next = start + extent;
+    return start;
 }
 
 static uintptr_t map_shareable(sim_region *block) {

@@ -142,7 +142,9 @@ CUresult sim_context_enable_peer(CUcontext context, unsigned flags) {
 CUresult sim_context_retain(CUcontext *context, CUdevice device) {
     SIM_CALL();
     *context = (CUcontext)sim_device_at(device);
-    return *context ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+    if (!*context) return CUDA_ERROR_INVALID_DEVICE;
+    devices[device].retains++;
+    return CUDA_SUCCESS;
 }
 
 CUresult sim_context_get_current(CUcontext *context) {

@@ -95,16 +95,20 @@ CUresult sim_graph_allocate(sim_stream *stream, size_t size, uint32_t peers, CUd
     return CUDA_SUCCESS;
 }
 
-static CUresult begin_life(sim_region *block) {
-    sim_device *device = block->device;
-    size_t needed = sim_round_up(device->graph_live + block->charged, GRANULE);
+static CUresult reserve(sim_device *device, size_t more_live) {
+    size_t needed = sim_round_up(device->graph_live + more_live, GRANULE);
     size_t growth = needed > device->graph_reserved ? needed - device->graph_reserved : 0;
     if (!sim_device_has_room(device, growth)) return CUDA_ERROR_OUT_OF_MEMORY;
     device->used += growth;
     device->graph_reserved += growth;
     for (size_t *high = device->graph_high; high < device->graph_high + 2; high++)
         if (*high < device->graph_reserved) *high = device->graph_reserved;
-    device->graph_live += block->charged;
+    return CUDA_SUCCESS;
+}
+
+static CUresult begin_life(sim_region *block) {
+    SIM_TRY(reserve(block->device, block->charged));
+    block->device->graph_live += block->charged;
     block->size = block->charged;
     block->generation++;
     return CUDA_SUCCESS;
@@ -152,6 +156,24 @@ CUresult sim_graph_instantiate(CUgraphExec *handle, CUgraph source, unsigned lon
     graph->references++;
     graph->is_instantiated = true;
     *handle = (CUgraphExec)self;
+    return CUDA_SUCCESS;
+}
+
+const sim_work *sim_graph_first_node(const sim_graph *graph) {
+    return graph->first;
+}
+
+/* A block that is live already needs no more. */
+CUresult sim_graph_upload(CUgraphExec handle) {
+    size_t live[SIM_MAX_DEVICES] = {0};
+    if (!sim_handle_exists(handle)) return CUDA_ERROR_INVALID_VALUE;
+    for (const sim_work *node = ((instance *)handle)->graph->first; node; node = node->next) {
+        const sim_region *block = node->target.block;
+        if ((node->kind != SIM_ALLOCATE && node->kind != SIM_FREE) || block->size) continue;
+        size_t *more = &live[sim_device_ordinal(block->device)];
+        if (node->kind == SIM_ALLOCATE) SIM_TRY(reserve(block->device, *more += block->charged));
+        else *more -= *more < block->charged ? *more : block->charged;
+    }
     return CUDA_SUCCESS;
 }
 

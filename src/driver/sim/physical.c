@@ -6,13 +6,14 @@
 #include <unistd.h>
 
 struct sim_physical {
-    size_t references; /* its handle and its mappings */
+    size_t references; /* its handles and its mappings */
     sim_device *device;
     CUmemAllocationProp properties;
     size_t size;
     off_t offset;
     void *imported; /* a mapping of another's memory, which saves keeping a file descriptor */
     bool was_exported;
+    size_t handles; /* the releases that it takes */
     struct sim_physical *next_lingering;
 };
 
@@ -56,6 +57,7 @@ static CUresult add(const sim_physical *value, CUmemGenericAllocationHandle *han
     sim_physical *memory = sim_handle_new(sizeof *memory);
     if (!memory) return CUDA_ERROR_OUT_OF_MEMORY;
     *memory = *value;
+    memory->handles = 1;
     *handle = (uintptr_t)memory;
     return CUDA_SUCCESS;
 }
@@ -81,11 +83,19 @@ static CUresult find(CUmemGenericAllocationHandle handle, sim_physical **memory)
     return sim_handle_exists(*memory) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
+CUresult sim_physical_retain(sim_physical *memory, CUmemGenericAllocationHandle *handle) {
+    if (!sim_handle_add(memory)) return CUDA_ERROR_OUT_OF_MEMORY;
+    memory->handles++;
+    memory->references++;
+    *handle = (uintptr_t)memory;
+    return CUDA_SUCCESS;
+}
+
 CUresult sim_physical_release(CUmemGenericAllocationHandle handle) {
     SIM_CALL();
     sim_physical *memory;
     SIM_TRY(find(handle, &memory));
-    sim_handle_remove(memory);
+    if (--memory->handles == 0) sim_handle_remove(memory);
     sim_physical_unref(memory);
     return CUDA_SUCCESS;
 }

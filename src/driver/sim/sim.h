@@ -25,7 +25,7 @@ typedef struct sim_work sim_work;
 
 /* A device is also its own primary context. */
 typedef struct {
-    size_t used;
+    size_t used, retains;
     uint32_t peers; /* that can reach its cuMemAlloc blocks, by sim_device_bit */
     sim_stream *legacy;
     sim_pool *default_pool;
@@ -119,22 +119,32 @@ struct sim_work {
     sim_graph *graph; /* owned reference, at the end of a launch */
 };
 
-#define SIM_DECLARE(field, name, version) __typeof__(*(PFN_##name##_v##version)0) sim_##field;
+/* Built as a library that stands in for the driver, it has the driver's symbols. */
+#ifdef SIM_AS_LIBRARY
+#define SIM_SYMBOL(name) __asm__(name) __attribute__((visibility("default")))
+#else
+#define SIM_SYMBOL(name)
+#endif
+
+#define SIM_DECLARE(field, name, version, suffix)                                                  \
+    __typeof__(*(PFN_##name##_v##version)0) sim_##field SIM_SYMBOL(#name suffix);
 CUMR_DRIVER_CALLS(SIM_DECLARE)
 #undef SIM_DECLARE
-CUresult sim_context_record_event(CUcontext context, CUevent handle);
+CUresult sim_context_record_event(CUcontext context, CUevent handle) SIM_SYMBOL("cuCtxRecordEvent");
 CUresult sim_location_get_pool(CUmemoryPool *handle, CUmemLocation *location,
-                               CUmemAllocationType type);
+                               CUmemAllocationType type) SIM_SYMBOL("cuMemGetMemPool");
 
 /* state.c */
 int sim_lock(void);
 void sim_unlock(const int *guard);
 CUresult sim_admit(void);
 CUresult sim_admit_query(void);
-bool sim_sleep(void); /* unlocks until work has moved; false if nothing can be expected to */
+void sim_unload(void); /* every call fails, as before the load */
+bool sim_sleep(void);  /* unlocks until work has moved; false if nothing can be expected to */
 void sim_wake(void);
 void sim_violation(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void *sim_handle_new(size_t size); /* zeroed, and for free; NULL without host memory */
+bool sim_handle_add(void *handle); /* false without host memory */
 bool sim_handle_exists(const void *handle);
 void sim_handle_remove(const void *handle);
 
@@ -195,6 +205,11 @@ CUresult sim_graph_add(sim_graph *graph, const sim_work *work);
 CUresult sim_graph_allocate(sim_stream *stream, size_t size, uint32_t peers, CUdeviceptr *ptr);
 CUresult sim_graph_free(sim_stream *stream, sim_region *block);
 void sim_graph_finish_free(const sim_work *work);
+const sim_work *sim_graph_first_node(const sim_graph *graph);
+CUresult sim_graph_upload(CUgraphExec handle);
+
+/* synchronous.c */
+void sim_synchronous_end(sim_region *block); /* with no wait */
 
 /* blocks.c */
 sim_region *sim_block_take(size_t size, sim_region_kind kind, sim_device *device,
@@ -221,6 +236,7 @@ bool sim_backing_read_label(int fd, off_t offset, sim_label_kind kind, sim_label
 /* physical.c */
 CUresult sim_physical_check_whole(CUmemGenericAllocationHandle handle, size_t offset, size_t size);
 bool sim_physical_map(CUmemGenericAllocationHandle handle, sim_region *mapping);
+CUresult sim_physical_retain(sim_physical *memory, CUmemGenericAllocationHandle *handle);
 void sim_physical_unref(sim_physical *memory);
 void sim_physical_sweep(void); /* ends what only other processes had kept */
 

@@ -47,6 +47,7 @@ bool sim_is_busy(void) {
 }
 
 CUresult sim_admit_query(void) {
+    if (!report_violation) return CUDA_ERROR_NOT_INITIALIZED;
     if (shut_down) return CUDA_ERROR_DEINITIALIZED;
     if (calls_until_failure && --calls_until_failure == 0) return CUDA_ERROR_UNKNOWN;
     return CUDA_SUCCESS;
@@ -103,9 +104,13 @@ static int by_address(const void *a, const void *b) {
     return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
 }
 
+bool sim_handle_add(void *handle) {
+    return tsearch(handle, &handles, by_address) != NULL;
+}
+
 void *sim_handle_new(size_t size) {
     void *handle = calloc(1, size);
-    if (handle && tsearch(handle, &handles, by_address)) return handle;
+    if (handle && sim_handle_add(handle)) return handle;
     free(handle);
     return NULL;
 }
@@ -129,6 +134,8 @@ CUresult sim_get_error_name(CUresult error, const char **name) {
         ERROR_NAME(CUDA_SUCCESS);
         ERROR_NAME(CUDA_ERROR_INVALID_VALUE);
         ERROR_NAME(CUDA_ERROR_OUT_OF_MEMORY);
+        ERROR_NAME(CUDA_ERROR_NOT_INITIALIZED);
+        ERROR_NAME(CUDA_ERROR_NOT_FOUND);
         ERROR_NAME(CUDA_ERROR_INVALID_DEVICE);
         ERROR_NAME(CUDA_ERROR_INVALID_CONTEXT);
         ERROR_NAME(CUDA_ERROR_INVALID_HANDLE);
@@ -160,10 +167,14 @@ static void shut_down_at_exit(void) {
 void sim_load(cumr_driver_table *table, void (*report)(const char *message)) {
     report_violation = report;
     atexit(shut_down_at_exit);
-#define SIM_FILL_FIELD(field, name, version) table->field = sim_##field;
+#define SIM_FILL_FIELD(field, name, version, suffix) table->field = sim_##field;
     CUMR_DRIVER_CALLS(SIM_FILL_FIELD)
 #undef SIM_FILL_FIELD
     table->context_record_event = sim_context_record_event;
     table->location_get_pool = sim_location_get_pool;
     table->version = CUMR_CUDA_13;
+}
+
+void sim_unload(void) {
+    report_violation = NULL;
 }

@@ -38,18 +38,23 @@ CUresult sim_managed_allocate(CUdeviceptr *ptr, size_t size, unsigned flags) {
     return CUDA_SUCCESS;
 }
 
+void sim_synchronous_end(sim_region *block) {
+    block->device->used -= block->size;
+    block->size = 0;
+    block->retired = block->generation;
+    sim_block_return(block);
+}
+
 static CUresult free_block(CUdeviceptr ptr, bool is_on_host) {
     sim_region *block = sim_region_find(ptr, 1);
     SIM_TRY(sim_capture_check_unsafe_call());
+    if (!ptr && !is_on_host) return CUDA_SUCCESS;
     if (!block || block->start != ptr) return CUDA_ERROR_INVALID_VALUE;
     if (block->kind == SIM_IMPORTED && !is_on_host) return sim_pool_unmap_import(block);
     bool is_pinned = block->device == sim_host() && !block->is_managed;
     if (block->kind != SIM_SYNCHRONOUS || is_pinned != is_on_host) return CUDA_ERROR_INVALID_VALUE;
     sim_wait_for_device(block->device == sim_host() ? sim_current_device() : block->device);
-    block->device->used -= block->size;
-    block->size = 0;
-    block->retired = block->generation;
-    sim_block_return(block);
+    sim_synchronous_end(block);
     return CUDA_SUCCESS;
 }
 

@@ -3,14 +3,14 @@ cmake_minimum_required(VERSION 3.21)
 project(cumr_python LANGUAGES C CXX)
 
 get_filename_component(root ../../.. ABSOLUTE)
-# The package is of use without the command line, so a machine that cannot build that goes without.
+# The package is of use without the commands, so a machine that cannot build them goes without.
 find_package(ZLIB)
 find_package(LibLZMA)
 set(CUMR_CLI ON)
 if(NOT ZLIB_FOUND OR NOT LIBLZMA_FOUND)
   set(CUMR_CLI OFF)
-  message(WARNING "This wheel has no cumr-lua, which needs zlib and liblzma (Debian: zlib1g-dev and "
-                  "liblzma-dev).")
+  message(WARNING "This wheel has neither cumr nor cumr-lua, which need zlib and liblzma (Debian: "
+                  "zlib1g-dev and liblzma-dev).")
 endif()
 # The loader prefers LD_LIBRARY_PATH to a RUNPATH, and would mix in another cumr or Lua from there.
 add_link_options(LINKER:--disable-new-dtags)
@@ -44,8 +44,11 @@ foreach(library cumr cumr_lua cumr_plugin cumr_python)
 endforeach()
 
 if(CUMR_CLI)
-  set_target_properties(cumr-lua PROPERTIES EXCLUDE_FROM_ALL OFF INSTALL_RPATH $ORIGIN/../lib)
-  install(TARGETS cumr-lua DESTINATION cumr/bin)
+  set_target_properties(cumr-lua cumr_command PROPERTIES
+                        EXCLUDE_FROM_ALL OFF INSTALL_RPATH $ORIGIN/../lib)
+  install(TARGETS cumr-lua cumr_command DESTINATION cumr/bin)
+  set_target_properties(cumr_run PROPERTIES INSTALL_RPATH $ORIGIN/..)
+  install(TARGETS cumr_run cumr_preload cumr_sim_driver DESTINATION cumr/lib/cumr-run)
 endif()
 
 # Of the examples, the policies. Each of them says that it is one when it is run as a script.

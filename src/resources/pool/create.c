@@ -54,7 +54,8 @@ static cumr_status open_pool(pool *self, const recipe *wanted) {
     else if (options->ipc_descriptor) CUMR_TRY(pool_map(self, options->ipc_descriptor));
     else CUMR_TRY(make(self, wanted));
     if (self->kind == POOL_DEVICE && !self->facts.is_mapped)
-        CUMR_TRY(cumr_footprint_add_pool(self->base.context, self->facts.handle, &self->counted));
+        CUMR_TRY(cumr_footprint_add_pool(self->base.context->ordinal, self->facts.handle,
+                                         &self->counted));
     if (self->kind == POOL_PINNED)
         CUMR_TRY(pool_set_access(self, self->base.context->ordinal, true));
     if (self->kind == POOL_DEVICE) CUMR_TRY(pool_admit_device_peers(self));

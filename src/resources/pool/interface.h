@@ -12,6 +12,19 @@ cumr_status cumr_managed_pool_create(cumr_context *context, CUmemLocation prefer
 /* peers.c, inside a scope with that context: for every pool of the device's memory. */
 cumr_status cumr_pools_add_peer(const cumr_context *context, int peer);
 
+/* limit.c */
+typedef struct {
+    int device;
+    CUmemoryPool handle;
+    struct cumr_counted_pool *counted;
+} cumr_limited_pool;
+
+size_t cumr_pool_growth_for(size_t size); /* what a pool with no room takes of the device */
+
+/* An allocation while the device has a limit. It enters a scope of its own. */
+cumr_status cumr_pool_allocate_within_limit(const cumr_limited_pool *self, size_t size,
+                                            CUstream stream, CUdeviceptr *ptr);
+
 /* graph_memory.c */
 cumr_status cumr_graph_memory_attribute(const cumr_resource *mr, cumr_pool_attribute attribute,
                                         bool is_write, uint64_t *value);

@@ -7,7 +7,7 @@
 static pthread_mutex_t turns[CUMR_MAX_DEVICES];
 
 typedef struct {
-    const pool *pool;
+    const cumr_limited_pool *pool;
     size_t size;
     CUstream stream;
     cuuint64_t reserved; /* before it */
@@ -15,14 +15,18 @@ typedef struct {
     CUdeviceptr ptr;
 } request;
 
-static cumr_status ask(const pool *self, CUmemPool_attribute attribute, cuuint64_t *bytes) {
-    return CUMR_DRIVER(pool_get_attribute, self->facts.handle, attribute, bytes);
+size_t cumr_pool_growth_for(size_t size) {
+    return (size + POOL_GRANULARITY - 1) / POOL_GRANULARITY * POOL_GRANULARITY;
+}
+
+static cumr_status ask(const cumr_limited_pool *self, CUmemPool_attribute attribute,
+                       cuuint64_t *bytes) {
+    return CUMR_DRIVER(pool_get_attribute, self->handle, attribute, bytes);
 }
 
 static cumr_status precharge_up_to(request *self, size_t growth) {
     if (growth <= self->precharged) return CUMR_OK;
-    CUMR_TRY(
-        cumr_footprint_precharge(self->pool->base.context->ordinal, growth - self->precharged));
+    CUMR_TRY(cumr_footprint_precharge(self->pool->device, growth - self->precharged));
     self->precharged = growth;
     return CUMR_OK;
 }
@@ -33,9 +37,8 @@ static cumr_status attempt(request *self) {
     CUMR_TRY(ask(self->pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &self->reserved));
     CUMR_TRY(ask(self->pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &used));
     size_t lack = used + self->size > self->reserved ? used + self->size - self->reserved : 0;
-    CUMR_TRY(
-        precharge_up_to(self, (lack + POOL_GRANULARITY - 1) / POOL_GRANULARITY * POOL_GRANULARITY));
-    CUMR_TRY(CUMR_DRIVER(pool_allocate, &ptr, self->size, self->pool->facts.handle, self->stream));
+    CUMR_TRY(precharge_up_to(self, cumr_pool_growth_for(lack)));
+    CUMR_TRY(CUMR_DRIVER(pool_allocate, &ptr, self->size, self->pool->handle, self->stream));
     self->ptr = ptr;
     CUMR_TRY(ask(self->pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved));
     return precharge_up_to(self, reserved > self->reserved ? reserved - self->reserved : 0);
@@ -45,11 +48,11 @@ static cumr_status attempt(request *self) {
 static cumr_status take_back(const request *self) {
     CUMR_TRY(CUMR_DRIVER(pool_free, self->ptr, self->stream));
     CUMR_TRY(CUMR_DRIVER(stream_synchronize, self->stream));
-    return CUMR_DRIVER(pool_trim, self->pool->facts.handle, self->reserved);
+    return CUMR_DRIVER(pool_trim, self->pool->handle, self->reserved);
 }
 
 static cumr_status allocate_in_scope(request *self) {
-    pthread_mutex_t *turn = &turns[self->pool->base.context->ordinal];
+    pthread_mutex_t *turn = &turns[self->pool->device];
     cumr_saved_error error;
     pthread_mutex_lock(turn);
     cumr_footprint_pause_pool(self->pool->counted);
@@ -66,8 +69,9 @@ static cumr_status allocate_in_scope(request *self) {
 }
 
 /* The current context stays, since it says whose default stream is meant. */
-CUMR_SLOW_PATH cumr_status pool_allocate_within_limit(const pool *self, size_t size,
-                                                      CUstream stream, CUdeviceptr *ptr) {
+CUMR_SLOW_PATH cumr_status cumr_pool_allocate_within_limit(const cumr_limited_pool *self,
+                                                           size_t size, CUstream stream,
+                                                           CUdeviceptr *ptr) {
     request wanted = {.pool = self, .size = size, .stream = stream};
     cumr_status status = CUMR_IN_SCOPE(NULL, allocate_in_scope(&wanted));
     *ptr = wanted.ptr;

@@ -14,10 +14,13 @@ static cumr_status allocate_on(const pool *self, cumr_block *block, const cumr_u
         return CUMR_FAIL(CUMR_ERROR_NOT_SUPPORTED,
                          "a pool cannot allocate on a stream that is capturing");
     CUdeviceptr ptr;
-    if (CUMR_UNLIKELY(cumr_footprint_limit(self->base.context->ordinal) != CUMR_NO_LIMIT) &&
-        self->counted)
-        CUMR_TRY(pool_allocate_within_limit(self, block->size, use->handle, &ptr));
-    else CUMR_TRY(CUMR_DRIVER(pool_allocate, &ptr, block->size, self->facts.handle, use->handle));
+    int device = self->base.context->ordinal;
+    if (CUMR_UNLIKELY(cumr_footprint_limit(device) != CUMR_NO_LIMIT) && self->counted) {
+        cumr_limited_pool limited = {device, self->facts.handle, self->counted};
+        CUMR_TRY(cumr_pool_allocate_within_limit(&limited, block->size, use->handle, &ptr));
+    } else {
+        CUMR_TRY(CUMR_DRIVER(pool_allocate, &ptr, block->size, self->facts.handle, use->handle));
+    }
     cumr_status status = cumr_use_settle(use);
     if (status != CUMR_OK) cumr_driver.pool_free(ptr, use->handle);
     block->ptr = ptr;

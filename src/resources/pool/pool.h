@@ -42,10 +42,6 @@ extern pthread_mutex_t pool_sharing_lock;
 /* This and the rest, but for pool_end, run inside a scope with the pool's context. */
 cumr_status pool_track_frees(pool *self);
 
-/* limit.c: an allocation while the device has a limit. It enters a scope of its own. */
-cumr_status pool_allocate_within_limit(const pool *self, size_t size, CUstream stream,
-                                       CUdeviceptr *ptr);
-
 /* end.c */
 void pool_end(cumr_resource *mr);
 

@@ -16,7 +16,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         prog="python -m cumr",
         description="Find the example policies, or convert between traces and PyTorch's memory "
-        "snapshots. To replay a trace, see cumr-lua replay --help.",
+        "snapshots. To replay a trace, see cumr replay --help.",
     )
     parser.add_argument("--version", action="version", version=f"cumr {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)

@@ -1,4 +1,4 @@
-"""What pip puts on PATH as cumr-lua. The program itself stays beside the libraries that it needs."""
+"""What pip puts on PATH. The programs themselves stay beside the libraries that they need."""
 
 import os
 import signal
@@ -6,14 +6,22 @@ import sys
 from pathlib import Path
 
 
-def main() -> None:
-    program = Path(__file__).with_name("bin") / "cumr-lua"
+def _become(name: str) -> None:
+    program = Path(__file__).with_name("bin") / name
     if not program.exists():
         sys.exit(
-            "cumr-lua: this package was built without it. Install zlib and liblzma "
+            f"{name}: this package was built without it. Install zlib and liblzma "
             "(Debian: zlib1g-dev and liblzma-dev), and then cumr again."
         )
     # Python ignores these, and the program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     os.execv(program, sys.argv)
+
+
+def cumr() -> None:
+    _become("cumr")
+
+
+def cumr_lua() -> None:
+    _become("cumr-lua")

@@ -1,4 +1,4 @@
-/* A trace's rows, from the reader that `cumr-lua replay` uses. */
+/* A trace's rows, from the reader that `cumr replay` uses. */
 #include "cli/replay/cells.h"
 #include "cli/replay/log.h"
 

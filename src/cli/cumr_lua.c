@@ -172,7 +172,7 @@ static int execute(command *self) {
     if (self->wants_help) fputs(usage, stdout);
     if (self->wants_help || (self->wants_version && !has_code)) return EXIT_SUCCESS;
     cumr_backend_prefer_auto(announce_simulator);
-    if (self->replays) return replay_main(self->words + self->script, self->backend);
+    if (self->replays) return replay_main(PROGRAM, self->words + self->script, self->backend);
     if (!has_code && isatty(STDIN_FILENO)) {
         fputs(usage, stderr);
         return EXIT_FAILURE;

@@ -1,0 +1,5 @@
+/* A program that no loader sees. It is never run. */
+_Noreturn void _start(void);
+void _start(void) {
+    __builtin_trap();
+}

@@ -1,0 +1,42 @@
+/* cumr: the command for people who operate jobs. */
+#include "cli/replay/command.h"
+#include "cli/replay/text.h"
+#include "cli/run/run.h"
+#include "core/device/backend.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static const char usage[] =
+    "usage: cumr COMMAND [options]\n"
+    "Limits, traces and explains the GPU memory of programs. Each command has a --help.\n"
+    "\n"
+    "  run               run any CUDA program with a limit, a trace or a policy\n"
+    "  replay            replay an allocation log under policies, or on a smaller device\n"
+    "\n"
+    "  -v, --version     print the version\n"
+    "  -h, --help        print this text\n";
+
+static void announce_simulator(const char *reason) {
+    fprintf(stderr, "cumr: no usable GPU (%s); using the simulator\n", reason);
+}
+
+static bool is(const char *word, const char *name) {
+    return word && strcmp(word, name) == 0;
+}
+
+int main(int argc, char **argv) {
+    const char *word = argc > 1 ? argv[1] : NULL;
+    if (is(word, "run")) return run_main(argv + 1);
+    if (is(word, "replay")) {
+        cumr_backend_prefer_auto(announce_simulator);
+        return replay_main("cumr", argv + 1, NULL);
+    }
+    if (is(word, "-v") || is(word, "--version")) return printf("cumr %s\n", cumr_version()) < 0;
+    if (is(word, "-h") || is(word, "--help")) return fputs(usage, stdout) < 0;
+    if (word)
+        write_escaped(stderr, FOR_TERMINAL, "cumr: unrecognized %s '%s'\n",
+                      *word == '-' ? "option" : "command", word);
+    fputs(usage, stderr);
+    return EXIT_FAILURE;
+}

@@ -1,0 +1,45 @@
+#include "cli/replay/words.h"
+
+#include "core/base/status.h"
+
+#include <string.h>
+
+#define BLANKS " \t\r\n"
+#define MISUSE(...) CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
+
+word_reader words_begin(char **words, const char *letters, const struct option *names) {
+    word_reader self = {words, .letters = letters, .names = names};
+    while (words[self.count]) self.count++;
+    optind = 0; /* restarts getopt, which may have read the options before the subcommand */
+    return self;
+}
+
+cumr_status words_next(word_reader *self) {
+    int at = optind ? optind : 1;
+    self->option = getopt_long(self->count, self->words, self->letters, self->names, NULL);
+    self->value = optarg ? optarg : "";
+    if (self->option == WORDS_END || self->option == WORDS_OPERAND) return CUMR_OK;
+    const char *word = self->words[at];
+    if (self->option == '?') return MISUSE("unrecognized option '%s'", word);
+    /* getopt takes any word as a value, so "--report --json" would name a file. */
+    bool took_an_option = optind > at + 1 && strncmp(self->value, "--", 2) == 0;
+    if (self->option == ':' || took_an_option || (optarg && !*optarg))
+        return MISUSE("'%.*s' needs a value", (int)strcspn(word, "="), word);
+    return CUMR_OK;
+}
+
+static char *copy_trimmed(const char *start, const char *end) {
+    while (start < end && strchr(BLANKS, *start)) start++;
+    while (start < end && strchr(BLANKS, end[-1])) end--;
+    return strndup(start, (size_t)(end - start));
+}
+
+cumr_status words_split_setting(const char *value, cumr_setting *setting) {
+    const char *equals = strchr(value, '=');
+    *setting = (cumr_setting){0};
+    if (!equals || equals == value + strspn(value, BLANKS))
+        return MISUSE("--setting is \"%.64s\"; write NAME=VALUE", value);
+    *setting =
+        (cumr_setting){copy_trimmed(value, equals), copy_trimmed(equals + 1, strchr(equals, '\0'))};
+    return setting->name && setting->value ? CUMR_OK : CUMR_NO_HOST_MEMORY();
+}

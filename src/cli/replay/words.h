@@ -1,0 +1,26 @@
+/* Reading the options of a subcommand. */
+#pragma once
+
+#include <cumr/policy.h>
+
+#include <getopt.h>
+
+enum { WORDS_END = -1, WORDS_OPERAND = 1 };
+
+typedef struct {
+    char **words;
+    int count;
+    const char *letters;
+    const struct option *names;
+    int option;        /* the one that was read last */
+    const char *value; /* its value, or "" */
+} word_reader;
+
+/* The words begin with the subcommand's name and end with NULL. The rest is as for getopt_long. */
+word_reader words_begin(char **words, const char *letters, const struct option *names);
+
+/* Fails for an option that is unknown or lacks its value. After the end, optind is at the rest. */
+cumr_status words_next(word_reader *self);
+
+/* For NAME=VALUE. The caller frees both texts, also after a failure. */
+cumr_status words_split_setting(const char *value, cumr_setting *setting);

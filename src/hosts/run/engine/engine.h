@@ -1,0 +1,201 @@
+/* What counts, limits and serves a process's device memory under `cumr run`.
+ *
+ * It has a copy of cumr to itself, so that a program which uses cumr shares nothing with it. That
+ * copy calls the driver directly, and its footprint is the one account of all kinds of memory. */
+#pragma once
+
+#include "core/device/charges.h"
+#include "hosts/run/calls.h"
+
+#include <cumr/policy.h>
+
+/* start.c */
+typedef struct {
+    size_t limit, share; /* CUMR_NO_LIMIT and RUN_WHOLE_DEVICE if there is none */
+    const char *policy, *trace, *trace_folder;
+    const cumr_setting *settings;
+    size_t setting_count;
+    bool is_quiet;
+} run_terms;
+
+/* clang-format off */
+#define RUN_QUERIES(X) \
+    X(context_device, cuCtxGetDevice, 2000) \
+    X(primary_state, cuDevicePrimaryCtxGetState, 7000) \
+    X(default_pool, cuDeviceGetDefaultMemPool, 11020) \
+    X(array_needs, cuArrayGetMemoryRequirements, 11060) \
+    X(mipmap_needs, cuMipmappedArrayGetMemoryRequirements, 11060) \
+    X(graph_nodes, cuGraphGetNodes, 10000) \
+    X(node_type, cuGraphNodeGetType, 10000) \
+    X(node_allocation, cuGraphMemAllocNodeGetParams, 11040) \
+    X(node_graph, cuGraphChildGraphNodeGetGraph, 10000)
+/* clang-format on */
+
+typedef struct {
+#define RUN_QUERY_FIELD(field, name, version) PFN_##name##_v##version field;
+    RUN_QUERIES(RUN_QUERY_FIELD)
+#undef RUN_QUERY_FIELD
+} run_queries;
+
+extern run_terms run_job;
+extern run_calls run_driver;        /* the functions that the hooks stand in front of */
+extern run_queries run_ask;         /* more of the driver than cumr_driver has */
+extern atomic_int run_device_count; /* 0 until the start */
+
+/* Each puts its functions into the table. The last three are for a job with a policy. */
+void run_add_device_calls(run_calls *calls);
+void run_add_plain_calls(run_calls *calls);
+void run_add_array_calls(run_calls *calls);
+void run_add_pool_calls(run_calls *calls);
+void run_add_virtual_calls(run_calls *calls);
+void run_add_graph_calls(run_calls *calls);
+void run_add_context_calls(run_calls *calls);
+void run_add_peer_calls(run_calls *calls);
+void run_add_capture_calls(run_calls *calls);
+void run_add_pointer_calls(run_calls *calls);
+
+/* Makes a call in relaxed capture mode, in which cumr's own calls ruin no capture. */
+#define RUN_RELAXED(call)                                                                          \
+    __extension__({                                                                                \
+        CUstreamCaptureMode run_mode = CU_STREAM_CAPTURE_MODE_RELAXED;                             \
+        cumr_driver.exchange_capture_mode(&run_mode);                                              \
+        CUresult run_relaxed = (call);                                                             \
+        cumr_driver.exchange_capture_mode(&run_mode);                                              \
+        run_relaxed;                                                                               \
+    })
+
+static inline size_t run_round_up(size_t size, size_t unit) {
+    return size > SIZE_MAX - unit ? size : (size + unit - 1) / unit * unit;
+}
+
+/* The driver takes plain memory of the device in pages of this size. */
+#define RUN_PAGE ((size_t)2 << 20)
+
+/* contexts.c. Where these give false, the driver will refuse the call itself. */
+typedef struct {
+    CUcontext context;
+    int device;
+} run_place;
+
+bool run_current_place(run_place *place);
+bool run_place_of_context(CUcontext context, run_place *place);
+bool run_place_of_stream(CUstream stream, run_place *place);
+
+/* device.c */
+cumr_status run_set_limits(void);
+void run_narrow_nvml(const char *uuid, run_view *view);
+CUresult run_precharge(int device, size_t bytes);
+
+/* Replaces a precharge with the bytes that were taken. If those do not fit, it fails and leaves
+ * nothing charged. */
+CUresult run_settle(int device, size_t precharged, size_t bytes);
+
+/* For a driver's call that has failed: it ends the precharge, and gives the result back. */
+CUresult run_abandon(int device, size_t precharged, CUresult result);
+
+bool run_reclaim(int device); /* true if it is worth trying again */
+
+/* An attempt to allocate is made once more after idle memory has gone back, and then counts as a
+ * refusal. It sets cumr's error if it finds no memory. */
+#define RUN_ALLOCATE(device, size, stream, attempt)                                                \
+    __extension__({                                                                                \
+        CUresult run_result = (attempt);                                                           \
+        if (CUMR_UNLIKELY(run_result == CUDA_ERROR_OUT_OF_MEMORY) && run_reclaim(device))          \
+            run_result = (attempt);                                                                \
+        if (CUMR_UNLIKELY(run_result == CUDA_ERROR_OUT_OF_MEMORY)) {                               \
+            run_explain_refusal(device, size);                                                     \
+            run_count_refusal(device, size, stream);                                               \
+        }                                                                                          \
+        run_result;                                                                                \
+    })
+
+/* table.c and ledger.c */
+typedef enum {
+    RUN_PLAIN = 1,        /* charged by the pages that it touches; managed memory too */
+    RUN_POOLED = 2,       /* charged with its pool, which is the owner */
+    RUN_LEFT_BY_POOL = 4, /* charged by its size, since its pool was destroyed */
+    RUN_SERVED = 8,       /* the owner is the policy's resource */
+    RUN_ARRAY = 16,
+    RUN_PHYSICAL = 32,
+    RUN_GRAPHS = 64, /* all graph memory of a device */
+    RUN_POINTERS = RUN_PLAIN | RUN_POOLED | RUN_LEFT_BY_POOL | RUN_SERVED
+} run_kind;
+
+typedef struct {
+    uintptr_t key; /* a device address, or else that of something in host memory; never 0 */
+    size_t size;
+    void *owner;
+    CUcontext context; /* with which it ends, or NULL */
+    uint64_t serial;
+    int device;
+    run_kind kind;
+} run_block;
+
+/* Blocks by key. Zeroed, it is empty. An entry moves when another is added or removed. */
+typedef struct {
+    run_block *entries;
+    size_t capacity, count;
+} run_table;
+
+run_block *run_table_find(const run_table *self, uintptr_t key);
+run_block *run_table_add(run_table *self, uintptr_t key); /* zeroed if new; NULL without memory */
+void run_table_remove(run_table *self, run_block *entry);
+
+/* The ledger has every live allocation, and tells the trace. A block is added after the driver has
+ * made it and taken before the driver frees it, so no address is ever there twice. The first fails
+ * only without host memory, and sets the error. */
+bool run_ledger_add(run_block block, CUstream stream);
+bool run_ledger_take(uintptr_t key, unsigned kinds, CUstream stream, run_block *block);
+
+/* Takes the blocks that select accepts, which runs under the ledger's lock, and gives them to end.
+ */
+void run_ledger_take_all(bool (*select)(const run_block *block, const void *user), const void *user,
+                         void (*end)(const run_block *block));
+
+bool run_ledger_find_served(uintptr_t address, run_block *block); /* the one that has that byte */
+
+typedef struct {
+    uint64_t allocations, live_blocks, live_bytes;
+} run_totals;
+run_totals run_ledger_totals(int device);
+
+/* plain.c. It gives back the charge for a block whose memory is gone. */
+void run_refund(const run_block *block);
+
+/* pools.c */
+int run_device_of_pool(CUmemoryPool handle); /* or CUMR_NO_DEVICE */
+
+/* graphs.c */
+void run_graphs_refresh(int device);
+bool run_graphs_trim(int device); /* true if any memory went back */
+
+/* served.c. A size is not 0. The first two give false if the policy has ended with the process. */
+bool run_serve(run_place place, size_t size, CUdeviceptr *ptr, CUresult *result);
+bool run_serve_async(run_place place, size_t size, CUstream stream, CUdeviceptr *ptr,
+                     CUresult *result);
+CUresult run_free_served(const run_block *block);
+CUresult run_free_served_async(const run_block *block, CUstream stream);
+void run_give_back_served(const run_block *block); /* no work is using it */
+size_t run_served_idle_bytes(int device);
+
+/* Before a reset destroys the streams and events that the policy has on the device. */
+void run_stop_serving(int device);
+
+/* waits.c: the wait of cuMemFree, for a context or, with NULL, for the device's primary one. */
+CUresult run_wait_as_free(int device, CUcontext context);
+
+/* trace.c */
+void run_trace(int device, int action, uintptr_t ptr, size_t size, CUstream stream);
+
+/* report.c. The second says a thing once for each place that calls it. */
+void run_say(const char *format, ...) __attribute__((format(printf, 1, 2)));
+#define RUN_SAY_ONCE(...)                                                                          \
+    do {                                                                                           \
+        static atomic_flag run_was_said = ATOMIC_FLAG_INIT;                                        \
+        if (!atomic_flag_test_and_set(&run_was_said)) run_say(__VA_ARGS__);                        \
+    } while (0)
+
+void run_explain_refusal(int device, size_t size); /* the error has the cause */
+void run_count_refusal(int device, size_t size, CUstream stream);
+void run_note_abandoned(const run_block *block); /* it ends with its context */
+void run_measure_uncounted(int device);
