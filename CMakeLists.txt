@@ -86,7 +86,7 @@ if(CUMR_CLI)
 
   include(cmake/Run.cmake)
   file(GLOB run_sources CONFIGURE_DEPENDS src/cli/run/*.c)
-  add_executable(cumr_command src/cli/cumr.c ${run_sources})
+  add_executable(cumr_command src/cli/cumr.c src/hosts/run/program.c ${run_sources})
   cumr_product(cumr_command)
   set_target_properties(cumr_command PROPERTIES OUTPUT_NAME cumr)
   target_link_libraries(cumr_command PRIVATE cumr_replay cumr_plugin ${CMAKE_DL_LIBS})

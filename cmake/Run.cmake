@@ -22,7 +22,7 @@ function(cumr_preloaded target)
 endfunction()
 
 file(GLOB preload_sources CONFIGURE_DEPENDS ${run}/preload/*.c)
-cumr_preloaded(cumr_preload ${preload_sources})
+cumr_preloaded(cumr_preload ${preload_sources} ${run}/program.c)
 target_compile_options(cumr_preload PRIVATE -O2)
 
 file(GLOB simulator_sources CONFIGURE_DEPENDS src/driver/sim/*.c ${run}/simulator/*.c)

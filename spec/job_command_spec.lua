@@ -96,11 +96,35 @@ describe("under cumr run", function()
   end)
 
   for _, way in ipairs { "execve", "execvpe", "execle", "execv", "execvp", "execl", "execlp",
-    "posix_spawn", "posix_spawnp" } do
+    "fexecve", "posix_spawn", "posix_spawnp", "system", "popen" } do
     it("a child with an environment of its own keeps the limit: " .. way, function()
       process.prints(SMALL, job.run { LIMITED, job.folder .. "bystander", way, job.scenes, "print_size" })
     end)
   end
+
+  it("a call that was meant for a stub loads the driver, if there is one", function()
+    local folder <close> = job.folder_for_files()
+    local words = { NO_DRIVER, job.folder .. "bystander", "stub", env = {} }
+    if job.is_simulated then
+      process.prints("100\n", job.run(words))
+    end
+    shell('cp "$0"-run/libcumr_sim_driver.so "$1"/libcuda.so.1', folder.path)
+    words.env.LD_LIBRARY_PATH = folder.path
+    process.prints("0\n", job.run(words))
+  end)
+
+  it("a child of another C library gets no preload, and a word", function()
+    local bytes = process.read(job.folder .. "bystander")
+    local file <close> = executable((bytes:gsub("ld%-linux", "ld-musl-", 1)))
+    contains(job.run({ LIMITED, "sh", "-c", file.path }).stderr, "uses the musl C library, so the limit")
+  end)
+
+  it("the program's CUMR_SETTINGS is not the policy's", function()
+    for _, policy in ipairs { "cache", "examples/training.lua" } do
+      process.prints("0\n", job.run { "-q", "--policy", policy, job.scenes, "requests", "4096",
+        env = { CUMR_SETTINGS = "limit=1KiB" } })
+    end
+  end)
 
   it("a shell's children keep the limit", function()
     local line = '"$0" print_size; unset LD_PRELOAD; "$0" print_size; env -i "$0" print_size'
@@ -145,6 +169,11 @@ describe("the summary of cumr run", function()
     contains(job.play({}, "late_free").stderr, "0 B never freed")
   end)
 
+  it("does not end a program whose stderr nobody reads", function()
+    local line = '{ sleep 0.1; "$0" run --limit 256MiB "$1" known; echo $? >&3; } 3>&2 2>&1 | true'
+    assert.equal("0\n", shell(line, job.scenes).stderr)
+  end)
+
   it("comes once from each process that took memory", function()
     assert.equal(2, select(2, job.play({}, "forks").stderr:gsub("peak", "")))
   end)
@@ -181,6 +210,14 @@ describe("the trace of cumr run", function()
     assert.matches("^5%-0%-(%d+) 5%-1%-%1$", table.concat(folder.list(), " "))
   end)
 
+  it("stays out of a file that gets its descriptor", function()
+    local folder <close> = job.folder_for_files()
+    local own = folder.path .. "/own"
+    local result = job.run { "-q", "--trace", folder.path .. "/log.csv", job.scenes, "closes_files", own }
+    contains(result.stderr, "Bad file descriptor")
+    assert.equal("", process.read(own))
+  end)
+
   it("says once that it cannot be written, and the program goes on", function()
     local result = job.run { "-q", LIMITED, "--trace", "/dev/full", job.scenes, "known" }
     assert.equal(0, result.code)
@@ -203,6 +240,7 @@ describe("cumr run starts nothing", function()
     ['--limit "-1GiB" is negative'] = { "--limit", "-1GiB" },
     ["give a unit, as in 8GiB"] = { "--limit", "8" },
     ['"150%" is not a share'] = { "--limit", "150%" },
+    ['"0x10%" is not a share'] = { "--limit", "0x10%" },
     ['"nan%" is not a share'] = { "--limit", "nan%" },
     ['--backend is "tpu"'] = { "--backend", "tpu" },
     ["write NAME=VALUE"] = { "--policy", "p.lua", "--setting", "x" },
@@ -269,7 +307,9 @@ describe("cumr run starts nothing", function()
       local file <close> = executable(process.read("/bin/true"))
       shell('chown 1:1 "$1" && chmod 755 "$1" && chmod "$2" "$1"', file.path, mode)
       refuses(125, "is " .. word, { file.path })
-      contains(job.run({ LIMITED, "sh", "-c", file.path }).stderr, word .. ", so the limit does not hold")
+      local folder, name = file.path:match("(.*)/(.*)")
+      local result = job.run { LIMITED, "env", "PATH=" .. folder, name }
+      contains(result.stderr, word .. ", so the limit does not hold")
     end
   end)
 end)

@@ -34,6 +34,30 @@ describe("cumr run sees a program that finds the driver's functions", function()
   it("or else says that it did not", function()
     helper.contains(job.play(COUNTED, "unseen").stderr, "neither counted nor limited")
   end)
+
+  helper.it_if(process.has_stock_lua, "no sanitizer")("or that it may not have", function()
+    local result = job.play(COUNTED, "deep_binding", job.folder .. "liblookalike.so")
+    helper.contains(result.stderr, "loaded liblookalike.so with RTLD_DEEPBIND")
+  end)
+
+  it_on_simulator("under the driver's other name", function()
+    job.passes(COUNTED, "other_name")
+  end)
+end)
+
+describe("cumr run holds a program on the CUDA runtime to its limit", function()
+  local has_nvcc = process.run({ "sh", "-c", "command -v nvcc" }).code == 0
+  for _, flags in ipairs { "-cudart static", "-cudart shared", "--default-stream per-thread" } do
+    helper.it_if(has_nvcc and not job.is_simulated, "a GPU and nvcc")(flags, function()
+      local program <close> = process.unused_path()
+      local compile = "nvcc spec/job/alone/runtime.cu -o " .. program.path .. " " .. flags
+      assert.equal(0, process.run({ "sh", "-c", compile }).code)
+      for _, options in ipairs { COUNTED, CACHE } do
+        process.prints("", job.run { "-q", "--limit", "256MiB", options, program.path,
+          env = process.same_backend })
+      end
+    end)
+  end
 end)
 
 describe("the limit of cumr run", function()
@@ -89,6 +113,8 @@ for mode, options in pairs { ["that only counts"] = COUNTED, ["with the cache"] 
       late_free = "serves a program's exit handlers",
       free_waits = "waits for the device in cuMemFree",
       plain_after_ordered = "gives cuMemAlloc no memory that a stream still uses",
+      crossed_frees = "frees either kind of pointer in either way",
+      fragments = "shows as free only what a request can have",
       exportable_pool = "leaves a pool that can be exported to the driver",
     } do
       it(sentence, function()
@@ -132,18 +158,17 @@ describe("cumr run with a policy", function()
     end)
   end
 
-  for scene, sentence in pairs {
-    pointer_queries = "answers for the block and not for the page",
-    crossed_frees = "frees either kind of pointer in either way",
-  } do
-    it(sentence, function()
-      job.passes(CACHE, scene)
-    end)
+  it("answers for the block and not for the page", function()
+    job.passes(CACHE, "pointer_queries")
+  end)
 
-    it_on_gpu(sentence .. ", as the driver does", function()
-      job.passes(COUNTED, scene)
-    end)
-  end
+  it_on_gpu("answers so as the driver does", function()
+    job.passes(COUNTED, "pointer_queries")
+  end)
+
+  it_on_simulator("keeps one device's state when another is reset", function()
+    job.passes({ "--policy", "examples/training.lua", "--setting", "limit=128MiB" }, "reset_of_one")
+  end)
 
   it("says once that old-style IPC needs the driver's memory", function()
     process.prints("0 0\n", job.play({ "-q" }, "ipc"))

@@ -161,7 +161,7 @@ SCENE(destroyed_pool) {
     open_device(0);
     for (int round = 0; round < 3; round++) {
         OK(cuMemPoolCreate(&pool, &properties));
-        OK(cuMemAllocFromPoolAsync(&ptr, 64 * MIB, pool, NULL));
+        OK(cuMemAllocFromPoolAsync(&ptr, 33 * MIB, pool, NULL));
         OK(cuCtxSynchronize());
         OK(cuMemPoolDestroy(pool));
         EQUAL(seen_free(), LIMIT - 64 * MIB);
@@ -324,7 +324,8 @@ static CUdeviceptr until_exit;
 
 static void free_at_exit(void) {
     OK(cuMemFree(until_exit));
-    OK(cuMemAlloc(&until_exit, MIB));
+    OK(cuMemAlloc(&until_exit, LIMIT));
+    if (simulator) AT_MOST(((size_t)80 << 30) - true_free(), LIMIT);
     OK(cuMemFree(until_exit));
 }
 
@@ -333,4 +334,14 @@ SCENE(late_free) {
     open_device(0);
     EQUAL(atexit(free_at_exit), 0);
     OK(cuMemAlloc(&until_exit, MIB));
+}
+
+/* word is a file, which gets the number of the trace's descriptor. */
+SCENE(closes_files) {
+    CUdeviceptr ptr;
+    open_device(0);
+    OK(cuMemAlloc(&ptr, MIB));
+    for (int fd = STDERR_FILENO + 1; fd < 64; fd++) close(fd);
+    for (int fd = STDERR_FILENO + 1; fd < 64; fd++) CHECK(fopen(word, "a"));
+    OK(cuMemFree(ptr));
 }

@@ -136,3 +136,14 @@ SCENE(nvml) {
     OK(cuMemAlloc(&ptr, 64 * MIB));
     check_nvml(library, 64 * MIB);
 }
+
+/* word is a library. */
+SCENE(deep_binding) {
+    CHECK(dlopen("libcuda.so.1", RTLD_NOW | RTLD_DEEPBIND));
+    CHECK(dlopen(word, RTLD_NOW | RTLD_DEEPBIND));
+    open_device(0);
+}
+
+SCENE(other_name) {
+    CHECK(dlopen("libcuda.so", RTLD_NOW) == dlopen("libcuda.so.1", RTLD_NOW));
+}

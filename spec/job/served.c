@@ -196,3 +196,26 @@ SCENE(requests) {
         if (result == CUDA_SUCCESS) OK(cuMemFree(ptr));
     }
 }
+
+/* The gaps between live blocks are not free to a large request. */
+SCENE(fragments) {
+    CUdeviceptr ptrs[LIMIT / MIB - 16], ptr;
+    open_device(0);
+    for (size_t i = 0; i < sizeof ptrs / sizeof *ptrs; i++) OK(cuMemAlloc(&ptrs[i], MIB));
+    for (size_t i = 0; i < sizeof ptrs / sizeof *ptrs; i += 2) OK(cuMemFree(ptrs[i]));
+    OK(cuMemAlloc(&ptr, seen_free()));
+}
+
+/* On the simulator, under a quota of 128 MiB. */
+SCENE(reset_of_one) {
+    CUdeviceptr ptr;
+    simulator->configure(2, 0);
+    for (int device = 0; device < 2; device++) {
+        open_device(device);
+        OK(cuMemAlloc(&ptr, 100 * MIB));
+    }
+    OK(cuDevicePrimaryCtxReset(0));
+    REFUSED(cuMemAlloc(&ptr, 100 * MIB));
+    open_device(0);
+    OK(cuMemAlloc(&ptr, 100 * MIB));
+}

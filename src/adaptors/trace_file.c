@@ -1,5 +1,7 @@
 #include "adaptors/trace_file.h"
 
+#include "core/base/quiet_write.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -47,26 +49,22 @@ static pthread_cond_t flusher_wakes;
 static atomic_bool is_flusher_wanted;
 static atomic_bool has_flusher, is_exiting; /* with none, or at exit, no row is buffered */
 
-/* A closed pipe and a limit on the file's size come as signals too, which would end the process. */
-static ssize_t write_quietly(int fd, const char *bytes, size_t size) {
-    sigset_t quiet, before;
-    sigemptyset(&quiet);
-    sigaddset(&quiet, SIGPIPE);
-    sigaddset(&quiet, SIGXFSZ);
-    pthread_sigmask(SIG_BLOCK, &quiet, &before);
-    ssize_t written = write(fd, bytes, size);
-    int cause = errno;
-    if (written != (ssize_t)size) sigtimedwait(&quiet, NULL, &(struct timespec){0});
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    errno = cause;
-    return written;
+/* A program may close all its descriptors, and then get this one's number for a file of its own. */
+static void check_descriptor(cumr_trace_file *self) {
+    struct stat file;
+    if (self->cause || (fstat(self->fd, &file) == 0 && cumr_is_same_file(&file, &self->identity)))
+        return;
+    self->cause = EBADF;
+    self->is_ours = false;
+    self->fd = -1;
 }
 
 /* After a failure the file ends with its last whole row. */
 static void write_out(cumr_trace_file *self) {
     size_t done = 0;
+    if (self->used) check_descriptor(self);
     while (done < self->used && !self->cause) {
-        ssize_t written = write_quietly(self->fd, self->buffer + done, self->used - done);
+        ssize_t written = cumr_write_quietly(self->fd, self->buffer + done, self->used - done);
         if (written > 0) done += (size_t)written;
         else if (errno != EINTR || !written) self->cause = written ? errno : ENOSPC;
     }

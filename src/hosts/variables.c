@@ -14,6 +14,12 @@ typedef struct {
     size_t count;
 } pair_list;
 
+static bool ignores_settings;
+
+void cumr_variables_ignore_settings(void) {
+    ignores_settings = true;
+}
+
 static char *trim(char *text) {
     text += strspn(text, " \t");
     for (size_t length = strlen(text); length && strchr(" \t\r\n", text[length - 1]); length--)
@@ -23,7 +29,8 @@ static char *trim(char *text) {
 
 /* The caller frees the list, also after a failure. It has room for spare pairs more. */
 static cumr_status read_pairs(const char *variable, size_t spare, pair_list *list) {
-    const char *value = getenv(variable);
+    const char *value =
+        ignores_settings && strcmp(variable, "CUMR_SETTINGS") == 0 ? NULL : getenv(variable);
     char *rest = list->text = strdup(value ? value : "");
     list->pairs = rest ? calloc(strlen(rest) + 1 + spare, sizeof *list->pairs) : NULL;
     if (!list->pairs) return CUMR_NO_HOST_MEMORY();

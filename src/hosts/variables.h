@@ -1,6 +1,11 @@
 #pragma once
 
+#include "core/base/compiler.h"
+
 #include <cumr/policy.h>
+
+/* For a policy that shares its process with a program whose own cumr CUMR_SETTINGS is for. */
+CUMR_INTERNAL void cumr_variables_ignore_settings(void);
 
 /* Loads a policy with the options in CUMR_SETTINGS and CUMR_LIMITS. The given settings win over the
  * variable's. With a NULL path it gives no policy, and fails if there are settings. With no devices

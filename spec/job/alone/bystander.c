@@ -1,5 +1,7 @@
-/* A program that is not linked to the driver: bystander names LIBRARY, or bystander WAY PROGRAM. */
+/* A program that is not linked to the driver: bystander stub, bystander names LIBRARY, or
+ * bystander WAY PROGRAM WORD. */
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -44,11 +46,30 @@ static int start(const char *way, char **words) {
     if (strcmp(way, "execlp") == 0) execlp(*words, *words, words[1], NULL);
     if (strcmp(way, "posix_spawn") == 0) posix_spawn(&child, *words, NULL, NULL, words, variables);
     if (strcmp(way, "posix_spawnp") == 0) posix_spawnp(&child, *words, NULL, NULL, words, NULL);
+    if (strcmp(way, "fexecve") == 0) fexecve(open(*words, O_RDONLY), words, variables);
     wait(&ending);
     return ending != 0;
 }
 
+static int start_by_shell(const char *way, char **words) {
+    char command[4096];
+    snprintf(command, sizeof command, "'%s' %s", words[0], words[1]);
+    clearenv();
+    setenv("LD_PRELOAD", "libm.so.6", 1);
+    /* NOLINTNEXTLINE(cert-env33-c) */
+    return (strcmp(way, "system") == 0 ? system(command) : pclose(popen(command, "w"))) != 0;
+}
+
+/* As a program whose call of its own lazy stub has gone to a hook: the driver is not loaded yet. */
+static int call_stub(void) {
+    extern int cuInit(unsigned flags) __attribute__((weak));
+    return printf("%d\n", cuInit(0)) < 0;
+}
+
 int main(int count, char **words) {
+    if (count == 2) return call_stub();
     if (count < 3) return EXIT_FAILURE;
+    if (strcmp(words[1], "system") == 0 || strcmp(words[1], "popen") == 0)
+        return start_by_shell(words[1], words + 2);
     return strcmp(words[1], "names") == 0 ? print_names(words[2]) : start(words[1], words + 2);
 }

@@ -71,15 +71,13 @@ static cumr_status preload(const char *folder, const char *file) {
 }
 
 static cumr_status export_policy(const run_options *options) {
-    char path[PATH_MAX] = RUN_PLAIN_CACHE, name[sizeof RUN_SETTING + 20];
-    if (strcmp(options->policy, RUN_PLAIN_CACHE) != 0 && !realpath(options->policy, path))
-        return CUMR_FAIL(CUMR_ERROR_IO, "cannot open %s: %s", options->policy, strerror(errno));
+    char name[sizeof RUN_SETTING + 20];
     for (size_t i = 0; i <= options->setting_count; i++) {
         snprintf(name, sizeof name, RUN_SETTING "%zu", i);
         if (i == options->setting_count) unsetenv(name);
         else CUMR_TRY(set(name, "%s=%s", options->settings[i].name, options->settings[i].value));
     }
-    return set(RUN_POLICY, "%s", path);
+    return set(RUN_POLICY, "%s", options->policy);
 }
 
 /* A file that another job is still writing stays, and this job's processes take other names. */
@@ -116,6 +114,7 @@ cumr_status run_export_job(const run_options *options, bool is_simulated) {
     CUMR_TRY(find_folder(folder));
     CUMR_TRY(preload(folder, RUN_PRELOAD_FILE));
     if (is_simulated) CUMR_TRY(preload(folder, RUN_SIMULATOR_FILE));
+    CUMR_TRY(append("ASAN_OPTIONS", RUN_SANITIZER_OPTION));
     CUMR_TRY(lower(RUN_LIMIT, options->limit, CUMR_NO_LIMIT));
     CUMR_TRY(lower(RUN_SHARE, options->share, RUN_WHOLE_DEVICE));
     if (options->is_quiet) CUMR_TRY(set(RUN_QUIET, "1"));

@@ -28,9 +28,11 @@ const char run_usage[] =
 static cumr_status set_share(run_options *self, const char *value) {
     char *end;
     double percent = strtod(value, &end);
+    bool is_decimal = end <= value + strspn(value, " 0123456789.");
     end += strspn(end, " ");
-    if (*end != '%' || end[1 + strspn(end + 1, " \t\r\n")] || !(percent > 0 && percent <= 100))
-        return MISUSE("--limit \"%.64s\" is not a share above 0 and up to 100%%", value);
+    if (!is_decimal || *end != '%' || end[1 + strspn(end + 1, " \t\r\n")] || percent < 0.01 ||
+        percent > 100)
+        return MISUSE("--limit \"%.64s\" is not a share from 0.01%% to 100%%", value);
     self->share = (size_t)(percent / 100 * RUN_WHOLE_DEVICE + 0.5);
     return CUMR_OK;
 }

@@ -8,14 +8,16 @@
 #include <cumr/policy.h>
 
 #include <limits.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 /* Takes the words from "run" on, which end with NULL. It returns only if the program is not run. */
 int run_main(char **words);
 
 typedef struct {
-    char **program; /* and its arguments */
-    const char *policy, *trace, *backend;
-    size_t limit, share; /* CUMR_NO_LIMIT and RUN_WHOLE_DEVICE if there is none */
+    char **program;                       /* and its arguments */
+    const char *policy, *trace, *backend; /* a script's path is made absolute before it is tried */
+    size_t limit, share;                  /* CUMR_NO_LIMIT and RUN_WHOLE_DEVICE if there is none */
     cumr_setting settings[RUN_MOST_SETTINGS];
     size_t setting_count;
     bool is_quiet, wants_help;
@@ -24,11 +26,6 @@ typedef struct {
 /* options.c. The settings are never freed. */
 extern const char run_usage[];
 cumr_status run_options_parse(run_options *self, char **words);
-
-/* program.c. The first searches PATH as a shell does, and gives 0 or the cause as errno. The second
- * fails unless a library can be preloaded into it. */
-int run_program_find(const char *name, char path[PATH_MAX]);
-cumr_status run_program_check(const char *path);
 
 /* trial.c. Both load a back end, and so do that in a child. */
 cumr_status run_choose_backend(const run_options *options, bool *is_simulated);

@@ -2,6 +2,7 @@
 #include "adaptors/trace_file.h"
 #include "cli/run/run.h"
 #include "hosts/instance.h"
+#include "hosts/variables.h"
 
 #include <cumr/sim.h>
 
@@ -65,6 +66,7 @@ static cumr_status load_policy(const run_options *options) {
     cumr_resource *mr;
     bool is_cache = strcmp(options->policy, RUN_PLAIN_CACHE) == 0;
     cumr_trace_paths_discard();
+    cumr_variables_ignore_settings();
     CUMR_TRY(cumr_instance_open(is_cache ? NULL : options->policy, options->settings,
                                 options->setting_count, 0, false, &instance));
     CUMR_TRY(cumr_instance_resource(instance, 0, &mr));
@@ -90,11 +92,6 @@ static cumr_status load_on_driver(const run_options *options) {
  * it, perhaps for wanting a real device. */
 cumr_status run_try_policy(const run_options *options, bool is_simulated) {
     cumr_saved_error error;
-    struct stat file;
-    if (stat(options->policy, &file) == 0 && S_ISFIFO(file.st_mode))
-        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
-                         "%s is a pipe, but each process reads the policy; save it as a file",
-                         options->policy);
     cumr_error_save(&error, in_child(load_on_simulator, options));
     if (error.status == CUMR_OK || is_simulated || in_child(load_driver, options) != CUMR_OK)
         return cumr_error_restore(&error);

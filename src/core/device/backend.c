@@ -59,8 +59,9 @@ static cumr_status load_locked(void) {
         if (choice == SIM && notify_of_simulator) notify_of_simulator(reason);
     }
     if (choice == SIM) sim_load(&cumr_driver, report_violation);
-    /* Registered after the driver's own handler, so it runs before that. */
-    atexit(note_exit);
+    /* Registered after the driver's own handler, so it runs before that. A host that stands in
+     * front of the driver must serve the program's handlers in between. */
+    if (!cumr_cuda_given) atexit(note_exit);
     cumr_watch_for_fork();
     loaded = choice;
     return CUMR_OK;

@@ -41,6 +41,10 @@ typedef struct cumr_counted_pool cumr_counted_pool;
 cumr_status cumr_footprint_add_pool(int device, CUmemoryPool handle, cumr_counted_pool **pool);
 void cumr_footprint_remove_pool(cumr_counted_pool **pool);
 
+/* As the second, for a paused pool. Its reserve stays counted, and is given, for the caller to
+ * adjust away later. */
+size_t cumr_footprint_leave_pool(cumr_counted_pool **pool);
+
 /* Between these the pool counts as it was, and precharges stand for its growth. The second ends
  * them. */
 void cumr_footprint_pause_pool(cumr_counted_pool *pool);

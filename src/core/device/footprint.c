@@ -257,6 +257,15 @@ void cumr_footprint_remove_pool(cumr_counted_pool **pool) {
     unlock(self);
 }
 
+size_t cumr_footprint_leave_pool(cumr_counted_pool **pool) {
+    account *self = lock_account((*pool)->device);
+    size_t reserved = (*pool)->reserved;
+    (*pool)->reserved = 0;
+    unlock(self);
+    cumr_footprint_remove_pool(pool);
+    return reserved;
+}
+
 void cumr_footprint_pause_pool(cumr_counted_pool *pool) {
     account *self = lock_account(pool->device);
     ask_pool(self, pool, false);

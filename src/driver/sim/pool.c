@@ -284,6 +284,17 @@ void sim_pool_finish_free(const sim_work *work) {
     sim_pool_end_if_unused(pool);
 }
 
+/* The caller of cuMemFree vouches that the block's work is done. */
+CUresult sim_pool_free_at_once(sim_region *block) {
+    if (!block->size) return CUDA_ERROR_INVALID_VALUE;
+    block->pool->used -= block->size;
+    block->size = 0;
+    block->next = block->pool->pending;
+    block->pool->pending = block;
+    sim_pool_finish_free(&(sim_work){.target = {block->start, block, block->generation}});
+    return CUDA_SUCCESS;
+}
+
 CUresult sim_pool_free(CUdeviceptr ptr, CUstream on) {
     SIM_CALL();
     sim_stream *stream;
@@ -293,6 +304,11 @@ CUresult sim_pool_free(CUdeviceptr ptr, CUstream on) {
     if (!block || block->start != ptr) return CUDA_ERROR_INVALID_VALUE;
     if (block->kind == SIM_GRAPHS) return sim_graph_free(stream, block);
     if (block->kind == SIM_IMPORTED && !stream->capture) return sim_pool_unmap_import(block);
+    if (block->kind == SIM_SYNCHRONOUS && block->device != sim_host() && !stream->capture) {
+        sim_wait_for(stream, sim_last_ticket());
+        sim_synchronous_end(block);
+        return CUDA_SUCCESS;
+    }
     if (stream->capture || block->kind != SIM_POOLED || !block->size)
         return CUDA_ERROR_INVALID_VALUE;
     SIM_TRY(sim_capture_check_unsafe_call());

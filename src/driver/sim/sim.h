@@ -252,6 +252,7 @@ bool sim_memory_cancel(uintptr_t start, size_t size); /* true if queued work tou
 
 /* pool.c and pool_sharing.c */
 CUresult sim_pool_unmap_import(sim_region *block);
+CUresult sim_pool_free_at_once(sim_region *block);
 void sim_pool_finish_free(const sim_work *work);
 void sim_pools_synchronized(const sim_device *device);
 void sim_pools_give_back(const sim_device *device);

@@ -51,6 +51,7 @@ static CUresult free_block(CUdeviceptr ptr, bool is_on_host) {
     if (!ptr && !is_on_host) return CUDA_SUCCESS;
     if (!block || block->start != ptr) return CUDA_ERROR_INVALID_VALUE;
     if (block->kind == SIM_IMPORTED && !is_on_host) return sim_pool_unmap_import(block);
+    if (block->kind == SIM_POOLED && !is_on_host) return sim_pool_free_at_once(block);
     bool is_pinned = block->device == sim_host() && !block->is_managed;
     if (block->kind != SIM_SYNCHRONOUS || is_pinned != is_on_host) return CUDA_ERROR_INVALID_VALUE;
     sim_wait_for_device(block->device == sim_host() ? sim_current_device() : block->device);

@@ -1,11 +1,7 @@
 /* What `cumr run` tells the processes of a job: environment variables with one prefix. */
 #pragma once
 
-#include <stdbool.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <sys/xattr.h>
-#include <unistd.h>
 
 #define RUN_PREFIX "CUMR_RUN_"
 #define RUN_PRELOAD RUN_PREFIX "PRELOAD"           /* what LD_PRELOAD must have; always set */
@@ -19,6 +15,10 @@
 #define RUN_QUIET RUN_PREFIX "QUIET"
 
 #define RUN_PLAIN_CACHE "cache"
+
+/* For ASAN_OPTIONS. AddressSanitizer would refuse to start behind a preloaded library, although
+ * this one takes over nothing of the heap. */
+#define RUN_SANITIZER_OPTION "verify_asan_link_order=0"
 
 enum { RUN_WHOLE_DEVICE = 1000000000, RUN_MOST_SETTINGS = 256 };
 
@@ -34,15 +34,4 @@ static inline const char *run_variable(char *const *variables, const char *name)
         if (strncmp(*variables, name, length) == 0 && (*variables)[length] == '=')
             return *variables + length + 1;
     return NULL;
-}
-
-/* The loader takes no LD_PRELOAD for a program that gains privileges. NULL if this one does not. */
-static inline const char *run_privilege_of(const char *path) {
-    struct stat file;
-    if (stat(path, &file) != 0 || !S_ISREG(file.st_mode)) return NULL;
-    if (file.st_mode & S_ISUID && file.st_uid != getuid()) return "is setuid";
-    if (file.st_mode & S_ISGID && file.st_mode & S_IXGRP && file.st_gid != getgid())
-        return "is setgid";
-    bool has_capabilities = getuid() != 0 && getxattr(path, "security.capability", NULL, 0) > 0;
-    return has_capabilities ? "has file capabilities" : NULL;
 }

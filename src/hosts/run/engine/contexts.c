@@ -26,11 +26,22 @@ bool run_place_of_stream(CUstream stream, run_place *place) {
            run_place_of_context(context, place);
 }
 
-static bool is_of_context(const run_block *block, const void *context) {
-    return block->context == context;
+/* A new context may get the handle as soon as the driver has ended this one. */
+typedef struct {
+    CUcontext context;
+    uint64_t last_serial;
+} ending;
+
+static ending begin_ending(CUcontext context) {
+    return (ending){context, run_ledger_last_serial()};
 }
 
-static bool is_served_on(const run_block *block, const void *device) {
+static bool is_of_context(run_block *block, void *user) {
+    const ending *self = user;
+    return self->context && block->context == self->context && block->serial <= self->last_serial;
+}
+
+static bool is_served_on(run_block *block, void *device) {
     return block->kind == RUN_SERVED && block->device == *(const int *)device;
 }
 
@@ -42,12 +53,13 @@ static void abandon(const run_block *block) {
 }
 
 static CUresult context_destroy(CUcontext context) {
+    ending end = begin_ending(context);
     CUresult result = run_driver.context_destroy(context);
-    if (result == CUDA_SUCCESS && context) run_ledger_take_all(is_of_context, context, abandon);
+    if (result == CUDA_SUCCESS) run_ledger_take_all(is_of_context, &end, abandon);
     return result;
 }
 
-static bool is_active(CUdevice device) {
+bool run_primary_is_active(int device) {
     unsigned flags;
     int active = 0;
     return run_ask.primary_state(device, &flags, &active) == CUDA_SUCCESS && active;
@@ -56,29 +68,31 @@ static bool is_active(CUdevice device) {
 /* NULL unless it is active, since only a retain tells the handle. */
 static CUcontext find_primary(CUdevice device) {
     CUcontext context = NULL;
-    if (is_active(device) && cumr_driver.context_retain(&context, device) == CUDA_SUCCESS)
+    if (run_primary_is_active(device) &&
+        cumr_driver.context_retain(&context, device) == CUDA_SUCCESS)
         run_driver.primary_release(device);
     return context;
 }
 
-/* A policy holds the primary context, so under one no release ends it. */
+/* A policy holds the primary context, so under one no release ends it. Nor can the program's last
+ * release be told, since NVIDIA's libraries can retain the context in ways that no hook sees. */
 static CUresult release_with(CUresult (*release)(CUdevice), CUdevice device) {
-    CUcontext context = find_primary(device);
+    ending end = begin_ending(find_primary(device));
     CUresult result = release(device);
-    if (result == CUDA_SUCCESS && context && !cumr_driver_is_down && !is_active(device))
-        run_ledger_take_all(is_of_context, context, abandon);
+    if (result == CUDA_SUCCESS && !run_primary_is_active(device))
+        run_ledger_take_all(is_of_context, &end, abandon);
     return result;
 }
 
 static CUresult reset_with(CUresult (*reset)(CUdevice), CUdevice device) {
-    CUcontext context = find_primary(device);
-    if (context && run_job.policy) {
-        run_wait_as_free(device, context);
+    ending end = begin_ending(find_primary(device));
+    if (end.context && run_job.policy) {
+        run_wait_as_free(device, end.context);
         run_ledger_take_all(is_served_on, &device, abandon);
         run_stop_serving(device);
     }
     CUresult result = reset(device);
-    if (result == CUDA_SUCCESS && context) run_ledger_take_all(is_of_context, context, abandon);
+    if (result == CUDA_SUCCESS) run_ledger_take_all(is_of_context, &end, abandon);
     return result;
 }
 

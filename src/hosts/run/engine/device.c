@@ -28,11 +28,13 @@ static void narrow(run_view *view, size_t limit, size_t held) {
     view->free = cumr_min(view->free, limit > held ? limit - held : 0);
 }
 
-/* What the policy keeps for reuse is free to the program. */
-static void narrow_for_program(run_view *view, int device) {
-    run_graphs_refresh(device);
+static void narrow_to_device(run_view *view, int device) {
     narrow(view, cumr_footprint_limit(device), held_on(device));
-    view->free = cumr_min(view->free + run_served_idle_bytes(device), view->total);
+}
+
+static bool trim_policy(int device) {
+    const cumr_context *context = run_job.policy ? cumr_context_if_open(device) : NULL;
+    return context && cumr_trim_device(context);
 }
 
 static CUresult total_memory(size_t *bytes, CUdevice device) {
@@ -42,26 +44,28 @@ static CUresult total_memory(size_t *bytes, CUdevice device) {
     return result;
 }
 
-static CUresult view_memory(size_t *free_bytes, size_t *total_bytes, bool is_for_program) {
+static CUresult memory_info_for_policy(size_t *free_bytes, size_t *total_bytes) {
     size_t whole_free, whole;
     run_place place;
     CUresult result = run_driver.memory_info(&whole_free, &whole);
     if (result != CUDA_SUCCESS) return result;
     run_view view = {whole, whole_free};
     if (!run_current_place(&place)) return CUDA_ERROR_INVALID_CONTEXT;
-    if (is_for_program) narrow_for_program(&view, place.device);
-    else narrow(&view, cumr_footprint_limit(place.device), held_on(place.device));
+    narrow_to_device(&view, place.device);
     if (free_bytes) *free_bytes = view.free;
     if (total_bytes) *total_bytes = view.total;
     return CUDA_SUCCESS;
 }
 
+/* What the program has freed must show as free, and only a trim tells how much of it is whole
+ * pages. */
 static CUresult memory_info(size_t *free_bytes, size_t *total_bytes) {
-    return view_memory(free_bytes, total_bytes, true);
-}
-
-static CUresult memory_info_for_policy(size_t *free_bytes, size_t *total_bytes) {
-    return view_memory(free_bytes, total_bytes, false);
+    run_place place;
+    if (run_current_place(&place)) {
+        run_graphs_refresh(place.device);
+        trim_policy(place.device);
+    }
+    return memory_info_for_policy(free_bytes, total_bytes);
 }
 
 void run_add_device_calls(run_calls *calls) {
@@ -81,7 +85,8 @@ void run_narrow_nvml(const char *uuid, run_view *view) {
     const char *dash = strchr(uuid, '-');
     for (int device = 0; dash && !cumr_is_forked && device < run_device_count; device++) {
         if (strcmp(dash + 1, uuids[device]) != 0) continue;
-        narrow_for_program(view, device);
+        run_graphs_refresh(device);
+        narrow_to_device(view, device);
         return;
     }
     narrow(view, limit_of(view->total), 0);
@@ -133,7 +138,6 @@ CUresult run_abandon(int device, size_t precharged, CUresult result) {
 }
 
 bool run_reclaim(int device) {
-    const cumr_context *context = run_job.policy ? cumr_context_if_open(device) : NULL;
     bool has_released = cumr_idle_reclaim(device);
-    return (context && cumr_trim_device(context)) || has_released;
+    return trim_policy(device) || has_released;
 }

@@ -77,6 +77,7 @@ typedef struct {
     int device;
 } run_place;
 
+bool run_primary_is_active(int device);
 bool run_current_place(run_place *place);
 bool run_place_of_context(CUcontext context, run_place *place);
 bool run_place_of_stream(CUstream stream, run_place *place);
@@ -113,7 +114,7 @@ bool run_reclaim(int device); /* true if it is worth trying again */
 typedef enum {
     RUN_PLAIN = 1,        /* charged by the pages that it touches; managed memory too */
     RUN_POOLED = 2,       /* charged with its pool, which is the owner */
-    RUN_LEFT_BY_POOL = 4, /* charged by its size, since its pool was destroyed */
+    RUN_LEFT_BY_POOL = 4, /* charged with what a destroyed pool has left, which is the owner */
     RUN_SERVED = 8,       /* the owner is the policy's resource */
     RUN_ARRAY = 16,
     RUN_PHYSICAL = 32,
@@ -147,10 +148,11 @@ void run_table_remove(run_table *self, run_block *entry);
 bool run_ledger_add(run_block block, CUstream stream);
 bool run_ledger_take(uintptr_t key, unsigned kinds, CUstream stream, run_block *block);
 
-/* Takes the blocks that select accepts, which runs under the ledger's lock, and gives them to end.
- */
-void run_ledger_take_all(bool (*select)(const run_block *block, const void *user), const void *user,
+/* Takes the blocks that select accepts, and gives them to end. select runs under the ledger's lock,
+ * at least once for each block. It may change a block's owner, or its kind among those of pools. */
+void run_ledger_take_all(bool (*select)(run_block *block, void *user), void *user,
                          void (*end)(const run_block *block));
+uint64_t run_ledger_last_serial(void);
 
 bool run_ledger_find_served(uintptr_t address, run_block *block); /* the one that has that byte */
 
@@ -164,6 +166,7 @@ void run_refund(const run_block *block);
 
 /* pools.c */
 int run_device_of_pool(CUmemoryPool handle); /* or CUMR_NO_DEVICE */
+void run_leave_destroyed_pool(const run_block *block);
 
 /* graphs.c */
 void run_graphs_refresh(int device);
@@ -176,12 +179,11 @@ bool run_serve_async(run_place place, size_t size, CUstream stream, CUdeviceptr 
 CUresult run_free_served(const run_block *block);
 CUresult run_free_served_async(const run_block *block, CUstream stream);
 void run_give_back_served(const run_block *block); /* no work is using it */
-size_t run_served_idle_bytes(int device);
 
 /* Before a reset destroys the streams and events that the policy has on the device. */
 void run_stop_serving(int device);
 
-/* waits.c: the wait of cuMemFree, for a context or, with NULL, for the device's primary one. */
+/* waits.c: the wait of cuMemFree, for the block's context and its device's peers. */
 CUresult run_wait_as_free(int device, CUcontext context);
 
 /* trace.c */

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t execs_lock = PTHREAD_MUTEX_INITIALIZER;
 static run_table execs; /* those that allocate; the owner is what each needs */
 static atomic_bool has_execs;
 static atomic_size_t reserved[CUMR_MAX_DEVICES]; /* as it is counted; written under the lock */
@@ -29,9 +30,10 @@ static void count_reserved(int device) {
     if (now) run_ledger_add(block, NULL);
 }
 
+/* A launch may wait for its stream under the lock, and that for the caller. It counts afresh
+ * itself. */
 void run_graphs_refresh(int device) {
-    if (!reserved[device]) return;
-    pthread_mutex_lock(&lock);
+    if (!reserved[device] || pthread_mutex_trylock(&lock) != 0) return;
     count_reserved(device);
     pthread_mutex_unlock(&lock);
 }
@@ -115,10 +117,10 @@ static CUresult attempt(use *self) {
 
 CUMR_NOT_INLINE static CUresult use_counted(CUgraphExec exec, CUstream stream, bool launches) {
     use self = {exec, stream, .launches = launches};
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&execs_lock);
     const run_block *entry = run_table_find(&execs, (uintptr_t)exec);
     if (entry) self.needs = *(run_graph_needs *)entry->owner;
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&execs_lock);
     if (!entry) return (launches ? run_driver.launch : run_driver.upload)(exec, stream);
     return RUN_ALLOCATE(self.short_device, self.needs.bytes[self.short_device], stream,
                         attempt(&self));
@@ -135,7 +137,7 @@ static CUresult upload(CUgraphExec exec, CUstream stream) {
 /* It takes needs, which may be NULL. False without host memory. */
 static bool set_needs(CUgraphExec exec, run_graph_needs *needs) {
     if (!needs && !has_execs) return true;
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&execs_lock);
     run_block *entry =
         needs ? run_table_add(&execs, (uintptr_t)exec) : run_table_find(&execs, (uintptr_t)exec);
     bool is_set = entry || !needs;
@@ -143,7 +145,7 @@ static bool set_needs(CUgraphExec exec, run_graph_needs *needs) {
     if (entry && needs) entry->owner = needs;
     else if (entry) run_table_remove(&execs, entry);
     has_execs = execs.count != 0;
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&execs_lock);
     return is_set;
 }
 

@@ -82,7 +82,7 @@ bool run_ledger_take(uintptr_t key, unsigned kinds, CUstream stream, run_block *
 }
 
 /* The table may change whenever it is unlocked, so passes are made until one finds nothing. */
-void run_ledger_take_all(bool (*select)(const run_block *block, const void *user), const void *user,
+void run_ledger_take_all(bool (*select)(run_block *block, void *user), void *user,
                          void (*end)(const run_block *block)) {
     cumr_lock_acquire(&lock);
     for (bool has_found = true; has_found;) {
@@ -115,6 +115,13 @@ bool run_ledger_find_served(uintptr_t address, run_block *block) {
     if (is_found) *block = *entry;
     cumr_lock_release(&lock);
     return is_found;
+}
+
+uint64_t run_ledger_last_serial(void) {
+    cumr_lock_acquire(&lock);
+    uint64_t serial = last_serial;
+    cumr_lock_release(&lock);
+    return serial;
 }
 
 run_totals run_ledger_totals(int device) {

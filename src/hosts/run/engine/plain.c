@@ -54,7 +54,8 @@ static CUresult charge_pages(const run_block *block, size_t precharged) {
 }
 
 void run_refund(const run_block *block) {
-    if (block->kind & (RUN_POOLED | RUN_SERVED)) return;
+    if (block->kind == RUN_LEFT_BY_POOL) run_leave_destroyed_pool(block);
+    if (block->kind & (RUN_POOLED | RUN_LEFT_BY_POOL | RUN_SERVED)) return;
     if (block->kind != RUN_PLAIN) {
         cumr_footprint_refund(block->device, CUMR_LARGE, block->size);
         return;

@@ -97,31 +97,55 @@ int run_device_of_pool(CUmemoryPool handle) {
     return CUMR_NO_DEVICE;
 }
 
-static bool is_of_pool(const run_block *block, const void *owner) {
-    return block->kind == RUN_POOLED && block->owner == owner;
+/* A destroyed pool keeps its whole reserve until its last block is freed. */
+typedef struct {
+    const pool *origin;
+    size_t bytes;
+    atomic_size_t references;
+} remnant;
+
+static bool hand_over(run_block *block, void *user) {
+    remnant *left = user;
+    if (block->kind != RUN_POOLED || block->owner != left->origin) return false;
+    block->kind = RUN_LEFT_BY_POOL;
+    block->owner = left;
+    left->references++;
+    return false;
 }
 
-static void count_alone(const run_block *block) {
-    run_block left = *block;
-    left.kind = RUN_LEFT_BY_POOL;
-    if (run_ledger_add(left, NULL)) cumr_footprint_adjust(left.device, (int64_t)left.size);
+static void drop_remnant(remnant *left, int device) {
+    if (--left->references) return;
+    cumr_footprint_adjust(device, -(int64_t)left->bytes);
+    free(left);
 }
 
-/* The pool must not be asked once it is destroyed, and its handle may be reused at once. Its live
- * blocks keep their memory. */
+void run_leave_destroyed_pool(const run_block *block) {
+    drop_remnant(block->owner, block->device);
+}
+
+/* The pool must not be asked once it is destroyed, and its handle may be reused at once. */
+static CUresult destroy_counted(pool *self) {
+    remnant *left = malloc(sizeof *left);
+    if (!left) return CUDA_ERROR_OUT_OF_MEMORY;
+    cumr_footprint_pause_pool(self->limited.counted);
+    CUresult result = run_driver.pool_destroy(self->handle);
+    if (result != CUDA_SUCCESS) {
+        cumr_footprint_resume_pool(self->limited.counted, 0, false);
+        free(left);
+        return result;
+    }
+    *left = (remnant){self, cumr_footprint_leave_pool(&self->limited.counted), 1};
+    run_ledger_take_all(hand_over, left, NULL);
+    drop_remnant(left, self->limited.device);
+    return CUDA_SUCCESS;
+}
+
 static CUresult pool_destroy(CUmemoryPool handle) {
     pthread_mutex_lock(&lock);
     pool *self = handle ? find(handle) : NULL;
-    cumr_counted_pool *counted = self ? self->limited.counted : NULL;
-    if (counted) cumr_footprint_pause_pool(counted);
-    CUresult result = run_driver.pool_destroy(handle);
-    if (self && result == CUDA_SUCCESS) {
-        self->handle = NULL;
-        cumr_footprint_remove_pool(&self->limited.counted);
-        run_ledger_take_all(is_of_pool, self, count_alone);
-    } else if (counted) {
-        cumr_footprint_resume_pool(counted, 0, false);
-    }
+    CUresult result =
+        self && self->limited.counted ? destroy_counted(self) : run_driver.pool_destroy(handle);
+    if (self && result == CUDA_SUCCESS) self->handle = NULL;
     pthread_mutex_unlock(&lock);
     return result;
 }

@@ -2,13 +2,14 @@
 #include "hosts/run/engine/engine.h"
 
 #include "cli/replay/text.h"
+#include "core/base/quiet_write.h"
 #include "core/base/thread.h"
 
 #include <cumr/trace.h>
 
 #include <errno.h>
 #include <stdarg.h>
-#include <unistd.h>
+#include <string.h>
 
 static struct {
     _Atomic uint64_t refusals, abandoned_blocks, abandoned_bytes, uncounted;
@@ -25,7 +26,7 @@ void run_say(const char *format, ...) {
     if (!file) return;
     write_escaped(file, FOR_TERMINAL, "cumr: %s\n", text);
     fclose(file);
-    dprintf(STDERR_FILENO, "%s", line);
+    cumr_write_quietly(STDERR_FILENO, line, strlen(line));
 }
 
 /* Many programs crash at a refusal, and then give no summary. */
@@ -84,6 +85,7 @@ static void summarize(int device) {
 
 /* A destructor runs after the program's exit handlers, and so after their frees. */
 __attribute__((destructor)) static void summarize_all(void) {
+    cumr_driver_is_down = true;
     if (run_job.is_quiet || cumr_is_forked) return;
     for (int device = 0; device < run_device_count; device++) summarize(device);
 }

@@ -12,7 +12,9 @@
 
 #include <dlfcn.h>
 
+/* Each device has the policy in a Lua state of its own, which a reset can end alone. */
 typedef struct {
+    cumr_instance *instance; /* set before the stream */
     _Atomic(cumr_stream *) stream;
     /* Whether an allocation can leave work on it: a script's, or a wait for another stream's free.
      */
@@ -20,7 +22,6 @@ typedef struct {
 } lane;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static _Atomic(cumr_instance *) instance;
 static lane lanes[CUMR_MAX_DEVICES];
 
 static const char *script(void) {
@@ -39,30 +40,27 @@ static cumr_status check_lua(void) {
     return CUMR_OK;
 }
 
-static cumr_status open_locked(int device) {
-    cumr_instance *opened = instance;
-    cumr_stream *stream = lanes[device].stream;
-    if (!opened)
+static cumr_status open_locked(lane *self, int device) {
+    cumr_stream *stream;
+    if (self->stream) return CUMR_OK;
+    if (!self->instance)
         CUMR_TRY(cumr_instance_open(script(), run_job.settings, run_job.setting_count,
-                                    CUMR_NO_DEVICE, false, &opened));
-    instance = opened;
-    if (!stream) CUMR_TRY(cumr_stream_create(device, &stream));
-    lanes[device].may_be_busy |= script() != NULL;
-    lanes[device].stream = stream;
+                                    CUMR_NO_DEVICE, false, &self->instance));
+    CUMR_TRY(cumr_stream_create(device, &stream));
+    self->may_be_busy = script() != NULL;
+    self->stream = stream;
     return CUMR_OK;
 }
 
 static cumr_status find_resource(int device, cumr_resource **mr) {
-    cumr_instance *open = instance;
-    while (CUMR_UNLIKELY(!open || !lanes[device].stream)) {
+    if (CUMR_UNLIKELY(!lanes[device].stream)) {
         if (script()) CUMR_TRY(check_lua());
         pthread_mutex_lock(&lock);
-        cumr_status status = open_locked(device);
-        open = instance;
+        cumr_status status = open_locked(&lanes[device], device);
         pthread_mutex_unlock(&lock);
         CUMR_TRY(status);
     }
-    return cumr_instance_find(open, device, mr);
+    return cumr_instance_find(lanes[device].instance, device, mr);
 }
 
 static CUstream own_stream(int device) {
@@ -104,9 +102,6 @@ static cumr_status allocate(run_place place, size_t size, const CUstream *stream
 static bool serve(run_place place, size_t size, const CUstream *stream, CUdeviceptr *ptr,
                   CUresult *result) {
     cumr_status status = allocate(place, size, stream, ptr);
-    /* Another device's reset has closed the instance meanwhile. */
-    if (CUMR_UNLIKELY(status == CUMR_ERROR_STATE_CLOSED) && !cumr_instances_are_exiting())
-        status = allocate(place, size, stream, ptr);
     *result = status == CUMR_OK ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
     if (status == CUMR_OK) return true;
     if (cumr_driver_is_down || cumr_instances_are_exiting()) return false;
@@ -130,8 +125,10 @@ void run_give_back_served(const run_block *block) {
     report_failure(cumr_deallocate_on(block->owner, (void *)block->key, own_stream(block->device)));
 }
 
+/* The driver does not wait for a block that was allocated in stream order. */
 CUresult run_free_served(const run_block *block) {
-    CUresult result = run_wait_as_free(block->device, block->context);
+    CUresult result =
+        block->context ? run_wait_as_free(block->device, block->context) : CUDA_SUCCESS;
     if (result == CUDA_SUCCESS) run_give_back_served(block);
     return result;
 }
@@ -155,20 +152,13 @@ CUresult run_free_served_async(const run_block *block, CUstream stream) {
     return CUDA_SUCCESS;
 }
 
-size_t run_served_idle_bytes(int device) {
-    const cumr_instance *open = instance;
-    cumr_resource *mr = open && !open->is_closed ? open->resources[device] : NULL;
-    cumr_cache_usage usage = {.struct_size = sizeof usage};
-    if (!mr || cumr_cache_get_usage(mr, &usage) != CUMR_OK) return 0;
-    return usage.reserved_bytes - cumr_min(usage.reserved_bytes, usage.live_bytes);
-}
-
-/* The next request loads the policy anew. Other devices' blocks stay valid. */
+/* The next request loads the policy anew. */
 void run_stop_serving(int device) {
     pthread_mutex_lock(&lock);
     cumr_stream *stream = atomic_exchange(&lanes[device].stream, NULL);
-    cumr_instance *open = stream ? atomic_exchange(&instance, NULL) : NULL;
+    cumr_instance *instance = lanes[device].instance;
+    lanes[device].instance = NULL;
     pthread_mutex_unlock(&lock);
-    if (open) cumr_instance_close(open);
+    if (instance) cumr_instance_close(instance);
     cumr_stream_release(stream);
 }

@@ -3,6 +3,7 @@
 
 #include "core/base/thread.h"
 #include "hosts/run/job.h"
+#include "hosts/variables.h"
 
 #include <pthread.h>
 #include <stdio.h>
@@ -105,6 +106,7 @@ static const run_calls *start(char *const *job, const run_calls *driver,
         run_driver = *driver;
         read_terms(job);
         cumr_set_report_callback(report, NULL);
+        cumr_variables_ignore_settings();
         status = read_settings(job);
         if (status == CUMR_OK) status = open_driver(get_address);
         if (status == CUMR_OK) status = run_set_limits();

@@ -29,7 +29,6 @@ static CUresult wait_for_current(int device) {
 
 static CUresult wait_for(int device, CUcontext context) {
     CUcontext current;
-    if (!context) context = cumr_context_if_open(device)->handle;
     CUresult result = cumr_driver.context_get_current(&current);
     if (result != CUDA_SUCCESS) return result;
     if (current == context) return wait_for_current(device);
@@ -40,10 +39,18 @@ static CUresult wait_for(int device, CUcontext context) {
     return result;
 }
 
+static CUresult wait_for_primary(int device) {
+    if (!run_primary_is_active(device)) return CUDA_SUCCESS;
+    return wait_for(device, cumr_context_if_open(device)->handle);
+}
+
+/* A block outlives a green context, whose memory is the primary one's. */
 CUresult run_wait_as_free(int device, CUcontext context) {
     CUresult result = wait_for(device, context);
+    if (result == CUDA_ERROR_INVALID_CONTEXT || result == CUDA_ERROR_CONTEXT_IS_DESTROYED)
+        result = wait_for_primary(device);
     for (uint64_t rest = peers[device]; rest && result == CUDA_SUCCESS; rest &= rest - 1)
-        result = wait_for(__builtin_ctzll(rest), NULL);
+        result = wait_for_primary(__builtin_ctzll(rest));
     return result;
 }
 

@@ -30,7 +30,7 @@ const run_engine *preload_engine(void) {
     if (library) return engine = dlsym(library, RUN_ENGINE_SYMBOL);
     const char *cause = dlerror();
     if (!atomic_flag_test_and_set(&has_warned))
-        dprintf(STDERR_FILENO, "cumr: this process gets no device memory: %s\n", cause);
+        preload_say("cumr: this process gets no device memory: %s", cause);
     return NULL;
 }
 
@@ -53,15 +53,15 @@ static const run_calls *find_driver_calls(void) {
 }
 
 /* CUDA_ERROR_NO_DEVICE if the process has no driver. */
-static CUresult ask_driver(void) {
+static CUresult ask_driver(preload_function (*find)(const char *library, const char *symbol)) {
     int count;
     PFN_cuDeviceGetCount_v2000 get_count =
-        (PFN_cuDeviceGetCount_v2000)preload_own(PRELOAD_DRIVER, "cuDeviceGetCount");
+        (PFN_cuDeviceGetCount_v2000)find(PRELOAD_DRIVER, "cuDeviceGetCount");
     return get_count ? get_count(&count) : CUDA_ERROR_NO_DEVICE;
 }
 
 const run_calls *preload_start(void) {
-    CUresult state = ask_driver();
+    CUresult state = ask_driver(preload_needed);
     const run_calls *driver = state == CUDA_ERROR_NO_DEVICE ? NULL : find_driver_calls();
     preload_note_use();
     if (!driver) return &no_calls;
@@ -75,11 +75,16 @@ const run_calls *preload_start(void) {
 
 /* A library that was loaded with RTLD_DEEPBIND or dlmopen does not see what is preloaded. */
 __attribute__((destructor)) static void tell_of_unseen_use(void) {
-    if (is_used) return;
-    CUresult state = ask_driver();
-    if (state == CUDA_SUCCESS || state == CUDA_ERROR_DEINITIALIZED)
-        dprintf(STDERR_FILENO,
-                "cumr: process %d reached the driver past cumr, as with RTLD_DEEPBIND, so its "
-                "memory was neither counted nor limited\n",
-                getpid());
+    const char *library = preload_job_has_limit() ? preload_deeply_bound() : NULL;
+    if (is_used && !library) return;
+    CUresult state = ask_driver(preload_own);
+    if (state != CUDA_SUCCESS && state != CUDA_ERROR_DEINITIALIZED) return;
+    if (library)
+        preload_say("cumr: process %d loaded %s with RTLD_DEEPBIND, so any memory that it took of "
+                    "the driver was neither counted nor limited",
+                    getpid(), library);
+    else
+        preload_say("cumr: process %d reached the driver past cumr, so its memory was neither "
+                    "counted nor limited",
+                    getpid());
 }

@@ -1,8 +1,6 @@
 /* The driver's symbols, and cuGetProcAddress, which gives the same functions. */
 #include "hosts/run/preload/preload.h"
 
-#include <stdio.h>
-
 static inline const run_calls *calls(void) {
     const run_calls *active = atomic_load_explicit(&preload_calls, memory_order_acquire);
     return active ? active : preload_start();
@@ -38,7 +36,7 @@ CUresult per_thread_instantiate_with(CUgraphExec *exec, CUgraph graph,
 
 CUresult hook_init(unsigned flags) PRELOAD_SYMBOL("cuInit");
 CUresult hook_init(unsigned flags) {
-    PFN_cuInit_v2000 real = (PFN_cuInit_v2000)preload_own(PRELOAD_DRIVER, "cuInit");
+    PFN_cuInit_v2000 real = (PFN_cuInit_v2000)preload_needed(PRELOAD_DRIVER, "cuInit");
     preload_note_use();
     return real ? real(flags) : CUDA_ERROR_NO_DEVICE;
 }
@@ -46,7 +44,7 @@ CUresult hook_init(unsigned flags) {
 /* The first form, which every driver that has the second also has. */
 static PFN_cuGetProcAddress_v11030 find_get_address(void) {
     static _Atomic(preload_function) real;
-    if (!real) real = preload_own(PRELOAD_DRIVER, "cuGetProcAddress");
+    if (!real) real = preload_needed(PRELOAD_DRIVER, "cuGetProcAddress");
     return (PFN_cuGetProcAddress_v11030)real;
 }
 
@@ -75,10 +73,10 @@ static CUresult substitute(CUresult result, const char *name, int version, void 
         is_newer |= strcmp(hook->name, name) == 0 && version > hook->version;
     }
     if (is_newer && !atomic_flag_test_and_set(&has_warned))
-        dprintf(STDERR_FILENO,
-                "cumr: the %s of CUDA %d.%d is newer than this cumr, which cannot count or limit "
-                "what it does\n",
-                name, version / 1000, version % 1000 / 10);
+        preload_say(
+            "cumr: the %s of CUDA %d.%d is newer than this cumr, which cannot count or limit "
+            "what it does",
+            name, version / 1000, version % 1000 / 10);
     return result;
 }
 
@@ -95,7 +93,7 @@ CUresult hook_get_address_2(const char *name, void **address, int version, cuuin
 CUresult hook_get_address_2(const char *name, void **address, int version, cuuint64_t flags,
                             CUdriverProcAddressQueryResult *outcome) {
     static _Atomic(preload_function) found;
-    if (!found) found = preload_own(PRELOAD_DRIVER, "cuGetProcAddress_v2");
+    if (!found) found = preload_needed(PRELOAD_DRIVER, "cuGetProcAddress_v2");
     PFN_cuGetProcAddress_v12000 real = (PFN_cuGetProcAddress_v12000)found;
     if (!real) return CUDA_ERROR_NOT_SUPPORTED;
     return substitute(real(name, address, version, flags, outcome), name, version, address);

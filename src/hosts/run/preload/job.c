@@ -1,7 +1,11 @@
 /* Keeps the job's variables, since a program may clear its environment or write its title there. */
 #include "hosts/run/preload/preload.h"
 
+#include "core/base/quiet_write.h"
+
 #include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 static char **kept;
@@ -40,9 +44,15 @@ bool preload_job_has_limit(void) {
     return run_variable(preload_job(), RUN_LIMIT) || run_variable(preload_job(), RUN_SHARE);
 }
 
-/* AddressSanitizer would refuse to start behind a preloaded library, although this one takes over
- * nothing of the heap. A program's own function of that name wins. */
-const char *preload_sanitizer_options(void) PRELOAD_SYMBOL("__asan_default_options");
-const char *preload_sanitizer_options(void) {
-    return "verify_asan_link_order=0";
+void preload_say(const char *format, ...) {
+    char text[1024];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text - 1, format, arguments);
+    va_end(arguments);
+    size_t length = 0;
+    for (; text[length]; length++) /* a name in it may be anything, and the locale is not ours */
+        if (text[length] < ' ' || text[length] > '~') text[length] = '?';
+    text[length++] = '\n';
+    cumr_write_quietly(STDERR_FILENO, text, length);
 }

@@ -13,7 +13,7 @@ typedef struct {
 } second_form;
 
 static int ask(const char *symbol, void *device, void *memory) {
-    int (*real)(void *, void *) = (int (*)(void *, void *))preload_own(PRELOAD_NVML, symbol);
+    int (*real)(void *, void *) = (int (*)(void *, void *))preload_needed(PRELOAD_NVML, symbol);
     return real ? real(device, memory) : NVML_LIBRARY_NOT_FOUND;
 }
 

@@ -6,6 +6,8 @@
 #include "hosts/run/job.h"
 
 #include <stdatomic.h>
+#include <stdbool.h>
+#include <unistd.h>
 
 /* Gives a function the symbol of the one that it stands in front of. */
 #define PRELOAD_SYMBOL(name) __asm__(name) __attribute__((visibility("default")))
@@ -26,6 +28,12 @@ typedef union {
 preload_function preload_next(const char *symbol);
 preload_function preload_own(const char *library, const char *symbol);
 
+/* The same, for a hook that is being called. The program may have meant a stub of that name, which
+ * would load the library now. */
+preload_function preload_needed(const char *library, const char *symbol);
+
+const char *preload_deeply_bound(void); /* the first library that was loaded so, or NULL */
+
 /* hooks.c. The list ends with a row of zeros. */
 typedef struct {
     const char *library, *symbol;
@@ -39,6 +47,7 @@ extern const preload_hook preload_hooks[];
 /* job.c. The job's variables as the process was started with them, whatever it has done since. */
 char *const *preload_job(void);
 bool preload_job_has_limit(void);
+void preload_say(const char *format, ...) __attribute__((format(printf, 1, 2))); /* one line */
 
 /* engine.c */
 extern _Atomic(const run_calls *) preload_calls; /* NULL until the driver is initialized */
