@@ -42,7 +42,8 @@ describe("cumr", function()
       return { found.log, found.policies[1].peak_reserved_bytes }
     end
     assert.same(figures(process.cumr_lua), figures(job.cumr))
-    contains(process.run({ job.cumr, "replay", "no.csv" }).stderr, "cumr replay: cannot open no.csv")
+    contains(process.run({ job.cumr, "replay", "no.csv" }).stderr,
+      "cumr replay: cannot open no.csv")
   end)
 end)
 
@@ -62,12 +63,15 @@ describe("cumr run passes through", function()
   it("the signals that are ignored, and the open files", function()
     local show = "sh -c 'grep -E \"^Sig(Ign|Blk)\" /proc/$$/status; ls /proc/$$/fd'"
     local before = "trap '' HUP PIPE; exec 7</dev/null; exec "
-    process.prints(shell(before .. show).stdout, shell(before .. '"$0" run --policy cache ' .. show))
+    process.prints(shell(before .. show).stdout,
+      shell(before .. '"$0" run --policy cache ' .. show))
   end)
 
   it("another preloaded library, which stays first", function()
-    local result = job.run { "sh", "-c", "echo $LD_PRELOAD", env = { LD_PRELOAD = process.has_stock_lua and "libm.so.6" } }
-    assert.matches(process.has_stock_lua and "^libm.so.6:/.*preload" or "^/.*preload", result.stdout)
+    local result = job.run { "sh", "-c", "echo $LD_PRELOAD",
+      env = { LD_PRELOAD = process.has_stock_lua and "libm.so.6" } }
+    assert.matches(process.has_stock_lua and "^libm.so.6:/.*preload" or "^/.*preload",
+      result.stdout)
   end)
 end)
 
@@ -90,7 +94,8 @@ describe("under cumr run", function()
     for _, options in ipairs { {}, { "--policy", "cache" } } do
       local result = job.run { "--backend", "sim", LIMITED, options, process.cumr_lua, "-e", code,
         env = { CUMR_BACKEND = false } }
-      assert.same({ 0, "104857600\tout_of_memory\n" }, { result.code, result.stdout }, result.stderr)
+      assert.same({ 0, "104857600\tout_of_memory\n" }, { result.code, result.stdout },
+        result.stderr)
       contains(result.stderr, "0 B never freed")
     end
   end)
@@ -98,7 +103,8 @@ describe("under cumr run", function()
   for _, way in ipairs { "execve", "execvpe", "execle", "execv", "execvp", "execl", "execlp",
     "fexecve", "posix_spawn", "posix_spawnp", "system", "popen" } do
     it("a child with an environment of its own keeps the limit: " .. way, function()
-      process.prints(SMALL, job.run { LIMITED, job.folder .. "bystander", way, job.scenes, "print_size" })
+      process.prints(SMALL,
+        job.run { LIMITED, job.folder .. "bystander", way, job.scenes, "print_size" })
     end)
   end
 
@@ -116,7 +122,8 @@ describe("under cumr run", function()
   it("a child of another C library gets no preload, and a word", function()
     local bytes = process.read(job.folder .. "bystander")
     local file <close> = executable((bytes:gsub("ld%-linux", "ld-musl-", 1)))
-    contains(job.run({ LIMITED, "sh", "-c", file.path }).stderr, "uses the musl C library, so the limit")
+    contains(job.run({ LIMITED, "sh", "-c", file.path }).stderr,
+      "uses the musl C library, so the limit")
   end)
 
   it("the program's CUMR_SETTINGS is not the policy's", function()
@@ -133,7 +140,8 @@ describe("under cumr run", function()
 
   it("a second cumr run can lower the limit and cannot raise it", function()
     local function within(outer, inner)
-      return job.run { "--limit", outer, job.cumr, "run", "--limit", inner, job.scenes, "print_size" }
+      return job.run { "--limit", outer, job.cumr, "run", "--limit", inner, job.scenes,
+        "print_size" }
     end
     process.prints(SMALL, within("1GiB", "256MiB"))
     process.prints(SMALL, within("256MiB", "1GiB"))
@@ -150,7 +158,8 @@ describe("under cumr run", function()
 
   it("auto falls back to the simulator, and says so", function()
     local result = job.run { "--backend", "auto", LIMITED, job.scenes, "print_size" }
-    assert.same({ SMALL, "cumr: no usable GPU; using the simulator\n" }, { result.stdout, result.stderr })
+    assert.same({ SMALL, "cumr: no usable GPU; using the simulator\n" },
+      { result.stdout, result.stderr })
   end)
 end)
 
@@ -158,13 +167,14 @@ describe("the summary of cumr run", function()
   it("has the first refusal, the peak, the refusals and what was never freed", function()
     local result = job.play({}, "known")
     assert.same({ 0, "" }, { result.code, result.stdout })
-    assert.matches("^cumr: scenes%[%d+%], device 0: first refusal, of 1 GiB: [^\n]*limit", result.stderr)
+    assert.matches("^cumr: scenes%[%d+%], device 0: first refusal, of 1 GiB: [^\n]*limit",
+      result.stderr)
     contains(result.stderr, "device 0: peak 96 MiB of the limit of 256 MiB; 2 refusals; "
       .. "36 MiB never freed, in 2 blocks\n      not counted: the context")
     assert.equal(3, select(2, result.stderr:gsub("\n", "")))
   end)
 
-  it("counts what ends with a context as never freed, and not what an exit handler frees", function()
+  it("has as never freed what ends with a context, but no exit handler's block", function()
     contains(job.play({}, "context_end", "reset").stderr, "600 MiB never freed, in 6 blocks")
     contains(job.play({}, "late_free").stderr, "0 B never freed")
   end)
@@ -189,7 +199,8 @@ describe("the trace of cumr run", function()
     it("has every row when the program is killed: " .. mode, function()
       local folder <close> = job.folder_for_files()
       local path = folder.path .. "/log.csv"
-      assert.equal("signal 9", job.play({ "--trace", path, table.unpack(options) }, "known", "dies").code)
+      assert.equal("signal 9",
+        job.play({ "--trace", path, table.unpack(options) }, "known", "dies").code)
       assert.same({ 3, 1, 2, 96 << 20 }, figures(path))
     end)
   end
@@ -199,21 +210,23 @@ describe("the trace of cumr run", function()
     local path = folder.path .. "/log.csv"
     job.run { LIMITED, "--trace", path, job.scenes, "known" }
     job.run { LIMITED, "--trace", path, "sh", "-c", '"$0" two_devices; "$0" known', job.scenes }
-    assert.matches("^log%.%d+%-0%.csv log%.%d+%-0%.csv log%.csv log%.csv%.1$", table.concat(folder.list(), " "))
+    assert.matches("^log%.%d+%-0%.csv log%.%d+%-0%.csv log%.csv log%.csv%.1$",
+      table.concat(folder.list(), " "))
     assert.same({ 3, 1, 2, 96 << 20 }, figures(path .. ".1"))
   end)
 
   it("fills in the fields of its name", function()
     local folder <close> = job.folder_for_files()
-    job.run { LIMITED, "--trace", folder.path .. "/{rank}-{device}-{pid}", job.scenes, "two_devices",
-      env = { RANK = "5" } }
+    job.run { LIMITED, "--trace", folder.path .. "/{rank}-{device}-{pid}", job.scenes,
+      "two_devices", env = { RANK = "5" } }
     assert.matches("^5%-0%-(%d+) 5%-1%-%1$", table.concat(folder.list(), " "))
   end)
 
   it("stays out of a file that gets its descriptor", function()
     local folder <close> = job.folder_for_files()
     local own = folder.path .. "/own"
-    local result = job.run { "-q", "--trace", folder.path .. "/log.csv", job.scenes, "closes_files", own }
+    local result =
+      job.run { "-q", "--trace", folder.path .. "/log.csv", job.scenes, "closes_files", own }
     contains(result.stderr, "Bad file descriptor")
     assert.equal("", process.read(own))
   end)
@@ -276,8 +289,10 @@ describe("cumr run starts nothing", function()
     local folder <close> = job.folder_for_files()
     local file <close> = process.file([[local cumr, env = require "cumr", ...
       print("loading")
-      return cumr.Trace:new(cumr.CachingMemoryResource:new(env.device), { path = env.settings.log })]])
-    process.prints("", job.run { "--policy", file.path, "--setting", "log=" .. folder.path .. "/a", "true" })
+      return cumr.Trace:new(cumr.CachingMemoryResource:new(env.device),
+        { path = env.settings.log })]])
+    process.prints("",
+      job.run { "--policy", file.path, "--setting", "log=" .. folder.path .. "/a", "true" })
     assert.same({}, folder.list())
   end)
 
@@ -292,7 +307,8 @@ describe("cumr run starts nothing", function()
     local script <close> = executable("#! " .. job.folder .. "static -x\n")
     refuses(125, "static is linked statically", { job.folder .. "static" })
     refuses(125, "static is linked statically", { script.path })
-    refuses(125, "is linked statically", { "static", env = { PATH = job.folder .. ":/usr/bin:/bin" } })
+    refuses(125, "is linked statically",
+      { "static", env = { PATH = job.folder .. ":/usr/bin:/bin" } })
   end)
 
   it("that is for another processor", function()

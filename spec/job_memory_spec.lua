@@ -85,7 +85,8 @@ describe("the limit of cumr run", function()
   end)
 
   it("is what NVML shows", function()
-    job.passes(COUNTED, "nvml", job.is_simulated and job.folder .. "libnvml.so" or "libnvidia-ml.so.1")
+    job.passes(COUNTED, "nvml",
+      job.is_simulated and job.folder .. "libnvml.so" or "libnvidia-ml.so.1")
   end)
 
   it("may be less than the context takes", function()
@@ -129,7 +130,8 @@ for mode, options in pairs { ["that only counts"] = COUNTED, ["with the cache"] 
     end
 
     it("keeps what is copied", function()
-      process.prints("through the device and back\n", job.play({ "-q", table.unpack(options) }, "copies"))
+      process.prints("through the device and back\n",
+        job.play({ "-q", table.unpack(options) }, "copies"))
     end)
 
     it("ruins no capture", function()
@@ -153,7 +155,7 @@ describe("cumr run with a policy", function()
   local it_on_gpu = helper.it_if(not job.is_simulated, "a GPU")
 
   for _, kind in ipairs { "plain", "ordered", "pooled", "graphed" } do
-    it("holds " .. kind .. " memory to the limit, and takes idle pages back for other kinds", function()
+    it("holds " .. kind .. " memory to the limit, and gives up idle pages", function()
       job.passes(CACHE, "fill", kind)
     end)
   end
@@ -191,7 +193,8 @@ describe("cumr run with a policy", function()
         return Base.deallocate(self, ptr, size, stream)
       end
       return mr]]
-    local result = job.play({ "--policy", script.path, "--setting", "word=a,b=c" }, "requests", "7,13")
+    local result =
+      job.play({ "--policy", script.path, "--setting", "word=a,b=c" }, "requests", "7,13")
     assert.equal("a,b=c\t7\t268435456\n0\nfree\t7\na,b=c\t13\t268435456\n2\n", result.stdout)
     helper.contains(result.stderr, "first refusal, of 13 B: unlucky", "1 refusal;")
   end)
@@ -207,7 +210,8 @@ describe("cumr run with a policy", function()
     assert.is_nil(result.stderr:find("\27", 1, true))
   end)
 
-  for _, source in ipairs { "DeviceMemoryResource", "VirtualMemoryResource", "SynchronousMemoryResource" } do
+  for _, source in ipairs { "DeviceMemoryResource", "VirtualMemoryResource",
+    "SynchronousMemoryResource" } do
     it("counts the memory of a " .. source .. " once", function()
       local script <close> = policy("return cumr." .. source .. ":new(env.device)")
       job.passes({ "--policy", script.path }, "fill", "plain")

@@ -7,7 +7,7 @@ describe("threads that take every kind of memory at random under cumr run", func
     { "--policy", "cache" },
     { "--policy", "spec/bench/scripted_policy.lua", "--setting", "script=both" },
   } do
-    it("stay within the limit, lose nothing and leave a whole trace: " .. (options[2] or "counted"), function()
+    it("keep the limit, their data and a whole trace: " .. (options[2] or "counted"), function()
       local folder <close> = job.folder_for_files()
       local log = folder.path .. "/log.csv"
       job.passes({ "--trace", log, table.unpack(options) }, "model", tostring(seed))

@@ -28,8 +28,10 @@ return function(tools)
   local script = "--policy " .. quote(tools.here .. "/../../examples/training.lua") .. " "
   local bare, counted, scripted, load = best_of(ten_starts "", ten_starts(run),
     ten_starts(run .. script), run .. quote(tools.build .. "/spec/bench_job_start"))
-  row("start-up, added / the target, ms", (counted.seconds - bare.seconds) * 100 + load.first_call, 20, 1)
-  row("the same with the trial of a script, ms", (scripted.seconds - bare.seconds) * 100 + load.first_call, 20, 1)
+  row("start-up, added / the target, ms", (counted.seconds - bare.seconds) * 100 + load.first_call,
+    20, 1)
+  row("the same with the trial of a script, ms",
+    (scripted.seconds - bare.seconds) * 100 + load.first_call, 20, 1)
 
   local program = tools.build .. "/spec/bench_job"
   local compile = ("test %s -nt %s || nvcc -O2 -arch=native %s -o %s"):format(quote(program),
@@ -38,7 +40,8 @@ return function(tools)
     return print("skipped: the rest of run needs a GPU and nvcc")
   end
   program = quote(program)
-  local alone, counting, cache = best_of(program, run .. program, run .. "--policy cache " .. program)
+  local alone, counting, cache =
+    best_of(program, run .. program, run .. "--policy cache " .. program)
   for _, case in ipairs {
     { "counting, a kernel launch", counting, "launch", 1.01 },
     { "counting, a cudaMallocAsync pair", counting, "async_pair", 1.25 },

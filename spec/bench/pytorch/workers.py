@@ -27,7 +27,9 @@ spawning = threading.Lock()
 
 def _variables_of_cumr_run():
     command = Path(find_spec("cumr").origin).with_name("bin") / "cumr"
-    listing = subprocess.check_output([command, "run", "-q", "--limit", "64GiB", "env", "-0"], text=True)
+    listing = subprocess.check_output(
+        [command, "run", "-q", "--limit", "64GiB", "env", "-0"], text=True
+    )
     return dict(entry.split("=", 1) for entry in listing.split("\0") if entry)
 
 

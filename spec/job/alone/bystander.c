@@ -33,7 +33,7 @@ static int print_names(const char *path) {
 
 /* The child gets an environment with only one variable, and two words. */
 static int start(const char *way, char **words) {
-    char *variables[] = {"LD_PRELOAD=libm.so.6", NULL};
+    static char *variables[] = {"LD_PRELOAD=libm.so.6", NULL};
     pid_t child;
     int ending = -1;
     environ = way[strlen(way) - 1] == 'e' || *way == 'p' ? NULL : variables;

@@ -8,6 +8,7 @@
 #include "hosts/run/calls.h"
 
 #include <cumr/policy.h>
+#include <cumr/trace.h>
 
 /* start.c */
 typedef struct {
@@ -187,7 +188,7 @@ void run_stop_serving(int device);
 CUresult run_wait_as_free(int device, CUcontext context);
 
 /* trace.c */
-void run_trace(int device, int action, uintptr_t ptr, size_t size, CUstream stream);
+void run_trace(int device, cumr_trace_action action, uintptr_t ptr, size_t size, CUstream stream);
 
 /* report.c. The second says a thing once for each place that calls it. */
 void run_say(const char *format, ...) __attribute__((format(printf, 1, 2)));

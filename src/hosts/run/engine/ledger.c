@@ -4,8 +4,6 @@
 #include "core/base/lock.h"
 #include "hosts/run/engine/ranges.h"
 
-#include <cumr/trace.h>
-
 static cumr_lock lock;
 static run_table blocks;
 static run_totals totals[CUMR_MAX_DEVICES];

@@ -5,8 +5,6 @@
 #include "core/base/quiet_write.h"
 #include "core/base/thread.h"
 
-#include <cumr/trace.h>
-
 #include <errno.h>
 #include <stdarg.h>
 #include <string.h>

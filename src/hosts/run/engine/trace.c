@@ -60,8 +60,8 @@ static cumr_status write_row(int device, cumr_trace_event event) {
     return status;
 }
 
-void run_trace(int device, int action, uintptr_t ptr, size_t size, CUstream stream) {
-    cumr_trace_event event = {.action = (cumr_trace_action)action,
+void run_trace(int device, cumr_trace_action action, uintptr_t ptr, size_t size, CUstream stream) {
+    cumr_trace_event event = {.action = action,
                               .thread = cumr_this_thread()->serial,
                               .ptr = (void *)ptr,
                               .size = size,

@@ -27,7 +27,8 @@ const run_engine *preload_engine(void) {
     int folder = (int)(basename(self.dli_fname) - self.dli_fname);
     snprintf(path, sizeof path, "%.*s" RUN_ENGINE_FILE, folder, self.dli_fname);
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    if (library) return engine = dlsym(library, RUN_ENGINE_SYMBOL);
+    if (library) engine = dlsym(library, RUN_ENGINE_SYMBOL);
+    if (engine) return engine;
     const char *cause = dlerror();
     if (!atomic_flag_test_and_set(&has_warned))
         preload_say("cumr: this process gets no device memory: %s", cause);
@@ -70,7 +71,8 @@ const run_calls *preload_start(void) {
     PFN_cuGetProcAddress_v12000 get_address =
         (PFN_cuGetProcAddress_v12000)preload_own(PRELOAD_DRIVER, "cuGetProcAddress_v2");
     const run_calls *calls = engine ? engine->start(preload_job(), driver, get_address) : NULL;
-    return preload_calls = calls ? calls : &no_calls;
+    preload_calls = calls ? calls : &no_calls;
+    return preload_calls;
 }
 
 /* A library that was loaded with RTLD_DEEPBIND or dlmopen does not see what is preloaded. */

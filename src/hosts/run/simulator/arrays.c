@@ -1,14 +1,11 @@
 /* Arrays, which take memory and can do nothing else. */
 #include "hosts/run/simulator/library.h"
 
-#include <stdlib.h>
-
 enum { ARRAY_ALIGNMENT = 65536, MOST_TEXELS_ALONG = 1 << 17 };
 
-typedef struct {
-    size_t size;
-    CUdeviceptr memory; /* 0 if its mapping is deferred */
-} array;
+/* A handle is the address of the memory. If the mapping is deferred, it is the size with this bit.
+ */
+enum { DEFERRED = 1 };
 
 static size_t channel_size(CUarray_format format) {
     if (format == CU_AD_FORMAT_UNSIGNED_INT8 || format == CU_AD_FORMAT_SIGNED_INT8) return 1;
@@ -22,66 +19,56 @@ static size_t at_level(size_t extent, unsigned level) {
     return extent >> level ? extent >> level : 1;
 }
 
-static CUresult create(void **handle, const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned levels) {
-    array made = {0};
+static CUresult create(CUdeviceptr *handle, const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned levels) {
+    size_t size = 0;
     if (!shape->Width || (shape->Width | shape->Height | shape->Depth) > MOST_TEXELS_ALONG ||
         shape->NumChannels - 1 > 3 || levels - 1 > 17)
         return CUDA_ERROR_INVALID_VALUE;
     for (unsigned level = 0; level < levels; level++)
-        made.size += at_level(shape->Width, level) * at_level(shape->Height, level) *
-                     at_level(shape->Depth, level) * shape->NumChannels *
-                     channel_size(shape->Format);
-    made.size = sim_round_up(made.size, ARRAY_ALIGNMENT);
-    array *self = malloc(sizeof *self);
-    CUresult result = self ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
-    if (self && !(shape->Flags & CUDA_ARRAY3D_DEFERRED_MAPPING))
-        result = sim_memory_allocate(&made.memory, made.size);
-    if (result != CUDA_SUCCESS) {
-        free(self);
-        return result;
-    }
-    *self = made;
-    *handle = self;
+        size += at_level(shape->Width, level) * at_level(shape->Height, level) *
+                at_level(shape->Depth, level) * shape->NumChannels * channel_size(shape->Format);
+    size = sim_round_up(size, ARRAY_ALIGNMENT);
+    if (!(shape->Flags & CUDA_ARRAY3D_DEFERRED_MAPPING)) return sim_memory_allocate(handle, size);
+    *handle = size | DEFERRED;
     return CUDA_SUCCESS;
 }
 
 LIBRARY_CALL(library_array_3d, cuArray3DCreate, "_v2", 3020,
-             (void **handle, const CUDA_ARRAY3D_DESCRIPTOR *shape)) {
+             (CUdeviceptr * handle, const CUDA_ARRAY3D_DESCRIPTOR *shape)) {
     return create(handle, shape, 1);
 }
 
 LIBRARY_CALL(library_array, cuArrayCreate, "_v2", 3020,
-             (void **handle, const CUDA_ARRAY_DESCRIPTOR *flat)) {
+             (CUdeviceptr * handle, const CUDA_ARRAY_DESCRIPTOR *flat)) {
     CUDA_ARRAY3D_DESCRIPTOR shape = {flat->Width,  flat->Height,      0,
                                      flat->Format, flat->NumChannels, 0};
     return create(handle, &shape, 1);
 }
 
 LIBRARY_CALL(library_mipmap, cuMipmappedArrayCreate, "", 5000,
-             (void **handle, const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned levels)) {
+             (CUdeviceptr * handle, const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned levels)) {
     return create(handle, shape, levels);
 }
 
-LIBRARY_CALL(library_array_destroy, cuArrayDestroy, "", 2000, (array * self)) {
+LIBRARY_CALL(library_array_destroy, cuArrayDestroy, "", 2000, (CUdeviceptr self)) {
     if (!self) return CUDA_ERROR_INVALID_HANDLE;
-    if (self->memory) SIM_TRY(sim_memory_free(self->memory));
-    free(self);
-    return CUDA_SUCCESS;
+    return self & DEFERRED ? CUDA_SUCCESS : sim_memory_free(self);
 }
 
-LIBRARY_CALL(library_mipmap_destroy, cuMipmappedArrayDestroy, "", 5000, (array * self)) {
+LIBRARY_CALL(library_mipmap_destroy, cuMipmappedArrayDestroy, "", 5000, (CUdeviceptr self)) {
     return library_array_destroy(self);
 }
 
 LIBRARY_CALL(library_array_needs, cuArrayGetMemoryRequirements, "", 11060,
-             (CUDA_ARRAY_MEMORY_REQUIREMENTS * needs, const array *self, CUdevice device)) {
+             (CUDA_ARRAY_MEMORY_REQUIREMENTS * needs, CUdeviceptr self, CUdevice device)) {
     (void)device;
-    if (self->memory) return CUDA_ERROR_INVALID_VALUE;
-    *needs = (CUDA_ARRAY_MEMORY_REQUIREMENTS){.size = self->size, .alignment = ARRAY_ALIGNMENT};
+    if (!(self & DEFERRED)) return CUDA_ERROR_INVALID_VALUE;
+    *needs =
+        (CUDA_ARRAY_MEMORY_REQUIREMENTS){.size = self - DEFERRED, .alignment = ARRAY_ALIGNMENT};
     return CUDA_SUCCESS;
 }
 
 LIBRARY_CALL(library_mipmap_needs, cuMipmappedArrayGetMemoryRequirements, "", 11060,
-             (CUDA_ARRAY_MEMORY_REQUIREMENTS * needs, const array *self, CUdevice device)) {
+             (CUDA_ARRAY_MEMORY_REQUIREMENTS * needs, CUdeviceptr self, CUdevice device)) {
     return library_array_needs(needs, self, device);
 }
