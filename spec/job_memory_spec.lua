@@ -72,6 +72,7 @@ describe("the limit of cumr run", function()
     odd_sizes = "counts what the driver rounds a size up to",
     scattered = "counts a page for as long as one block lives in it",
     mapped_life = "counts physical memory until it is released and unmapped",
+    lingering = "counts a plain block that is freed in stream order until the host has waited",
     destroyed_pool = "counts the blocks that outlive their pool",
     graph_scratch = "holds at a graph's upload and launch",
   } do

@@ -345,3 +345,18 @@ SCENE(closes_files) {
     for (int fd = STDERR_FILENO + 1; fd < 64; fd++) CHECK(fopen(word, "a"));
     OK(cuMemFree(ptr));
 }
+
+SCENE(lingering) {
+    CUdeviceptr ptr;
+    open_device(0);
+    CUstream stream = new_stream();
+    for (int round = 0; round < 3; round++) {
+        for (int i = 0; i < 2; i++) {
+            OK(cuMemAlloc(&ptr, 100 * MIB));
+            OK(cuMemFreeAsync(ptr, stream));
+        }
+        REFUSED(cuMemAlloc(&ptr, 100 * MIB));
+        OK(cuStreamSynchronize(stream));
+    }
+    check_all_is_free();
+}

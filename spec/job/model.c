@@ -68,10 +68,23 @@ static void *play(void *argument) {
     return NULL;
 }
 
+/* The driver takes some memory for itself at the first use of a kind, which is the context's. */
+static void warm_up(void) {
+    CUstream stream = new_stream();
+    for (const kind *way = kinds; way < kinds + kind_count; way++) {
+        block made = {.size = 24 * MIB};
+        OK(way->allocate(&made, stream));
+        if (made.ptr) OK(cuMemsetD8Async(made.ptr + made.size - TAIL, 1, TAIL, stream));
+        check_and_free(way, &made, 1, stream);
+    }
+    check_all_is_free();
+}
+
 /* word is the seed. */
 SCENE(model) {
     player players[THREADS];
     open_device(0);
+    warm_up();
     free_at_first = true_free();
     pthread_barrier_init(&pause_line, NULL, THREADS);
     for (size_t i = 0; i < THREADS; i++) {

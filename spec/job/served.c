@@ -45,7 +45,6 @@ SCENE(plain_after_ordered) {
     hold_briefly(slow);
     OK(cuMemsetD8Async(first, 1, MIB, slow));
     OK(cuMemFreeAsync(first, slow));
-    CHECK(is_still_held());
     OK(cuMemAlloc(&second, 96 * MIB));
     OK(cuMemsetD8Async(second, 2, MIB, quick));
     OK(cuCtxSynchronize());

@@ -89,6 +89,7 @@ def with_jax():
 
 
 def with_numba():
+    numpy.row_stack = numpy.vstack  # which numba-cuda needs, and NumPy 2.5 has removed
     from numba import cuda
 
     @cuda.jit

@@ -234,6 +234,10 @@ CUresult sim_pointer_get_attribute(void *value, CUpointer_attribute attribute, C
         *(unsigned *)value = is_on_host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
         break;
     case CU_POINTER_ATTRIBUTE_IS_MANAGED: *(unsigned *)value = region->is_managed; break;
+    case CU_POINTER_ATTRIBUTE_BUFFER_ID:
+        if (!region->size) return CUDA_ERROR_INVALID_VALUE;
+        *(uint64_t *)value = region->start + region->generation;
+        break;
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE: *(size_t *)value = region->size; break;
     default: return CUDA_ERROR_INVALID_VALUE;
     }

@@ -26,6 +26,7 @@ static void shrink(sim_pool *pool, size_t target) {
 }
 
 void sim_pools_synchronized(const sim_device *device) {
+    sim_synchronous_sweep();
     for (sim_pool *pool = sim_pools; pool; pool = pool->next)
         if (pool->device == device) shrink(pool, pool->release_threshold);
 }
@@ -304,11 +305,8 @@ CUresult sim_pool_free(CUdeviceptr ptr, CUstream on) {
     if (!block || block->start != ptr) return CUDA_ERROR_INVALID_VALUE;
     if (block->kind == SIM_GRAPHS) return sim_graph_free(stream, block);
     if (block->kind == SIM_IMPORTED && !stream->capture) return sim_pool_unmap_import(block);
-    if (block->kind == SIM_SYNCHRONOUS && block->device != sim_host() && !stream->capture) {
-        sim_wait_for(stream, sim_last_ticket());
-        sim_synchronous_end(block);
-        return CUDA_SUCCESS;
-    }
+    if (block->kind == SIM_SYNCHRONOUS && block->device != sim_host() && !stream->capture)
+        return sim_synchronous_free_later(block);
     if (stream->capture || block->kind != SIM_POOLED || !block->size)
         return CUDA_ERROR_INVALID_VALUE;
     SIM_TRY(sim_capture_check_unsafe_call());

@@ -83,7 +83,8 @@ struct sim_region {
     uint64_t generation; /* times allocated */
     uint64_t retired;    /* frees that their streams have reached */
     size_t charged;      /* bytes of the pool that it occupies */
-    uint64_t freed_on;   /* the stream id of its pending free */
+    uint64_t
+        freed_on; /* the stream id of its pending free; for cuMemAlloc's, the ticket after it */
     sim_region *next;
 };
 
@@ -210,6 +211,8 @@ CUresult sim_graph_upload(CUgraphExec handle);
 
 /* synchronous.c */
 void sim_synchronous_end(sim_region *block); /* with no wait */
+CUresult sim_synchronous_free_later(sim_region *block);
+void sim_synchronous_sweep(void); /* after a wait of the host's */
 
 /* blocks.c */
 sim_region *sim_block_take(size_t size, sim_region_kind kind, sim_device *device,

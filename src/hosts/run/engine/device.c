@@ -32,6 +32,17 @@ static void narrow_to_device(run_view *view, int device) {
     narrow(view, cumr_footprint_limit(device), held_on(device));
 }
 
+/* Graphs and lingering blocks give memory back unseen. */
+static void refresh(int device, bool is_thorough) {
+    run_graphs_refresh(device);
+    run_sweep_lingering(is_thorough);
+}
+
+static bool reclaim_unseen(int device) {
+    bool has_released = run_sweep_lingering(true);
+    return run_graphs_trim(device) || has_released;
+}
+
 static bool trim_policy(int device) {
     const cumr_context *context = run_job.policy ? cumr_context_if_open(device) : NULL;
     return context && cumr_trim_device(context);
@@ -62,7 +73,7 @@ static CUresult memory_info_for_policy(size_t *free_bytes, size_t *total_bytes) 
 static CUresult memory_info(size_t *free_bytes, size_t *total_bytes) {
     run_place place;
     if (run_current_place(&place)) {
-        run_graphs_refresh(place.device);
+        refresh(place.device, true);
         trim_policy(place.device);
     }
     return memory_info_for_policy(free_bytes, total_bytes);
@@ -85,7 +96,7 @@ void run_narrow_nvml(const char *uuid, run_view *view) {
     const char *dash = strchr(uuid, '-');
     for (int device = 0; dash && !cumr_is_forked && device < run_device_count; device++) {
         if (strcmp(dash + 1, uuids[device]) != 0) continue;
-        run_graphs_refresh(device);
+        refresh(device, true);
         narrow_to_device(view, device);
         return;
     }
@@ -106,14 +117,15 @@ cumr_status run_set_limits(void) {
     }
     cumr_driver.device_total_memory = total_memory;
     cumr_driver.memory_get_info = memory_info_for_policy;
-    cumr_idle_set_reclaimer(run_graphs_trim);
+    cumr_idle_set_reclaimer(reclaim_unseen);
     run_device_count = count;
     return CUMR_OK;
 }
 
 CUresult run_precharge(int device, size_t bytes) {
-    /* Pools and graphs give memory back unseen, which must not stay in the peak. */
-    run_graphs_refresh(device);
+    refresh(device, false);
+    /* With no limit nothing asks the pools, and what they have given back would stay in the peak.
+     */
     if (cumr_footprint_limit(device) == CUMR_NO_LIMIT) held_on(device);
     if (bytes > CUMR_MAX_SIZE / 2) return run_abandon(device, 0, CUDA_ERROR_OUT_OF_MEMORY);
     return cumr_footprint_precharge(device, bytes) == CUMR_OK ? CUDA_SUCCESS

@@ -165,6 +165,11 @@ run_totals run_ledger_totals(int device);
 /* plain.c. It gives back the charge for a block whose memory is gone. */
 void run_refund(const run_block *block);
 
+/* lingering.c. The second refunds those that are gone, and says whether there were any. Unless it
+ * is thorough, it stops at the first that is not. */
+CUresult run_free_lingering(const run_block *block, CUstream stream);
+bool run_sweep_lingering(bool is_thorough);
+
 /* pools.c */
 int run_device_of_pool(CUmemoryPool handle); /* or CUMR_NO_DEVICE */
 void run_leave_destroyed_pool(const run_block *block);

@@ -147,9 +147,12 @@ static CUresult free_async(CUdeviceptr ptr, CUstream stream) {
     run_block block;
     if (!run_ledger_take(ptr, RUN_POINTERS, stream, &block))
         return run_driver.free_async(ptr, stream);
-    return end_free(&block, stream,
-                    block.kind == RUN_SERVED ? run_free_served_async(&block, stream)
-                                             : run_driver.free_async(ptr, stream));
+    if (block.kind == RUN_SERVED)
+        return end_free(&block, stream, run_free_served_async(&block, stream));
+    if (block.kind != RUN_PLAIN)
+        return end_free(&block, stream, run_driver.free_async(ptr, stream));
+    CUresult result = run_free_lingering(&block, stream);
+    return result == CUDA_SUCCESS ? result : end_free(&block, stream, result);
 }
 
 void run_add_plain_calls(run_calls *calls) {

@@ -22,7 +22,7 @@ static CUresult wait_for_current(int device) {
     const cumr_context of_device = {.ordinal = device};
     cumr_captures_hold_off(&of_device);
     bool is_captured = cumr_captures_are_counted(device);
-    CUresult result = is_captured ? CUDA_SUCCESS : RUN_RELAXED(cumr_driver.context_synchronize());
+    CUresult result = is_captured ? CUDA_SUCCESS : cumr_driver.context_synchronize();
     cumr_captures_allow(&of_device);
     return is_captured ? free_a_decoy() : result;
 }

@@ -12,12 +12,13 @@ static void free_if_ending(const void *node, VISIT visit, int depth) {
     sim_region *block = *(sim_region *const *)node;
     (void)depth;
     if ((visit == leaf || visit == postorder) && block->kind == SIM_SYNCHRONOUS &&
-        block->device == ending)
+        block->device == ending && !block->freed_on)
         sim_synchronous_end(block);
 }
 
 void library_free_all(const sim_device *device) {
     sim_wait_for_device(device);
+    sim_synchronous_sweep();
     ending = device;
     twalk(sim_regions, free_if_ending);
 }
