@@ -1,5 +1,4 @@
-/* A program that no loader sees. It is never run. */
-_Noreturn void _start(void);
-void _start(void) {
-    __builtin_trap();
+/* A program that no loader sees. */
+int main(void) {
+    return 0;
 }
