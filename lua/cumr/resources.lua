@@ -16,6 +16,7 @@ MemoryResource.allocate = native.allocate
 MemoryResource.deallocate = native.deallocate
 MemoryResource.adopt = native.adopt
 MemoryResource.trim = native.trim
+MemoryResource.set_timer = native.set_timer
 MemoryResource.close = native.close
 
 function MemoryResource:init()

@@ -104,6 +104,7 @@ local function add_tables(lines, device, cache)
   local trace = cumr.Trace:new(stats)
   local _ <close> = cumr.with_tag("tag", trace.allocate, trace, 256)
   for name, call in pairs {
+    ["join_group"] = { cumr.join_group, "api" },
     ["sim.configure"] = { cumr.sim.configure },
     ["Buffer.from_handle"] = { cumr.Buffer.from_handle, buffer.ptr, 256 },
     ["Buffer.to_dlpack"] = { buffer.to_dlpack, buffer },
@@ -122,7 +123,12 @@ local function add_tables(lines, device, cache)
   } do
     add_options(lines, "cumr." .. name, table.unpack(call))
   end
+  cumr.join_group("api", { cap = "64GiB" })
+  local group = assert(cumr.group_usage())
+  group.budget = 0 -- only the command can set one
+  cumr.leave_group()
   for name, result in pairs {
+    ["group_usage()"] = group,
     ["live()"] = cumr.live(),
     ["Buffer.managed_state()"] = managed:managed_state(),
     ["CachingMemoryResource.usage()"] = cache:usage(),

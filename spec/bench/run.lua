@@ -289,30 +289,42 @@ function benchmarks.replay()
   }
 end
 
--- PyTorch with this checkout's package as its allocator. It prints its own rows.
-function benchmarks.torch(part)
-  local function has(modules)
-    return os.execute(("python3 -c 'import %s' 2>/dev/null"):format(modules))
-  end
-  if not (on_gpu and has "torch, torchvision, transformers") then
-    return print("skipped: torch needs a GPU, PyTorch, torchvision and transformers")
-  end
+local function has(modules)
+  return os.execute(("python3 -c 'import %s' 2>/dev/null"):format(modules))
+end
+
+-- Installs this checkout's package, and returns a command for a Python that finds it.
+local function python_with_package()
   local site = quote(build .. "/bench/site")
   local install = "python3 -m pip install --quiet --no-deps --upgrade --target %s %s"
     .. " --config-settings=build-dir=%s %s"
   local isolation = has "scikit_build_core" and "--no-build-isolation" or ""
   install = install:format(site, isolation, quote(build .. "/bench/wheel"), quote(here .. "/../.."))
   assert(os.execute(install), "the package did not build")
-  local command = "CUMR_BACKEND=cuda PYTHONPATH=%s${PYTHONPATH:+:$PYTHONPATH} python3 %s %s"
-  command = command:format(site, quote(here .. "/pytorch/run.py"), part and quote(part) or "")
-  missed = missed + (os.execute(command) and 0 or 1)
+  return ("CUMR_BACKEND=cuda PYTHONPATH=%s${PYTHONPATH:+:$PYTHONPATH} python3"):format(site)
+end
+
+function benchmarks.group()
+  dofile(here .. "/group.lua") {
+    build = build, here = here, quote = quote, row = row, figures = figures,
+    best_of_turns = best_of_turns, python = on_gpu and has "torch" and python_with_package(),
+  }
+end
+
+-- PyTorch with this checkout's package as its allocator. It prints its own rows.
+function benchmarks.torch(part)
+  if not (on_gpu and has "torch, torchvision, transformers") then
+    return print("skipped: torch needs a GPU, PyTorch, torchvision and transformers")
+  end
+  local words = { python_with_package(), quote(here .. "/pytorch/run.py"), part and quote(part) }
+  missed = missed + (os.execute(table.concat(words, " ")) and 0 or 1)
 end
 
 io.stdout:setvbuf("line")
 print(cumr.device(0).name .. (on_gpu and "" or ": the targets hold only for a GPU"))
 print(("%-58s %9s %9s %6s %7s"):format("", "cumr", "peer", "ratio", "at most"))
 local all = { "pair", "lua", "scale", "grow", "sleep", "cache", "adaptors", "scripts", "run",
-  "replay", "specs", "torch" }
+  "group", "replay", "specs", "torch" }
 for _, name in ipairs(#arg > 1 and { table.unpack(arg, 2) } or all) do
   local part = name:match("^torch:(.+)")
   assert(benchmarks[part and "torch" or name], "no benchmark is named " .. name)(part)

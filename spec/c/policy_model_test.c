@@ -1,14 +1,17 @@
 /* Every shipped policy against a model, with streams that come, go and lag, captures, reloads to
- * the same script and to others, tags, slabs, sleep and trim. No data may change, no limit be
- * passed, and no request fail that fits. */
+ * the same script and to others, tags, slabs, sleep, trim and a group's requests. No data may
+ * change, no limit be passed, and no request fail that fits. */
 #include "c/script.h"
+#include "core/base/lock.h"
 #include "core/device/footprint.h"
+#include "core/group/call.h"
 
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 enum { SLOTS = 48, STREAMS = 4, GRAPHS = 3, STEPS = 1000, TAGS = 3 };
 #define LIMIT (256 * MIB)
@@ -132,6 +135,8 @@ static struct {
     size_t tag, live[TAGS], inherited[TAGS];
     bool has_inherited_graphs;
     size_t in_graphs[GRAPHS]; /* the most that each may be holding */
+    cumr_roster roster;
+    cumr_call call; /* as from a neighbour; it is served beside the steps that follow */
 } model;
 
 static size_t below(size_t limit) {
@@ -355,7 +360,36 @@ static void reload_another(void) {
     if (model.blocks->buffer) release(model.blocks);
 }
 
+static const cumr_group_member *find_self(void) {
+    static cumr_group_view view;
+    assert_true(cumr_roster_view(&model.roster, 0, &view));
+    assert_int_equal(view.count, 1);
+    return view.members;
+}
+
+static void await_answer(void) {
+    while (cumr_calls_wait(&model.call, 1, cumr_now() + 1000000000)) continue;
+    if (model.call.state != CUMR_CALL_UNUSED) {
+        assert_int_equal(model.call.state, CUMR_CALL_ANSWERED);
+        assert_int_equal(model.call.reply->status, CUMR_OK);
+    }
+    cumr_call_end(&model.call);
+}
+
+static void call_as_a_neighbour(void) {
+    static const cumr_call_kind kinds[] = {CUMR_CALL_FIGURES, CUMR_CALL_TRIM, CUMR_CALL_PRESS};
+    cumr_call_request request = {.kind = kinds[below(3)], .bytes = LIMIT, .patience = 1000000000};
+    cumr_footprint footprint;
+    await_answer();
+    cumr_footprint_read(0, &footprint);
+    if (gate_is_simulated()) /* a driver ends graphs on a thread of its own */
+        assert_int_equal(find_self()->held, footprint.bytes[CUMR_ALL_SIZES].current);
+    cumr_call_connect(&model.call, find_self()->id);
+    cumr_call_send(&model.call, &request);
+}
+
 static void step(void) {
+    if (!below(16)) call_as_a_neighbour();
     size_t choice = below(100);
     block *chosen = &model.blocks[below(SLOTS)];
     if (choice < 4 && chosen->buffer) reuse_behind_a_lagging_stream(chosen);
@@ -391,6 +425,11 @@ static void begin(const plan *self) {
     model.witness = source_buffer(pinned, 2, NULL);
     cumr_resource_release(pinned);
     cumr_footprint_reset_peaks(0);
+    char group[CUMR_GROUP_NAME_SIZE];
+    snprintf(group, sizeof group, "model-%d", getpid());
+    assert_ok(cumr_group_join(group, NULL));
+    assert_ok(cumr_roster_open(&model.roster, group, false));
+    cumr_roster_set_budget(&model.roster, CUMR_ANY_DEVICE, cumr_budget_of_size(16 * LIMIT));
     assert_ok(cumr_policy_load(model.path, &options, &model.policy));
     assert_ok(cumr_policy_resource(model.policy, 0, &model.mr));
     for (int i = 1; i < STREAMS; i++) assert_ok(cumr_stream_create(0, &model.streams[i]));
@@ -402,6 +441,8 @@ TEST(data_limits_and_room_agree_with_a_model) {
         step();
         check_limits();
     }
+    await_answer();
+    cumr_roster_close(&model.roster);
     release_all();
     for (int i = 0; i < STREAMS; i++) cumr_stream_release(model.streams[i]);
     assert_ok(cumr_buffer_release(model.witness));

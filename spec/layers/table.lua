@@ -8,6 +8,7 @@ return {
   { "driver" },
   { "driver/sim" },
   { "core/base" },
+  { "core/group" },
   { "core/device" },
   { "core/stream" },
   { "core/records" },
@@ -20,6 +21,7 @@ return {
   { "resources/cache", "resources/pool", "resources/virtual" },
   { "resources" },
   { "adaptors" },
+  { "control" },
   { "binding/state" },
   { "binding/values" },
   { "binding/objects" },
@@ -30,6 +32,6 @@ return {
   { "policy" },
   { "cli/replay", "hosts" },
   { "hosts/python/native", "hosts/run" },
-  { "hosts/run/preload", "hosts/run/engine", "hosts/run/simulator", "cli/run" },
+  { "hosts/run/preload", "hosts/run/engine", "hosts/run/simulator", "cli/run", "cli/control" },
   { "cli", "hosts/torch/**" },
 }

@@ -117,7 +117,22 @@ cumr_status cumr_stats_create(cumr_resource *upstream, const cumr_stats_options 
     self->by_size.lock.rank = CUMR_LOCK_METER;
     self->base.needs_address = tracker || upstream->needs_address; /* sums need none */
     self->by_tag.follows_peak = self->by_size.follows_peak = self->by_size.is_flat = true;
+    self->base.is_open = true;
     return CUMR_OK;
+}
+
+bool cumr_resource_is_stats(const cumr_resource *mr) {
+    return mr->ops == &ops;
+}
+
+void cumr_stats_add_own_bytes(cumr_resource *mr, size_t *bytes) {
+    cumr_meter *meter = &((stats *)mr)->by_tag;
+    cumr_meter_freeze(meter);
+    for (const cumr_account *account = meter->last; account; account = account->previous) {
+        bytes[account->key] += account->charged;
+        if (account->parent) bytes[account->parent->key] -= account->charged;
+    }
+    cumr_meter_thaw(meter);
 }
 
 cumr_status cumr_stats_create_by_tag(cumr_resource *upstream, cumr_resource **mr) {

@@ -1,4 +1,5 @@
 /* cumr: the command for people who operate jobs. */
+#include "cli/control/commands.h"
 #include "cli/replay/command.h"
 #include "cli/replay/text.h"
 #include "cli/run/run.h"
@@ -13,6 +14,11 @@ static const char usage[] =
     "\n"
     "  run               run any CUDA program with a limit, a trace or a policy\n"
     "  replay            replay an allocation log under policies, or on a smaller device\n"
+    "  top               show this user's groups and cumr processes\n"
+    "  metrics           the same, for Prometheus\n"
+    "  limit             set the budget of a group of processes\n"
+    "  trim              have a process or a group give back its idle memory\n"
+    "  reload            have a process or a group run its policy's file again\n"
     "\n"
     "  -v, --version     print the version\n"
     "  -h, --help        print this text\n";
@@ -28,6 +34,11 @@ static bool is(const char *word, const char *name) {
 int main(int argc, char **argv) {
     const char *word = argc > 1 ? argv[1] : NULL;
     if (is(word, "run")) return run_main(argv + 1);
+    if (is(word, "top")) return top_main(argv + 1);
+    if (is(word, "metrics")) return metrics_main(argv + 1);
+    if (is(word, "limit")) return limit_main(argv + 1);
+    if (is(word, "trim")) return trim_main(argv + 1);
+    if (is(word, "reload")) return reload_main(argv + 1);
     if (is(word, "replay")) {
         cumr_backend_prefer_auto(announce_simulator);
         return replay_main("cumr", argv + 1, NULL);

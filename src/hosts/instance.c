@@ -4,6 +4,7 @@
 #include "core/allocation/trim.h"
 #include "core/lifetime/front.h"
 #include "hosts/variables.h"
+#include "policy/compile.h"
 
 #include <stdlib.h>
 
@@ -57,22 +58,6 @@ bool cumr_instances_are_exiting(void) {
     return is_exiting;
 }
 
-static cumr_status open_locked(cumr_instance *self, int device) {
-    if (self->resources[device] || self->is_closed) return CUMR_OK;
-    cumr_resource *mr = NULL;
-    if (self == &cumr_instance_from_variables && !self->policy) {
-        const char *path = getenv("CUMR_POLICY");
-        CUMR_TRY(cumr_policy_load_from_variables(path && *path ? path : NULL, NULL, 0, &device, 1,
-                                                 &self->policy));
-    }
-    CUMR_TRY(create_front(self, device, &mr));
-    /* The driver is loaded by now, so this runs before it shuts down. */
-    if (!closes_at_exit) closes_at_exit = atexit(close_at_exit) == 0;
-    cumr_resource_watch(mr);
-    self->resources[device] = mr;
-    return CUMR_OK;
-}
-
 static cumr_status lock(cumr_instance *self) {
     CUMR_REFUSE_IF_FORKED();
     if (pthread_mutex_lock(&self->lock) == 0) return CUMR_OK;
@@ -82,6 +67,39 @@ static cumr_status lock(cumr_instance *self) {
 static cumr_status unlock(cumr_instance *self, cumr_status status) {
     pthread_mutex_unlock(&self->lock);
     return status;
+}
+
+static cumr_status connect_all(const cumr_instance *self) {
+    for (int device = 0; device < CUMR_MAX_DEVICES && !self->is_closed; device++)
+        if (self->resources[device]) CUMR_TRY(connect_front(self, device, self->resources[device]));
+    return CUMR_OK;
+}
+
+static cumr_status follow_reload(void *user) {
+    CUMR_TRY(lock(user));
+    return unlock(user, connect_all(user));
+}
+
+static void follow_policy(cumr_instance *self) {
+    if (self->policy)
+        cumr_policy_set_follower(self->policy, (cumr_policy_follower){follow_reload, self});
+}
+
+static cumr_status open_locked(cumr_instance *self, int device) {
+    if (self->resources[device] || self->is_closed) return CUMR_OK;
+    cumr_resource *mr = NULL;
+    if (self == &cumr_instance_from_variables && !self->policy) {
+        const char *path = getenv("CUMR_POLICY");
+        CUMR_TRY(cumr_policy_load_from_variables(path && *path ? path : NULL, NULL, 0, &device, 1,
+                                                 &self->policy));
+        follow_policy(self);
+    }
+    CUMR_TRY(create_front(self, device, &mr));
+    /* The driver is loaded by now, so this runs before it shuts down. */
+    if (!closes_at_exit) closes_at_exit = atexit(close_at_exit) == 0;
+    cumr_resource_watch(mr);
+    self->resources[device] = mr;
+    return CUMR_OK;
 }
 
 CUMR_SLOW_PATH cumr_status cumr_instance_open_device(cumr_instance *self, int device) {
@@ -106,6 +124,7 @@ cumr_status cumr_instance_open(const char *path, const cumr_setting *settings, s
         free(self);
         return status;
     }
+    follow_policy(self);
     self->next = instances;
     while (!atomic_compare_exchange_weak(&instances, &self->next, self)) continue;
     *instance = self;
@@ -159,9 +178,8 @@ static cumr_status reload_locked(cumr_instance *self, const char *path,
                          "there is no script to run again; give a path");
     CUMR_TRY(self->policy ? cumr_policy_reload_with(self->policy, path, settings, setting_count)
                           : load_first_script(self, path, settings, setting_count));
-    for (int device = 0; device < CUMR_MAX_DEVICES; device++)
-        if (self->resources[device]) CUMR_TRY(connect_front(self, device, self->resources[device]));
-    return CUMR_OK;
+    follow_policy(self);
+    return connect_all(self);
 }
 
 cumr_status cumr_instance_reload_with(cumr_instance *self, const char *path,

@@ -15,3 +15,12 @@ CUMR_INTERNAL cumr_status cumr_policy_compile(const char *path, const cumr_polic
 CUMR_INTERNAL cumr_status cumr_policy_load_among_others(const char *path,
                                                         const cumr_policy_options *options,
                                                         bool *was_read, cumr_policy **policy);
+
+/* Runs after a reload that another process asked for, under no lock. The policy may be closed by
+ * then, and user must last even so. */
+typedef struct {
+    cumr_status (*follow)(void *user);
+    void *user;
+} cumr_policy_follower;
+
+CUMR_INTERNAL void cumr_policy_set_follower(cumr_policy *policy, cumr_policy_follower follower);

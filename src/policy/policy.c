@@ -5,9 +5,10 @@
 #include "binding/state/entry.h"
 #include "core/base/values.h"
 #include "core/lifetime/front.h"
-#include "policy/compile.h"
 
 #include <lualib.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 /* One run of a script over some devices. It takes effect for all of them or for none. */
 typedef struct {
@@ -165,6 +166,16 @@ static bool serves(const cumr_policy *policy, int device) {
     return policy->fronts[device] && ((cumr_front *)policy->fronts[device])->current;
 }
 
+/* Links stay as they are, since a new version often comes by a link that has changed. */
+static void remember_path(cumr_policy *policy, const char *path) {
+    char folder[PATH_MAX] = "";
+    struct stat file;
+    if (stat(path, &file) != 0 || !S_ISREG(file.st_mode) ||
+        (*path != '/' && !getcwd(folder, sizeof folder)) ||
+        snprintf(policy->path, PATH_MAX, "%s%s%s", folder, *folder ? "/" : "", path) >= PATH_MAX)
+        *policy->path = '\0';
+}
+
 /* Inside the state. */
 static cumr_status run_script(script_run *run) {
     cumr_policy *policy = run->policy;
@@ -181,6 +192,7 @@ static cumr_status run_script(script_run *run) {
     if (error.status != CUMR_OK) cumr_bridge_call(policy->bridge, what, undo_protected, policy);
     cumr_heap_end_script(&policy->limits.heap, error.status == CUMR_OK);
     policy->is_running_script = false;
+    if (error.status == CUMR_OK && run->path) remember_path(policy, run->path);
     for (int device = 0; device < CUMR_MAX_DEVICES; device++)
         cumr_resource_release(run->made[device]);
     /* A replaced resource, or one of a failed run, may have a pool; a quiet state would keep it. */
@@ -253,6 +265,7 @@ static int prepare_state(lua_State *L) {
 static void destroy(void *user) {
     cumr_policy *policy = user;
     CUMR_ASSERT(!policy->is_running_script);
+    cumr_policy_unlist(policy);
     for (int device = 0; device < CUMR_MAX_DEVICES; device++) {
         cumr_resource *front = policy->fronts[device];
         policy->fronts[device] = NULL;
@@ -302,6 +315,7 @@ static cumr_status load(const char *path, const cumr_policy_options *options,
     if (status == CUMR_OK) status = run_script(&run);
     if (leave(bridge, status) != CUMR_OK)
         return CUMR_CLEAN_UP(status, cumr_policy_close(run.policy));
+    cumr_policy_list(run.policy);
     *policy = run.policy;
     return CUMR_OK;
 }

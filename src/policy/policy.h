@@ -3,8 +3,11 @@
 
 #include "binding/state/bridge.h"
 #include "binding/state/limits.h"
+#include "policy/compile.h"
 
 #include <cumr/policy.h>
+
+#include <limits.h>
 
 /* All of it is guarded by the state's lock. */
 struct cumr_policy {
@@ -18,7 +21,16 @@ struct cumr_policy {
     int resources; /* device -> what the script last returned for it */
     int runs;      /* the functions of lua/cumr/runs.lua */
     int host;
+
+    char path[PATH_MAX]; /* absolute, of the script in use; empty if that is no file */
+    cumr_policy_follower follower;
+    struct cumr_policy *next; /* these two are the registry's */
+    uint64_t serial;
 };
+
+/* registry.c */
+void cumr_policy_list(cumr_policy *policy);
+void cumr_policy_unlist(cumr_policy *policy);
 
 /* guards.c. The second may raise. */
 cumr_status cumr_policy_check_limits(const cumr_policy_options *options);

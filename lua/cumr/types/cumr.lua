@@ -76,6 +76,35 @@ function cumr.keep(env, name, what, ...) end
 ---@return table<string, string>
 function cumr.settings_under(env, prefix) end
 
+---Makes the process a member of a group, which shares a budget with other processes. Joining the
+---same group again changes the options that are given. See docs/groups.md.
+---@param name string
+---@param options cumr.GroupOptions?
+function cumr.join_group(name, options) end
+
+---Leaves the group, if the process is in one.
+function cumr.leave_group() end
+
+---Returns the figures of the process's group on a device, or nil if it is in no group.
+---@param device cumr.Device|integer|nil # By default 0.
+---@return cumr.GroupUsage?
+function cumr.group_usage(device) end
+
+---The options of `cumr.join_group`.
+---@class cumr.GroupOptions
+---@field share cumr.Size? # What no other member may take, on each device that this process uses.
+---@field cap cumr.Size? # The most that this process may hold of each device.
+---@field wait number? # The seconds that a request waits for the other members, by default 5.
+
+---The result of `cumr.group_usage`. It counts physical memory, with what caches keep idle.
+---@class cumr.GroupUsage
+---@field name string # The group's name.
+---@field budget integer? # The budget, or nil if there is none.
+---@field held_bytes integer # What all members hold.
+---@field own_bytes integer # What this process holds.
+---@field available_bytes integer? # How much more it could take without asking, or nil if nothing limits it.
+---@field member_count integer # The members that use the device.
+
 ---The result of `cumr.live`.
 ---@class cumr.Live
 ---@field allocations integer # Blocks that a caller holds or a script keeps for reuse.
@@ -109,6 +138,8 @@ function cumr.settings_under(env, prefix) end
 ---@field is_ipc_enabled boolean # Whether its buffers can be shared with other processes.
 ---@field is_closed boolean # Whether `close` has been called.
 ---@field on_exhausted cumr.OnExhausted? # Define this to act when an allocation finds no room.
+---@field on_pressure cumr.OnPressure? # Define this to act when another process needs memory.
+---@field on_timer cumr.OnTimer? # Define this for `set_timer` to call.
 cumr.MemoryResource = {}
 
 ---Makes a subclass, whose methods you can override. C callers go through the overrides too.
@@ -163,6 +194,11 @@ function cumr.MemoryResource:adopt(buffer, message, code) end
 ---@param keep cumr.Size? # How much may stay reserved, by default nothing.
 function cumr.MemoryResource:trim(keep) end
 
+---Has `on_timer` called at intervals, until the resource is closed. A resource has one timer, which
+---this starts afresh. See docs/policy.md#timers.
+---@param seconds number|string|nil # At least 0.001, or nil to end the timer.
+function cumr.MemoryResource:set_timer(seconds) end
+
 ---Drops Lua's reference, as the end of a `<close>` variable does. Open Buffers stay valid, and the
 ---resource ends with the last of them.
 function cumr.MemoryResource:close() end
@@ -170,6 +206,13 @@ function cumr.MemoryResource:close() end
 ---Runs when a built-in `allocate` finds no memory, or a Quota has no room. It returns `true` to try
 ---again, at most 64 times, a Buffer to hand out instead, or nothing to let the request fail.
 ---@alias cumr.OnExhausted fun(self: cumr.MemoryResource, size: integer, stream: cumr.Stream?, attempt: integer): boolean|cumr.Buffer|nil
+
+---Runs when the process holds more than its share, and its group needs that many bytes. It may
+---release memory, which cumr then gives back. See docs/groups.md#evicting.
+---@alias cumr.OnPressure fun(self: cumr.MemoryResource, bytes: integer)
+
+---Runs at the intervals that `set_timer` has set.
+---@alias cumr.OnTimer fun(self: cumr.MemoryResource)
 
 ---Says why an allocation failed: there was no memory, or a policy or a Quota turned it down.
 ---@alias cumr.Failure "out_of_memory"|"refused"

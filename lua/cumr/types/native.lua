@@ -10,6 +10,7 @@
 ---@field deallocate function
 ---@field adopt function
 ---@field trim function
+---@field set_timer function
 ---@field close function
 ---@field cache_usage function
 ---@field cache_set_limit function

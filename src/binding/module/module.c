@@ -148,6 +148,7 @@ int luaopen_cumr(lua_State *L) {
     lua_newtable(L);
     int module = lua_gettop(L);
     cumr_lua_set_functions(bridge, L, cumr_lua_module_functions);
+    cumr_lua_set_functions(bridge, L, cumr_lua_group_functions);
     cumr_lua_set_text(L, "version", cumr_version());
     open_types(bridge, L, module);
     open_classes(bridge, L, module);

@@ -1,6 +1,8 @@
 /* A resource's proxy, and finding its table and its C side from each other. */
 #include "binding/objects/resource.h"
 
+#include "core/lifetime/timer.h"
+
 static cumr_lua_resource *resource_of_proxy(const cumr_bridge *bridge, lua_State *L, int index) {
     const cumr_lua_owner *self = lua_touserdata(L, index);
     cumr_lua_resource *resource = self ? cumr_slot_object(bridge, self->slot) : NULL;
@@ -161,6 +163,7 @@ bool cumr_lua_close_resource(cumr_lua_resource *resource, lua_State *finalizing)
     if (resource->is_open && resource->on_close) resource->on_close(resource, finalizing);
     if (!resource->is_open) return false;
     resource->is_open = false;
+    if (resource->has_timer) cumr_timer_set(resource->mr, 0);
     if (resource->uses && !resource->owes_reference) {
         resource->owes_reference = true;
         return true;

@@ -6,6 +6,13 @@
 
 #include "binding/objects/userdata.h"
 
+/* What waits for a resource's on_timer and on_pressure. The task has a run while it is queued. */
+typedef struct {
+    cumr_task task;
+    bool is_timer_due;
+    cumr_signal pressure;
+} cumr_lua_signals;
+
 /* What a proxy owns. */
 typedef struct cumr_lua_resource {
     cumr_hooks hooks;
@@ -28,6 +35,9 @@ typedef struct cumr_lua_resource {
     void (*on_close)(struct cumr_lua_resource *resource, lua_State *finalizing);
     struct cumr_lua_resource *next_notifier;
     bool is_delivering, has_missed_news;
+
+    cumr_lua_signals signals; /* under the bridge's queue_lock */
+    bool has_timer, has_timer_failed, has_heard_pressure;
 } cumr_lua_resource;
 
 /* A proxy's user values: its table, and a table of the values that its blocks need. */

@@ -2,11 +2,13 @@
 #include "binding/objects/buffer.h"
 #include "binding/objects/resource.h"
 #include "binding/objects/stream.h"
+#include "binding/overrides/callback.h"
 #include "binding/overrides/overrides.h"
 #include "binding/overrides/shortcut.h"
 #include "binding/state/limits.h"
 #include "core/allocation/allocate.h"
 #include "core/allocation/handover.h"
+#include "core/allocation/neighbours.h"
 #include "core/allocation/pointers.h"
 #include "core/allocation/raw_release.h"
 #include "core/allocation/trim.h"
@@ -48,7 +50,12 @@ CUMR_WARM_PATH CUMR_NOT_INLINE static int allocate_buffer(cumr_bridge *bridge, l
     }
     resource->uses++;
     bridge->allocating = L;
-    cumr_status status = cumr_allocate_buffer(resource->mr, size, &order, true, &buffer);
+    cumr_wait wait = cumr_wait_begin();
+    wait.is_nested = bridge->stack.nesting;
+    cumr_status status;
+    do status = cumr_allocate_buffer(resource->mr, size, &order, true, &buffer);
+    while (CUMR_UNLIKELY(status != CUMR_OK) &&
+           cumr_wait_for_room(&wait, status, cumr_device_of_memory(resource->mr), size));
     if (status == CUMR_OK) cumr_lua_fill_buffer(bridge, result, buffer);
     cumr_lua_end_stream_use(bridge, stream);
     cumr_lua_end_resource_use(resource);
@@ -160,5 +167,6 @@ const luaL_Reg cumr_lua_resource_methods[] = {{"allocate", cumr_lua_base_allocat
                                               {"deallocate", cumr_lua_base_deallocate},
                                               {"adopt", resource_adopt},
                                               {"trim", cumr_lua_base_trim},
+                                              {"set_timer", cumr_lua_set_timer},
                                               {"close", resource_close},
                                               {NULL, NULL}};

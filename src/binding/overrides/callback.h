@@ -57,6 +57,10 @@ cumr_status cumr_hook_deallocate_raw(cumr_hooks *hooks, struct cumr_raw_release 
 cumr_status cumr_hook_deallocate(cumr_hooks *hooks, cumr_block *block);
 bool cumr_lua_queue_release(cumr_lua_resource *resource, cumr_block *block);
 
+/* signals.c: a hook, and a method. */
+bool cumr_hook_signal(cumr_hooks *hooks, const cumr_signal *signal);
+int cumr_lua_set_timer(lua_State *L);
+
 /* route.c and news.c: hooks. */
 cumr_status cumr_hook_route(cumr_hooks *hooks, cumr_request *request, struct cumr_branch **branch);
 cumr_notice cumr_hook_notify(cumr_hooks *hooks, unsigned how);

@@ -73,5 +73,6 @@ const cumr_hook_functions cumr_lua_hook_functions = {.allocate = cumr_hook_alloc
                                                      .route = cumr_hook_route,
                                                      .notify = cumr_hook_notify,
                                                      .describe_caller = describe_caller,
+                                                     .signal = cumr_hook_signal,
                                                      .unheld = unheld,
                                                      .dispose = dispose};

@@ -68,8 +68,8 @@ cumr_bridge *cumr_bridge_create(lua_State *L, lua_CFunction shut_down) {
     new_table(bridge, L, CUMR_REF_CALLS, "k");
     new_table(bridge, L, CUMR_REF_DEVICES, NULL);
     new_table(bridge, L, CUMR_REF_COROUTINES, NULL);
-    static const char *const methods[] = {"allocate", "deallocate", "on_exhausted",
-                                          "trim",     "on_events",  "on_level"};
+    static const char *const methods[] = {"allocate",  "deallocate", "on_exhausted", "trim",
+                                          "on_events", "on_timer",   "on_pressure",  "on_level"};
     for (int i = 0; i <= CUMR_REF_ON_LEVEL - CUMR_REF_ALLOCATE; i++) {
         lua_pushstring(L, methods[i]);
         cumr_bridge_store(bridge, L, (cumr_ref)(CUMR_REF_ALLOCATE + i));

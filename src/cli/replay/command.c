@@ -4,6 +4,7 @@
 
 #include "adaptors/trace_file.h"
 #include "cli/replay/replay.h"
+#include "core/base/background.h"
 #include "core/base/status.h"
 #include "core/device/backend.h"
 
@@ -121,6 +122,7 @@ static int run(const char *program, const replay_options *options) {
 int replay_main(const char *program, char **words, const char *backend) {
     replay_options options;
     int code = EXIT_SUCCESS;
+    cumr_is_rehearsal = true;
     if (options_parse(&options, words, backend) != CUMR_OK) {
         code = complain(program);
         options_write_usage(stderr, program);

@@ -50,6 +50,10 @@ static size_t decode(const unsigned char *text, unsigned *code) {
     return *code < least[length] || *code > 0x10FFFF || is_surrogate ? 0 : length;
 }
 
+static bool rearranges_lines(unsigned code) {
+    return (code >= 0x2028 && code <= 0x202E) || (code >= 0x2066 && code <= 0x2069);
+}
+
 static void escape(FILE *file, text_target target, const char *text) {
     while (*text) {
         unsigned code;
@@ -57,7 +61,12 @@ static void escape(FILE *file, text_target target, const char *text) {
         bool is_control = code < ' ' || (code >= 0x7F && code < 0xA0);
         if (length && target == FOR_JSON && (is_control || code == '"' || code == '\\'))
             fprintf(file, is_control ? "\\u%04x" : "\\%c", code);
-        else if (!length || (is_control && code != '\n' && code != '\t')) fputs(REPLACEMENT, file);
+        else if (target == FOR_LABEL && (!length || is_control))
+            fprintf(file, "\\\\x%02x", length ? code : (unsigned char)*text);
+        else if (target == FOR_LABEL && (code == '"' || code == '\\')) fprintf(file, "\\%c", code);
+        else if (!length || (is_control && code != '\n' && code != '\t') ||
+                 (target == FOR_LINE && (is_control || rearranges_lines(code))))
+            fputs(REPLACEMENT, file);
         else if (target == FOR_HTML && strchr("<>&\"'", *text)) fprintf(file, "&#%u;", code);
         else fwrite(text, 1, length, file);
         text += length ? length : 1;

@@ -17,7 +17,9 @@ static inline const char *plural(uint64_t count) {
     return count == 1 ? "" : "s";
 }
 
-typedef enum { FOR_TERMINAL, FOR_JSON, FOR_HTML } text_target;
+/* FOR_LINE is for a terminal too, and lets no text begin a line or reorder one. FOR_LABEL is for
+ * the value of a Prometheus label, where texts that differ must stay different. */
+typedef enum { FOR_TERMINAL, FOR_LINE, FOR_JSON, FOR_HTML, FOR_LABEL } text_target;
 
 /* As fprintf with no conversion but %s. Each text becomes valid UTF-8 in which nothing is markup or
  * a control sequence. It adds no quotes. */

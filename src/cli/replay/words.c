@@ -2,6 +2,7 @@
 
 #include "core/base/status.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define BLANKS " \t\r\n"
@@ -42,4 +43,16 @@ cumr_status words_split_setting(const char *value, cumr_setting *setting) {
     *setting =
         (cumr_setting){copy_trimmed(value, equals), copy_trimmed(equals + 1, strchr(equals, '\0'))};
     return setting->name && setting->value ? CUMR_OK : CUMR_NO_HOST_MEMORY();
+}
+
+cumr_status words_parse_share(const char *what, const char *value, double *share) {
+    char *end;
+    double percent = strtod(value, &end);
+    bool is_decimal = end <= value + strspn(value, " 0123456789.");
+    end += strspn(end, " ");
+    *share = percent / 100;
+    if (!is_decimal || *end != '%' || end[1 + strspn(end + 1, BLANKS)] || percent < 0.01 ||
+        percent > 100)
+        return MISUSE("%s \"%.64s\" is not a share from 0.01%% to 100%%", what, value);
+    return CUMR_OK;
 }

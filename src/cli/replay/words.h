@@ -24,3 +24,6 @@ cumr_status words_next(word_reader *self);
 
 /* For NAME=VALUE. The caller frees both texts, also after a failure. */
 cumr_status words_split_setting(const char *value, cumr_setting *setting);
+
+/* For a percentage of a device. what names it in an error. */
+cumr_status words_parse_share(const char *what, const char *value, double *share);

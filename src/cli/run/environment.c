@@ -2,6 +2,7 @@
  * a limit can only fall. */
 #include "adaptors/trace_file.h"
 #include "cli/run/run.h"
+#include "core/group/roster.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -108,6 +109,25 @@ static cumr_status export_trace(const char *pattern) {
     return set(RUN_TRACE, "%s", pattern);
 }
 
+/* A misspelt name makes a new group, which would otherwise go unnoticed. */
+static cumr_status export_group(const run_options *options) {
+    const cumr_group_terms *terms = &options->group;
+    cumr_roster roster;
+    CUMR_TRY(cumr_roster_open(&roster, terms->name, true));
+    bool has_budget =
+        cumr_roster_budget(&roster, CUMR_ANY_DEVICE) != cumr_budget_of_size(CUMR_NO_LIMIT);
+    for (int column = 0; column < CUMR_GROUP_DEVICES; column++)
+        has_budget |= cumr_roster_budget(&roster, column) != 0;
+    cumr_roster_close(&roster);
+    if (!has_budget && !options->is_quiet)
+        fprintf(stderr, "cumr: group %s has no budget; `cumr limit %s SIZE` sets one\n",
+                terms->name, terms->name);
+    CUMR_TRY(set(RUN_GROUP "_SHARE", "%zu", terms->share));
+    CUMR_TRY(set(RUN_GROUP "_WAIT", "%.3f", (double)terms->wait / 1e9));
+    CUMR_TRY(lower(RUN_LIMIT, terms->cap, CUMR_NO_LIMIT));
+    return set(RUN_GROUP, "%s", terms->name);
+}
+
 /* The trace comes last, so that a failure leaves an older one where it was. */
 cumr_status run_export_job(const run_options *options, bool is_simulated) {
     char folder[PATH_MAX];
@@ -117,6 +137,9 @@ cumr_status run_export_job(const run_options *options, bool is_simulated) {
     CUMR_TRY(append("ASAN_OPTIONS", RUN_SANITIZER_OPTION));
     CUMR_TRY(lower(RUN_LIMIT, options->limit, CUMR_NO_LIMIT));
     CUMR_TRY(lower(RUN_SHARE, options->share, RUN_WHOLE_DEVICE));
+    if (getenv("CUMR_DIR") && !getenv(RUN_FOLDER))
+        CUMR_TRY(set(RUN_FOLDER, "%s", getenv("CUMR_DIR")));
+    if (*options->group.name) CUMR_TRY(export_group(options));
     if (options->is_quiet) CUMR_TRY(set(RUN_QUIET, "1"));
     if (options->policy) CUMR_TRY(export_policy(options));
     return options->trace ? export_trace(options->trace) : CUMR_OK;

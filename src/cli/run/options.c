@@ -2,8 +2,6 @@
 #include "cli/replay/words.h"
 #include "cli/run/run.h"
 
-#include <stdlib.h>
-
 #define MISUSE(...) CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
 
 const char run_usage[] =
@@ -13,6 +11,9 @@ const char run_usage[] =
     "\n"
     "  --limit SIZE          the most that each process may take of each device, such as 8GiB or "
     "50%\n"
+    "  --group NAME          share that group's budget with other processes (default: CUMR_GROUP)\n"
+    "  --share SIZE          what no other member of the group may take from each process\n"
+    "  --wait SECONDS        how long a request waits for the other members (default: 5)\n"
     "  --policy FILE         serve cudaMalloc and cudaMallocAsync from a policy script, or from "
     "cache\n"
     "  --setting NAME=VALUE  for the policy's env.settings; may be repeated\n"
@@ -26,14 +27,9 @@ const char run_usage[] =
     "not found.\n";
 
 static cumr_status set_share(run_options *self, const char *value) {
-    char *end;
-    double percent = strtod(value, &end);
-    bool is_decimal = end <= value + strspn(value, " 0123456789.");
-    end += strspn(end, " ");
-    if (!is_decimal || *end != '%' || end[1 + strspn(end + 1, " \t\r\n")] || percent < 0.01 ||
-        percent > 100)
-        return MISUSE("--limit \"%.64s\" is not a share from 0.01%% to 100%%", value);
-    self->share = (size_t)(percent / 100 * RUN_WHOLE_DEVICE + 0.5);
+    double share;
+    CUMR_TRY(words_parse_share("--limit", value, &share));
+    self->share = (size_t)(share * RUN_WHOLE_DEVICE + 0.5);
     return CUMR_OK;
 }
 
@@ -58,13 +54,21 @@ static cumr_status add_setting(run_options *self, const char *value) {
 
 /* The options end at the program's name, and the words after it are the program's. */
 cumr_status run_options_parse(run_options *self, char **words) {
-    static const struct option names[] = {
-        {"limit", required_argument, NULL, 'l'},   {"policy", required_argument, NULL, 'p'},
-        {"setting", required_argument, NULL, 's'}, {"trace", required_argument, NULL, 't'},
-        {"backend", required_argument, NULL, 'b'}, {"quiet", no_argument, NULL, 'q'},
-        {"help", no_argument, NULL, 'h'},          {0}};
+    static const struct option names[] = {{"limit", required_argument, NULL, 'l'},
+                                          {"policy", required_argument, NULL, 'p'},
+                                          {"setting", required_argument, NULL, 's'},
+                                          {"trace", required_argument, NULL, 't'},
+                                          {"backend", required_argument, NULL, 'b'},
+                                          {"quiet", no_argument, NULL, 'q'},
+                                          {"group", required_argument, NULL, 'g'},
+                                          {"share", required_argument, NULL, 'S'},
+                                          {"wait", required_argument, NULL, 'w'},
+                                          {"help", no_argument, NULL, 'h'},
+                                          {0}};
     word_reader reader = words_begin(words, "+:hq", names);
     *self = (run_options){.limit = CUMR_NO_LIMIT, .share = RUN_WHOLE_DEVICE};
+    bool needs_group = false;
+    CUMR_TRY(cumr_group_read_own_variables(&self->group));
     do {
         CUMR_TRY(words_next(&reader));
         switch (reader.option) {
@@ -73,14 +77,22 @@ cumr_status run_options_parse(run_options *self, char **words) {
         case 's': CUMR_TRY(add_setting(self, reader.value)); break;
         case 't': self->trace = reader.value; break;
         case 'b': self->backend = reader.value; break;
+        case 'g': CUMR_TRY(cumr_group_parse_name("--group", reader.value, self->group.name)); break;
+        case 'S':
+            CUMR_TRY(cumr_group_parse_size("--share", reader.value, &self->group.share));
+            break;
+        case 'w': CUMR_TRY(cumr_parse_seconds("--wait", reader.value, &self->group.wait)); break;
         case 'q': self->is_quiet = true; break;
         case 'h': self->wants_help = true; break;
         }
+        needs_group |= reader.option == 'S' || reader.option == 'w';
     } while (reader.option != WORDS_END);
     self->program = words + optind;
     if (self->wants_help) return CUMR_OK;
     if (!*self->program) return MISUSE("no program is named");
     if (self->setting_count && (!self->policy || strcmp(self->policy, RUN_PLAIN_CACHE) == 0))
         return MISUSE("--setting needs a --policy that is a script");
-    return CUMR_OK;
+    if (needs_group && !*self->group.name) return MISUSE("--share and --wait need a --group");
+    if (self->group.share > self->limit) return MISUSE("--share is more than --limit");
+    return cumr_group_check_terms(&self->group);
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/base/status.h"
+#include "core/group/terms.h"
 #include "hosts/run/job.h"
 
 #include <cumr/policy.h>
@@ -20,6 +21,7 @@ typedef struct {
     size_t limit, share;                  /* CUMR_NO_LIMIT and RUN_WHOLE_DEVICE if there is none */
     cumr_setting settings[RUN_MOST_SETTINGS];
     size_t setting_count;
+    cumr_group_terms group; /* with no name, the job stays in that of the job around it */
     bool is_quiet, wants_help;
 } run_options;
 

@@ -1,6 +1,7 @@
 /* Trying the back end and the policy before the program starts. */
 #include "adaptors/trace_file.h"
 #include "cli/run/run.h"
+#include "core/base/background.h"
 #include "hosts/instance.h"
 #include "hosts/variables.h"
 
@@ -28,6 +29,7 @@ static cumr_status in_child(trial work, const run_options *options) {
     if (child == 0) {
         int nothing = open("/dev/null", O_RDWR);
         for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) dup2(nothing, fd);
+        cumr_is_rehearsal = true;
         cumr_error_save(shared, work(options));
         _exit(EXIT_SUCCESS);
     }

@@ -5,6 +5,7 @@
  * NOLINTBEGIN(misc-no-recursion): a stack has at most CUMR_MOST_ADAPTORS */
 #include "core/allocation/allocate.h"
 #include "core/allocation/handover.h"
+#include "core/allocation/neighbours.h"
 #include "core/allocation/pointers.h"
 #include "core/allocation/serve.h"
 #include "core/lifetime/buffer.h"
@@ -175,9 +176,19 @@ CUMR_WARM_PATH cumr_status cumr_allocate_buffer(cumr_resource *mr, size_t size,
     return allocate_buffer(mr, size, order, is_base, false, buffer);
 }
 
+static bool waits_for_room(cumr_wait *wait, cumr_status status, const cumr_entry *entry,
+                           size_t size) {
+    return CUMR_UNLIKELY(status != CUMR_OK) &&
+           cumr_wait_for_room(wait, status, cumr_device_of_memory(entry->mr), size);
+}
+
 static cumr_status allocate_entered(const cumr_entry *entry, size_t size, const cumr_order *order,
-                                    cumr_buffer **made) {
-    cumr_status status = allocate_buffer(entry->mr, size, order, false, true, made);
+                                    bool is_nested, cumr_buffer **made) {
+    cumr_wait wait = cumr_wait_begin();
+    cumr_status status;
+    wait.is_nested = is_nested;
+    do status = allocate_buffer(entry->mr, size, order, false, true, made);
+    while (waits_for_room(&wait, status, entry, size));
     if (status != CUMR_OK) {
         cumr_holds_leave(entry->holds, 1);
         return status;
@@ -196,7 +207,7 @@ cumr_status cumr_allocate_held_buffer(cumr_resource *mr, size_t size, const cumr
                                       cumr_buffer **buffer) {
     cumr_entry entry;
     CUMR_TRY(cumr_resource_enter(mr, &entry));
-    return allocate_entered(&entry, size, order, buffer);
+    return allocate_entered(&entry, size, order, true, buffer);
 }
 
 cumr_status cumr_buffer_allocate(cumr_resource *mr, size_t size, cumr_cuda_stream stream,
@@ -206,7 +217,7 @@ cumr_status cumr_buffer_allocate(cumr_resource *mr, size_t size, cumr_cuda_strea
     cumr_entry entry;
     CUMR_TRY(cumr_resource_enter(mr, &entry));
     cumr_order order = cumr_order_of_handle(stream, entry.mr->context);
-    return allocate_entered(&entry, size, &order, buffer);
+    return allocate_entered(&entry, size, &order, false, buffer);
 }
 
 static cumr_order order_for_caller(const cumr_buffer *buffer, const cumr_order *order) {
@@ -341,6 +352,24 @@ static cumr_status allocate_padded(const cumr_entry *entry, size_t size, size_t 
     return CUMR_OK;
 }
 
+static cumr_status allocate_aligned(const cumr_entry *entry, size_t size, size_t alignment,
+                                    CUstream stream, void **ptr) {
+    size_t assured = entry->mr->access & CUMR_DEVICE_ACCESSIBLE ? CUMR_ALIGNMENT : 1;
+    return alignment <= assured ? allocate_raw(entry, size, stream, ptr)
+                                : allocate_padded(entry, size, alignment, stream, ptr);
+}
+
+/* After a first try that has failed. The hold ends unless a later one succeeds. */
+CUMR_SLOW_PATH static cumr_status persist(cumr_entry entry, size_t size, size_t alignment,
+                                          CUstream stream, void **ptr, cumr_status status,
+                                          uint16_t refusals) {
+    cumr_wait wait = cumr_wait_since(refusals);
+    while (waits_for_room(&wait, status, &entry, size))
+        status = allocate_aligned(&entry, size, alignment, stream, ptr);
+    if (status != CUMR_OK) cumr_holds_leave(entry.holds, 1);
+    return status;
+}
+
 /* The hold that it enters with passes to the pointer. */
 CUMR_WARM_PATH cumr_status cumr_allocate(cumr_resource *mr, size_t size, cumr_cuda_stream stream,
                                          void **ptr) {
@@ -349,9 +378,10 @@ CUMR_WARM_PATH cumr_status cumr_allocate(cumr_resource *mr, size_t size, cumr_cu
     if (CUMR_UNLIKELY(!size)) return CUMR_OK;
     cumr_entry entry;
     CUMR_TRY(cumr_resource_enter(mr, &entry));
+    uint16_t refusals = cumr_thread_state.group_refusals;
     cumr_status status = allocate_raw(&entry, size, stream, ptr);
-    if (CUMR_UNLIKELY(status != CUMR_OK)) cumr_holds_leave(entry.holds, 1);
-    return status;
+    return CUMR_UNLIKELY(status != CUMR_OK) ? persist(entry, size, 1, stream, ptr, status, refusals)
+                                            : CUMR_OK;
 }
 
 cumr_status cumr_allocate_aligned(cumr_resource *mr, size_t size, size_t alignment,
@@ -364,12 +394,10 @@ cumr_status cumr_allocate_aligned(cumr_resource *mr, size_t size, size_t alignme
     if (!size) return CUMR_OK;
     cumr_entry entry;
     CUMR_TRY(cumr_resource_enter(mr, &entry));
-    size_t assured = entry.mr->access & CUMR_DEVICE_ACCESSIBLE ? CUMR_ALIGNMENT : 1;
-    cumr_status status = alignment <= assured
-                             ? allocate_raw(&entry, size, stream, ptr)
-                             : allocate_padded(&entry, size, alignment, stream, ptr);
-    if (status != CUMR_OK) cumr_holds_leave(entry.holds, 1);
-    return status;
+    uint16_t refusals = cumr_thread_state.group_refusals;
+    cumr_status status = allocate_aligned(&entry, size, alignment, stream, ptr);
+    return status != CUMR_OK ? persist(entry, size, alignment, stream, ptr, status, refusals)
+                             : CUMR_OK;
 }
 
 /* NOLINTEND(misc-no-recursion) */

@@ -1,4 +1,5 @@
 /* What is tried before a request fails for lack of memory or quota. */
+#include "core/allocation/neighbours.h"
 #include "core/allocation/serve.h"
 #include "core/allocation/trim.h"
 #include "core/stream/deferred.h"
@@ -23,8 +24,9 @@ static void try_again(cumr_resource *mr, cumr_request *request, cumr_block *bloc
 }
 
 /* Before a shortage counts, the host's idle memory is reclaimed, releases that were put off are
- * finished, the device's other sources are trimmed, the script's garbage is collected and
- * on_exhausted is asked. An injected fault, which changes the thread's count, gets only the last.
+ * finished, the device's other sources are trimmed, the group's other members give back what is
+ * idle, the script's garbage is collected and on_exhausted is asked. An injected fault, which
+ * changes the thread's count, gets only the last.
  */
 static cumr_status make_room(cumr_resource *mr, cumr_request *request, cumr_block *block,
                              cumr_status failure, uint16_t injected_faults,
@@ -44,6 +46,9 @@ static cumr_status make_room(cumr_resource *mr, cumr_request *request, cumr_bloc
     }
     if (last.error.status == CUMR_ERROR_OUT_OF_MEMORY && !last.is_injected &&
         !cumr_order_is_capturing(order) && cumr_trim_neighbours(mr, size))
+        try_again(mr, request, block, &last);
+    if (last.error.status == CUMR_ERROR_OUT_OF_MEMORY && !last.is_injected && !mr->upstream &&
+        !mr->is_router && cumr_ask_neighbours(cumr_device_of_memory(mr), size))
         try_again(mr, request, block, &last);
     for (int attempt = 1; hooks && is_shortage(last.error.status); attempt++) {
         if (!last.is_injected && hooks->functions->reclaim(hooks)) {

@@ -27,6 +27,8 @@ typedef struct {
     uint16_t routed_depth;   /* the adaptors behind routers that its request has gone into */
     uint8_t scripts_locked;  /* the policies whose locks it has */
     bool postpones_reports;
+    bool works_in_background;
+    uint16_t group_refusals; /* it wraps too */
 } cumr_thread;
 
 /* Initial-exec makes it quick to reach. It also puts every thread-local of the library into the
@@ -43,13 +45,32 @@ static inline cumr_thread *cumr_this_thread(void) {
 
 typedef enum { CUMR_SPARE_BLOCK, CUMR_SPARE_BUFFER, CUMR_SPARE_KINDS } cumr_spare_kind;
 
+/* The last time that a thread's group had no room. It only guides the wait, so threads that have
+ * the shared slot may mix theirs up. */
+typedef struct {
+    atomic_int device;
+    atomic_size_t total; /* that the process would have held of it */
+    _Atomic int64_t ask_took, gave_up_at;
+} cumr_group_shortage;
+
 typedef struct {
     alignas(CUMR_APART) atomic_long counts[CUMR_LIVE_KINDS];
     atomic_bool taken;
     void *spares[CUMR_SPARE_KINDS];
+    cumr_group_shortage shortage;
 } cumr_live_slot;
 
 extern __attribute__((visibility("hidden"))) cumr_live_slot cumr_live_slots[CUMR_THREAD_SLOTS];
+
+static inline cumr_group_shortage *cumr_thread_shortage(void) {
+    return &cumr_live_slots[cumr_this_thread()->slot].shortage;
+}
+
+static inline void cumr_thread_note_group_refusal(int device, size_t total) {
+    cumr_thread_state.group_refusals++;
+    cumr_thread_shortage()->device = device;
+    cumr_thread_shortage()->total = total;
+}
 
 static inline void cumr_live_add(cumr_live_kind kind, long change) {
     unsigned slot = cumr_this_thread()->slot;

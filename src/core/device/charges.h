@@ -15,9 +15,12 @@ static inline size_t cumr_footprint_limit(int device) {
     return ~atomic_load_explicit(&cumr_footprint_inverted_limits[device], memory_order_relaxed);
 }
 
-/* What the limit leaves. If that is less than wanted, the pools first give up their idle memory, as
- * the driver has them do on a full device. A precharge does the same. */
-size_t cumr_footprint_room(int device, size_t wanted);
+/* Whether it has a limit or a group. */
+bool cumr_footprint_is_bound(int device);
+
+/* What the limit and the group leave. If that is less than wanted, the pools first give up their
+ * idle memory, as the driver has them do on a full device. A precharge does the same. */
+CUMR_INTERNAL size_t cumr_footprint_room(int device, size_t wanted);
 
 cumr_status cumr_footprint_precharge(int device, size_t bytes);
 void cumr_footprint_keep(int device, cumr_size_class size_class, size_t bytes);
@@ -32,7 +35,8 @@ void cumr_footprint_adjust(int device, int64_t bytes);
 /* One allocation changes between small and large. */
 void cumr_footprint_move(int device, cumr_size_class from, cumr_size_class to, size_t bytes);
 
-/* Adds the device's limit, if it has one, to the text of an OUT_OF_MEMORY, which it returns. */
+/* Adds the device's limit and group, if it has them, to the text of an OUT_OF_MEMORY, which it
+ * returns. */
 cumr_status cumr_footprint_name_limit(int device);
 
 /* A pool grows and shrinks by itself, so the driver is asked whenever the figures matter. Resources
@@ -41,8 +45,12 @@ typedef struct cumr_counted_pool cumr_counted_pool;
 cumr_status cumr_footprint_add_pool(int device, CUmemoryPool handle, cumr_counted_pool **pool);
 void cumr_footprint_remove_pool(cumr_counted_pool **pool);
 
-/* As the second, for a paused pool. Its reserve stays counted, and is given, for the caller to
- * adjust away later. */
+/* For all of a device's pools. */
+void cumr_footprint_trim_pools(int device);
+size_t cumr_footprint_idle_in_pools(int device);
+
+/* As cumr_footprint_remove_pool, for a paused pool. Its reserve stays counted, and is given, for
+ * the caller to adjust away later. */
 size_t cumr_footprint_leave_pool(cumr_counted_pool **pool);
 
 /* Between these the pool counts as it was, and precharges stand for its growth. The second ends

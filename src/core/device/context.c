@@ -2,6 +2,7 @@
 
 #include "core/base/thread.h"
 #include "core/base/values.h"
+#include "core/device/member.h"
 
 #include <cumr/device.h>
 
@@ -46,6 +47,7 @@ cumr_status cumr_device_total_memory(int device, size_t *bytes) {
 
 cumr_status cumr_context_get(int ordinal, cumr_context **context) {
     CUMR_TRY(check_exists(ordinal));
+    CUMR_TRY(cumr_member_use(ordinal));
     *context = &contexts[ordinal];
     pthread_mutex_lock(&lock);
     cumr_status status = (*context)->handle ? CUMR_OK : open_context(*context, ordinal);

@@ -3,6 +3,7 @@
 #include "core/base/thread.h"
 #include "core/base/values.h"
 #include "core/device/charges.h"
+#include "core/device/member.h"
 
 struct cumr_counted_pool {
     cumr_counted_pool *next;
@@ -39,7 +40,16 @@ static account *lock_if_used(int device) {
     return accounts[device].is_used && !cumr_is_forked ? lock_account(device) : NULL;
 }
 
+static int device_of(const account *self) {
+    return (int)(self - accounts);
+}
+
+static size_t taken(const account *self) {
+    return (size_t)self->figures.bytes[CUMR_ALL_SIZES].current + self->precharged;
+}
+
 static void unlock(account *self) {
+    cumr_member_hold(device_of(self), taken(self));
     cumr_lock_release(&self->lock);
 }
 
@@ -88,12 +98,13 @@ static void ask_pools(account *self) {
         ask_pool(self, pool, false);
 }
 
-static size_t taken(const account *self) {
-    return (size_t)self->figures.bytes[CUMR_ALL_SIZES].current + self->precharged;
-}
-
 static size_t left_of(const account *self, size_t limit) {
     return limit > taken(self) ? limit - taken(self) : 0;
+}
+
+static void trim_pools(account *self) {
+    for (cumr_counted_pool *pool = self->pools; pool; pool = pool->next)
+        if (pool->reserved) ask_pool(self, pool, true);
 }
 
 static size_t make_room(account *self, size_t limit, size_t wanted) {
@@ -105,15 +116,46 @@ static size_t make_room(account *self, size_t limit, size_t wanted) {
     return left_of(self, limit);
 }
 
+/* What the process's own limit refuses is not asked of the group. */
 size_t cumr_footprint_room(int device, size_t wanted) {
     account *self = lock_account(device);
     size_t room = make_room(self, cumr_footprint_limit(device), wanted);
+    if (cumr_is_member)
+        room = cumr_min(room, cumr_member_room(device, taken(self), wanted <= room ? wanted : 0));
     unlock(self);
     return room;
 }
 
+bool cumr_footprint_is_bound(int device) {
+    return cumr_footprint_limit(device) != CUMR_NO_LIMIT ||
+           atomic_load_explicit(&cumr_is_member, memory_order_relaxed);
+}
+
+void cumr_footprint_trim_pools(int device) {
+    account *self = lock_if_used(device);
+    if (!self) return;
+    ask_pools(self);
+    trim_pools(self);
+    unlock(self);
+}
+
+size_t cumr_footprint_idle_in_pools(int device) {
+    size_t idle = 0;
+    account *self = lock_if_used(device);
+    for (cumr_counted_pool *pool = self ? self->pools : NULL; pool; pool = pool->next) {
+        cuuint64_t used;
+        if (!pool->pauses &&
+            CUMR_IN_SCOPE(NULL, CUMR_DRIVER(pool_get_attribute, pool->handle,
+                                            CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &used)) == CUMR_OK)
+            idle += cumr_less(pool->reserved, used);
+    }
+    if (self) unlock(self);
+    return idle;
+}
+
 cumr_status cumr_footprint_name_limit(int device) {
     size_t limit = cumr_footprint_limit(device);
+    if (cumr_is_member) cumr_member_explain(device);
     if (limit == CUMR_NO_LIMIT) return CUMR_ERROR_OUT_OF_MEMORY;
     account *self = lock_account(device);
     size_t held = taken(self);
@@ -124,9 +166,15 @@ cumr_status cumr_footprint_name_limit(int device) {
                      cumr_format_size(held).text);
 }
 
+static bool claim(const account *self, size_t bytes) {
+    return !cumr_is_member || cumr_member_claim(device_of(self), taken(self), bytes);
+}
+
 cumr_status cumr_footprint_precharge(int device, size_t bytes) {
+    CUMR_TRY(cumr_member_use(device));
     account *self = lock_account(device);
-    bool fits = !bytes || bytes <= make_room(self, cumr_footprint_limit(device), bytes);
+    bool fits = !bytes || (bytes <= make_room(self, cumr_footprint_limit(device), bytes) &&
+                           claim(self, bytes));
     if (fits) self->precharged += bytes;
     unlock(self);
     if (fits) return CUMR_OK;
@@ -136,8 +184,9 @@ cumr_status cumr_footprint_precharge(int device, size_t bytes) {
 }
 
 bool cumr_footprint_precharge_if_ample(int device, size_t bytes) {
+    if (!(cumr_devices_in_use >> device & 1)) return false;
     account *self = lock_account(device);
-    bool fits = bytes <= left_of(self, cumr_footprint_limit(device));
+    bool fits = bytes <= left_of(self, cumr_footprint_limit(device)) && claim(self, bytes);
     if (fits) self->precharged += bytes;
     unlock(self);
     return fits;

@@ -101,6 +101,12 @@ typedef enum {
     CUMR_NOTICE_UNHEARD /* the script is gone */
 } cumr_notice;
 
+/* Another process wants that many bytes until the deadline; with none, it is the timer. */
+typedef struct {
+    size_t bytes;
+    int64_t deadline;
+} cumr_signal;
+
 /* None is called under a lock of the core. */
 typedef struct {
     /* Gives a buffer, or for a pointer may set the request's ptr instead. It does neither if
@@ -125,6 +131,9 @@ typedef struct {
     /* If the script made the call, writes where. False unless it did so for itself, and not for C.
      */
     bool (*describe_caller)(cumr_hooks *hooks, char *text, size_t size);
+    /* From one of cumr's own threads, which need only watch the resource. True if the script has
+     * heard of pressure by now. */
+    bool (*signal)(cumr_hooks *hooks, const cumr_signal *signal);
     void (*unheld)(cumr_hooks *hooks);
     void (*dispose)(cumr_hooks *hooks);
 } cumr_hook_functions;
@@ -154,7 +163,8 @@ struct cumr_resource {
     unsigned access;
     cumr_location location; /* of a pool, or the one that managed memory prefers */
     bool is_ipc_enabled;
-    atomic_bool is_open; /* a source sets this last, since other threads can find it before */
+    atomic_bool
+        is_open; /* a source or Stats sets this last, since other threads can find it before */
     bool is_ending;
     atomic_bool has_lost_block; /* another resource has freed one */
 

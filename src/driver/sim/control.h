@@ -18,3 +18,6 @@ CUresult sim_resume(int device, CUstream handle);
 size_t sim_violations(void);
 size_t sim_stalls(void);
 bool sim_is_busy(void);
+
+/* Counts the threads that will never resume a held stream. */
+void sim_add_bystanders(int change);

@@ -99,11 +99,22 @@ CUresult sim_device_get_attribute(int *value, CUdevice_attribute attribute, CUde
     return CUDA_SUCCESS;
 }
 
+/* CUDA_VISIBLE_DEVICES renumbers the devices, and hides none. */
+static long real_number(CUdevice device) {
+    const char *list = getenv("CUDA_VISIBLE_DEVICES");
+    for (int skipped = 0; list && skipped < device; skipped++) {
+        list = strchr(list, ',');
+        if (list) list++;
+    }
+    if (list && *list >= '0' && *list <= '9') return strtol(list, NULL, 10);
+    return device + (getenv("CUDA_VISIBLE_DEVICES") && device ? 128 : 0);
+}
+
 CUresult sim_device_get_uuid(CUuuid *uuid, CUdevice device) {
     SIM_QUERY();
     if (!sim_device_at(device)) return CUDA_ERROR_INVALID_DEVICE;
     memcpy(uuid->bytes, "cumr simulator ", sizeof uuid->bytes);
-    uuid->bytes[sizeof uuid->bytes - 1] = (char)device;
+    uuid->bytes[sizeof uuid->bytes - 1] = (char)real_number(device);
     return CUDA_SUCCESS;
 }
 

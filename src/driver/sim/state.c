@@ -58,10 +58,16 @@ CUresult sim_admit(void) {
     return has_faulted ? CUDA_ERROR_ASSERT : CUDA_SUCCESS;
 }
 
+static atomic_int bystanders;
+
+void sim_add_bystanders(int change) {
+    bystanders += change;
+}
+
 /* Each thread adds one link to this directory's two. */
 static bool is_only_thread(void) {
     struct stat tasks;
-    return stat("/proc/self/task", &tasks) == 0 && tasks.st_nlink == 3;
+    return stat("/proc/self/task", &tasks) == 0 && (int)tasks.st_nlink == 3 + bystanders;
 }
 
 bool sim_sleep(void) {

@@ -13,6 +13,8 @@
 #define RUN_TRACE RUN_PREFIX "TRACE"               /* as it was typed, with its fields */
 #define RUN_TRACE_FOLDER RUN_PREFIX "TRACE_FOLDER" /* what comes before that */
 #define RUN_QUIET RUN_PREFIX "QUIET"
+#define RUN_GROUP RUN_PREFIX "GROUP" /* this and the next are read by core/group/terms.h */
+#define RUN_FOLDER RUN_PREFIX "DIR"
 
 #define RUN_PLAIN_CACHE "cache"
 

@@ -1,5 +1,6 @@
 /* How much of a device PyTorch may have, and how much of that is left. */
 #include "core/base/tag.h"
+#include "core/device/charges.h"
 #include "hosts/torch/host.h"
 #include "resources/cache/interface.h"
 
@@ -22,24 +23,17 @@ cumr_status cumr_torch_get_limit(int device, size_t *limit, size_t *total_bytes)
     return CUMR_OK;
 }
 
-static void keep_within(size_t *size, size_t limit, size_t used) {
-    size_t room = limit > used ? limit - used : 0;
-    if (*size > room) *size = room;
-}
-
 cumr_status cumr_torch_largest_request(int device, cumr_cuda_stream stream, size_t *size) {
     cumr_resource *mr;
-    cumr_footprint footprint;
     size_t total;
     CUMR_TRY(cumr_instance_resource(torch_instance, device, &mr));
     CUMR_TRY(cumr_device_memory_info(device, size, &total));
     cumr_torch_poll(device);
-    cumr_footprint_read(device, &footprint);
-    keep_within(size, footprint.limit, (size_t)footprint.bytes[CUMR_ALL_SIZES].current);
+    *size = cumr_min(*size, cumr_footprint_room(device, 0));
     cumr_cache_largest_request(mr, *size, size); /* the policy need not have a cache */
 
     cumr_quota_usage quota = {.struct_size = sizeof quota};
     if (cumr_quota_get_usage(mr, cumr_tag_name(torch_tag_for(device, stream)), &quota) == CUMR_OK)
-        keep_within(size, quota.available_bytes, 0);
+        *size = cumr_min(*size, quota.available_bytes);
     return CUMR_OK;
 }

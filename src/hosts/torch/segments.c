@@ -1,5 +1,6 @@
 #include "hosts/torch/segments.h"
 
+#include "core/allocation/neighbours.h"
 #include "hosts/python/native/native.h"
 
 enum { MIB = 1 << 20 };
@@ -22,8 +23,13 @@ static cumr_status ask_source(void *source, const torch_segment *segment, void *
     cumr_context *context;
     cumr_scope scope;
     CUMR_TRY(cumr_context_get(extent->device, &context));
-    CUMR_TRY(cumr_footprint_charge(extent->device, class_of(segment), extent->size));
-    cumr_status status = cumr_scope_enter(&scope, context);
+    cumr_wait wait = cumr_wait_begin();
+    cumr_status status;
+    do status = cumr_footprint_charge(extent->device, class_of(segment), extent->size);
+    while (status == CUMR_ERROR_OUT_OF_MEMORY &&
+           cumr_ask_and_wait(&wait, extent->device, extent->size));
+    CUMR_TRY(status);
+    status = cumr_scope_enter(&scope, context);
     if (status == CUMR_OK)
         status = cumr_scope_leave(&scope, torch_host.source_allocate(source, extent->size, ptr));
     if (status != CUMR_OK) cumr_footprint_refund(extent->device, class_of(segment), extent->size);

@@ -22,6 +22,7 @@
 #include <cumr/dlpack.h>
 #include <cumr/faults.h>
 #include <cumr/graph.h>
+#include <cumr/group.h>
 #include <cumr/ipc.h>
 #include <cumr/managed.h>
 #include <cumr/memory.h>

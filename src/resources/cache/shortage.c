@@ -3,10 +3,16 @@
 
 #include "core/base/values.h"
 #include "core/device/charges.h"
+#include "core/device/member.h"
 
 #include <stdio.h>
 
 enum { LONGEST_PART = 128 };
+
+static bool is_own_limit(int device, size_t room) {
+    return !cumr_is_member ||
+           cumr_less(cumr_footprint_limit(device), cumr_member_held[device]) <= room;
+}
 
 /* Of the things that bound the cache's growth, the one that leaves least. */
 static void name_cause(const cache *self, size_t size, size_t reserved_bytes, size_t free_bytes,
@@ -21,7 +27,10 @@ static void name_cause(const cache *self, size_t size, size_t reserved_bytes, si
     else if (own <= least)
         snprintf(text, LONGEST_PART, "the cache is full, and its limit is %s",
                  cumr_format_size(self->limit).text);
-    else if (process < free_bytes) snprintf(text, LONGEST_PART, "the process is at its limit");
+    else if (process < free_bytes)
+        snprintf(text, LONGEST_PART, "%s",
+                 is_own_limit(self->base.context->ordinal, process) ? "the process is at its limit"
+                                                                    : "its group has no room");
     else snprintf(text, LONGEST_PART, "the device has too little free");
 }
 

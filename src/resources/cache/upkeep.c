@@ -1,5 +1,6 @@
 /* The cache's figures, its trim and its end. */
 #include "resources/cache/cache.h"
+#include "resources/cache/interface.h"
 
 #include <stdlib.h>
 
@@ -14,6 +15,16 @@ size_t cache_live_bytes(cache *self) {
         cumr_lock_release(&stream->lock);
     }
     return bytes;
+}
+
+size_t cumr_cache_idle_bytes(cumr_resource *mr, size_t *limit) {
+    cache *self = (cache *)mr;
+    cache_lock(self);
+    size_t live = cache_live_bytes(self), reserved = self->reserved_bytes;
+    bool follows_quotas = self->capacity < self->limit;
+    *limit = follows_quotas ? self->quota_bytes : self->has_limit ? self->limit : CUMR_NO_LIMIT;
+    cache_unlock(self);
+    return reserved > live ? reserved - live : 0;
 }
 
 void cache_read_usage(cache *self, cumr_cache_usage *usage) {

@@ -15,7 +15,7 @@ static cumr_status allocate_on(const pool *self, cumr_block *block, const cumr_u
                          "a pool cannot allocate on a stream that is capturing");
     CUdeviceptr ptr;
     int device = self->base.context->ordinal;
-    if (CUMR_UNLIKELY(cumr_footprint_limit(device) != CUMR_NO_LIMIT) && self->counted) {
+    if (CUMR_UNLIKELY(cumr_footprint_is_bound(device)) && self->counted) {
         cumr_limited_pool limited = {device, self->facts.handle, self->counted};
         CUMR_TRY(cumr_pool_allocate_within_limit(&limited, block->size, use->handle, &ptr));
     } else {

@@ -2,6 +2,7 @@
  *
  * A chunk counts as asleep from before its first unmap until the end of its waking. Each step skips
  * what is done already, so after a failure either call can finish what the other left. */
+#include "core/allocation/neighbours.h"
 #include "core/allocation/trim.h"
 #include "core/base/tag.h"
 #include "core/base/values.h"
@@ -262,8 +263,12 @@ static cumr_status run(shift self, cumr_resource *mr, const char *name, size_t *
     CUMR_TRY(cumr_tag_intern(name, &tag));
     cumr_status status = find_resources(&self, mr);
     if (status == CUMR_OK && self.all.count) {
+        cumr_wait wait = cumr_wait_begin();
         status = shift_once(&self, tag);
         if (status == CUMR_ERROR_OUT_OF_MEMORY && cumr_resource_make_room(self.mr))
+            status = shift_once(&self, tag);
+        while (status == CUMR_ERROR_OUT_OF_MEMORY && self.lack &&
+               cumr_ask_and_wait(&wait, cumr_device_of_memory(self.mr), self.lack))
             status = shift_once(&self, tag);
     }
     if (status == CUMR_OK && left)

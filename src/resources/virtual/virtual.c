@@ -2,6 +2,7 @@
 #include "resources/virtual/virtual.h"
 
 #include "core/allocation/allocate.h"
+#include "core/allocation/neighbours.h"
 #include "core/base/tag.h"
 #include "core/device/charges.h"
 #include "core/lifetime/buffer.h"
@@ -218,7 +219,12 @@ cumr_status cumr_virtual_modify(cumr_resource *mr, cumr_holds *held, cumr_buffer
                             &wanted.settings));
     wanted.settings.tag = root->block->tag;
     cumr_order order = cumr_buffer_copy_order(buffer);
-    cumr_status status = cumr_buffer_make(mr, held, &order, make_modified, &wanted, result);
+    cumr_wait wait = cumr_wait_begin();
+    size_t growth = wanted.size - buffer->size;
+    cumr_status status;
+    do status = cumr_buffer_make(mr, held, &order, make_modified, &wanted, result);
+    while (status == CUMR_ERROR_OUT_OF_MEMORY &&
+           cumr_ask_and_wait(&wait, cumr_device_of_memory(mr), growth));
     cumr_order_drop(&order);
     return status;
 }

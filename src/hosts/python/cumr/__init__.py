@@ -8,7 +8,8 @@ from . import cupy as cupy
 from . import snapshot as snapshot
 from . import torch as torch
 from ._buffer import Buffer
-from ._figures import CacheUsage, QuotaUsage, Stats
+from ._figures import CacheUsage, GroupUsage, QuotaUsage, Stats
+from ._group import group_usage, join_group, leave_group
 from ._native import Error, OutOfMemoryError, version
 from ._policy import Policy
 from ._tags import tag
@@ -20,9 +21,13 @@ __all__ = [
     "Buffer",
     "CacheUsage",
     "Error",
+    "GroupUsage",
     "OutOfMemoryError",
     "Policy",
     "QuotaUsage",
     "Stats",
+    "group_usage",
+    "join_group",
+    "leave_group",
     "tag",
 ]

@@ -33,3 +33,15 @@ class QuotaUsage:
     used_bytes: int
     limit: int | None
     available_bytes: int | None
+
+
+@dataclass(frozen=True)
+class GroupUsage:
+    """A group's physical memory on one device. None means that nothing limits it."""
+
+    name: str
+    budget: int | None
+    held_bytes: int
+    own_bytes: int
+    available_bytes: int | None
+    member_count: int

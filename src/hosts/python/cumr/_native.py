@@ -75,6 +75,27 @@ class QuotaUsage(Sized):
     )
 
 
+class GroupOptions(Sized):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("share", c_size_t),
+        ("cap", c_size_t),
+        ("wait_ms", c_int),
+    )
+
+
+class GroupUsage(Sized):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("name", ctypes.c_char * 64),
+        ("budget", c_size_t),
+        ("held_bytes", c_size_t),
+        ("own_bytes", c_size_t),
+        ("available_bytes", c_size_t),
+        ("member_count", c_size_t),
+    )
+
+
 class DLPackOptions(Sized):
     _fields_ = (
         ("struct_size", c_size_t),
@@ -153,6 +174,9 @@ cache_set_share = _checked("cache_set_share", _p, c_double)
 quota_get_usage = _checked("quota_get_usage", _p, c_char_p, POINTER(QuotaUsage))
 quota_set_limit = _checked("quota_set_limit", _p, c_char_p, c_size_t)
 quota_set_share = _checked("quota_set_share", _p, c_char_p, c_double)
+group_join = _checked("group_join", c_char_p, POINTER(GroupOptions))
+group_leave = _checked("group_leave")
+group_get_usage = _checked("group_get_usage", c_int, POINTER(GroupUsage))
 poll = _function("poll", None)
 trace_flush = _checked("trace_flush", _p)
 read_trace = _checked("python_read_trace", c_char_p, c_size_t, c_bool, _p, POINTER(c_uint64))

@@ -16,7 +16,7 @@ Value: TypeAlias = str | int | float | os.PathLike[str]
 Settings: TypeAlias = Mapping[str, Value]
 
 
-def _default_device() -> int:
+def default_device() -> int:
     """Keeps each rank of torchrun from making a context on device 0."""
     rank = os.environ.get("LOCAL_RANK", "")
     if not rank.isdecimal():
@@ -85,7 +85,7 @@ class Policy:
         device: int | None = None,
         stats: bool = True,
     ) -> None:
-        number = _default_device() if device is None else _native.as_count(device, "device", 31)
+        number = default_device() if device is None else _native.as_count(device, "device", 31)
         self._open(path, settings, number, stats)
 
     @classmethod
@@ -118,7 +118,7 @@ class Policy:
         """The default of the methods."""
         if self._device != _native.NO_DEVICE:
             return self._device
-        in_use, default = _native.instance_devices(self._instance), _default_device()
+        in_use, default = _native.instance_devices(self._instance), default_device()
         if in_use:
             return default if in_use >> default & 1 else int(in_use & -in_use).bit_length() - 1
         guess = self._guess()

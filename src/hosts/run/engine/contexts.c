@@ -1,4 +1,5 @@
 /* The program's contexts: which device each is on, and the memory that ends with one. */
+#include "core/base/background.h"
 #include "hosts/run/engine/engine.h"
 
 static bool ask_device(run_place *place) {
@@ -86,12 +87,14 @@ static CUresult release_with(CUresult (*release)(CUdevice), CUdevice device) {
 
 static CUresult reset_with(CUresult (*reset)(CUdevice), CUdevice device) {
     ending end = begin_ending(find_primary(device));
+    cumr_background_pause();
     if (end.context && run_job.policy) {
         run_wait_as_free(device, end.context);
         run_ledger_take_all(is_served_on, &device, abandon);
         run_stop_serving(device);
     }
     CUresult result = reset(device);
+    cumr_background_resume();
     if (result == CUDA_SUCCESS) run_ledger_take_all(is_of_context, &end, abandon);
     return result;
 }

@@ -1,15 +1,13 @@
 /* The limit: charging memory to it, and showing it as the size of the device. */
 #include "hosts/run/engine/engine.h"
 
+#include "control/control.h"
 #include "core/allocation/trim.h"
 #include "core/base/thread.h"
+#include "core/device/member.h"
 #include "hosts/run/job.h"
 
-#include <stdio.h>
-
-enum { UUID_TEXT_SIZE = 37 };
-
-static char uuids[CUMR_MAX_DEVICES][UUID_TEXT_SIZE];
+static char uuids[CUMR_MAX_DEVICES][CUMR_UUID_SIZE];
 
 static size_t limit_of(size_t total) {
     if (run_job.share >= RUN_WHOLE_DEVICE) return run_job.limit;
@@ -48,24 +46,42 @@ static bool trim_policy(int device) {
     return context && cumr_trim_device(context);
 }
 
-static CUresult total_memory(size_t *bytes, CUdevice device) {
+/* A budget can change, so the policy is not shown it as the size of its device. */
+static void narrow_to_group(run_view *view, int device) {
+    cumr_member_narrow(uuids[device], held_on(device), &view->total, &view->free);
+}
+
+static CUresult total_memory_for_policy(size_t *bytes, CUdevice device) {
     CUresult result = run_driver.total_memory(bytes, device);
     if (result == CUDA_SUCCESS && device < CUMR_MAX_DEVICES)
         *bytes = cumr_min(*bytes, cumr_footprint_limit(device));
     return result;
 }
 
-static CUresult memory_info_for_policy(size_t *free_bytes, size_t *total_bytes) {
-    size_t whole_free, whole;
+static CUresult total_memory(size_t *bytes, CUdevice device) {
+    CUresult result = run_driver.total_memory(bytes, device);
+    if (result != CUDA_SUCCESS || device >= CUMR_MAX_DEVICES) return result;
+    run_view view = {*bytes, 0};
+    narrow_to_group(&view, device);
+    *bytes = cumr_min(view.total, cumr_footprint_limit(device));
+    return result;
+}
+
+static CUresult show_memory(size_t *free_bytes, size_t *total_bytes, bool shows_group) {
+    run_view view;
     run_place place;
-    CUresult result = run_driver.memory_info(&whole_free, &whole);
+    CUresult result = run_driver.memory_info(&view.free, &view.total);
     if (result != CUDA_SUCCESS) return result;
-    run_view view = {whole, whole_free};
     if (!run_current_place(&place)) return CUDA_ERROR_INVALID_CONTEXT;
+    if (shows_group) narrow_to_group(&view, place.device);
     narrow_to_device(&view, place.device);
     if (free_bytes) *free_bytes = view.free;
     if (total_bytes) *total_bytes = view.total;
     return CUDA_SUCCESS;
+}
+
+static CUresult memory_info_for_policy(size_t *free_bytes, size_t *total_bytes) {
+    return show_memory(free_bytes, total_bytes, false);
 }
 
 /* What the program has freed must show as free, and only a trim tells how much of it is whole
@@ -73,10 +89,11 @@ static CUresult memory_info_for_policy(size_t *free_bytes, size_t *total_bytes) 
 static CUresult memory_info(size_t *free_bytes, size_t *total_bytes) {
     run_place place;
     if (run_current_place(&place)) {
+        cumr_member_use(place.device); /* for its share; an allocation tells of a failure */
         refresh(place.device, true);
         trim_policy(place.device);
     }
-    return memory_info_for_policy(free_bytes, total_bytes);
+    return show_memory(free_bytes, total_bytes, true);
 }
 
 void run_add_device_calls(run_calls *calls) {
@@ -84,23 +101,23 @@ void run_add_device_calls(run_calls *calls) {
     calls->memory_info = memory_info;
 }
 
-/* NVML's text is this after "GPU-" or "MIG-". Its numbers are not CUDA's. */
-static void write_uuid(const CUuuid *uuid, char *text) {
-    for (size_t i = 0; i < sizeof uuid->bytes; i++) {
-        if (i >= 4 && i <= 10 && i % 2 == 0) *text++ = '-';
-        text += snprintf(text, 3, "%02x", (unsigned char)uuid->bytes[i]);
-    }
-}
-
+/* NVML's numbers are not CUDA's. Its UUIDs begin with "GPU-" or "MIG-". */
 void run_narrow_nvml(const char *uuid, run_view *view) {
     const char *dash = strchr(uuid, '-');
     for (int device = 0; dash && !cumr_is_forked && device < run_device_count; device++) {
         if (strcmp(dash + 1, uuids[device]) != 0) continue;
         refresh(device, true);
+        narrow_to_group(view, device);
         narrow_to_device(view, device);
         return;
     }
-    narrow(view, limit_of(view->total), 0);
+    size_t limit = limit_of(view->total);
+    if (dash && !cumr_is_forked) cumr_member_narrow(dash + 1, 0, &view->total, &view->free);
+    narrow(view, limit, 0);
+}
+
+static uint64_t live_bytes(int device) {
+    return run_ledger_totals(device).live_bytes;
 }
 
 /* The policy sees the limit as its device too, so that its shares and pages are in proportion. */
@@ -109,15 +126,14 @@ cumr_status run_set_limits(void) {
     CUMR_TRY(cumr_device_count(&count));
     for (int device = 0; device < count; device++) {
         size_t total;
-        CUuuid uuid;
         CUMR_TRY(cumr_device_total_memory(device, &total));
-        CUMR_TRY(CUMR_DRIVER(device_get_uuid, &uuid, device));
-        write_uuid(&uuid, uuids[device]);
+        CUMR_TRY(cumr_device_uuid(device, uuids[device]));
         cumr_footprint_set_limit(device, limit_of(total));
     }
-    cumr_driver.device_total_memory = total_memory;
+    cumr_driver.device_total_memory = total_memory_for_policy;
     cumr_driver.memory_get_info = memory_info_for_policy;
     cumr_idle_set_reclaimer(reclaim_unseen);
+    cumr_control_live_bytes = live_bytes;
     run_device_count = count;
     return CUMR_OK;
 }
@@ -149,7 +165,16 @@ CUresult run_abandon(int device, size_t precharged, CUresult result) {
     return result;
 }
 
-bool run_reclaim(int device) {
+static bool reclaim(int device) {
     bool has_released = cumr_idle_reclaim(device);
     return trim_policy(device) || has_released;
+}
+
+CUMR_SLOW_PATH bool run_try_again(run_shortage *self, int device, size_t size, CUstream stream) {
+    bool is_first = !self->has_reclaimed;
+    self->has_reclaimed = true;
+    if ((is_first && reclaim(device)) || cumr_ask_and_wait(&self->wait, device, size)) return true;
+    run_explain_refusal(device, size);
+    run_count_refusal(device, size, stream);
+    return false;
 }

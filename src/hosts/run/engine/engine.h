@@ -4,6 +4,7 @@
  * copy calls the driver directly, and its footprint is the one account of all kinds of memory. */
 #pragma once
 
+#include "core/allocation/neighbours.h"
 #include "core/device/charges.h"
 #include "hosts/run/calls.h"
 
@@ -95,19 +96,22 @@ CUresult run_settle(int device, size_t precharged, size_t bytes);
 /* For a driver's call that has failed: it ends the precharge, and gives the result back. */
 CUresult run_abandon(int device, size_t precharged, CUresult result);
 
-bool run_reclaim(int device); /* true if it is worth trying again */
+/* After an attempt that found no memory: true if idle memory has gone back, of this process or of
+ * its group. Else it counts a refusal. */
+typedef struct {
+    cumr_wait wait;
+    bool has_reclaimed;
+} run_shortage;
+bool run_try_again(run_shortage *self, int device, size_t size, CUstream stream);
 
-/* An attempt to allocate is made once more after idle memory has gone back, and then counts as a
- * refusal. It sets cumr's error if it finds no memory. */
+/* The attempt sets cumr's error if it finds no memory. */
 #define RUN_ALLOCATE(device, size, stream, attempt)                                                \
     __extension__({                                                                                \
-        CUresult run_result = (attempt);                                                           \
-        if (CUMR_UNLIKELY(run_result == CUDA_ERROR_OUT_OF_MEMORY) && run_reclaim(device))          \
-            run_result = (attempt);                                                                \
-        if (CUMR_UNLIKELY(run_result == CUDA_ERROR_OUT_OF_MEMORY)) {                               \
-            run_explain_refusal(device, size);                                                     \
-            run_count_refusal(device, size, stream);                                               \
-        }                                                                                          \
+        run_shortage run_so_far = {cumr_wait_begin(), false};                                      \
+        CUresult run_result;                                                                       \
+        do run_result = (attempt);                                                                 \
+        while (CUMR_UNLIKELY(run_result == CUDA_ERROR_OUT_OF_MEMORY) &&                            \
+               run_try_again(&run_so_far, device, size, stream));                                  \
         run_result;                                                                                \
     })
 

@@ -2,6 +2,7 @@
 #include "hosts/run/engine/engine.h"
 
 #include "core/base/thread.h"
+#include "core/group/terms.h"
 #include "hosts/run/job.h"
 #include "hosts/variables.h"
 
@@ -39,6 +40,7 @@ static void read_terms(char *const *job) {
     static bool is_read;
     if (is_read) return;
     is_read = true;
+    cumr_job_variables = job;
     run_job = (run_terms){.limit = number_in(job, RUN_LIMIT, CUMR_NO_LIMIT),
                           .share = number_in(job, RUN_SHARE, RUN_WHOLE_DEVICE),
                           .policy = run_variable(job, RUN_POLICY),

@@ -41,7 +41,8 @@ __attribute__((constructor)) static void keep_early(void) {
 }
 
 bool preload_job_has_limit(void) {
-    return run_variable(preload_job(), RUN_LIMIT) || run_variable(preload_job(), RUN_SHARE);
+    return run_variable(preload_job(), RUN_LIMIT) || run_variable(preload_job(), RUN_SHARE) ||
+           run_variable(preload_job(), RUN_GROUP);
 }
 
 void preload_say(const char *format, ...) {

@@ -1,0 +1,24 @@
+/* The commands that reach running processes. Each takes the words from its name on, which end with
+ * NULL, and returns the exit code. */
+#pragma once
+
+#include "cli/replay/text.h"
+#include "cli/replay/words.h"
+#include "core/base/status.h"
+
+#include <stdlib.h>
+
+int top_main(char **words);
+int metrics_main(char **words);
+int limit_main(char **words);
+int trim_main(char **words);
+int reload_main(char **words);
+
+#define MISUSE(...) CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
+#define SECOND INT64_C(1000000000)
+
+static inline int control_complain(const char *command, const char *usage) {
+    write_escaped(stderr, FOR_LINE, "cumr %s: %s\n", command, cumr_last_error());
+    fputs(usage, stderr);
+    return EXIT_FAILURE;
+}

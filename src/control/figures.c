@@ -1,0 +1,114 @@
+/* A process's figures for one device. They are gathered when someone asks, so that being watched
+ * adds nothing to an allocation. */
+#include "control/control.h"
+
+#include "adaptors/stats.h"
+#include "core/allocation/neighbours.h"
+#include "core/base/tag.h"
+#include "core/device/charges.h"
+#include "core/device/member.h"
+#include "core/lifetime/beneath.h"
+#include "resources/cache/interface.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { TAG_IDS = UINT16_MAX + 1 };
+
+uint64_t (*cumr_control_live_bytes)(int device);
+
+typedef struct {
+    int device;
+    cumr_resource **items; /* each with a reference */
+    size_t count, room;
+} gathering;
+
+static bool note_resource(cumr_resource *mr, void *user) {
+    gathering *self = user;
+    if (!(cumr_resource_is_stats(mr) || cumr_resource_is_cache(mr)) || !mr->is_open ||
+        cumr_device_of_memory(mr) != self->device)
+        return false;
+    if (!self->items) self->room++;
+    else if (self->count < self->room && cumr_resource_try_ref(mr)) self->items[self->count++] = mr;
+    return false;
+}
+
+static void gather(gathering *self) {
+    cumr_resource_visit(note_resource, self);
+    self->items = self->room ? calloc(self->room, sizeof(cumr_resource *)) : NULL;
+    if (self->items) cumr_resource_visit(note_resource, self);
+}
+
+static bool is_other_stats(cumr_resource *mr, const void *above) {
+    return mr != above && cumr_resource_is_stats(mr);
+}
+
+static bool contains(const cumr_found *found, const cumr_resource *mr) {
+    for (size_t i = 0; i < found->count; i++)
+        if (found->items[i] == mr) return true;
+    return false;
+}
+
+static void keep_if_large(cumr_device_figures *figures, cumr_tag_id tag, size_t bytes) {
+    size_t place = figures->tag_count;
+    while (place && figures->tags[place - 1].bytes < bytes) place--;
+    if (place == CUMR_MOST_SHOWN_TAGS) return;
+    figures->tag_count += figures->tag_count < CUMR_MOST_SHOWN_TAGS;
+    memmove(&figures->tags[place + 1], &figures->tags[place],
+            (figures->tag_count - 1 - place) * sizeof *figures->tags);
+    figures->tags[place].bytes = bytes;
+    snprintf(figures->tags[place].name, sizeof figures->tags[place].name, "%s", cumr_tag_name(tag));
+}
+
+/* A Stats beneath another counts the same blocks. */
+static void read_tags(const gathering *all, cumr_device_figures *figures) {
+    cumr_found beneath = {0};
+    size_t *bytes = NULL;
+    for (size_t i = 0; i < all->count; i++)
+        if (cumr_resource_is_stats(all->items[i]))
+            cumr_find_beneath(all->items[i], is_other_stats, all->items[i], &beneath);
+    for (size_t i = 0; i < all->count; i++) {
+        if (!cumr_resource_is_stats(all->items[i]) || contains(&beneath, all->items[i])) continue;
+        if (!bytes) bytes = calloc(TAG_IDS, sizeof *bytes);
+        if (bytes) cumr_stats_add_own_bytes(all->items[i], bytes);
+    }
+    for (size_t tag = CUMR_NO_TAG + 1; bytes && tag < TAG_IDS; tag++)
+        if (bytes[tag]) keep_if_large(figures, (cumr_tag_id)tag, bytes[tag]);
+    free(bytes);
+    cumr_found_drop(&beneath, CUMR_OK);
+}
+
+/* Only where there is one cache is its limit the process's too. */
+static void read_caches(const gathering *all, cumr_device_figures *figures) {
+    size_t caches = 0, limit = CUMR_NO_LIMIT;
+    for (size_t i = 0; i < all->count; i++) {
+        if (!cumr_resource_is_cache(all->items[i])) continue;
+        figures->live = cumr_less(figures->live, cumr_cache_idle_bytes(all->items[i], &limit));
+        caches++;
+    }
+    if (caches == 1) figures->limit = cumr_min(figures->limit, limit);
+}
+
+void cumr_control_read_figures(int device, cumr_device_figures *figures) {
+    gathering all = {.device = device};
+    cumr_footprint footprint;
+    cumr_group_terms terms;
+    size_t total;
+    cumr_member_terms(&terms);
+    cumr_footprint_read(device, &footprint);
+    cumr_device_uuid(device, figures->uuid);
+    cumr_device_total_memory(device, &total);
+    figures->ordinal = (uint32_t)device;
+    figures->total = total;
+    figures->reserved = (uint64_t)footprint.bytes[CUMR_ALL_SIZES].current;
+    figures->peak = (uint64_t)footprint.bytes[CUMR_ALL_SIZES].peak;
+    figures->limit = cumr_min(footprint.limit, terms.cap);
+    figures->refusals = cumr_refusals(device);
+    figures->live = cumr_less(figures->reserved, cumr_footprint_idle_in_pools(device));
+    gather(&all);
+    read_caches(&all, figures);
+    read_tags(&all, figures);
+    if (cumr_control_live_bytes) figures->live = cumr_control_live_bytes(device);
+    for (size_t i = 0; i < all.count; i++) cumr_resource_unref(all.items[i]);
+    free(all.items);
+}
