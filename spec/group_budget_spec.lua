@@ -58,8 +58,8 @@ describe("a member that needs room", function()
     it("gives and gets on a " .. class, function()
       local policy = site:policy(("return cumr.%s:new(env.device%s)"):format(class,
         class == "DeviceMemoryResource" and ", {}" or ""))
-      local cache, other = site:join():does("take 300MiB", "drop"), site:join { CUMR_POLICY = policy }
-      other:does("take 256MiB")
+      local cache = site:join():does("take 300MiB", "drop")
+      local other = site:join { CUMR_POLICY = policy }:does("take 256MiB")
       assert.same({ 256 * MIB, 256 * MIB }, { site:held(), site:row(other).live_bytes })
       other:does("drop", "sync")
       cache:does("take 400MiB")
@@ -80,10 +80,48 @@ describe("a member that needs room", function()
     local second = site:join(short()):does("take 20MiB")
     contains(second:ask("take 200MiB"), "out_of_memory: ", "its group has no room",
       "group g has a budget of 400.00 MiB: member[" .. first.pid .. "] holds 300.00 MiB (its share "
-      .. "is 100.00 MiB), this process holds 20.00 MiB; the request waited 0.100 s")
+      .. "is 100.00 MiB), this process holds 20.00 MiB; the request waited ")
     assert.same({ 1, 320 * MIB }, { site:row(second).refusals, site:held() })
     second:does("take 80MiB")
   end)
+
+  it("waits again for a smaller request right after it has failed", function()
+    site:join():does("take 300MiB")
+    local second = site:join(short())
+    second:send("take 300MiB")
+    second:send("take 200MiB")
+    for _ = 1, 2 do
+      contains(second.output:read("l"), "the request waited")
+    end
+  end)
+
+  it("is never refused while the others keep freeing", function()
+    local policy = site:policy "return cumr.SynchronousMemoryResource:new(env.device)"
+    local members = {}
+    for index = 1, 4 do
+      members[index] = site:join { CUMR_POLICY = policy }:does("take 0")
+    end
+    for _, member in ipairs(members) do
+      member:send(("take 250MiB\ndrop\n"):rep(500) .. "sync")
+    end
+    for _, member in ipairs(members) do
+      for _ = 1, 1001 do
+        assert.equal("ok", member.output:read("l"))
+      end
+    end
+  end)
+
+  for name, options in pairs { budget = {}, cap = { CUMR_GROUP_CAP = "300MiB" } } do
+    it("first reuses what its other resources have idle, at the " .. name, function()
+      options.CUMR_POLICY = site:policy [[
+        local other = cumr.keep(env, "other", cumr.CachingMemoryResource, env.device)
+        other:allocate(280 << 20):close()
+        function mr:on_exhausted() error "there was idle memory" end
+        return mr]]
+      options.CUMR_GROUP_WAIT = "0"
+      site:join(options):does("take 280MiB")
+    end)
+  end
 
   it("does not wait for what the others could never give", function()
     site:join { CUMR_GROUP_SHARE = "100MiB" }:does("take 200MiB")
@@ -191,6 +229,26 @@ describe("a policy under pressure", function()
     assert.equal(400 * MIB, site:held())
   end)
 
+  it("may be slow, while its process goes on answering", function()
+    local gate = site:write("gate", "")
+    local policy = site:policy(([[
+      function mr:on_pressure()
+        io.stderr:write("begins\n")
+        os.execute("while [ -e %s ]; do sleep 0.02; done")
+      end
+      return mr]]):format(gate))
+    local holder, asker = site:join { CUMR_POLICY = policy }:does("take 300MiB"), site:join()
+    asker:send("take 200MiB")
+    group.soon(function()
+      return site:errors() == "begins\n"
+    end)
+    assert.is_true(site:row(holder).answered)
+    holder:does("drop")
+    local answer = asker.output:read("l")
+    assert(os.remove(gate))
+    assert.equal("ok", answer)
+  end)
+
   it("may fail, and serves on", function()
     local policy = site:policy 'function mr:on_pressure() error "not now" end return mr'
     local holder = site:join { CUMR_POLICY = policy }:does("take 300MiB")
@@ -204,10 +262,10 @@ describe("a policy under pressure", function()
       local cumr = require "cumr"
       local mr = cumr.CachingMemoryResource:new(0)
       local buffer = assert(mr:allocate(300 << 20))
-      function mr:on_pressure() buffer:close() end
+      function mr:on_pressure() buffer = nil end
       io.stdout:setvbuf("line")
       print(io.open("/proc/self/stat"):read("n"))
-      while not buffer.is_closed do cumr.poll() os.execute("sleep 0.01") end
+      while buffer do cumr.poll() os.execute("sleep 0.01") end
       io.read()]])
     site:join { process.cumr_lua, [0] = script }
     site:join():does("take 400MiB")
@@ -243,7 +301,8 @@ describe("a cap", function()
     site:join():does("take 200MiB", "drop")
     local capped = site:join { CUMR_GROUP_CAP = "100MiB", CUMR_GROUP_WAIT = "86400" }
     capped:does("take 100MiB")
-    contains(capped:ask("take 200MiB"), "a cap of 100.00 MiB for this process")
+    contains(capped:ask("take 200MiB"), "the process is at its limit",
+      "a cap of 100.00 MiB for this process")
     assert.same({ 300 * MIB, 100 * MIB }, { site:held(), site:row(capped).limit_bytes })
   end)
 end)
@@ -264,10 +323,20 @@ end)
 describe("cumr limit", function()
   it("raises a budget for running members, and lifts it", function()
     local member = site:join():does("take 400MiB")
-    contains(site:limit("1GiB"), "group g has a budget of 1 GiB on each device\n", "400 MiB is held")
+    contains(site:limit("1GiB"), "group g has a budget of 1 GiB on each device\n",
+      "400 MiB is held")
     member:does("take 600MiB")
     contains(site:limit("none"), "group g has no budget")
     member:does("take 1GiB")
+  end)
+
+  it("removes a group that has neither a budget nor members", function()
+    local member = site:join():does("take 1")
+    site:limit("none")
+    assert.equal(0, site:cumr("trim", "g").code)
+    member:finish()
+    site:limit("none")
+    contains(site:cumr("trim", "g").stderr, "there is no group g")
   end)
 
   it("gives a budget to a group that had none", function()
@@ -305,6 +374,7 @@ describe("cumr limit", function()
     assert.same({ 1 << 30, 1 << 30 }, { groups[1].budget_bytes, groups[2].budget_bytes })
     site:limit("2GiB", "--device", groups[2].uuid:upper())
     site:limit("100MiB", "--device=0")
+    contains(site:limit("1GiB", "--device", (groups[2].uuid:gsub("%x$", "f"))), "no member has used")
     member:does("take 2000MiB", "device 0")
     contains(member:ask("take 120MiB"), "a budget of 100.00 MiB")
     site:limit("3GiB")

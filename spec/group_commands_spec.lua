@@ -40,7 +40,8 @@ describe("cumr top", function()
     local member = site:join { CUMR_GROUP_SHARE = "100MiB" }:does("take 400MiB", "drop")
     site:cumr("trim", "g")
     member:does("take 200MiB", "drop", "tag model/kv", "take 60MiB", "tag model", "take 40MiB")
-    local alone = site:start { CUMR_POLICY = "examples/training.lua", CUMR_SETTINGS = "limit=128MiB" }
+    local alone = site:start { CUMR_POLICY = "examples/training.lua",
+      CUMR_SETTINGS = "limit=128MiB" }
     contains(alone:does("take 64MiB"):ask("take 100MiB"), "refused")
     local row, uuid = site:row(member), site:top().groups[1].uuid
     assert.matches("^GPU%-%x+%-%x+%-%x+%-%x+%-%x+$", uuid)
@@ -53,12 +54,14 @@ describe("cumr top", function()
       "group g on " .. uuid,
       "  [##########..........]  200 MiB of 400 MiB; 1 member",
       heading,
-      ("%8d   0     100 MiB     200 MiB     400 MiB           -        0  member"):format(member.pid),
+      ("%8d   0     100 MiB     200 MiB     400 MiB           -        0  member")
+        :format(member.pid),
       "             [#####=====..........]  share 100 MiB  60 MiB model/kv, 40 MiB model",
       "",
       "in no group",
       heading,
-      ("%8d   0      64 MiB      64 MiB      64 MiB     128 MiB        1  member"):format(alone.pid),
+      ("%8d   0      64 MiB      64 MiB      64 MiB     128 MiB        1  member")
+        :format(alone.pid),
       "             [##########..........]",
       "",
     }, "\n"), site:cumr("top"))
@@ -140,8 +143,8 @@ describe("cumr metrics", function()
       local found = samples(text, "cumr_" .. name)
       assert.same({ 1, value }, { #found, found[1].value }, name)
     end
-    assert.matches(('^uid="%%d+",group="g",uuid="GPU%%-[%%x-]+",process="member",pid="%d",id="%%x+",'
-      .. 'tag="a"$'):format(member.pid), samples(text, "cumr_tag_live_bytes")[1].labels)
+    assert.matches(('^uid="%%d+",group="g",uuid="GPU%%-[%%x-]+",process="member",pid="%d",'
+      .. 'id="%%x+",tag="a"$'):format(member.pid), samples(text, "cumr_tag_live_bytes")[1].labels)
   end)
 
   it("has only the eight largest tags of a process", function()
@@ -203,7 +206,8 @@ describe("cumr trim", function()
     for _, member in ipairs { first, second, outsider } do
       member:does("take 100MiB", "drop", "take 20MiB")
     end
-    process.prints(("member[%d] gave back 80 MiB\n"):format(first.pid), site:cumr("trim", tostring(first.pid)))
+    process.prints(("member[%d] gave back 80 MiB\n"):format(first.pid),
+      site:cumr("trim", tostring(first.pid)))
     assert.equal(120 * MIB, site:held())
     assert.equal(0, site:cumr("trim", "g").code)
     assert.same({ 40 * MIB, 100 * MIB }, { site:held(), site:row(outsider).reserved_bytes })
@@ -312,11 +316,22 @@ describe("cumr run --group", function()
     contains(inner:ask("leave"), "cumr run has put this process in its group")
   end)
 
+  it("has a program's own cumr wait for more than its share", function()
+    local holder = site:join():does("take 200MiB")
+    local inner = run("--wait", "60", "--share", "200MiB"):does("take 0")
+    inner:send("take 380MiB")
+    os.execute("sleep 0.3")
+    holder:does("drop")
+    assert.equal("ok", inner.output:read("l"))
+  end)
+
   it("takes CUMR_GROUP too, and tells of a group that has no budget", function()
     local env = { CUMR_DIR = site.files.path, CUMR_GROUP = "typo" }
     assert.same({ code = 0, stdout = "",
       stderr = "cumr: group typo has no budget; `cumr limit typo SIZE` sets one\n" },
       job.run { "true", env = env })
+    contains(site:cumr("run", "--group=g", job.cumr, "run", "--group=h", "true").stderr,
+      "cannot join group h: this job is in group g")
     contains(site:cumr("run", "--share", "1GiB", "true").stderr, "need a --group")
     contains(site:cumr("run", "--group=g", "--share=2GiB", "--limit=1GiB", "true").stderr,
       "--share is more than --limit")

@@ -109,6 +109,15 @@ describe("a stopped member", function()
     asker:does("take 100MiB")
   end)
 
+  it("pins nothing that it was only about to claim", function()
+    local stopped = site:join():does("take 0")
+    stopped:signal("STOP")
+    local first_use = process.read(state):find("\0\0\0\0\0\0\0\128", 1, true) - 1 - 16
+    overwrite(first_use, ("<i8"):pack(math.mininteger | 400 * MIB))
+    site:join { CUMR_GROUP_WAIT = "0" }:does("take 400MiB")
+    assert.equal(0, ("<i8"):unpack(process.read(state), first_use + 1))
+  end)
+
   it("does nothing for requests that have lapsed when it goes on", function()
     local stopped = site:join():does("take 300MiB", "drop")
     stopped:signal("STOP")
@@ -194,10 +203,24 @@ describe("a state file", function()
     end)
   end
 
+  for _, is_set_again in ipairs { false, true } do
+    local budget = is_set_again and "a budget that is set again" or "the old budget"
+    it("that is removed lets no newcomer pass " .. budget, function()
+      site:join():does("take 300MiB")
+      assert(os.remove(state))
+      if is_set_again then
+        site:limit("400MiB")
+      end
+      contains(site:join { CUMR_GROUP_WAIT = "0" }:ask("take 300MiB"), "out_of_memory")
+      site:join():does("take 100MiB")
+      assert.same({ 400 * MIB, 400 * MIB }, { site:held(), site:top().groups[1].budget_bytes })
+    end)
+  end
+
   it("with noise in its slots loses nobody's memory", function()
     local member = site:join():does("take 300MiB")
     math.randomseed(1)
-    overwrite(32, (("."):rep(16000):gsub(".", function()
+    overwrite(48, (("."):rep(16000):gsub(".", function()
       return string.char(math.random(0, 255))
     end)))
     group.soon(function()
@@ -238,8 +261,8 @@ describe("another user", function()
   it_as_root("can neither read nor steer a group", function()
     local member = site:join():does("take 300MiB", "drop")
     local copy = site.files.path .. "/copy"
-    assert(os.execute(("mkdir %s && cp -P %s/cumr %s/libcumr*.so* %s && chmod -R a+rX %s && chmod 1777 %s")
-      :format(copy, os.getenv("CUMR_BUILD"), os.getenv("CUMR_BUILD"), copy, copy, site.files.path)))
+    process.prints("", process.run { "sh", "-ec", [[mkdir "$0"; cd "$CUMR_BUILD"
+      cp -P cumr libcumr*.so* "$0"; chmod -R a+rX "$0"; chmod 1777 "$0/.."]], copy })
     local function as_other(...)
       return process.run { env = { CUMR_DIR = site.files.path, LD_LIBRARY_PATH = copy },
         "setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", ... }

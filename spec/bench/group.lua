@@ -15,14 +15,14 @@ local function compare_jobs(tools, inside)
       .. " wait $a && n=$((n+1)); wait $b && n=$((n+1)); echo finished $n"
     return assert(tools.figures(inside .. both:format(python, job, python, job))).finished
   end
-  assert(os.execute(("%s%s/cumr limit demo %d >/dev/null"):format(inside, quote(tools.build), BUDGET)))
+  assert(tools.figures(("%s%s/cumr limit demo %d"):format(inside, quote(tools.build), BUDGET)))
   local ours = finished("CUMR_GROUP=demo " .. tools.python .. " -m cumr.torch")
 
   -- PyTorch alone gets a device on which as much is free, and room for the two contexts.
   local device = cumr.device(0)
   local before = device:memory_info()
-  local context = before - assert(tools.figures(tools.python .. " -c " .. quote
-    "import torch; torch.zeros(1, device='cuda'); print('free', torch.cuda.mem_get_info()[0])")).free
+  local probe = "import torch; torch.zeros(1).cuda(); print('free', torch.cuda.mem_get_info()[0])"
+  local context = before - assert(tools.figures(tools.python .. " -c " .. quote(probe))).free
   local mr <close> = cumr.VirtualMemoryResource:new(device)
   local _ <close> = assert(mr:allocate(before - BUDGET - 2 * context))
   local theirs = 0
@@ -41,7 +41,8 @@ return function(tools)
   local pair = ("%s/spec/bench_plugin %s/libcumr_plugin.so cumr_plugin_alloc cumr_plugin_free"
     .. " pairs 1 1KiB"):format(quote(tools.build), quote(tools.build))
   local watched = ("(while [ ! -e $CUMR_DIR/end ]; do %s/cumr top >/dev/null; sleep 0.1; done) &"
-    .. " CUMR_GROUP=bench %s; touch $CUMR_DIR/end; wait; rm $CUMR_DIR/end"):format(quote(tools.build), pair)
+    .. " CUMR_GROUP=bench %s; touch $CUMR_DIR/end; wait; rm $CUMR_DIR/end")
+    :format(quote(tools.build), pair)
   local function timing(command)
     return function()
       return assert(tools.figures(command)).pair
@@ -49,7 +50,8 @@ return function(tools)
   end
 
   local found = assert(tools.figures(inside .. quote(tools.build .. "/spec/bench_group")))
-  local ours, plain = tools.best_of_turns(timing(inside .. watched), timing("CUMR_DIR=none " .. pair))
+  local ours, plain =
+    tools.best_of_turns(timing(inside .. watched), timing("CUMR_DIR=none " .. pair))
   row("1 KiB pair, in a group and watched by top / plain, ns", ours, plain, 1.05)
   row("4 GiB from an idle neighbour / a free device and 50, ms", found.from_neighbour,
     found.from_device + 50, 1)

@@ -80,7 +80,8 @@ static cumr_status answer(const cumr_call_request *request, cumr_call_reply *rep
         if (!is_asked_for(device, request)) continue;
         if (request->kind == CUMR_CALL_TRIM) reply->released += cumr_give_back_idle(device);
         else if (request->kind == CUMR_CALL_PRESS) reply->released += press(device, request);
-        else cumr_control_read_figures(device, &reply->devices[reply->device_count++]);
+        else if (request->kind == CUMR_CALL_FIGURES)
+            cumr_control_read_figures(device, &reply->devices[reply->device_count++]);
     }
     return CUMR_OK;
 }

@@ -6,7 +6,10 @@
 
 #include <cumr/policy.h>
 
-/* answers.c. The reply is zeroed, and has room for every device. */
+/* connection.c. Reads a request, sees to its reply, and closes the descriptor. */
+void cumr_control_serve(int fd);
+
+/* answers.c. The reply is zeroed, and for the figures has room for every device. */
 void cumr_control_answer(const cumr_call_request *request, cumr_call_reply *reply);
 
 /* Reloads every policy of the process, and counts them. The library that has policies sets it. */

@@ -18,25 +18,13 @@ enum { TAG_IDS = UINT16_MAX + 1 };
 uint64_t (*cumr_control_live_bytes)(int device);
 
 typedef struct {
-    int device;
-    cumr_resource **items; /* each with a reference */
-    size_t count, room;
+    cumr_resource **items;
+    size_t count;
 } gathering;
 
-static bool note_resource(cumr_resource *mr, void *user) {
-    gathering *self = user;
-    if (!(cumr_resource_is_stats(mr) || cumr_resource_is_cache(mr)) || !mr->is_open ||
-        cumr_device_of_memory(mr) != self->device)
-        return false;
-    if (!self->items) self->room++;
-    else if (self->count < self->room && cumr_resource_try_ref(mr)) self->items[self->count++] = mr;
-    return false;
-}
-
-static void gather(gathering *self) {
-    cumr_resource_visit(note_resource, self);
-    self->items = self->room ? calloc(self->room, sizeof(cumr_resource *)) : NULL;
-    if (self->items) cumr_resource_visit(note_resource, self);
+static bool has_figures(cumr_resource *mr, const void *device) {
+    return (cumr_resource_is_stats(mr) || cumr_resource_is_cache(mr)) && mr->is_open &&
+           cumr_device_of_memory(mr) == *(const int *)device;
 }
 
 static bool is_other_stats(cumr_resource *mr, const void *above) {
@@ -90,7 +78,7 @@ static void read_caches(const gathering *all, cumr_device_figures *figures) {
 }
 
 void cumr_control_read_figures(int device, cumr_device_figures *figures) {
-    gathering all = {.device = device};
+    gathering all;
     cumr_footprint footprint;
     cumr_group_terms terms;
     size_t total;
@@ -105,7 +93,7 @@ void cumr_control_read_figures(int device, cumr_device_figures *figures) {
     figures->limit = cumr_min(footprint.limit, terms.cap);
     figures->refusals = cumr_refusals(device);
     figures->live = cumr_less(figures->reserved, cumr_footprint_idle_in_pools(device));
-    gather(&all);
+    all.items = cumr_resource_gather(has_figures, &device, &all.count);
     read_caches(&all, figures);
     read_tags(&all, figures);
     if (cumr_control_live_bytes) figures->live = cumr_control_live_bytes(device);

@@ -16,7 +16,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { TICK_MILLISECONDS = 1000, CALLER_MICROSECONDS = 100 * 1000 };
+enum { TICK_MILLISECONDS = 1000 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_int listener = -1, folder = -1;
@@ -72,40 +72,6 @@ static cumr_status open_socket(void) {
                      strerror(cause));
 }
 
-static void send_all(int fd, const char *bytes, size_t size) {
-    for (ssize_t sent; size && (sent = send(fd, bytes, size, MSG_NOSIGNAL)) > 0; bytes += sent)
-        size -= (size_t)sent;
-}
-
-/* A request that waited while this process was stopped may have nobody behind it any more. */
-static bool is_wanted(int fd) {
-    struct ucred peer;
-    struct pollfd state = {.fd = fd, .events = POLLRDHUP};
-    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) == 0 &&
-           (peer.uid == geteuid() || peer.uid == 0) && poll(&state, 1, 0) == 0;
-}
-
-static void serve(int fd) {
-    static cumr_call_request request;
-    const struct timeval patience = {.tv_usec = CALLER_MICROSECONDS};
-    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
-    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
-    ssize_t size = recv(fd, &request, sizeof request, MSG_WAITALL);
-    if (size < (ssize_t)sizeof request.version || !is_wanted(fd)) return;
-    if (request.version != CUMR_CALL_VERSION) {
-        send_all(fd, (const char *)&(uint32_t){CUMR_CALL_VERSION}, sizeof request.version);
-        return;
-    }
-    if (size != sizeof request || !cumr_background_begin()) return;
-    cumr_call_reply *reply = calloc(1, sizeof *reply + CUMR_MAX_DEVICES * sizeof *reply->devices);
-    if (reply) cumr_control_answer(&request, reply);
-    cumr_background_end();
-    if (reply)
-        send_all(fd, (const char *)reply,
-                 sizeof *reply + reply->device_count * sizeof *reply->devices);
-    free(reply);
-}
-
 /* A member that is over a lowered budget gives back its memory as that falls idle. */
 static void tick(void) {
     if (!cumr_is_member || !cumr_background_begin()) return;
@@ -127,8 +93,7 @@ static void *run(void *unused) {
         poll(&state, 1, TICK_MILLISECONDS);
         int fd = state.revents ? accept4(state.fd, NULL, NULL, SOCK_CLOEXEC) : -1;
         if (fd >= 0) {
-            serve(fd);
-            close(fd);
+            cumr_control_serve(fd);
         } else if (state.revents && (errno == EBADF || errno == ENOTSOCK || errno == EINVAL)) {
             break;
         } else if (state.revents && errno != EAGAIN) {

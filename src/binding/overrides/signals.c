@@ -31,6 +31,9 @@ static void deliver_pressure(cumr_lua_resource *resource, size_t bytes) {
     delivery self = {{.resource = resource, .size = bytes}, CUMR_REF_ON_PRESSURE};
     cumr_lua_report_news(cumr_callback_run(&self.call, "on_pressure", call_method, NULL));
     resource->has_heard_pressure = self.call.is_overridden;
+    /* It may only have dropped its Buffers. */
+    if (self.call.is_overridden)
+        cumr_collector_collect(resource->bridge, resource->bridge->coroutine);
 }
 
 static void deliver(cumr_task *task, cumr_bridge *bridge) {
@@ -73,7 +76,6 @@ bool cumr_hook_signal(cumr_hooks *hooks, const cumr_signal *signal) {
     post(resource, signal);
     cumr_bridge_drain(bridge);
     bool has_heard = resource->has_heard_pressure;
-    bridge->wants_collection |= has_heard; /* it may only have dropped its Buffers */
     cumr_bridge_leave(bridge);
     return has_heard;
 }

@@ -26,7 +26,7 @@ static void put_group(json_writer *self, const survey_group *group) {
     json_put_text(self, "name", group->name);
     put_uuid(self, group->uuid);
     put_number_if(self, "budget_bytes",
-                  is_known && !group->budget_share && group->budget != CUMR_NO_LIMIT,
+                  is_known && group->budget_share == 0 && group->budget != CUMR_NO_LIMIT,
                   group->budget);
     put_number_if(self, "held_bytes", is_known, group->held);
     put_number_if(self, "members", is_known, group->member_count);

@@ -2,7 +2,7 @@
 #include "cli/control/commands.h"
 
 #include "core/base/lock.h"
-#include "core/device/member.h"
+#include "core/device/context.h"
 #include "core/group/plea.h"
 
 #include <ctype.h>
@@ -91,6 +91,7 @@ static cumr_status parse(limit *self, char **words) {
 }
 
 static cumr_status set_budget(limit *self) {
+    static cumr_group_view view;
     int column = CUMR_ANY_DEVICE;
     if (*self->uuid) CUMR_TRY(cumr_roster_column(&self->roster, self->uuid, self->total, &column));
     cumr_roster_set_budget(&self->roster, column, self->budget);
@@ -99,10 +100,12 @@ static cumr_status set_budget(limit *self) {
     size_t bytes = cumr_budget_in_bytes(self->budget, 0);
     double share = cumr_budget_share(self->budget);
     printf("group %s has ", self->name);
-    if (share) printf("a budget of %g%% of", share * 100);
+    if (share > 0) printf("a budget of %g%% of", share * 100);
     else if (bytes == CUMR_NO_LIMIT) printf("no budget on");
     else printf("a budget of %s on", format_bytes(bytes).text);
     printf(" %s%s\n", *self->uuid ? "GPU-" : "each device", self->uuid);
+    if (*self->uuid && cumr_roster_view(&self->roster, column, &view) && !view.total)
+        puts("no member has used a device with that UUID yet");
     fflush(stdout);
     return CUMR_OK;
 }
@@ -160,6 +163,8 @@ int limit_main(char **words) {
     int code = set_budget(&self) != CUMR_OK ? control_complain("limit", "")
                : bring_within(&self)        ? EXIT_SUCCESS
                                             : STILL_OVER;
+    if (code == EXIT_SUCCESS && !*self.uuid && self.budget == cumr_budget_of_size(CUMR_NO_LIMIT))
+        cumr_roster_remove_if_empty(&self.roster);
     cumr_roster_close(&self.roster);
     return code;
 }

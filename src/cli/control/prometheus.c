@@ -50,7 +50,7 @@ static void begin_process(FILE *file, const metric *self, const survey_process *
 }
 
 static uint64_t group_value(const survey_group *group, int which) {
-    const uint64_t values[] = {[BUDGET] = group->budget_share ? UNKNOWN : group->budget,
+    const uint64_t values[] = {[BUDGET] = group->budget_share > 0 ? UNKNOWN : group->budget,
                                [HELD] = group->held,
                                [MEMBERS] = group->member_count,
                                [READABLE] = !*group->error};

@@ -84,7 +84,7 @@ static cumr_status read_roster(survey *self, cumr_roster *roster) {
         }
     }
     cumr_budget_word budget = cumr_roster_budget(roster, CUMR_ANY_DEVICE);
-    if (self->group_count > count_before || budget == cumr_budget_of_size(CUMR_NO_LIMIT))
+    if (self->group_count > count_before || cumr_budget_in_bytes(budget, 0) == CUMR_NO_LIMIT)
         return CUMR_OK;
     survey_group *group = add_group(self, roster->name);
     if (!group) return CUMR_NO_HOST_MEMORY();

@@ -68,7 +68,7 @@ static void write_group(FILE *file, const survey_group *group) {
     write_bar(file, group->held, group->held,
               cumr_min(group->budget, group->total ? group->total : SIZE_MAX));
     fprintf(file, "  %s", format_bytes(group->held).text);
-    if (group->budget_share) fprintf(file, " of %g%% of the device", group->budget_share * 100);
+    if (group->budget_share > 0) fprintf(file, " of %g%% of the device", group->budget_share * 100);
     else if (group->budget == CUMR_NO_LIMIT) fputs(", with no budget", file);
     else fprintf(file, " of %s", format_bytes(group->budget).text);
     if (group->held > group->budget)

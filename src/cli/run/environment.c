@@ -112,10 +112,14 @@ static cumr_status export_trace(const char *pattern) {
 /* A misspelt name makes a new group, which would otherwise go unnoticed. */
 static cumr_status export_group(const run_options *options) {
     const cumr_group_terms *terms = &options->group;
+    const char *outer = getenv(RUN_GROUP);
     cumr_roster roster;
+    if (outer && strcmp(outer, terms->name) != 0)
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                         "cannot join group %s: this job is in group %.64s", terms->name, outer);
     CUMR_TRY(cumr_roster_open(&roster, terms->name, true));
     bool has_budget =
-        cumr_roster_budget(&roster, CUMR_ANY_DEVICE) != cumr_budget_of_size(CUMR_NO_LIMIT);
+        cumr_budget_in_bytes(cumr_roster_budget(&roster, CUMR_ANY_DEVICE), 0) != CUMR_NO_LIMIT;
     for (int column = 0; column < CUMR_GROUP_DEVICES; column++)
         has_budget |= cumr_roster_budget(&roster, column) != 0;
     cumr_roster_close(&roster);

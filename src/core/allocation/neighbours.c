@@ -12,6 +12,7 @@
 
 enum {
     MILLISECOND = 1000 * 1000,
+    MOST_DOUBTS = 2,
     /* A member that was silent is likely to stay so, and a request can ask many times. */
     BRIEF_PATIENCE = 20 * MILLISECOND,
     SILENCE_IS_RECENT = 1000 * MILLISECOND,
@@ -20,7 +21,6 @@ enum {
 };
 
 static _Atomic uint64_t refusals[CUMR_MAX_DEVICES];
-static _Atomic int64_t silent_at;
 
 uint64_t cumr_refusals(int device) {
     return refusals[device];
@@ -55,22 +55,37 @@ typedef struct {
     size_t wanted;
     bool needs_all; /* less is of no use */
     bool is_hopeless;
+    int doubts; /* looks in a row at which the device could not have had room */
 } need;
 
+/* A guest's share is its engine's. */
+static bool exceeds_budget(const need *self, const cumr_group_view *view) {
+    cumr_group_terms terms;
+    cumr_member_terms(&terms);
+    size_t out_of_reach = cumr_less(view->shares, terms.share) + cumr_member_held[self->device];
+    return self->wanted > cumr_less(view->budget, out_of_reach);
+}
+
+static bool exceeds_device(const need *self, const cumr_group_view *view, size_t free_bytes) {
+    size_t within_reach = 0;
+    for (const cumr_group_member *at = view->members; at < view->members + view->count; at++)
+        if (!at->is_self) within_reach += cumr_less(at->held, at->share);
+    return cumr_less(self->wanted, free_bytes) > within_reach && !view->has_lost_member &&
+           !view->is_recovering;
+}
+
+/* The view and the device's figure are of different moments, so one look at them proves nothing. */
 static size_t look(void *user, cumr_group_view *view) {
     need *self = user;
-    size_t room, within_reach = 0;
+    size_t room;
     self->is_hopeless = cumr_member_look(self->device, view, &room) != CUMR_OK;
     if (self->is_hopeless) return 0;
-    room = cumr_min(room, free_on(self->device));
+    size_t free_bytes = free_on(self->device);
+    room = cumr_min(room, free_bytes);
     if (room >= self->wanted) return 0;
-    size_t out_of_reach = 0;
-    for (const cumr_group_member *at = view->members; at < view->members + view->count; at++) {
-        if (!at->is_self) within_reach += cumr_less(at->held, at->share);
-        out_of_reach += at->is_self ? at->held : at->share;
-    }
-    self->is_hopeless = self->needs_all && (self->wanted - room > within_reach ||
-                                            self->wanted > cumr_less(view->budget, out_of_reach));
+    self->doubts = exceeds_device(self, view, free_bytes) ? self->doubts + 1 : 0;
+    self->is_hopeless =
+        self->needs_all && (exceeds_budget(self, view) || self->doubts > MOST_DOUBTS);
     if (self->is_hopeless) return 0;
     /* A group that is over its budget has more to give than this request lacks. */
     return self->wanted - room + cumr_less(view->held, view->budget);
@@ -87,16 +102,30 @@ static bool note_full_device(int device, size_t size, const cumr_group_terms *te
     return size <= cumr_min(limit, terms->cap) && own_room >= SMALLEST_PAGE;
 }
 
+static int64_t least(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+/* The time that silent members have cost the thread lately, which counts towards its wait. */
+static int64_t lost_to_silence(const cumr_group_shortage *last, int64_t now) {
+    return now - last->silent_at < SILENCE_IS_RECENT ? last->silent_for : 0;
+}
+
 static bool ask(int device, size_t size) {
+    cumr_group_shortage *last = cumr_thread_shortage();
     cumr_group_terms terms;
     need wanted = {.device = device, .wanted = size + SLACK};
     cumr_member_terms(&terms);
     if (!note_full_device(device, size, &terms) || !terms.wait) return false;
-    int64_t start = cumr_now();
-    int64_t patience = start - silent_at < SILENCE_IS_RECENT ? BRIEF_PATIENCE : CUMR_TRIM_PATIENCE;
-    if (!cumr_plead(look, &wanted, start + (patience < terms.wait ? patience : terms.wait), false))
-        silent_at = cumr_now();
-    cumr_thread_shortage()->ask_took = cumr_now() - start;
+    int64_t start = cumr_now(), lost = lost_to_silence(last, start);
+    int64_t patience = least(lost ? BRIEF_PATIENCE : CUMR_TRIM_PATIENCE,
+                             least(terms.wait / 2, 2 * CUMR_TRIM_PATIENCE) - lost);
+    if (start < last->deadline + GIVING_UP_IS_RECENT)
+        patience = least(patience, last->deadline - start);
+    if (patience > 0 && !cumr_plead(look, &wanted, start + patience, false)) {
+        last->silent_at = cumr_now();
+        last->silent_for = lost + last->silent_at - start;
+    }
     return true;
 }
 
@@ -114,28 +143,30 @@ bool cumr_ask_neighbours(int device, size_t size) {
 /* Its own idle memory goes first, so that two that wait do not keep each other's. */
 static bool wait_for_room(cumr_wait *self, size_t size) {
     cumr_group_terms terms;
-    const cumr_group_shortage *last = cumr_thread_shortage();
+    cumr_group_shortage *last = cumr_thread_shortage();
     int device = last->device;
     size_t lack = cumr_less(last->total, cumr_member_held[device]);
     need wanted = {device, cumr_max(lack, cumr_less(size, SLACK)), .needs_all = true};
     cumr_member_terms(&terms);
-    bool has_just_given_up = cumr_now() - last->gave_up_at < GIVING_UP_IS_RECENT;
-    if (!terms.wait || (!self->deadline && has_just_given_up)) return false;
-    if (self->deadline) cumr_sleep(MILLISECOND); /* another member was quicker */
-    else self->deadline = cumr_now() + terms.wait - last->ask_took;
+    int64_t now = cumr_now();
+    bool is_repeat = now - last->gave_up_at < GIVING_UP_IS_RECENT && size >= last->gave_up_size;
+    if (!terms.wait || (!self->start && is_repeat)) return false;
+    if (self->start) cumr_sleep(MILLISECOND); /* another member was quicker */
+    else self->start = now - lost_to_silence(last, now);
+    int64_t deadline = last->deadline = self->start + terms.wait;
     cumr_give_back_idle(device);
-    if (!cumr_plead(look, &wanted, self->deadline, true) || cumr_now() >= self->deadline)
-        self->is_last_try = true;
+    self->is_last_try = !cumr_plead(look, &wanted, deadline, true) || cumr_now() >= deadline;
     return !wanted.is_hopeless;
 }
 
-static void tell_of_wait(cumr_status failure) {
-    cumr_group_terms terms;
-    cumr_member_terms(&terms);
-    int64_t milliseconds = terms.wait / MILLISECOND;
-    cumr_thread_shortage()->gave_up_at = cumr_now();
-    cumr_set_error(failure, "%s; the request waited %d.%03d s for the other members",
-                   cumr_last_error(), (int)(milliseconds / 1000), (int)(milliseconds % 1000));
+static void give_up(const cumr_wait *self, cumr_status failure, size_t size) {
+    cumr_group_shortage *last = cumr_thread_shortage();
+    last->gave_up_at = cumr_now();
+    last->gave_up_size = size;
+    last->deadline = last->silent_at = 0;
+    int64_t tenths = (last->gave_up_at - self->start) / MILLISECOND / 100;
+    cumr_set_error(failure, "%s; the request waited %d.%d s for the other members",
+                   cumr_last_error(), (int)(tenths / 10), (int)(tenths % 10));
 }
 
 CUMR_SLOW_PATH bool cumr_wait_for_room(cumr_wait *self, cumr_status failure, int device,
@@ -144,7 +175,7 @@ CUMR_SLOW_PATH bool cumr_wait_for_room(cumr_wait *self, cumr_status failure, int
     if ((failure != CUMR_ERROR_OUT_OF_MEMORY && failure != CUMR_ERROR_REFUSED) || self->is_nested ||
         cumr_thread_state.scripts_locked || cumr_thread_state.parked_nesting)
         return false;
-    if (is_for_group && self->is_last_try) tell_of_wait(failure);
+    if (is_for_group && self->is_last_try) give_up(self, failure, size);
     else if (is_for_group && may_ask(cumr_thread_shortage()->device, size))
         CUMR_KEEPING_ERROR(is_worth_it = wait_for_room(self, size));
     self->refusals = cumr_thread_state.group_refusals;

@@ -15,7 +15,7 @@ typedef struct {
     uint16_t refusals;
     bool is_nested; /* in a callback of a script, whose caller will wait */
     bool has_asked, is_last_try;
-    int64_t deadline;
+    int64_t start;
 } cumr_wait;
 
 static inline cumr_wait cumr_wait_since(uint16_t refusals) {

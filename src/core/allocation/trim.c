@@ -1,7 +1,7 @@
 /* Giving unused memory back. A resource that a reload has replaced lives as long as its last block,
  * and nothing allocates from it any more, so its free memory would otherwise be lost until then. */
 #include "core/allocation/trim.h"
-#include "core/device/footprint.h"
+#include "core/device/charges.h"
 #include "core/lifetime/beneath.h"
 #include "core/lifetime/front.h"
 #include "core/stream/deferred.h"
@@ -82,8 +82,6 @@ enum { LARGEST_PIECE = 64 << 20 };
 typedef struct {
     const cumr_context *context;
     const cumr_resource *own;
-    cumr_resource **found; /* each with a reference */
-    size_t count, room;
 } neighbours;
 
 /* Such a script keeps blocks, and only its trim can give them back. */
@@ -93,14 +91,10 @@ static cumr_hooks *keeper_of(const cumr_resource *mr) {
     return hooks && (hooks->overrides & both) == both ? hooks : NULL;
 }
 
-static bool note_neighbour(cumr_resource *mr, void *user) {
-    neighbours *self = user;
-    if (mr == self->own || !((mr->ops->trim && mr->is_open) || keeper_of(mr)) ||
-        mr->context != self->context || mr->access & CUMR_HOST_ACCESSIBLE)
-        return false;
-    if (!self->found) self->room++;
-    else if (self->count < self->room && cumr_resource_try_ref(mr)) self->found[self->count++] = mr;
-    return false;
+static bool is_neighbour(cumr_resource *mr, const void *user) {
+    const neighbours *self = user;
+    return mr != self->own && ((mr->ops->trim && mr->is_open) || keeper_of(mr)) &&
+           mr->context == self->context && !(mr->access & CUMR_HOST_ACCESSIBLE);
 }
 
 /* False if the resource's own limit must be the cause, or if no trim could be enough. Memory is
@@ -110,33 +104,26 @@ static bool is_device_short(const cumr_context *context, size_t size) {
     if (cumr_device_memory_info(context->ordinal, &free_bytes, &total_bytes) != CUMR_OK ||
         size > total_bytes)
         return false;
-    cumr_footprint footprint;
-    cumr_footprint_read(context->ordinal, &footprint);
-    size_t held = (size_t)footprint.bytes[CUMR_ALL_SIZES].current;
-    size_t room = footprint.limit > held ? footprint.limit - held : 0;
-    return (room < free_bytes ? room : free_bytes) < size + LARGEST_PIECE;
+    return cumr_min(cumr_footprint_room(context->ordinal, 0), free_bytes) < size + LARGEST_PIECE;
 }
 
 /* The sources' failures are left to the allocation to report. */
 static bool trim_sources(const cumr_context *context, const cumr_resource *own, size_t size) {
-    neighbours self = {.context = context, .own = own};
-    cumr_resource_visit(note_neighbour, &self);
-    if (!self.room || (size && !is_device_short(context, size))) return false;
-    self.found = calloc(self.room, sizeof(cumr_resource *));
-    if (!self.found) return false;
-    cumr_resource_visit(note_neighbour, &self);
-    for (size_t i = 0; i < self.count; i++) {
-        cumr_hooks *hooks = keeper_of(self.found[i]);
+    size_t count;
+    cumr_resource **found = cumr_resource_gather(is_neighbour, &(neighbours){context, own}, &count);
+    bool is_due = count && (!size || is_device_short(context, size));
+    for (size_t i = 0; is_due && i < count; i++) {
+        cumr_hooks *hooks = keeper_of(found[i]);
         bool has_run;
         cumr_status status = hooks ? hooks->functions->trim(hooks, 0, true, &has_run) : CUMR_OK;
         if (status != CUMR_OK) cumr_report(status, "%s", cumr_last_error());
     }
-    for (size_t i = 0; i < self.count; i++) {
-        if (self.found[i]->ops->trim) self.found[i]->ops->trim(self.found[i], 0);
-        cumr_resource_unref(self.found[i]);
+    for (size_t i = 0; i < count; i++) {
+        if (is_due && found[i]->ops->trim) found[i]->ops->trim(found[i], 0);
+        cumr_resource_unref(found[i]);
     }
-    free(self.found);
-    return self.count;
+    free(found);
+    return is_due;
 }
 
 bool cumr_trim_neighbours(const cumr_resource *mr, size_t size) {

@@ -49,8 +49,10 @@ typedef enum { CUMR_SPARE_BLOCK, CUMR_SPARE_BUFFER, CUMR_SPARE_KINDS } cumr_spar
  * the shared slot may mix theirs up. */
 typedef struct {
     atomic_int device;
-    atomic_size_t total; /* that the process would have held of it */
-    _Atomic int64_t ask_took, gave_up_at;
+    atomic_size_t total;                   /* that the process would have held of it */
+    _Atomic int64_t silent_at, silent_for; /* the last ask that timed out, and its streak's sum */
+    _Atomic int64_t deadline, gave_up_at;
+    atomic_size_t gave_up_size;
 } cumr_group_shortage;
 
 typedef struct {

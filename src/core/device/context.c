@@ -7,6 +7,7 @@
 #include <cumr/device.h>
 
 #include <pthread.h>
+#include <stdio.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static cumr_context contexts[CUMR_MAX_DEVICES];
@@ -43,6 +44,19 @@ cumr_status cumr_device_total_memory(int device, size_t *bytes) {
     CUMR_TRY(check_exists(device));
     CUMR_TRY(CUMR_DRIVER(device_get, &handle, device));
     return CUMR_DRIVER(device_total_memory, bytes, handle);
+}
+
+cumr_status cumr_device_uuid(int device, char *text) {
+    CUdevice handle;
+    CUuuid uuid;
+    CUMR_TRY(cumr_backend_load());
+    CUMR_TRY(CUMR_DRIVER(device_get, &handle, device));
+    CUMR_TRY(CUMR_DRIVER(device_get_uuid, &uuid, handle));
+    for (size_t i = 0; i < sizeof uuid.bytes; i++) {
+        if (i >= 4 && i <= 10 && i % 2 == 0) *text++ = '-';
+        text += snprintf(text, 3, "%02x", (unsigned char)uuid.bytes[i]);
+    }
+    return CUMR_OK;
 }
 
 cumr_status cumr_context_get(int ordinal, cumr_context **context) {

@@ -25,8 +25,9 @@ CUMR_INTERNAL cumr_context *cumr_context_if_open(int ordinal); /* else NULL */
 /* The bytes that a fraction of the device's memory stands for. */
 cumr_status cumr_device_share(int device, double share, size_t *bytes);
 
-/* It opens no context. */
+/* These open no context. The UUID is as NVML writes it, less "GPU-", in up to 40 bytes. */
 CUMR_INTERNAL cumr_status cumr_device_total_memory(int device, size_t *bytes);
+CUMR_INTERNAL cumr_status cumr_device_uuid(int device, char *text);
 
 /* NULL if no driver is loaded, or it does not know the argument. Neither loads one. */
 cumr_context *cumr_context_of_stream(CUstream handle);

@@ -102,9 +102,14 @@ static size_t left_of(const account *self, size_t limit) {
     return limit > taken(self) ? limit - taken(self) : 0;
 }
 
-static void trim_pools(account *self) {
-    for (cumr_counted_pool *pool = self->pools; pool; pool = pool->next)
-        if (pool->reserved) ask_pool(self, pool, true);
+/* 0 if the pool is paused or the driver does not answer. */
+static size_t idle_in(const cumr_counted_pool *pool) {
+    cuuint64_t used;
+    bool is_known =
+        !pool->pauses &&
+        CUMR_IN_SCOPE(NULL, CUMR_DRIVER(pool_get_attribute, pool->handle,
+                                        CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &used)) == CUMR_OK;
+    return is_known ? cumr_less(pool->reserved, used) : 0;
 }
 
 static size_t make_room(account *self, size_t limit, size_t wanted) {
@@ -135,20 +140,16 @@ void cumr_footprint_trim_pools(int device) {
     account *self = lock_if_used(device);
     if (!self) return;
     ask_pools(self);
-    trim_pools(self);
+    for (cumr_counted_pool *pool = self->pools; pool; pool = pool->next)
+        if (idle_in(pool)) ask_pool(self, pool, true);
     unlock(self);
 }
 
 size_t cumr_footprint_idle_in_pools(int device) {
     size_t idle = 0;
     account *self = lock_if_used(device);
-    for (cumr_counted_pool *pool = self ? self->pools : NULL; pool; pool = pool->next) {
-        cuuint64_t used;
-        if (!pool->pauses &&
-            CUMR_IN_SCOPE(NULL, CUMR_DRIVER(pool_get_attribute, pool->handle,
-                                            CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &used)) == CUMR_OK)
-            idle += cumr_less(pool->reserved, used);
-    }
+    for (cumr_counted_pool *pool = self ? self->pools : NULL; pool; pool = pool->next)
+        idle += idle_in(pool);
     if (self) unlock(self);
     return idle;
 }

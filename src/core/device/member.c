@@ -8,13 +8,13 @@
 #include <cumr/group.h>
 
 #include <pthread.h>
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
-#define FOR_EACH_DEVICE(device, set)                                                               \
-    for (int device = 0; (device) < CUMR_MAX_DEVICES; (device)++)                                  \
-        if ((set) >> (device)&1)
+/* Goes through the devices that have a bit in the set, as the variable device. */
+#define FOR_EACH_DEVICE(set)                                                                       \
+    for (int device = 0; device < CUMR_MAX_DEVICES; device++)                                      \
+        if ((set) >> device & 1)
 
 _Atomic uint64_t cumr_devices_in_use;
 atomic_bool cumr_is_member;
@@ -24,7 +24,7 @@ void (*cumr_on_first_use)(void);
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static cumr_group_terms terms;
 static bool has_terms, is_guest;
-static cumr_roster roster = {.fd = -1, .slot = -1};
+static cumr_roster roster = CUMR_CLOSED_ROSTER;
 
 /* Enough to make the state file again. */
 static cumr_budget_word last_budget;
@@ -41,19 +41,6 @@ static cumr_status unlock(cumr_status status) {
     return status;
 }
 
-cumr_status cumr_device_uuid(int device, char text[CUMR_UUID_SIZE]) {
-    CUdevice handle;
-    CUuuid uuid;
-    CUMR_TRY(cumr_backend_load());
-    CUMR_TRY(CUMR_DRIVER(device_get, &handle, device));
-    CUMR_TRY(CUMR_DRIVER(device_get_uuid, &uuid, handle));
-    for (size_t i = 0; i < sizeof uuid.bytes; i++) {
-        if (i >= 4 && i <= 10 && i % 2 == 0) *text++ = '-';
-        text += snprintf(text, 3, "%02x", (unsigned char)uuid.bytes[i]);
-    }
-    return CUMR_OK;
-}
-
 /* The child has no mapping, and its descriptor would keep a dead parent's memory counted. */
 static void let_go_in_child(void) {
     roster.file = NULL;
@@ -67,8 +54,7 @@ static cumr_status open_roster(void) {
     if (!watches_for_fork) return CUMR_NO_HOST_MEMORY();
     cumr_roster_close(&roster);
     CUMR_TRY(cumr_roster_open(&roster, terms.name, true));
-    if (roster.was_made && last_budget)
-        cumr_roster_set_budget(&roster, CUMR_ANY_DEVICE, last_budget);
+    if (last_budget) cumr_roster_restore_budget(&roster, CUMR_ANY_DEVICE, last_budget);
     return CUMR_OK;
 }
 
@@ -88,8 +74,6 @@ static cumr_status find_column(int device) {
 /* What it has stays its own, whatever the budget is by now. */
 static cumr_status restore(int device) {
     CUMR_TRY(find_column(device));
-    if (roster.was_made)
-        cumr_roster_set_budget(&roster, devices[device].column, devices[device].last_budget);
     cumr_roster_set_share(&roster, devices[device].column, own_share());
     cumr_roster_hold(&roster, devices[device].column, own_bytes(device));
     return CUMR_OK;
@@ -102,12 +86,18 @@ static cumr_status prepare(void) {
     if (is_removed) CUMR_TRY(open_roster());
     if (entered && !cumr_roster_has_joined(&roster)) {
         CUMR_TRY(cumr_roster_join(&roster, is_guest));
-        FOR_EACH_DEVICE(device, entered) CUMR_TRY(restore(device));
+        bool is_as_before =
+            is_removed && cumr_roster_budget(&roster, CUMR_ANY_DEVICE) == last_budget;
+        FOR_EACH_DEVICE(entered) {
+            CUMR_TRY(restore(device));
+            if (is_as_before)
+                cumr_roster_restore_budget(&roster, devices[device].column,
+                                           devices[device].last_budget);
+        }
     }
-    roster.was_made = false;
     last_budget = cumr_roster_budget(&roster, CUMR_ANY_DEVICE);
-    FOR_EACH_DEVICE(device, entered)
-    devices[device].last_budget = cumr_roster_budget(&roster, devices[device].column);
+    FOR_EACH_DEVICE(entered)
+        devices[device].last_budget = cumr_roster_budget(&roster, devices[device].column);
     return CUMR_OK;
 }
 
@@ -188,7 +178,7 @@ CUMR_SLOW_PATH cumr_status cumr_member_first_use(int device) {
 
 static cumr_status enter_all(void) {
     CUMR_TRY(prepare());
-    FOR_EACH_DEVICE(device, cumr_devices_in_use) CUMR_TRY(enter(device));
+    FOR_EACH_DEVICE(cumr_devices_in_use) CUMR_TRY(enter(device));
     return CUMR_OK;
 }
 
@@ -218,7 +208,7 @@ static cumr_status join(const char *name, const cumr_group_options *options) {
     if (status != CUMR_OK) terms = before;
     if (!entered || !*terms.name) part();
     else if (status != CUMR_OK && is_prepared())
-        FOR_EACH_DEVICE(device, entered) CUMR_KEEPING_ERROR(restore(device));
+        FOR_EACH_DEVICE(entered) CUMR_KEEPING_ERROR(restore(device));
     cumr_is_member = entered != 0;
     return status;
 }
@@ -327,7 +317,7 @@ uint64_t cumr_member_refresh(void) {
     uint64_t over = 0;
     pthread_mutex_lock(&lock);
     uint64_t due = entered && is_prepared() ? entered : 0;
-    FOR_EACH_DEVICE(device, due) {
+    FOR_EACH_DEVICE(due) {
         if (restore(device) != CUMR_OK) continue;
         size_t held = own_bytes(device),
                most = cumr_roster_allowance(&roster, devices[device].column);

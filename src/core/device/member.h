@@ -49,6 +49,3 @@ void cumr_member_narrow(const char *uuid, size_t held, size_t *total, size_t *fr
 
 /* group_usage.c. Adds who holds what to the text of an OUT_OF_MEMORY. */
 void cumr_member_explain(int device);
-
-/* As NVML writes it, less "GPU-". */
-CUMR_INTERNAL cumr_status cumr_device_uuid(int device, char text[CUMR_UUID_SIZE]);

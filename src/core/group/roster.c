@@ -2,6 +2,7 @@
  * so no index is read from it. */
 #include "core/group/roster_file.h"
 
+#include "core/base/lock.h"
 #include "core/base/values.h"
 
 #include <errno.h>
@@ -17,15 +18,14 @@
 
 enum { MOST_TRIES = 8, MOST_NAMED = 5 };
 
-static uint64_t key_of(const char *uuid) {
-    uint64_t hash = 0xCBF29CE484222325U;
-    for (; *uuid; uuid++) hash = (hash ^ (unsigned char)*uuid) * 0x100000001B3U;
-    return hash ? hash : 1;
+/* A member looks at its file once a second. */
+static bool is_recent(int64_t time) {
+    return time && (uint64_t)cumr_now() - (uint64_t)time < 1500 * UINT64_C(1000000);
 }
 
 /* Each caller writes the same, so one that dies halfway leaves nothing for the next to wait for. */
 cumr_status cumr_roster_column(cumr_roster *self, const char *uuid, size_t total, int *column) {
-    uint64_t key = key_of(uuid);
+    uint64_t key = roster_hash(uuid);
     for (*column = 0; *column < CUMR_GROUP_DEVICES; ++*column) {
         uint64_t found = 0;
         if (!atomic_compare_exchange_strong(&self->file->devices[*column].key, &found, key) &&
@@ -50,6 +50,13 @@ void cumr_roster_set_budget(cumr_roster *self, int column, cumr_budget_word word
     else self->file->devices[column].budget = word;
 }
 
+void cumr_roster_restore_budget(cumr_roster *self, int column, cumr_budget_word word) {
+    cumr_budget_word unset = column == CUMR_ANY_DEVICE ? cumr_budget_unset() : 0;
+    atomic_compare_exchange_strong(column == CUMR_ANY_DEVICE ? &self->file->budget
+                                                             : &self->file->devices[column].budget,
+                                   &unset, word);
+}
+
 static size_t budget_on(const cumr_roster *self, int column) {
     cumr_budget_word own = cumr_roster_budget(self, column);
     return cumr_budget_in_bytes(own ? own : self->file->budget, self->file->devices[column].total);
@@ -71,6 +78,7 @@ bool cumr_roster_reap(cumr_roster *self) {
         struct flock byte = byte_of(owner);
         if (owner && slot != self->slot && fcntl(self->fd, F_OFD_GETLK, &byte) == 0 &&
             byte.l_type == F_UNLCK) {
+            self->file->reaped_at = cumr_now();
             atomic_compare_exchange_strong(&self->file->slots[slot].owner, &owner, 0);
             has_reaped = true;
         }
@@ -99,8 +107,10 @@ cumr_status cumr_roster_join(cumr_roster *self, bool is_guest) {
                          CUMR_MOST_MEMBERS);
     for (int column = 0; column < CUMR_GROUP_DEVICES; column++) {
         roster_use *use = &self->file->devices[column].uses[self->slot];
-        if (self->file->devices[column].key) use->claimed = use->held = use->share = 0;
+        if (self->file->devices[column].key) use->claim = use->held = use->share = 0;
     }
+    byte = roster_byte_in_folder(self->name, F_RDLCK);
+    fcntl(self->folder_fd, F_OFD_SETLK, &byte);
     cumr_own_name(name);
     memcpy(self->file->slots[self->slot].name, name, strlen(name) + 1);
     self->file->slots[self->slot].pid = getpid();
@@ -127,14 +137,21 @@ static void add(sum *to, size_t held, size_t share) {
     to->with_shares += cumr_max(held, share);
 }
 
+/* A claim ends only after it is held, so it is read first. */
+static size_t granted_to(const roster_use *use, size_t *claimed) {
+    uint64_t claim = use->claim, held = use->held & LARGEST;
+    *claimed = cumr_max(claim & LARGEST, held);
+    return claim & ROSTER_TENTATIVE ? held : *claimed;
+}
+
 static others add_up(const cumr_roster *self, int column) {
     others sums = {0};
     for (int slot = 0; slot < CUMR_MOST_MEMBERS; slot++) {
         const roster_use *use = &self->file->devices[column].uses[slot];
         if (slot == self->slot || !is_member(self->file->slots[slot].owner)) continue;
-        size_t share = use->share & LARGEST;
-        add(&sums.claimed, use->claimed & LARGEST, share);
-        add(&sums.granted, use->held & LARGEST, share);
+        size_t share = use->share & LARGEST, claimed;
+        add(&sums.granted, granted_to(use, &claimed), share);
+        add(&sums.claimed, claimed, share);
         sums.shares += share;
     }
     return sums;
@@ -148,37 +165,49 @@ static roster_use *own_use(const cumr_roster *self, int column) {
 static size_t allowance(const cumr_roster *self, int column, sum of_others) {
     size_t budget = budget_on(self, column);
     size_t share = self->slot < 0 ? 0 : own_use(self, column)->share & LARGEST;
+    if (is_recent(self->file->remade_at)) return self->slot < 0 ? 0 : own_use(self, column)->held;
     if (budget == CUMR_NO_LIMIT) return budget;
     return cumr_max(cumr_min(share, cumr_less(budget, of_others.held)),
                     cumr_less(budget, of_others.with_shares));
 }
 
 size_t cumr_roster_allowance(const cumr_roster *self, int column) {
-    return allowance(self, column, add_up(self, column).claimed);
+    return allowance(self, column, add_up(self, column).granted);
 }
 
 void cumr_roster_hold(cumr_roster *self, int column, size_t bytes) {
     roster_use *use = own_use(self, column);
-    if (bytes > use->held) {
-        use->claimed = bytes;
-        self->file->grants++;
-    }
+    if (bytes > use->held) self->file->grants++;
     use->held = bytes;
-    use->claimed = bytes;
+    use->claim = 0;
+}
+
+static void revoke_claims(cumr_roster *self, int column) {
+    for (int slot = 0; slot < CUMR_MOST_MEMBERS; slot++) {
+        _Atomic uint64_t *claim = &self->file->devices[column].uses[slot].claim;
+        uint64_t found = *claim;
+        if (found & ROSTER_TENTATIVE) atomic_compare_exchange_strong(claim, &found, 0);
+    }
+}
+
+static bool commit(cumr_roster *self, int column, size_t bytes) {
+    self->file->grants++;
+    if (!atomic_compare_exchange_strong(&own_use(self, column)->claim,
+                                        &(uint64_t){bytes | ROSTER_TENTATIVE}, bytes))
+        return false;
+    cumr_roster_hold(self, column, bytes);
+    return true;
 }
 
 /* Two that race can both fail, and then try again. */
 bool cumr_roster_claim(cumr_roster *self, int column, size_t bytes) {
-    roster_use *use = own_use(self, column);
     for (int tries = 0; tries < MOST_TRIES && bytes <= LARGEST; tries++) {
-        use->claimed = bytes;
+        own_use(self, column)->claim = bytes | ROSTER_TENTATIVE;
         others sums = add_up(self, column);
-        if (bytes <= allowance(self, column, sums.claimed)) {
-            cumr_roster_hold(self, column, bytes);
+        if (bytes <= allowance(self, column, sums.claimed) && commit(self, column, bytes))
             return true;
-        }
-        use->claimed = use->held;
-        if (bytes <= allowance(self, column, sums.granted)) sched_yield();
+        own_use(self, column)->claim = 0;
+        if (bytes <= allowance(self, column, sums.granted)) revoke_claims(self, column);
         else if (!cumr_roster_reap(self)) break;
     }
     return false;
@@ -216,7 +245,7 @@ static void read_members(const cumr_roster *self, int column, cumr_group_view *v
         if (!is_member(owner) || !(use->share & ROSTER_PRESENT)) continue;
         cumr_group_member *member = &view->members[view->count++];
         *member = (cumr_group_member){.id = owner,
-                                      .held = use->held & LARGEST,
+                                      .held = granted_to(use, &(size_t){0}),
                                       .share = use->share & LARGEST,
                                       .pid = self->file->slots[slot].pid,
                                       .slot = slot,
@@ -232,7 +261,7 @@ static void read_members(const cumr_roster *self, int column, cumr_group_view *v
 static void read_again(const cumr_roster *self, int column, cumr_group_view *view) {
     for (size_t i = 0; i < view->count; i++) {
         cumr_group_member *member = &view->members[i];
-        size_t now = self->file->devices[column].uses[member->slot].held;
+        size_t now = granted_to(&self->file->devices[column].uses[member->slot], &(size_t){0});
         if (self->file->slots[member->slot].owner != member->id) now = 0;
         view->held -= cumr_less(member->held, now);
         member->held = cumr_min(member->held, now);
@@ -249,6 +278,8 @@ bool cumr_roster_view(const cumr_roster *self, int column, cumr_group_view *view
     cumr_copy_printable(view->uuid, sizeof view->uuid, self->file->devices[column].uuid);
     view->total = self->file->devices[column].total;
     view->budget = budget_on(self, column);
+    view->is_recovering = is_recent(self->file->remade_at);
+    view->has_lost_member = is_recent(self->file->reaped_at);
     for (int tries = 1;; tries++) {
         uint64_t grants = self->file->grants;
         read_members(self, column, view);
@@ -263,8 +294,10 @@ bool cumr_roster_view(const cumr_roster *self, int column, cumr_group_view *view
 
 void cumr_group_describe(const cumr_group_view *view, char *text, size_t size) {
     size_t length = 0, named = 0, rest = 0, rest_bytes = 0;
-    snprintf(text, size, "nobody holds any");
-    for (size_t i = 0; i < view->count; i++) {
+    snprintf(text, size, "%s",
+             view->is_recovering ? "its state file was removed, and its members are making it again"
+                                 : "nobody holds any");
+    for (size_t i = 0; !view->is_recovering && i < view->count; i++) {
         const cumr_group_member *member = &view->members[i];
         char who[CUMR_PROCESS_NAME_SIZE + 16] = "this process", share[64] = "";
         if (!member->held && !member->share) continue;

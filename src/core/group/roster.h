@@ -2,8 +2,9 @@
  *
  * Nobody ever waits for a lock on it, so a process may be stopped or killed at any instruction.
  * A member writes only its own slot. To grow, it first writes what it wants and then adds up the
- * others', so of two that race at least one sees the other. It keeps a record lock on the byte
- * whose offset is its id, and anyone who finds that unlocked frees its slot. */
+ * others', so of two that race at least one sees the other. Either may revoke the other's claim
+ * before it is final, so a stopped member pins nothing that it does not hold. It keeps a record
+ * lock on the byte whose offset is its id, and anyone who finds that unlocked frees its slot. */
 #pragma once
 
 #include "core/group/folder.h"
@@ -13,11 +14,13 @@ enum { CUMR_MOST_MEMBERS = 256, CUMR_GROUP_DEVICES = 64, CUMR_UUID_SIZE = 40 };
 
 typedef struct {
     struct cumr_roster_file *file; /* NULL while it is closed */
-    int fd;
+    int fd, folder_fd;
     int slot; /* its own, or -1 */
-    bool was_made;
     char name[CUMR_GROUP_NAME_SIZE];
 } cumr_roster;
+
+#define CUMR_CLOSED_ROSTER                                                                         \
+    { .fd = -1, .folder_fd = -1, .slot = -1 }
 
 /* roster_file.c. Without may_make, a group that does not exist is an INVALID_ARGUMENT. */
 CUMR_INTERNAL cumr_status cumr_roster_open(cumr_roster *self, const char *name, bool may_make);
@@ -30,6 +33,7 @@ CUMR_INTERNAL cumr_status cumr_roster_check(const cumr_roster *self, bool *is_re
 /* A size or a share of the device, with a checksum. */
 typedef uint64_t cumr_budget_word;
 CUMR_INTERNAL cumr_budget_word cumr_budget_of_size(size_t bytes); /* or CUMR_NO_LIMIT */
+cumr_budget_word cumr_budget_unset(void); /* no limit either, in a file that nobody gave one */
 CUMR_INTERNAL cumr_budget_word cumr_budget_of_share(double share);
 CUMR_INTERNAL size_t cumr_budget_in_bytes(cumr_budget_word word, size_t total);
 CUMR_INTERNAL double cumr_budget_share(cumr_budget_word word); /* 0 for a size */
@@ -41,6 +45,12 @@ CUMR_INTERNAL cumr_status cumr_roster_column(cumr_roster *self, const char *uuid
                                              int *column);
 CUMR_INTERNAL cumr_budget_word cumr_roster_budget(const cumr_roster *self, int column);
 CUMR_INTERNAL void cumr_roster_set_budget(cumr_roster *self, int column, cumr_budget_word word);
+
+/* For a member that comes back: it leaves a budget that someone has set since. */
+void cumr_roster_restore_budget(cumr_roster *self, int column, cumr_budget_word word);
+
+/* Removes the file if the group has no members. */
+CUMR_INTERNAL void cumr_roster_remove_if_empty(cumr_roster *self);
 
 /* A guest is charged through another member in its process, and is only here to be asked. */
 cumr_status cumr_roster_join(cumr_roster *self, bool is_guest);
@@ -71,6 +81,8 @@ typedef struct {
 typedef struct {
     char uuid[CUMR_UUID_SIZE];
     size_t total, budget, held, shares; /* the last two are sums */
+    bool is_recovering;   /* the file is new, and nobody grows until the members are back in it */
+    bool has_lost_member; /* just now, so the driver may still be freeing its memory */
     size_t count;
     cumr_group_member members[CUMR_MOST_MEMBERS]; /* the largest first */
 } cumr_group_view;

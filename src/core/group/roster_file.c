@@ -1,6 +1,8 @@
 /* Making, opening and checking a state file. */
 #include "core/group/roster_file.h"
 
+#include "core/base/lock.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -11,6 +13,7 @@
 
 /* A budget's word has 47 bits of value, a flag, and 16 bits of checksum. */
 #define NO_BUDGET ((UINT64_C(1) << 47) - 1)
+#define UNSET (NO_BUDGET - 1)
 #define IS_SHARE (UINT64_C(1) << 47)
 #define VALUE_AND_FLAG (IS_SHARE | NO_BUDGET)
 #define WHOLE_DEVICE 1e9
@@ -24,7 +27,11 @@ bool roster_budget_is_sound(cumr_budget_word word) {
 }
 
 cumr_budget_word cumr_budget_of_size(size_t bytes) {
-    return seal(cumr_min(bytes, NO_BUDGET));
+    return seal(bytes < UNSET ? bytes : NO_BUDGET);
+}
+
+cumr_budget_word cumr_budget_unset(void) {
+    return seal(UNSET);
 }
 
 cumr_budget_word cumr_budget_of_share(double share) {
@@ -37,7 +44,7 @@ double cumr_budget_share(cumr_budget_word word) {
 
 size_t cumr_budget_in_bytes(cumr_budget_word word, size_t total) {
     if (word & IS_SHARE) return (size_t)((double)total * cumr_budget_share(word));
-    return (word & NO_BUDGET) == NO_BUDGET ? CUMR_NO_LIMIT : word & NO_BUDGET;
+    return (word & NO_BUDGET) >= UNSET ? CUMR_NO_LIMIT : word & NO_BUDGET;
 }
 
 static cumr_path path_of(const cumr_roster *self) {
@@ -59,13 +66,37 @@ typedef struct {
     char magic[sizeof ROSTER_MAGIC];
     uint32_t version;
     uint64_t budget;
+    int64_t remade_at;
 } heading;
 
-_Static_assert(offsetof(heading, budget) == offsetof(struct cumr_roster_file, budget), "as there");
+_Static_assert(offsetof(heading, remade_at) == offsetof(struct cumr_roster_file, remade_at),
+               "as there");
+
+uint64_t roster_hash(const char *text) {
+    uint64_t hash = 0xCBF29CE484222325U;
+    for (; *text; text++) hash = (hash ^ (unsigned char)*text) * 0x100000001B3U;
+    return hash ? hash : 1;
+}
+
+struct flock roster_byte_in_folder(const char *name, short type) {
+    return (struct flock){.l_type = type, .l_start = (off_t)(roster_hash(name) >> 2), .l_len = 1};
+}
+
+static bool has_members(const cumr_roster *self) {
+    struct flock byte = roster_byte_in_folder(self->name, F_WRLCK);
+    return fcntl(self->folder_fd, F_OFD_GETLK, &byte) == 0 && byte.l_type != F_UNLCK;
+}
+
+void cumr_roster_remove_if_empty(cumr_roster *self) {
+    for (int slot = 0; slot < CUMR_MOST_MEMBERS; slot++)
+        if (self->file->slots[slot].owner) return;
+    if (!has_members(self)) unlink(path_of(self).text);
+}
 
 /* Its blocks are taken now, since a full disk would show as a crash in a mapping. */
 static cumr_status make(cumr_roster *self) {
-    const heading start = {ROSTER_MAGIC, ROSTER_VERSION, cumr_budget_of_size(CUMR_NO_LIMIT)};
+    const heading start = {ROSTER_MAGIC, ROSTER_VERSION, cumr_budget_unset(),
+                           has_members(self) ? cumr_now() : 0};
     struct sockaddr_un draft = cumr_folder_address(cumr_new_id(), CUMR_UNFINISHED_SUFFIX);
     int fd = open(draft.sun_path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
     if (fd < 0) return fail(self, "make", errno);
@@ -74,7 +105,6 @@ static cumr_status make(cumr_roster *self) {
     if (!cause && link(draft.sun_path, path_of(self).text) != 0) cause = errno;
     unlink(draft.sun_path);
     close(fd);
-    self->was_made = !cause;
     return cause && cause != EEXIST ? fail(self, "make", cause) : CUMR_OK;
 }
 
@@ -116,22 +146,28 @@ static cumr_status map(cumr_roster *self) {
     return CUMR_OK;
 }
 
-cumr_status cumr_roster_open(cumr_roster *self, const char *name, bool may_make) {
+static cumr_status open_file(cumr_roster *self, bool may_make) {
     const int flags = O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK;
     bool is_removed;
-    *self = (cumr_roster){.fd = -1, .slot = -1};
-    snprintf(self->name, sizeof self->name, "%s", name);
     CUMR_TRY(cumr_folder_prepare());
+    self->folder_fd = open(cumr_folder(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     self->fd = open(path_of(self).text, flags);
     if (self->fd < 0 && errno == ENOENT) {
-        if (!may_make) return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "there is no group %s", name);
+        if (!may_make)
+            return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "there is no group %s", self->name);
         CUMR_TRY(make(self));
         self->fd = open(path_of(self).text, flags);
     }
     if (self->fd < 0) return fail(self, "open", errno);
-    cumr_status status = map(self);
-    if (status == CUMR_OK) status = cumr_roster_check(self, &is_removed);
-    if (status == CUMR_OK && is_removed) status = fail(self, "open", ENOENT);
+    CUMR_TRY(map(self));
+    CUMR_TRY(cumr_roster_check(self, &is_removed));
+    return is_removed ? fail(self, "open", ENOENT) : CUMR_OK;
+}
+
+cumr_status cumr_roster_open(cumr_roster *self, const char *name, bool may_make) {
+    *self = (cumr_roster)CUMR_CLOSED_ROSTER;
+    snprintf(self->name, sizeof self->name, "%s", name);
+    cumr_status status = open_file(self, may_make);
     if (status != CUMR_OK) cumr_roster_close(self);
     return status;
 }
@@ -139,6 +175,6 @@ cumr_status cumr_roster_open(cumr_roster *self, const char *name, bool may_make)
 void cumr_roster_close(cumr_roster *self) {
     if (self->file) munmap(self->file, sizeof *self->file);
     if (self->fd >= 0) close(self->fd);
-    self->file = NULL;
-    self->fd = self->slot = -1;
+    if (self->folder_fd >= 0) close(self->folder_fd);
+    *self = (cumr_roster)CUMR_CLOSED_ROSTER;
 }

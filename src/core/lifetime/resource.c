@@ -53,6 +53,18 @@ bool cumr_resource_visit(bool (*visit)(cumr_resource *mr, void *user), void *use
     return mr != NULL;
 }
 
+cumr_resource **cumr_resource_gather(bool (*is_wanted)(cumr_resource *mr, const void *user),
+                                     const void *user, size_t *count) {
+    size_t room = *count = 0;
+    pthread_mutex_lock(&list_lock);
+    for (cumr_resource *mr = live_resources; mr; mr = mr->next) room += is_wanted(mr, user);
+    cumr_resource **found = room ? calloc(room, sizeof(cumr_resource *)) : NULL;
+    for (cumr_resource *mr = live_resources; found && mr && *count < room; mr = mr->next)
+        if (is_wanted(mr, user) && cumr_resource_try_ref(mr)) found[(*count)++] = mr;
+    pthread_mutex_unlock(&list_lock);
+    return found;
+}
+
 /* Frees the kept blocks under a new reference, which a free that is put off then shares. Returns
  * whether the resource is over after all. */
 static bool free_kept_blocks(cumr_resource *mr) {

@@ -195,6 +195,11 @@ static inline bool cumr_resource_is_held(const cumr_resource *mr) {
 /* Calls visit on the live resources, under a lock, until it returns true. */
 bool cumr_resource_visit(bool (*visit)(cumr_resource *mr, void *user), void *user);
 
+/* A list of those that are wanted, each with a reference, or NULL for none or for lack of memory.
+ * is_wanted runs under that lock. */
+cumr_resource **cumr_resource_gather(bool (*is_wanted)(cumr_resource *mr, const void *user),
+                                     const void *user, size_t *count);
+
 /* Under the shard's lock: the block that a script means by an address and a size. */
 static inline cumr_block *cumr_resource_find(const cumr_resource *mr, const cumr_shard *shard,
                                              uintptr_t ptr, size_t size) {

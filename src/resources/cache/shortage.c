@@ -10,8 +10,10 @@
 enum { LONGEST_PART = 128 };
 
 static bool is_own_limit(int device, size_t room) {
-    return !cumr_is_member ||
-           cumr_less(cumr_footprint_limit(device), cumr_member_held[device]) <= room;
+    cumr_group_terms terms;
+    cumr_member_terms(&terms);
+    size_t limit = cumr_min(cumr_footprint_limit(device), terms.cap);
+    return !cumr_is_member || cumr_less(limit, cumr_member_held[device]) <= room;
 }
 
 /* Of the things that bound the cache's growth, the one that leaves least. */

@@ -167,6 +167,7 @@ CUresult run_abandon(int device, size_t precharged, CUresult result) {
 
 static bool reclaim(int device) {
     bool has_released = cumr_idle_reclaim(device);
+    if (cumr_is_member) CUMR_KEEPING_ERROR(has_released |= cumr_give_back_idle(device) != 0);
     return trim_policy(device) || has_released;
 }
 
