@@ -35,7 +35,7 @@ end
 ---A temporary folder, which is removed when its <close> variable goes out of scope.
 ---@return { path: string, list: fun(): string[] }
 function job.folder_for_files()
-  local path = process.run({ "mktemp", "-d" }).stdout:match("[^\n]+")
+  local path = process.run({ "mktemp", "-d", "-p", "/tmp" }).stdout:match("[^\n]+")
   local function list()
     local names = {}
     for name in process.run({ "ls", path, env = { LC_ALL = "C" } }).stdout:gmatch("[^\n]+") do
