@@ -153,7 +153,8 @@ static bool wait_for_room(cumr_wait *self, size_t size) {
     if (!terms.wait || (!self->start && is_repeat)) return false;
     if (self->start) cumr_sleep(MILLISECOND); /* another member was quicker */
     else self->start = now - lost_to_silence(last, now);
-    int64_t deadline = last->deadline = self->start + terms.wait;
+    int64_t deadline = self->start + terms.wait;
+    last->deadline = deadline;
     cumr_give_back_idle(device);
     self->is_last_try = !cumr_plead(look, &wanted, deadline, true) || cumr_now() >= deadline;
     return !wanted.is_hopeless;
