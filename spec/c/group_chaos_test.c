@@ -109,7 +109,7 @@ static void end(const member *self, cumr_roster *roster, cumr_group_view *view) 
 static void wait_until(const atomic_size_t *count, size_t least) {
     for (int naps = 0; *count < least; naps++) {
         assert_in_range(naps, 0, 60 * 1000);
-        cumr_sleep(1000 * 1000);
+        cumr_sleep(1000000);
     }
 }
 

@@ -106,7 +106,7 @@ static void play_round(int round) {
     is_over = true;
     for (int i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
     begin_call(&call, round);
-    cumr_sleep(round * 20 * 1000L);
+    cumr_sleep(round * 20000L);
     cumr_policy_close(loaded);
     end_call(&call);
     cumr_resource_release(resource);
@@ -117,7 +117,7 @@ TEST(requests_and_timers_leave_data_and_sums_whole) {
     join();
     for (int round = 0; round < ROUNDS; round++) play_round(round);
     assert_true(poll_until_live(CUMR_LIVE_RESERVATIONS, 0));
-    assert_true(counts[0] && counts[1] && counts[2] >= ROUNDS * (1 + CALLS_IN_A_ROUND / 4));
+    assert_true(counts[0] && counts[1] && counts[2] >= (size_t)ROUNDS * (1 + CALLS_IN_A_ROUND / 4));
     assert_ok(cumr_group_get_usage(0, &usage));
     assert_int_equal(usage.member_count, 1);
     assert_int_equal(usage.held_bytes, 0);
@@ -130,7 +130,7 @@ _Noreturn static void exit_in_the_middle(void) {
     load();
     while (!counts[0]) cumr_sleep(1000);
     begin_call(&call, getpid());
-    cumr_sleep(getpid() % 16 * 100 * 1000L);
+    cumr_sleep(getpid() % 16 * 100000L);
     exit(EXIT_SUCCESS);
 }
 
