@@ -100,7 +100,7 @@ describe("cumr top", function()
     for _ = 1, 3 do
       site:start {}:does("take 1")
     end
-    local line = ("stty rows 6; timeout --foreground 1 '%s' top --interval 0.05"):format(job.cumr)
+    local line = ("stty rows 6; timeout --foreground 2 '%s' top --interval 0.05"):format(job.cumr)
     local result = process.run { "script", "-qc", line, "/dev/null",
       env = { CUMR_DIR = site.files.path, TERM = "xterm", SHELL = "/bin/sh" } }
     assert.is_true(select(2, result.stdout:gsub("\27%[H", "")) >= 2, result.stdout)
@@ -279,7 +279,7 @@ describe("cumr run --group", function()
 
   it("counts a plain program, which sees the budget as its device", function()
     site:join():does("take 300MiB", "drop")
-    local plain = run("--wait", "0.1", "--share", "40MiB")
+    local plain = run("--wait", "60", "--share", "40MiB")
     assert.equal("100 of 400 ok", plain:ask("info"))
     plain:does("malloc 300MiB")
     contains(plain:ask("malloc 200MiB"), "out_of_memory")

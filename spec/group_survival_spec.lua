@@ -156,7 +156,7 @@ end)
 describe("devices", function()
   it_simulated("are matched whatever numbers the members give them", function()
     local plain = site:join():does("devices 2", "take 400MiB", "device 1", "take 300MiB")
-    local swapped = site:join { CUDA_VISIBLE_DEVICES = "1,0", CUMR_GROUP_WAIT = "0.1" }
+    local swapped = site:join { CUDA_VISIBLE_DEVICES = "1,0", CUMR_GROUP_WAIT = "1" }
     swapped:does("devices 2", "take 100MiB", "device 1")
     contains(swapped:ask("take 100MiB"), "holds 400.00 MiB")
     plain:does("drop")

@@ -61,10 +61,11 @@ describe("cumr run passes through", function()
   end)
 
   it("the signals that are ignored, and the open files", function()
-    local show = "sh -c 'grep -E \"^Sig(Ign|Blk)\" /proc/$$/status; ls /proc/$$/fd'"
     local before = "trap '' HUP PIPE; exec 7</dev/null; exec "
-    process.prints(shell(before .. show).stdout,
-      shell(before .. '"$0" run --policy cache ' .. show))
+    for _, show in ipairs { "grep -E '^Sig(Ign|Blk)' /proc/self/status", "ls /proc/self/fd" } do
+      process.prints(shell(before .. show).stdout,
+        shell(before .. '"$0" run --policy cache ' .. show))
+    end
   end)
 
   it("another preloaded library, which stays first", function()

@@ -1,5 +1,7 @@
 #include "c/check.h"
 
+#include "core/base/thread.h"
+
 #include <pthread.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -504,4 +506,10 @@ CUdeviceptr raw_map(size_t size) {
 void raw_unmap(CUdeviceptr start, size_t size) {
     assert_driver(cumr_driver.unmap(start, size));
     assert_driver(cumr_driver.address_free(start, size));
+}
+
+/* LeakSanitizer would warn in a forked child that it cannot stop the parent's threads. */
+int __lsan_is_turned_off(void);
+int __lsan_is_turned_off(void) {
+    return cumr_is_forked;
 }

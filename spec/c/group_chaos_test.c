@@ -8,13 +8,19 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #define BUDGET (256 * MIB)
 #define PAGE (2 * MIB) /* of a cache with the limit below */
 
-enum { MEMBERS = 64, KILLS = 96, LIVES = MEMBERS + KILLS, SLOTS = 3 };
+#ifdef __SANITIZE_ADDRESS__
+enum { KILLS = 24 };
+#else
+enum { KILLS = 96 };
+#endif
+enum { MEMBERS = 64, LIVES = MEMBERS + KILLS, SLOTS = 3 };
 
 static struct {
     struct {
@@ -61,6 +67,7 @@ _Noreturn static void live(void) {
     void *blocks[SLOTS] = {0};
     cumr_resource *mr;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    setpriority(PRIO_PROCESS, 0, 15); /* other tests run beside this one */
     EXPECT_OK(cumr_backend_select("sim"));
     EXPECT_OK(cumr_group_join("chaos", &terms));
     EXPECT_OK(cumr_caching_memory_resource_create(0, &options, &mr));

@@ -110,7 +110,7 @@ static void a_block_outlasts_a_reload_and_the_close(void) {
     assert_ok(cumr_deallocate(mr, new));
 }
 
-static unsigned own_slot;
+static uint16_t own_slot;
 
 /* The test's thread can then no longer call the script, and its events wait together. */
 static cumr_status take_state_away(void *L) {

@@ -287,12 +287,21 @@ SCENE(fault) {
     EQUAL(cuMemAllocManaged(&other, MIB, CU_MEM_ATTACH_GLOBAL), CUDA_ERROR_ASSERT);
 }
 
+static bool is_late_child;
+
+/* LeakSanitizer would warn there that it cannot stop the parent's threads. */
+int __lsan_is_turned_off(void);
+int __lsan_is_turned_off(void) {
+    return is_late_child;
+}
+
 /* A child that is forked early has a limit of its own, and a later one says nothing. */
 SCENE(forks) {
     CUdeviceptr ptr;
     int ending;
     for (int is_late = 0; is_late < 2; is_late++) {
         if (fork() == 0) {
+            is_late_child = is_late;
             if (is_late) CHECK(cuMemAlloc(&ptr, MIB) != CUDA_SUCCESS);
             if (is_late) exit(EXIT_SUCCESS);
             open_device(0);

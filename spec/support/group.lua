@@ -32,6 +32,9 @@ end
 
 function Member:signal(name)
   assert(os.execute(("kill -%s %d"):format(name, self.pid)))
+  group.soon(function()
+    return name ~= "STOP" or process.read(("/proc/%d/stat"):format(self.pid)):find("%) T ")
+  end)
 end
 
 ---Waits for its end, and returns whether that was a good one.

@@ -86,11 +86,16 @@ static void tick(void) {
     cumr_background_end();
 }
 
+static int64_t milliseconds_now(void) {
+    return cumr_now() / 1000000;
+}
+
 /* It ends if the program has closed a descriptor that is not its own. */
 static void *run(void *unused) {
-    for (int64_t last_tick = cumr_now();;) {
+    for (int64_t next_tick = milliseconds_now() + TICK_MILLISECONDS;;) {
         struct pollfd state = {.fd = listener, .events = POLLIN};
-        poll(&state, 1, TICK_MILLISECONDS);
+        int64_t left = next_tick - milliseconds_now();
+        poll(&state, 1, left > 0 ? (int)left : 0);
         int fd = state.revents ? accept4(state.fd, NULL, NULL, SOCK_CLOEXEC) : -1;
         if (fd >= 0) {
             cumr_control_serve(fd);
@@ -99,9 +104,9 @@ static void *run(void *unused) {
         } else if (state.revents && errno != EAGAIN) {
             poll(NULL, 0, TICK_MILLISECONDS / 10); /* it is out of descriptors */
         }
-        if (cumr_now() - last_tick < TICK_MILLISECONDS * INT64_C(1000000)) continue;
+        if (milliseconds_now() < next_tick) continue;
         tick();
-        last_tick = cumr_now();
+        next_tick = milliseconds_now() + TICK_MILLISECONDS;
     }
     listener = folder = -1;
     sim_add_bystanders(-1);

@@ -122,7 +122,7 @@ void cumr_bridge_run_unlocked(cumr_bridge *bridge, lua_State *L, void (*function
     cumr_call_stack stack = bridge->stack;
     cumr_budget budget = bridge->limits->budget;
     bridge->stack = (cumr_call_stack){0};
-    cumr_thread_state.parked_nesting += (unsigned)stack.nesting;
+    cumr_thread_state.parked_nesting += (uint16_t)stack.nesting;
     bridge->limits->budget = (cumr_budget){.allowed = CUMR_NO_LIMIT};
     bridge->parked++;
     parked_here++;
@@ -135,7 +135,7 @@ void cumr_bridge_run_unlocked(cumr_bridge *bridge, lua_State *L, void (*function
     bridge->parked--;
     CUMR_ASSERT(bridge->stack.lock_depth == 1 && bridge->parked >= parked_here);
     bridge->stack = stack;
-    cumr_thread_state.parked_nesting -= (unsigned)stack.nesting;
+    cumr_thread_state.parked_nesting -= (uint16_t)stack.nesting;
     bridge->limits->budget = budget;
     lua_State *unused = bridge->coroutine;
     CUMR_ASSERT(!lua_gettop(unused));

@@ -40,7 +40,7 @@ CUMR_SLOW_PATH void cumr_thread_start(void) {
     for (unsigned i = CUMR_SHARED_SLOT + 1; has_thread_end && i < CUMR_THREAD_SLOTS; i++) {
         cumr_live_slot *slot = &cumr_live_slots[i];
         if (atomic_load(&slot->taken) || atomic_exchange(&slot->taken, true)) continue;
-        if (pthread_setspecific(thread_end, slot) == 0) cumr_thread_state.slot = i;
+        if (pthread_setspecific(thread_end, slot) == 0) cumr_thread_state.slot = (uint16_t)i;
         else atomic_store(&slot->taken, false);
         return;
     }

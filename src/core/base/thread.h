@@ -16,19 +16,19 @@ typedef uint16_t cumr_tag_id;
 
 typedef struct {
     uint64_t serial; /* never reused; 0 until the thread's first call */
-    unsigned slot;   /* its own while it lives, or CUMR_SHARED_SLOT */
+    uint16_t slot;   /* its own while it lives, or CUMR_SHARED_SLOT */
     cumr_tag_id tag;
     uint16_t injected_faults; /* it wraps: only a change matters */
+    uint16_t group_refusals;  /* likewise */
     struct cumr_loan *loans;  /* the host's streams that calls on its stack were given */
     const void *script;       /* the Lua state whose code made the call in progress */
     struct cumr_raw_release *raw_release;    /* a loose one, whose override it is in */
     struct cumr_postponed_report *postponed; /* oldest first */
-    unsigned parked_nesting; /* callbacks on its stack that wait for an unlocked host function */
+    uint16_t parked_nesting; /* callbacks on its stack that wait for an unlocked host function */
     uint16_t routed_depth;   /* the adaptors behind routers that its request has gone into */
     uint8_t scripts_locked;  /* the policies whose locks it has */
     bool postpones_reports;
     bool works_in_background;
-    uint16_t group_refusals; /* it wraps too */
 } cumr_thread;
 
 /* Initial-exec makes it quick to reach. It also puts every thread-local of the library into the

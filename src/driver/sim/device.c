@@ -12,7 +12,8 @@ static sim_device devices[SIM_MAX_DEVICES];
 static sim_device host;
 static int device_count = 1;
 static size_t device_memory = (size_t)80 << 30;
-static _Thread_local uint8_t context_stack[CONTEXT_STACK_DEPTH]; /* ordinals */
+/* Of ordinals. Aligned as an array usually is, it would waste static thread-local space. */
+static _Thread_local uint8_t context_stack[CONTEXT_STACK_DEPTH] __attribute__((aligned(4)));
 static _Thread_local int context_depth;
 
 void sim_configure(int count, size_t memory) {
