@@ -65,15 +65,17 @@ static void *answer_apart(void *self) {
 }
 
 static bool start_thread(const connection *self) {
+    pthread_attr_t detached; /* from the start, since the process may exit before a later detach */
     pthread_t thread;
     connection *copy = thread_count < MOST_THREADS ? malloc(sizeof *copy) : NULL;
     if (!copy) return false;
     *copy = *self;
     thread_count++;
-    if (pthread_create(&thread, NULL, answer_apart, copy) == 0) {
-        pthread_detach(thread);
-        return true;
-    }
+    pthread_attr_init(&detached);
+    pthread_attr_setdetachstate(&detached, PTHREAD_CREATE_DETACHED);
+    int cause = pthread_create(&thread, &detached, answer_apart, copy);
+    pthread_attr_destroy(&detached);
+    if (!cause) return true;
     thread_count--;
     free(copy);
     return false;
