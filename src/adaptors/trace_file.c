@@ -1,11 +1,11 @@
 #include "adaptors/trace_file.h"
 
+#include "core/base/background.h"
 #include "core/base/quiet_write.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
@@ -188,22 +188,14 @@ static void *flush_regularly(void *unused) {
 }
 
 static void prepare_condition(void) {
-    pthread_condattr_t attributes;
-    pthread_condattr_init(&attributes);
-    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-    pthread_cond_init(&flusher_wakes, &attributes);
-    pthread_condattr_destroy(&attributes);
+    cumr_init_condition(&flusher_wakes);
 }
 
-/* Under the list's lock. The thread takes none of the host's signals. */
+/* Under the list's lock. */
 static void start_flusher(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    sigset_t all, before;
     pthread_once(&once, prepare_condition);
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    has_flusher = pthread_create(&flusher, NULL, flush_regularly, NULL) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    has_flusher = cumr_create_thread(&flusher, flush_regularly) == 0;
 }
 
 /* Unlocks the list. */

@@ -5,9 +5,6 @@
 #include "core/device/member.h"
 #include "core/group/plea.h"
 
-/* A request takes at most this much more of the device than its size, and at most this much less
- * once all that is idle has gone back. */
-#define SLACK ((size_t)64 << 20)
 #define SMALLEST_PAGE ((size_t)2 << 20)
 
 enum {
@@ -96,7 +93,7 @@ static size_t look(void *user, cumr_group_view *view) {
 static bool note_full_device(int device, size_t size, const cumr_group_terms *terms) {
     size_t limit, held = held_on(device, &limit), free_bytes = free_on(device);
     size_t own_room = cumr_less(cumr_min(limit, terms->cap), held);
-    if (free_bytes < size + SLACK && free_bytes < own_room &&
+    if (free_bytes < size + CUMR_LARGEST_PIECE && free_bytes < own_room &&
         free_bytes <= cumr_member_room(device, held, 0))
         cumr_thread_note_group_refusal(device, held + cumr_max(size, free_bytes + SMALLEST_PAGE));
     return size <= cumr_min(limit, terms->cap) && own_room >= SMALLEST_PAGE;
@@ -114,7 +111,7 @@ static int64_t lost_to_silence(const cumr_group_shortage *last, int64_t now) {
 static bool ask(int device, size_t size) {
     cumr_group_shortage *last = cumr_thread_shortage();
     cumr_group_terms terms;
-    need wanted = {.device = device, .wanted = size + SLACK};
+    need wanted = {.device = device, .wanted = size + CUMR_LARGEST_PIECE};
     cumr_member_terms(&terms);
     if (!note_full_device(device, size, &terms) || !terms.wait) return false;
     int64_t start = cumr_now(), lost = lost_to_silence(last, start);
@@ -146,7 +143,7 @@ static bool wait_for_room(cumr_wait *self, size_t size) {
     cumr_group_shortage *last = cumr_thread_shortage();
     int device = last->device;
     size_t lack = cumr_less(last->total, cumr_member_held[device]);
-    need wanted = {device, cumr_max(lack, cumr_less(size, SLACK)), .needs_all = true};
+    need wanted = {device, cumr_max(lack, cumr_less(size, CUMR_LARGEST_PIECE)), .needs_all = true};
     cumr_member_terms(&terms);
     int64_t now = cumr_now();
     bool is_repeat = now - last->gave_up_at < GIVING_UP_IS_RECENT && size >= last->gave_up_size;

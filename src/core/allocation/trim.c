@@ -77,8 +77,6 @@ cumr_status cumr_resource_trim(cumr_resource *mr, size_t keep_bytes) {
     return cumr_resource_leave(&entry, cumr_resource_trim_through(entry.mr, keep_bytes));
 }
 
-enum { LARGEST_PIECE = 64 << 20 };
-
 typedef struct {
     const cumr_context *context;
     const cumr_resource *own;
@@ -97,14 +95,14 @@ static bool is_neighbour(cumr_resource *mr, const void *user) {
            mr->context == self->context && !(mr->access & CUMR_HOST_ACCESSIBLE);
 }
 
-/* False if the resource's own limit must be the cause, or if no trim could be enough. Memory is
- * taken in pieces of up to LARGEST_PIECE. */
+/* False if the resource's own limit must be the cause, or if no trim could be enough. */
 static bool is_device_short(const cumr_context *context, size_t size) {
     size_t free_bytes, total_bytes;
     if (cumr_device_memory_info(context->ordinal, &free_bytes, &total_bytes) != CUMR_OK ||
         size > total_bytes)
         return false;
-    return cumr_min(cumr_footprint_room(context->ordinal, 0), free_bytes) < size + LARGEST_PIECE;
+    return cumr_min(cumr_footprint_room(context->ordinal, 0), free_bytes) <
+           size + CUMR_LARGEST_PIECE;
 }
 
 /* The sources' failures are left to the allocation to report. */

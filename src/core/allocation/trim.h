@@ -3,6 +3,10 @@
 
 #include "core/lifetime/resource.h"
 
+/* Memory is taken in pieces of up to this size. So a request takes at most this much more of the
+ * device than its size, and at most this much less once all that is idle has gone back. */
+#define CUMR_LARGEST_PIECE ((size_t)64 << 20)
+
 /* These are for a caller that has a reference and no handle; the second skips the
  * override. */
 cumr_status cumr_resource_trim_through(cumr_resource *mr, size_t keep_bytes);

@@ -2,7 +2,6 @@
 
 #include "core/base/thread.h"
 
-#include <pthread.h>
 #include <signal.h>
 #include <string.h>
 
@@ -36,22 +35,31 @@ void cumr_background_resume(void) {
     pauses--;
 }
 
-void cumr_background_stop_at_exit(void) {
-    atexit(cumr_background_pause);
+int cumr_create_thread(pthread_t *thread, void *(*run)(void *)) {
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int cause = pthread_create(thread, NULL, run, NULL);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return cause;
+}
+
+void cumr_init_condition(pthread_cond_t *condition) {
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(condition, &attributes);
+    pthread_condattr_destroy(&attributes);
 }
 
 cumr_status cumr_background_start(const char *name, void *(*run)(void *)) {
-    sigset_t all, before;
     pthread_t thread;
     cumr_watch_for_fork();
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int cause = pthread_create(&thread, NULL, run, NULL);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    int cause = cumr_create_thread(&thread, run);
     if (cause)
         return CUMR_FAIL(CUMR_ERROR_OUT_OF_MEMORY, "cannot start a thread: %s", strerror(cause));
     pthread_setname_np(thread, name);
     pthread_detach(thread);
-    cumr_background_stop_at_exit();
+    atexit(cumr_background_pause);
     return CUMR_OK;
 }

@@ -55,11 +55,7 @@ static void *run(void *unused) {
 }
 
 static cumr_status start_thread(void) {
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&changed, &monotonic);
-    pthread_condattr_destroy(&monotonic);
+    cumr_init_condition(&changed);
     CUMR_TRY(cumr_background_start("cumr-timer", run));
     has_thread = true;
     return CUMR_OK;
