@@ -40,8 +40,10 @@ describe("a member that needs room", function()
     for _ = 1, 2 do
       assert.equal(300 * MIB, site:held())
       second:does("take 300MiB", "drop")
-      assert.same({ 0, 300 * MIB },
-        { site:row(first).reserved_bytes, site:row(second).reserved_bytes })
+      group.soon(function() -- the request goes on once there is enough
+        return site:row(first).reserved_bytes == 0
+      end)
+      assert.equal(300 * MIB, site:row(second).reserved_bytes)
       first, second = second, first
     end
     assert.same({ 0, 0 }, { site:row(first).refusals, site:row(second).refusals })

@@ -100,16 +100,25 @@ static member start(void) {
     return (member){pid, life++};
 }
 
-/* Its slot must be free as soon as it is gone. */
+static bool is_listed(pid_t pid, cumr_roster *roster, cumr_group_view *view) {
+    bool is_found = false;
+    cumr_roster_reap(roster);
+    assert_true(cumr_roster_view(roster, 0, view));
+    for (size_t i = 0; i < view->count; i++) is_found |= view->members[i].pid == pid;
+    return is_found;
+}
+
+/* The kernel may drop a dead process's locks a moment after it has been waited for. */
 static void end(const member *self, cumr_roster *roster, cumr_group_view *view) {
     int status;
     shared->lives[self->life].is_doomed = true;
     kill(self->pid, SIGKILL);
     assert_int_equal(waitpid(self->pid, &status, 0), self->pid);
     assert_true(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
-    cumr_roster_reap(roster);
-    assert_true(cumr_roster_view(roster, 0, view));
-    for (size_t i = 0; i < view->count; i++) assert_int_not_equal(view->members[i].pid, self->pid);
+    for (int naps = 0; is_listed(self->pid, roster, view); naps++) {
+        assert_in_range(naps, 0, 1000);
+        cumr_sleep(1000000);
+    }
     assert_in_range(view->held, 0, BUDGET);
 }
 
