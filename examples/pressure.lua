@@ -17,7 +17,8 @@ local MOST_EVICTIONS = 16
 ---@param size integer
 ---@param stream cumr.Stream?
 ---@param attempt integer
-function mr.on_exhausted(_, size, stream, attempt)
+---@param shortage cumr.Shortage
+function mr.on_exhausted(_, size, stream, attempt, shortage)
   if attempt == 1 then
     shared_pool:trim()
     return true
@@ -25,7 +26,8 @@ function mr.on_exhausted(_, size, stream, attempt)
   if attempt <= 1 + MOST_EVICTIONS and env.host.evict and env.host.evict(size) then
     return true
   end
-  if not (stream and stream.is_capturing) then -- only the cache keeps a block for its graph
+  -- Only the cache keeps a block for its graph, and a wake needs its own addresses.
+  if not (stream and stream.is_capturing or shortage.is_wake) then
     return (spill:allocate(size, stream))
   end
 end

@@ -30,6 +30,7 @@ describe("CachingMemoryResource", function()
       live_bytes = kept.size,
       reserved_bytes = 8 * MiB,
       pending_bytes = 0,
+      sleeping_bytes = 0,
       largest_free_block = 6 * MiB,
     }, mr:usage())
     mr:trim("4MiB")

@@ -153,7 +153,8 @@ describe("on_exhausted", function()
 
   it("may not return a Buffer that is too small, or another type", function()
     local mr, spare, allocations = Pool:new(0), Pool:new(0), helper.counter()
-    for message, result in pairs { ["too small"] = spare:allocate(256), ["got string"] = "yes" } do
+    local results = { ["too small"] = spare:allocate(256), ["got number"] = 1, ["the tag"] = "yes" }
+    for message, result in pairs(results) do
       function mr.on_exhausted()
         return result
       end

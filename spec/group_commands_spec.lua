@@ -47,7 +47,7 @@ describe("cumr top", function()
     assert.matches("^GPU%-%x+%-%x+%-%x+%-%x+%-%x+$", uuid)
     assert.same({ id = row.id, pid = member.pid, own_pid = member.pid, name = "member", group = "g",
       answered = true, device = 0, uuid = uuid, live_bytes = 100 * MIB, reserved_bytes = 200 * MIB,
-      peak_bytes = 400 * MIB, share_bytes = 100 * MIB, refusals = 0,
+      peak_bytes = 400 * MIB, share_bytes = 100 * MIB, refusals = 0, sleeping_bytes = 0,
       tags = { { tag = "model/kv", bytes = 60 * MIB }, { tag = "model", bytes = 40 * MIB } } }, row)
     local heading = "     PID DEV        LIVE    RESERVED        PEAK       LIMIT REFUSALS  PROCESS"
     process.prints(table.concat({

@@ -142,8 +142,9 @@ describe("a Quota over the cache", function()
     for user = 1, 70000 do
       mr:usage("chat/" .. user)
     end
-    assert.same({ used_bytes = 0, available_bytes = 99 * MIB }, mr:usage("chat/new/draft"))
-    assert.same({ used_bytes = 0 }, mr:usage("chatter"))
+    assert.same({ used_bytes = 0, available_bytes = 99 * MIB, sleeping_bytes = 0 },
+      mr:usage("chat/new/draft"))
+    assert.same({ used_bytes = 0, sleeping_bytes = 0 }, mr:usage("chatter"))
     cumr.set_tag("chat/new")
   end)
 end)
@@ -278,7 +279,8 @@ describe("a Quota over virtual memory", function()
   it("charges whole pages", function()
     local mr = cumr.Quota:new(cumr.Stats:new(cumr.VirtualMemoryResource:new(0)), { limit = "5MiB" })
     local first, _ <close> = assert(mr:allocate(1)), assert(mr:allocate(512))
-    assert.same({ used_bytes = 4 * MIB, limit = 5 * MIB, available_bytes = 0 }, mr:usage())
+    assert.same({ used_bytes = 4 * MIB, limit = 5 * MIB, available_bytes = 0, sleeping_bytes = 0 },
+      mr:usage())
     helper.contains(select(2, mr:allocate(1)), "asks for 2097152 bytes")
     first:close()
     assert.equal(2 * MIB, mr:usage().used_bytes)

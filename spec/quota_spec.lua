@@ -18,7 +18,8 @@ describe("a Quota", function()
   it("admits to the byte, and again once something is released", function()
     local mr = quota { limit = "1KiB" }
     local first, _ <close> = assert(mr:allocate(1000)), assert(mr:allocate(24))
-    assert.same({ used_bytes = 1024, limit = 1024, available_bytes = 0 }, mr:usage())
+    assert.same({ used_bytes = 1024, limit = 1024, available_bytes = 0, sleeping_bytes = 0 },
+      mr:usage())
     assert_refused("asks for 1 bytes", mr:allocate(1))
     assert.equal(0, mr:allocate(0).size)
     first:close()
@@ -41,7 +42,7 @@ describe("a Quota", function()
       allocate_as("ab", mr, 901)
     )
     assert_refused("a request with no tag asks for 901 bytes", mr:allocate(901))
-    assert.same({ used_bytes = 100, available_bytes = 400 }, mr:usage("a/y"))
+    assert.same({ used_bytes = 100, available_bytes = 400, sleeping_bytes = 0 }, mr:usage("a/y"))
   end)
 
   it("keeps every figure in a refusal that names the longest tags", function()
@@ -57,7 +58,7 @@ describe("a Quota", function()
     for _, size in ipairs { helper.ABSURD_SIZE, math.maxinteger } do
       assert.equal("out_of_memory", select(3, mr:allocate(size)))
     end
-    assert.same({ used_bytes = 1 }, mr:usage())
+    assert.same({ used_bytes = 1, sleeping_bytes = 0 }, mr:usage())
   end)
 
   it("takes a share of the device", function()

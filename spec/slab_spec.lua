@@ -93,7 +93,7 @@ for holder, make_slab in pairs(holders) do
       local ptr, let_go = cumr.with_tag("job/a", make_slab, mr)
       local part <close> = cumr.with_tag("job/b", part_at, ptr + 256)
       part:write("b's")
-      local left = { bytes = PAGE, exported = 0, imported = 0, other_tags = PAGE }
+      local left = { bytes = PAGE, exported = 0, imported = 0, other_tags = PAGE, in_use = 0 }
       assert.same({ 0, left }, { mr:sleep { tag = "job/a", discard = true } })
       assert.same({ 0 }, { mr:sleep { tag = "job/c", discard = true } })
       assert.equal("b's", part:read(0, 3))

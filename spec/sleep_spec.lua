@@ -238,11 +238,12 @@ describe("a sleep", function()
     shared:ipc_descriptor():close()
     assert.same({ 0 }, { mr:sleep { tag = "other" } })
     assert.same(
-      { 0, { bytes = 3 * PAGE, exported = 3 * PAGE, imported = 0, other_tags = 0 } },
+      { 0, { bytes = 3 * PAGE, exported = 3 * PAGE, imported = 0, other_tags = 0, in_use = 0 } },
       { mr:sleep { tag = "shared" } }
     )
     assert.same(
-      { PAGE, { bytes = 5 * PAGE, exported = 3 * PAGE, imported = 2 * PAGE, other_tags = 0 } },
+      { PAGE, { bytes = 5 * PAGE, exported = 3 * PAGE, imported = 2 * PAGE, other_tags = 0,
+        in_use = 0 } },
       { mr:sleep() }
     )
     assert.same({ PAGE }, { mr:wake() })

@@ -10,6 +10,7 @@ local function figures(current, peak, total, current_count, total_count, more)
   local row = more or {}
   row.current_bytes, row.peak_bytes, row.total_bytes = current, peak, total
   row.current_count, row.total_count = current_count, total_count
+  row.sleeping_bytes = not row.max_size and 0 or nil
   return row
 end
 

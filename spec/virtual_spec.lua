@@ -201,7 +201,7 @@ describe("modify_allocation", function()
       { "is a slice", old:slice(0, 8), PAGE },
       { "is empty", mr:allocate(0), PAGE },
       { "not this resource's own", page_of(Virtual:new(0)), PAGE },
-      { "not this resource's own", page_of(cumr.Adaptor:new(mr)), PAGE },
+      { "not this resource's own", page_of(cumr.Adaptor:new(Virtual:new(0))), PAGE },
       { "size", old, -1 },
       { "another handle_type", old, 2 * PAGE, { handle_type = "none" } },
       { "another location", old, 2 * PAGE, { numa_id = 0 } },

@@ -10,8 +10,9 @@ local next, pcall, rawequal, rawget = next, pcall, rawequal, rawget
 local ipairs, setmetatable, type = ipairs, setmetatable, type
 local set_cache_limit = Cache.set_limit
 
-local MOST_ATTEMPTS, SMALLEST_PAGE, POOL_STEP, TRIMS_FOR_A_LIMIT = 64, 2 << 20, 32 << 20, 16
+local MOST_FRUITLESS, SMALLEST_PAGE, POOL_STEP, TRIMS_FOR_A_LIMIT = 64, 2 << 20, 32 << 20, 16
 local HARMLESS_WASTE = 64 << 20
+local GIVING_UP = "; on_exhausted asked %d times in a row for another try, and freed nothing"
 
 ---What is known of a Quota, a cache or a pool. It does not keep that resource alive.
 ---@class cumr.account
@@ -40,15 +41,17 @@ heirs.Trial.init = Quota.init
 ---@param tag string? only for a Quota
 ---@return integer used
 ---@return integer? limit
+---@return integer? asleep
 function heirs.usage(mr, tag)
   local account = accounts[mr]
   if mr.is_closed then
     return 0
   elseif account.source == "Quota" then
     local usage = Quota.usage(mr, tag)
-    return usage.used_bytes, usage.limit
+    return usage.used_bytes, usage.limit, usage.sleeping_bytes
   elseif account.source == "CachingMemoryResource" then
-    return Cache.usage(mr).reserved_bytes
+    local usage = Cache.usage(mr)
+    return usage.reserved_bytes, nil, usage.sleeping_bytes
   end
   local most = account.limit and cumr.size(account.limit) or 0
   return mr.attributes.used_mem_current, most > 0 and most + -most % POOL_STEP or nil
@@ -60,9 +63,9 @@ end
 local function held_before(account, tag)
   local bytes = 0
   for key, old in next, account.forebears do
-    local used = heirs.usage(old, tag)
+    local used, _, asleep = heirs.usage(old, tag)
     bytes = bytes + used
-    if used == 0 and not tag then
+    if used + (asleep or 0) == 0 and not tag then
       account.forebears[key] = nil
     end
   end
@@ -146,6 +149,7 @@ end
 ---@param size integer
 ---@param tag string?
 ---@return string?
+---@return cumr.Shortage?
 local function refusal(mr, size, tag)
   local held, used, limit = held_before(accounts[mr], tag), heirs.usage(mr, tag)
   held = held + (not tag and held > 0 and accounts[mr].waste or 0)
@@ -156,9 +160,23 @@ local function refusal(mr, size, tag)
     if accounts[mr].source ~= "Quota" then
       what, name = "out of memory", "pool's max_size"
     end
-    return text:format(what, size, used + held, name, limit, held)
+    local shortage = { limit_tag = tag, missing = size + used + held - limit, is_wake = false }
+    shortage.limit = accounts[mr].source == "Quota" and "quota" or "resource"
+    return text:format(what, size, used + held, name, limit, held), shortage
+  elseif tag then
+    return refusal(mr, size, tag:match("^(.*)/"))
   end
-  return tag and refusal(mr, size, tag:match("^(.*)/"))
+end
+
+---@param mr table
+---@param tag string
+local function put_to_sleep(mr, tag)
+  for _, old in next, accounts[mr].forebears do
+    if not old.is_closed then
+      Quota.sleep(old, { tag = tag })
+    end
+  end
+  Quota.sleep(mr, { tag = tag })
 end
 
 ---@param mr table
@@ -181,14 +199,24 @@ local function make_room(mr, size, stream, tag)
     return nil
   end
   cumr.collect()
-  for attempt = 1, MOST_ATTEMPTS do
-    local message = refusal(mr, size, tag)
-    local answer = message and mr.on_exhausted and mr:on_exhausted(size, stream, attempt)
-    if answer ~= true then
+  local least, fruitless, attempt = nil, 0, 0
+  while true do
+    local message, shortage = refusal(mr, size, tag)
+    if not (shortage and mr.on_exhausted) then
+      return message
+    elseif not least or shortage.missing < least then
+      least, fruitless = shortage.missing, 0
+    elseif fruitless == MOST_FRUITLESS then
+      return message .. GIVING_UP:format(MOST_FRUITLESS)
+    end
+    shortage.tag, attempt, fruitless = tag, attempt + 1, fruitless + 1
+    local answer = mr:on_exhausted(size, stream, attempt, shortage)
+    if type(answer) == "string" then
+      put_to_sleep(mr, answer)
+    elseif answer ~= true then
       return message, answer or nil
     end
   end
-  return refusal(mr, size, tag)
 end
 
 -- A resource that its script has not overridden must serve on when Lua is gone. A state that closes

@@ -16,6 +16,10 @@ MemoryResource.allocate = native.allocate
 MemoryResource.deallocate = native.deallocate
 MemoryResource.adopt = native.adopt
 MemoryResource.trim = native.trim
+MemoryResource.modify_allocation = native.modify_allocation
+MemoryResource.sleep = native.sleep
+MemoryResource.wake = native.wake
+MemoryResource.sleepers = native.sleepers
 MemoryResource.set_timer = native.set_timer
 MemoryResource.close = native.close
 
@@ -154,10 +158,7 @@ local built_in = {
   SynchronousMemoryResource = { native.init_synchronous_memory },
   LegacyPinnedMemoryResource = { native.init_legacy_pinned_memory },
   GraphMemoryResource = { native.init_graph_memory },
-  VirtualMemoryResource = {
-    native.init_virtual_memory,
-    { modify_allocation = native.modify_allocation, sleep = native.sleep, wake = native.wake },
-  },
+  VirtualMemoryResource = { native.init_virtual_memory },
   CachingMemoryResource = {
     native.init_caching_memory,
     { usage = native.cache_usage, set_limit = native.cache_set_limit },
@@ -187,15 +188,7 @@ local built_in = {
     native.init_trace,
     { flush = native.trace_flush, dump = native.trace_dump, events = native.trace_events },
   },
-  Router = {
-    native.init_router,
-    {
-      forget = routing.forget,
-      usage = native.cache_usage,
-      sleep = native.sleep,
-      wake = native.wake,
-    },
-  },
+  Router = { native.init_router, { forget = routing.forget, usage = native.cache_usage } },
   Watcher = { native.init_watcher },
   Levels = { native.init_levels, { set_level = native.levels_set_level } },
 }

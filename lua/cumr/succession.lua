@@ -54,11 +54,18 @@ local function join_late(mr, generation)
 end
 
 ---@param mr table
+---@return boolean
+local function is_empty(mr)
+  local used, _, asleep = heirs.usage(mr)
+  return used + (asleep or 0) == 0
+end
+
+---@param mr table
 ---@param tag string
 local function notice(mr, tag)
   local member, generation = members[mr], generations[mr]
   local newest = generation and latest[generation.device]
-  if newest ~= generation and heirs.usage(mr) == 0 then -- a script still has it, as in a global
+  if newest ~= generation and is_empty(mr) then -- a script still has it, as in a global
     join_late(mr, newest)
     for _, heir in next, members do
       heir.forebears[member] = nil

@@ -112,16 +112,6 @@ function benchmarks.grow()
   row(label:format("remapped"), found.moved, copy, 1 / 3)
 end
 
-function benchmarks.sleep()
-  local found = program("sleep")
-  local label = ("%d MiB, %%s / a pinned copy, ms"):format(found.size)
-  row(label:format("sleep"), found.sleep, found.copy_out, 1 / 0.8)
-  row(label:format("wake"), found.wake, found.copy_in, 1 / 0.8)
-  row(label:format("first sleep"), found.first_sleep, found.copy_out, math.huge)
-  row(("%d MiB, first sleep / pinning and a copy, ms"):format(found.size), found.first_sleep,
-    found.pin + found.copy_out, 1 / 0.8)
-end
-
 -- The specs that spend their time in one process, not in others or in long loops.
 local QUICK_SPECS = { "adaptor", "bad_input", "buffer", "caller_stream", "class", "device",
   "exhaustion", "ledger", "override", "pool", "pure_lua", "release", "size" }
@@ -294,7 +284,11 @@ local function has(modules)
 end
 
 -- Installs this checkout's package, and returns a command for a Python that finds it.
+-- CUMR_BENCH_PYTHON names one that has it already.
 local function python_with_package()
+  if os.getenv("CUMR_BENCH_PYTHON") then
+    return os.getenv("CUMR_BENCH_PYTHON")
+  end
   local site = quote(build .. "/bench/site")
   local install = "python3 -m pip install --quiet --no-deps --upgrade --target %s %s"
     .. " --config-settings=build-dir=%s %s"
@@ -302,6 +296,29 @@ local function python_with_package()
   install = install:format(site, isolation, quote(build .. "/bench/wheel"), quote(here .. "/../.."))
   assert(os.execute(install), "the package did not build")
   return ("CUMR_BACKEND=cuda PYTHONPATH=%s${PYTHONPATH:+:$PYTHONPATH} python3"):format(site)
+end
+
+function benchmarks.sleep()
+  local found = program("sleep")
+  local label = ("%d MiB, %%s, ms"):format(found.size)
+  local copy = math.max(found.copy_out, found.copy_in)
+  row(label:format("first sleep / pinning and a copy"), found.first_sleep,
+    found.pin + found.copy_out, 1 / 5)
+  row(label:format("sleep / a pinned copy"), found.sleep, found.copy_out, 1.15)
+  row(label:format("wake / a pinned copy"), found.wake, found.copy_in, 1.15)
+  row(label:format("exchange / a pinned copy"), found.exchange, copy, 1.3)
+  row(label:format("exchange / a copy each way at once"), found.exchange, found.copy_both, math.huge)
+  row("another tag's longest request meanwhile / the target, ms", found.stall, 10, 1)
+  if not (on_gpu and has "torch") then
+    return print("skipped: the model of many tensors needs a GPU and PyTorch")
+  end
+  local script = python_with_package() .. " " .. quote(here .. "/sleep_model.py") .. " "
+  local function trip(way)
+    return assert(figures(script .. way)).trip
+  end
+  local ours = trip "sleep"
+  row("3072 tensors out and back / to(), ms", ours, trip "to", 1 / 5)
+  row("the same / to() with non_blocking, ms", ours, trip "pinned", math.huge)
 end
 
 function benchmarks.group()

@@ -1,6 +1,8 @@
 /* What the driver does with graph, synchronous, pinned and managed memory. */
 #include "c/check.h"
 
+#include <stdlib.h>
+
 enum { SIZE = RAW_BLOCK_SIZE };
 
 static CUgraph graph;
@@ -127,6 +129,26 @@ TEST(in_relaxed_mode_synchronous_memory_comes_and_goes_beside_a_capture) {
     assert_true(capture_end());
 }
 
+TEST(registered_memory_is_copied_without_a_wait_and_within_its_range) {
+    enum { HOST_PAGE = 65536 };
+    char *host = aligned_alloc(HOST_PAGE, (size_t)2 * HOST_PAGE);
+    assert_driver(cumr_driver.host_register(host, HOST_PAGE, CU_MEMHOSTREGISTER_PORTABLE));
+    assert_driver_gives(cumr_driver.host_register(host, HOST_PAGE, 0),
+                        CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
+    assert_driver_gives(
+        cumr_driver.copy((uintptr_t)host + HOST_PAGE - 1, raw.block, RAW_BLOCK_SIZE, raw.stream),
+        CUDA_ERROR_INVALID_VALUE);
+    *host = 1;
+    hold(raw.stream);
+    assert_driver(cumr_driver.copy((uintptr_t)host, raw.block, RAW_BLOCK_SIZE, raw.stream));
+    assert_true(resume());
+    host_stream_sync(raw.stream);
+    assert_int_equal(*host, 0);
+    assert_driver(cumr_driver.host_unregister(host));
+    assert_driver_gives(cumr_driver.host_unregister(host), CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED);
+    free(host);
+}
+
 static unsigned pointer_attribute(CUpointer_attribute attribute, CUdeviceptr ptr) {
     unsigned value = 0;
     assert_driver(cumr_driver.pointer_get_attribute(&value, attribute, ptr));
@@ -221,6 +243,7 @@ int main(void) {
         RAW(a_graph_keeps_its_addresses_when_its_instance_is_gone),
         RAW(a_launch_that_is_queued_survives_its_graph),
         RAW(a_launch_waits_for_the_one_before_it_on_any_stream),
+        RAW(registered_memory_is_copied_without_a_wait_and_within_its_range),
         RAW(in_relaxed_mode_synchronous_memory_comes_and_goes_beside_a_capture),
         RAW(the_device_fills_page_locked_memory_at_the_hosts_address),
         RAW(a_pinned_pool_has_to_let_the_device_in_and_refuses_directed_copies),

@@ -105,10 +105,15 @@ static const subject subjects[] = {
 typedef struct {
     const char *name;
     size_t first, count;
+    bool lets_sleep; /* the tags sleep on the cache, for many steps; that cannot be taken back */
 } plan;
 
-static const plan mixed_plans[] = {{"those that limit pages, in turn", 0, 3},
-                                   {"all that are shipped, in turn", 0, 9}};
+static const plan mixed_plans[] = {{"those that limit pages, in turn", 0, 3, false},
+                                   {"all that are shipped, in turn", 0, 9, false},
+                                   {"tenants, with tags that sleep", 1, 1, true},
+                                   {"free_list, with tags that sleep", 5, 1, true},
+                                   {"routes, with tags that sleep", 11, 1, true},
+                                   {"those that limit pages, with tags that sleep", 0, 3, true}};
 
 typedef struct {
     cumr_buffer *buffer;
@@ -134,6 +139,7 @@ static struct {
     cumr_buffer *witness; /* gets what a lagging stream reads */
     size_t tag, live[TAGS], inherited[TAGS];
     bool has_inherited_graphs;
+    bool is_asleep[TAGS];
     size_t in_graphs[GRAPHS]; /* the most that each may be holding */
     cumr_roster roster;
     cumr_call call; /* as from a neighbour; it is served beside the steps that follow */
@@ -151,6 +157,10 @@ static size_t sum(const size_t *by_tag) {
     return by_tag[0] + by_tag[1] + by_tag[2];
 }
 
+static size_t sum_awake(const size_t *by_tag) {
+    return sum(by_tag) - model.is_asleep[1] * by_tag[1] - model.is_asleep[2] * by_tag[2];
+}
+
 static bool all_limit_pages(void) {
     for (size_t i = 0; i < model.plan->count; i++)
         if (!subjects[model.plan->first + i].limits_pages) return false;
@@ -159,7 +169,7 @@ static bool all_limit_pages(void) {
 
 /* A page at each end of a large block, and a chunk for a small one, may be of no use to others. */
 static bool surely_fits(size_t size) {
-    size_t graphs = 0, waste = 8 * MIB;
+    size_t graphs = 0, waste = (model.plan->lets_sleep ? 24 : 8) * MIB;
     for (int i = 0; i < GRAPHS; i++) graphs += model.in_graphs[i];
     for (const block *at = model.blocks; at < model.blocks + SLOTS; at++)
         if (at->buffer && model.subject->limits_pages) waste += at->size > MIB ? 4 * MIB : MIB / 2;
@@ -168,7 +178,8 @@ static bool surely_fits(size_t size) {
     if (has_inherited && model.subject->limits_requests && !all_limit_pages()) return false;
     if (model.subject->limits_tag && model.tag == 1 && model.live[1] + graphs + size > TAG_LIMIT)
         return false;
-    return !model.subject->limits_requests || sum(model.live) + graphs + waste + size <= LIMIT;
+    return !model.subject->limits_requests ||
+           sum_awake(model.live) + graphs + waste + size <= LIMIT;
 }
 
 static void write_ends(cumr_buffer *buffer, size_t size, unsigned char byte, cumr_stream *stream) {
@@ -189,7 +200,40 @@ static void check_ends(const block *self) {
     }
 }
 
+/* It has to work if the pages that it needs fit beside all that is awake. */
+static bool wake(size_t tag) {
+    if (!model.is_asleep[tag]) return true;
+    size_t own = model.tag, other = TAGS - tag;
+    bool exchanges = !model.is_asleep[other] && below(2);
+    cumr_wake_options options = {sizeof options, tags[tag], exchanges ? tags[other] : NULL};
+    model.is_asleep[other] |= exchanges;
+    model.is_asleep[model.tag = tag] = false;
+    bool must_work = surely_fits(0);
+    model.tag = own;
+    cumr_status status = cumr_virtual_wake(model.mr, &options, NULL);
+    model.is_asleep[tag] =
+        !must_work && (status == CUMR_ERROR_OUT_OF_MEMORY || status == CUMR_ERROR_REFUSED);
+    if (!model.is_asleep[tag]) assert_ok(status);
+    for (const block *at = model.blocks; at < model.blocks + SLOTS && !model.is_asleep[tag]; at++)
+        if (at->buffer && at->tag == tag) check_ends(at);
+    return !model.is_asleep[tag];
+}
+
+static void sleep_or_wake(void) {
+    size_t tag = 1 + below(TAGS - 1);
+    cumr_left_awake left = {.struct_size = sizeof left};
+    cumr_sleep_options options = {sizeof options, tags[tag], .left_awake = &left};
+    if (model.is_asleep[tag]) {
+        wake(tag);
+        return;
+    }
+    assert_ok(cumr_virtual_sleep(model.mr, &options, NULL));
+    assert_int_equal(left.bytes, 0);
+    model.is_asleep[tag] = true;
+}
+
 static void create_sized(block *self, size_t size) {
+    if (!wake(model.tag)) return;
     cumr_stream *stream = model.streams[below(STREAMS)];
     bool must_work = surely_fits(size);
     CUstream handle = cumr_stream_handle(stream);
@@ -220,7 +264,7 @@ static void release_unchecked(block *self) {
 }
 
 static void release(block *self) {
-    check_ends(self);
+    if (!model.is_asleep[self->tag]) check_ends(self);
     release_unchecked(self);
 }
 
@@ -304,8 +348,10 @@ static void drop_graph(size_t index) {
 
 static void use_graph(void) {
     size_t index = below(GRAPHS);
+    if (!wake(model.tag)) return;
     if (!model.graphs[index]) capture(index);
-    else if (below(2)) assert_ok(cumr_graph_launch(model.graphs[index], NULL));
+    else if (below(2) && !model.is_asleep[1] && !model.is_asleep[2])
+        assert_ok(cumr_graph_launch(model.graphs[index], NULL));
     else drop_graph(index);
 }
 
@@ -392,14 +438,16 @@ static void step(void) {
     if (!below(16)) call_as_a_neighbour();
     size_t choice = below(100);
     block *chosen = &model.blocks[below(SLOTS)];
-    if (choice < 4 && chosen->buffer) reuse_behind_a_lagging_stream(chosen);
+    if (choice < 4 && chosen->buffer && !model.is_asleep[chosen->tag])
+        reuse_behind_a_lagging_stream(chosen);
     else if (choice < 70) (chosen->buffer ? release : create)(chosen);
     else if (choice < 77) replace_stream();
     else if (choice < 85) assert_ok(cumr_tag_set(tags[model.tag = below(TAGS)]));
     else if (choice < 88) assert_ok(cumr_resource_trim(model.mr, 0));
     else if (choice < 91) assert_ok(cumr_policy_reload(model.policy, model.path));
+    else if (choice < 93 && model.plan->lets_sleep && below(3)) sleep_or_wake();
     else if (choice < 93 && model.plan->count > 1) reload_another();
-    else if (choice < 93 && model.subject->text) sleep_and_wake();
+    else if (choice < 93 && model.subject->text && !model.plan->lets_sleep) sleep_and_wake();
     else if (model.subject->captures) use_graph();
 }
 
@@ -407,7 +455,8 @@ static void check_limits(void) {
     cumr_footprint footprint;
     cumr_footprint_read(0, &footprint);
     assert_true(!all_limit_pages() || footprint.bytes[CUMR_ALL_SIZES].peak <= (int64_t)LIMIT);
-    assert_true(!model.subject->limits_requests || sum(model.live) - sum(model.inherited) <= LIMIT);
+    assert_true(!model.subject->limits_requests ||
+                sum_awake(model.live) - sum_awake(model.inherited) <= LIMIT);
     assert_true(!model.subject->limits_tag || model.live[1] - model.inherited[1] <= TAG_LIMIT);
 }
 
@@ -417,6 +466,8 @@ static void begin(const plan *self) {
     model.seed = (seed ? (unsigned)strtoul(seed, NULL, 10) : 1) * 1000 +
                  (unsigned)(self->count * COUNT_OF(subjects) + self->first);
     model.plan = self;
+    for (size_t tag = 1; tag < TAGS && self->lets_sleep; tag++)
+        assert_ok(cumr_let_sleep(tags[tag], NULL));
     cumr_policy_options options = {.struct_size = sizeof options,
                                    .setting_count = choose_subject()};
     options.settings = model.subject->settings;
@@ -437,7 +488,7 @@ static void begin(const plan *self) {
 
 TEST(data_limits_and_room_agree_with_a_model) {
     begin(*state);
-    for (int i = 0; i < STEPS; i++) {
+    for (int i = 0; i < (model.plan->lets_sleep ? STEPS / 2 : STEPS); i++) {
         step();
         check_limits();
     }
@@ -456,7 +507,7 @@ int main(void) {
     plan plans[COUNT_OF(subjects) + COUNT_OF(mixed_plans)];
     struct CMUnitTest tests[COUNT_OF(plans)];
     for (size_t i = 0; i < COUNT_OF(plans); i++) {
-        plans[i] = i < COUNT_OF(subjects) ? (plan){subjects[i].name, i, 1}
+        plans[i] = i < COUNT_OF(subjects) ? (plan){subjects[i].name, i, 1, false}
                                           : mixed_plans[i - COUNT_OF(subjects)];
         tests[i] = (struct CMUnitTest){plans[i].name, data_limits_and_room_agree_with_a_model,
                                        check_setup, check_teardown, &plans[i]};

@@ -195,7 +195,8 @@ TEST(on_exhausted_cannot_retry_for_ever_or_answer_nonsense) {
                                "end\n"
                                "return mr");
     assert_fails(allocate_elsewhere(mr, 64 * MIB), CUMR_ERROR_OUT_OF_MEMORY, "out of memory");
-    assert_fails(allocate_elsewhere(mr, 128 * MIB), CUMR_ERROR_SCRIPT, "got string");
+    assert_fails(allocate_elsewhere(mr, 128 * MIB), CUMR_ERROR_SCRIPT,
+                 "returned the tag 'yes', but");
     assert_fails(allocate_elsewhere(mr, 192 * MIB), CUMR_ERROR_SCRIPT, "no answer");
 }
 

@@ -124,7 +124,7 @@ TEST(buffers_from_before_a_reload_sleep_wake_and_grow) {
     assert_ok(cumr_buffer_read(grown, 0, &byte, 1, NULL));
     assert_int_equal(byte, 'o');
     assert_ok(cumr_buffer_release(grown));
-    assert_invalid(cumr_virtual_wake(mr, NULL, NULL), "is no VirtualMemoryResource");
+    assert_invalid(cumr_virtual_wake(mr, NULL, NULL), "no tag of the cache may sleep");
 }
 
 TEST(waking_is_all_or_nothing_across_reloads) {

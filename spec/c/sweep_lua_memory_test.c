@@ -50,10 +50,10 @@ static const sweep rows[] = {
            "result.preferred_location.numa_id == 0 and result.accessed_by[2] == 'host'",
            DRIVER | LUA),
 
-    MEMBER("VirtualMemoryResource.modify_allocation", VIRTUAL,
+    MEMBER("MemoryResource.modify_allocation", VIRTUAL,
            "return mr:modify_allocation(buffer, '4MiB')",
            "result.ptr == buffer.ptr and result.memory_resource == mr", ALL),
-    MEMBER("VirtualMemoryResource.modify_allocation", VIRTUAL,
+    MEMBER("MemoryResource.modify_allocation", VIRTUAL,
            "return mr:modify_allocation(buffer, '8MiB', { peers = { 1 } })",
            "not buffer:close() and result:read(0, 1) == 'a'", ALL),
 };

@@ -13,6 +13,7 @@ return {
   { "core/stream" },
   { "core/records" },
   { "core/lifetime" },
+  { "core/sleep" },
   { "core/allocation" },
   { "core/ops" },
   { "resources/source" },

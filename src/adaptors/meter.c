@@ -57,14 +57,15 @@ void cumr_meter_free(cumr_meter *meter) {
     for (int page = 0; page < CUMR_METER_PAGE; page++) free(meter->pages[page]);
 }
 
-static void refund(cumr_account *account, size_t bytes) {
+void cumr_account_refund(cumr_account *account, size_t bytes) {
     CUMR_ASSERT(account->charged >= bytes);
+    account->own -= bytes;
     for (; account; account = account->parent) account->charged -= bytes;
 }
 
 static void call_in_credit(cumr_meter *meter) {
     for (cumr_cell *cell = meter->open_cells; cell; cell = cell->next_open)
-        refund(cell->account, atomic_exchange(&cell->word, 0) / CUMR_ONE_BYTE);
+        cumr_account_refund(cell->account, atomic_exchange(&cell->word, 0) / CUMR_ONE_BYTE);
     meter->open_cells = NULL;
 }
 
@@ -98,7 +99,8 @@ static bool skim_until_it_fits(cumr_meter *meter, const cumr_cell *cell, size_t 
     cumr_cell *other = meter->open_cells;
     for (int tried = 0; other && tried < CELLS_TO_SKIM; tried++, other = other->next_open) {
         if (other->word == CUMR_CELL_OPEN) continue;
-        refund(other->account, atomic_exchange(&other->word, CUMR_CELL_OPEN) / CUMR_ONE_BYTE);
+        cumr_account_refund(other->account,
+                            atomic_exchange(&other->word, CUMR_CELL_OPEN) / CUMR_ONE_BYTE);
         if (fits(cell, size)) return true;
     }
     return false;
@@ -135,9 +137,11 @@ CUMR_NOT_INLINE bool cumr_meter_take_slowly(cumr_meter *meter, cumr_cell *cell, 
             credit -= credit % size; /* the rest would be of no use here, and missed elsewhere */
         for (cumr_account *account = cell->account; account; account = account->parent)
             account->charged += size + credit;
+        cell->account->own += size + credit;
         open_cell(meter, cell, credit);
     } else {
-        *excess = (cumr_excess){tightest->key, tightest->charged, tightest->ceiling};
+        *excess =
+            (cumr_excess){tightest->key, cumr_account_awake(tightest), tightest->ceiling, size};
     }
     cumr_lock_release(&meter->lock);
     return is_admitted;
@@ -146,7 +150,7 @@ CUMR_NOT_INLINE bool cumr_meter_take_slowly(cumr_meter *meter, cumr_cell *cell, 
 /* Above a limit that was lowered the cell stays closed, or what is freed could be taken again. */
 CUMR_NOT_INLINE void cumr_meter_give_slowly(cumr_meter *meter, cumr_cell *cell, size_t size) {
     cumr_lock_acquire(&meter->lock);
-    refund(cell->account, size);
+    cumr_account_refund(cell->account, size);
     if (cumr_account_room(cumr_account_tightest(cell->account))) open_cell(meter, cell, 0);
     cumr_lock_release(&meter->lock);
 }

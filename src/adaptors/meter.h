@@ -28,6 +28,10 @@ typedef struct cumr_account {
     _Atomic(cumr_cell *) cells[CUMR_HOLD_SHARDS];
     alignas(CUMR_APART) atomic_size_t arriving; /* the requests that wait for the meter's lock */
     size_t charged;                             /* this and the rest are under that lock */
+    size_t own;                                 /* of that, what no account beneath it has */
+    size_t asleep;
+    atomic_size_t own_asleep;
+    size_t relief; /* the sleeping bytes that its ceiling leaves out */
     size_t ceiling;
     size_t floor; /* these two are only for band.h; a floor of 0 is none */
     int64_t least;
@@ -41,6 +45,7 @@ typedef struct {
     _Atomic(_Atomic(cumr_account *) *) pages[CUMR_METER_PAGE];
     alignas(CUMR_APART) cumr_lock lock;
     bool is_flat, follows_peak;
+    atomic_bool has_asleep;
     cumr_cell *open_cells;
     cumr_account *last;
     size_t count;
@@ -81,7 +86,7 @@ static inline cumr_cell *cumr_meter_cell(cumr_meter *meter, cumr_tag_id key, uns
 /* Why a request was refused. */
 typedef struct {
     cumr_tag_id key;
-    size_t used, ceiling;
+    size_t used, ceiling, wanted;
 } cumr_excess;
 
 /* A meter that follows the peak never refuses, and needs no excess. */
@@ -114,6 +119,24 @@ static inline void cumr_meter_thaw(cumr_meter *meter) {
 /* Under the lock: the account, this one or above it, that has the least room; and that room. */
 const cumr_account *cumr_account_tightest(const cumr_account *account);
 
+void cumr_account_refund(cumr_account *account, size_t bytes); /* likewise */
+
+/* What counts against its ceiling. */
+static inline size_t cumr_account_awake(const cumr_account *account) {
+    return cumr_less(account->charged, account->relief);
+}
+
 static inline size_t cumr_account_room(const cumr_account *account) {
-    return account->charged < account->ceiling ? account->ceiling - account->charged : 0;
+    return cumr_less(account->ceiling, cumr_account_awake(account));
+}
+
+/* meter_sleep.c, for a meter whose keys are tags. The first two move up to that many of the bytes
+ * that a tag and those beneath it are charged. With an excess, the second moves none unless they
+ * fit. The third takes the place of cumr_meter_give while the meter has_asleep. */
+void cumr_meter_sleep(cumr_meter *meter, cumr_tag_id tag, size_t bytes);
+bool cumr_meter_wake(cumr_meter *meter, cumr_tag_id tag, size_t bytes, cumr_excess *excess);
+void cumr_meter_give_any(cumr_meter *meter, cumr_cell *cell, size_t size, bool is_asleep);
+
+static inline bool cumr_meter_has_asleep(const cumr_meter *meter) {
+    return CUMR_UNLIKELY(atomic_load_explicit(&meter->has_asleep, memory_order_relaxed));
 }

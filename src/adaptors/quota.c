@@ -23,9 +23,15 @@ static cumr_meter *meter_of(cumr_resource *mr) {
     return &((quota *)mr)->meter;
 }
 
-static inline void refund(cumr_resource *mr, cumr_tag_id tag, size_t size) {
+static inline void give(cumr_resource *mr, cumr_tag_id tag, size_t size, bool is_asleep) {
     cumr_meter *meter = meter_of(mr);
-    cumr_meter_give(meter, cumr_meter_cell(meter, tag, cumr_holds_shard()), size);
+    cumr_cell *cell = cumr_meter_cell(meter, tag, cumr_holds_shard());
+    if (cumr_meter_has_asleep(meter)) cumr_meter_give_any(meter, cell, size, is_asleep);
+    else cumr_meter_give(meter, cell, size);
+}
+
+static void refund(cumr_resource *mr, cumr_tag_id tag, size_t size) {
+    give(mr, tag, size, false);
 }
 
 CUMR_SLOW_PATH static cumr_status refuse(const cumr_request *request, size_t size,
@@ -95,9 +101,8 @@ CUMR_SLOW_PATH static cumr_status admit_in_capture(quota *self, cumr_request *re
                                                    cumr_graph_charge *graph) {
     cumr_resource *source = find_source(&self->base, request);
     size_t size = request->size;
-    bool is_reused =
-        cumr_resource_is_cache(source) &&
-        (cumr_cache_is_small(size) || cumr_cache_reuses_in_capture(source, size, request->order));
+    bool is_reused = cumr_resource_is_cache(source) &&
+                     (cumr_cache_is_small(size) || cumr_cache_reuses_in_capture(source, request));
     cumr_resource_unref(source);
     size_t paid = cumr_graph_charge_spend(graph, is_reused ? size : 0);
     cumr_status status = paid < size ? charge(self, request, size - paid) : CUMR_OK;
@@ -142,7 +147,7 @@ CUMR_NOT_INLINE static void release_unusual(quota *self, cumr_request *request) 
     size_t size = charged_bytes(self, request);
     cumr_graph_charge *graph = capture_of(self, request);
     if (!self->graphs.count || !cumr_graph_charges_take_over(&self->graphs, graph, request, size))
-        refund(&self->base, request->tag, size);
+        give(&self->base, request->tag, size, request->is_asleep);
 }
 
 CUMR_WARM_PATH static void released(cumr_resource *mr, cumr_request *request) {
@@ -150,7 +155,44 @@ CUMR_WARM_PATH static void released(cumr_resource *mr, cumr_request *request) {
     if (request->capture != CUMR_CAPTURE_NONE ||
         self->unit | request->page_bytes | self->graphs.count)
         release_unusual(self, request);
-    else refund(mr, request->tag, request->size);
+    else give(mr, request->tag, request->size, request->is_asleep);
+}
+
+static cumr_status resize(cumr_resource *mr, const cumr_request *before,
+                          const cumr_request *after) {
+    size_t old = charged_bytes((quota *)mr, before), new = charged_bytes((quota *)mr, after);
+    if (new < old) refund(mr, after->tag, old - new);
+    return new > old ? charge((quota *)mr, after, new - old) : CUMR_OK;
+}
+
+static void slept(cumr_resource *mr, cumr_tag_id tag, size_t bytes) {
+    cumr_meter_sleep(meter_of(mr), tag, bytes);
+}
+
+static cumr_status waking(cumr_resource *mr, cumr_tag_id tag, size_t bytes, bool may_refuse) {
+    cumr_excess excess;
+    return cumr_meter_wake(meter_of(mr), tag, bytes, may_refuse ? &excess : NULL)
+               ? CUMR_OK
+               : refuse(&(cumr_request){.size = bytes, .tag = tag}, excess.wanted, &excess);
+}
+
+/* Of the limits that apply, the one that lacks most. A wake needs what this quota has asleep. */
+static void measure(cumr_resource *mr, const cumr_shortage *shortage, cumr_room *room) {
+    cumr_meter *meter = meter_of(mr);
+    const cumr_account *own = cumr_meter_find(meter, shortage->tag);
+    size_t size = admitted_bytes((quota *)mr, &(cumr_request){.size = shortage->size});
+    cumr_meter_freeze(meter);
+    for (const cumr_account *at = own ? meter->last : NULL; at; at = at->previous) {
+        bool is_above = cumr_tag_is_within(own->key, at->key);
+        if (!is_above && !(shortage->is_wake && cumr_tag_is_within(at->key, own->key))) continue;
+        size_t wanted =
+            shortage->is_wake ? cumr_min(size, is_above ? own->asleep : at->asleep) : size;
+        size_t missing = wanted ? cumr_less(cumr_account_awake(at) + wanted, at->ceiling) : 0;
+        if (missing <= room->missing) continue;
+        room->missing = missing;
+        room->tag = at->key;
+    }
+    cumr_meter_thaw(meter);
 }
 
 /* For the cache, to which 0 means no quota. */
@@ -171,7 +213,11 @@ static const cumr_resource_ops ops = {.name = "Quota",
                                              .allocated = allocated,
                                              .failed = failed,
                                              .released = released,
-                                             .recorded = recorded},
+                                             .recorded = recorded,
+                                             .slept = slept,
+                                             .waking = waking,
+                                             .resize = resize},
+                                      .measure = measure,
                                       .end = end};
 
 bool cumr_adaptor_is_quota(const cumr_resource *mr) {
@@ -193,6 +239,7 @@ cumr_status cumr_quota_create(cumr_resource *upstream, cumr_resource **mr) {
     while (upstream->upstream && upstream->ops != &ops) upstream = upstream->upstream;
     if (cumr_resource_is_cache(upstream)) self->bounded = upstream;
     if (self->bounded) cumr_cache_follow_quota(upstream, 0, CUMR_NO_LIMIT);
+    self->base.is_open = true;
     return CUMR_OK;
 }
 
@@ -264,7 +311,8 @@ static cumr_status read_usage(quota *self, cumr_tag_id nearest, bool is_exact,
     const cumr_account *account = cumr_meter_account(&self->meter, nearest);
     if (!account) return CUMR_ERROR_OUT_OF_MEMORY;
     cumr_meter_freeze(&self->meter);
-    usage->used_bytes = is_exact ? account->charged : 0;
+    usage->used_bytes = is_exact ? cumr_account_awake(account) : 0;
+    usage->sleeping_bytes = is_exact ? account->charged - usage->used_bytes : 0;
     usage->limit =
         is_exact && account->ceiling != CUMR_NO_CEILING ? account->ceiling : CUMR_NO_LIMIT;
     usage->available_bytes = available_to(account);
@@ -288,6 +336,7 @@ cumr_status cumr_quota_get_usage(cumr_resource *mr, const char *tag, cumr_quota_
         cumr_status status = read_usage((quota *)quotas.items[i], nearest, is_exact, &one);
         if (status != CUMR_OK) return cumr_found_drop(&quotas, status);
         all.used_bytes += one.used_bytes;
+        all.sleeping_bytes += one.sleeping_bytes;
         all.limit += cumr_min(one.limit, CUMR_NO_LIMIT - all.limit);
         all.available_bytes = cumr_max(all.available_bytes, one.available_bytes);
     }

@@ -39,10 +39,13 @@ static inline void add(cumr_meter *meter, cumr_cell *cell, size_t size) {
     count(is_shared, &cell->total_count, 1);
 }
 
-static inline void subtract(cumr_meter *meter, cumr_tag_id key, unsigned shard, size_t size) {
+static inline void subtract(cumr_meter *meter, cumr_tag_id key, unsigned shard,
+                            const cumr_request *request) {
     cumr_cell *cell = cumr_meter_cell(meter, key, shard);
     count(cell->is_shared, &cell->released_count, 1);
-    cumr_meter_give(meter, cell, size);
+    if (cumr_meter_has_asleep(meter))
+        cumr_meter_give_any(meter, cell, request->size, request->is_asleep);
+    else cumr_meter_give(meter, cell, request->size);
 }
 
 CUMR_WARM_PATH static cumr_status allocated(cumr_resource *mr, cumr_request *request) {
@@ -58,17 +61,17 @@ CUMR_WARM_PATH static cumr_status allocated(cumr_resource *mr, cumr_request *req
     return CUMR_OK;
 }
 
-static inline void uncount(stats *self, cumr_tag_id tag, size_t size) {
+static inline void uncount(stats *self, const cumr_request *request) {
     unsigned shard = cumr_holds_shard();
-    subtract(&self->by_tag, tag, shard, size);
-    if (!self->skips_sizes) subtract(&self->by_size, class_of(size), shard, size);
+    subtract(&self->by_tag, request->tag, shard, request);
+    if (!self->skips_sizes) subtract(&self->by_size, class_of(request->size), shard, request);
 }
 
 /* Not in released, or a peak could take in both this and what a quota admits in its place. */
 CUMR_WARM_PATH static void releasing(cumr_resource *mr, cumr_request *request) {
     stats *self = (stats *)mr;
     if (CUMR_UNLIKELY(self->tracker)) cumr_tracker_remove(self->tracker, request->ptr);
-    uncount(self, request->tag, request->size);
+    uncount(self, request);
 }
 
 static void take_back(cumr_meter *meter, cumr_tag_id key, size_t size) {
@@ -80,11 +83,21 @@ static void take_back(cumr_meter *meter, cumr_tag_id key, size_t size) {
 static void still_held(cumr_resource *mr, cumr_request *request, bool is_held) {
     stats *self = (stats *)mr;
     if (!is_held) {
-        uncount(self, request->tag, request->size);
+        uncount(self, request);
         return;
     }
     take_back(&self->by_tag, request->tag, request->size);
     if (!self->skips_sizes) take_back(&self->by_size, class_of(request->size), request->size);
+}
+
+static void slept(cumr_resource *mr, cumr_tag_id tag, size_t bytes) {
+    cumr_meter_sleep(&((stats *)mr)->by_tag, tag, bytes);
+}
+
+static cumr_status waking(cumr_resource *mr, cumr_tag_id tag, size_t bytes, bool may_refuse) {
+    (void)may_refuse;
+    cumr_meter_wake(&((stats *)mr)->by_tag, tag, bytes, NULL);
+    return CUMR_OK;
 }
 
 static void end(cumr_resource *mr) {
@@ -93,10 +106,13 @@ static void end(cumr_resource *mr) {
     cumr_tracker_destroy(((stats *)mr)->tracker);
 }
 
-static const cumr_resource_ops ops = {
-    .name = "Stats",
-    .on = {.allocated = allocated, .releasing = releasing, .still_held = still_held},
-    .end = end};
+static const cumr_resource_ops ops = {.name = "Stats",
+                                      .on = {.allocated = allocated,
+                                             .releasing = releasing,
+                                             .still_held = still_held,
+                                             .slept = slept,
+                                             .waking = waking},
+                                      .end = end};
 
 cumr_status cumr_stats_create(cumr_resource *upstream, const cumr_stats_options *options,
                               cumr_resource **mr) {
@@ -129,8 +145,7 @@ void cumr_stats_add_own_bytes(cumr_resource *mr, size_t *bytes) {
     cumr_meter *meter = &((stats *)mr)->by_tag;
     cumr_meter_freeze(meter);
     for (const cumr_account *account = meter->last; account; account = account->previous) {
-        bytes[account->key] += account->charged;
-        if (account->parent) bytes[account->parent->key] -= account->charged;
+        bytes[account->key] += cumr_less(account->own, account->own_asleep);
     }
     cumr_meter_thaw(meter);
 }
@@ -145,6 +160,7 @@ static void read_account(const cumr_account *account, cumr_stats_figures *figure
     figures->struct_size = sizeof *figures;
     figures->current_bytes = account->charged;
     figures->peak_bytes = account->ceiling;
+    figures->sleeping_bytes = cumr_min(account->asleep, account->charged);
     for (int shard = 0; shard < CUMR_HOLD_SHARDS; shard++) {
         const cumr_cell *cell = account->cells[shard];
         if (!cell) continue;
@@ -200,6 +216,7 @@ static cumr_status copy_figures(stats *self, cumr_stats_figures **rows, size_t *
 static void add_figures(cumr_stats_figures *sum, const cumr_stats_figures *more) {
     sum->current_bytes += more->current_bytes;
     sum->peak_bytes += more->peak_bytes;
+    sum->sleeping_bytes += more->sleeping_bytes;
     sum->current_count += more->current_count;
     sum->total_bytes += more->total_bytes;
     sum->total_count += more->total_count;

@@ -195,7 +195,7 @@ static void prepare_condition(void) {
 static void start_flusher(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, prepare_condition);
-    has_flusher = cumr_create_thread(&flusher, flush_regularly) == 0;
+    has_flusher = cumr_create_thread(&flusher, flush_regularly, NULL) == 0;
 }
 
 /* Unlocks the list. */

@@ -19,6 +19,8 @@ static const char usage[] =
     "  limit             set the budget of a group of processes\n"
     "  trim              have a process or a group give back its idle memory\n"
     "  reload            have a process or a group run its policy's file again\n"
+    "  sleep             have a process or a group move a tag's memory to the host\n"
+    "  wake              have it bring that back\n"
     "\n"
     "  -v, --version     print the version\n"
     "  -h, --help        print this text\n";
@@ -39,6 +41,8 @@ int main(int argc, char **argv) {
     if (is(word, "limit")) return limit_main(argv + 1);
     if (is(word, "trim")) return trim_main(argv + 1);
     if (is(word, "reload")) return reload_main(argv + 1);
+    if (is(word, "sleep")) return sleep_main(argv + 1);
+    if (is(word, "wake")) return wake_main(argv + 1);
     if (is(word, "replay")) {
         cumr_backend_prefer_auto(announce_simulator);
         return replay_main("cumr", argv + 1, NULL);

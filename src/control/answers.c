@@ -55,7 +55,7 @@ static size_t press(int device, const cumr_call_request *request) {
 static cumr_status reload(const cumr_call_request *request, uint32_t *policy_count) {
     cumr_setting settings[MOST_SETTINGS];
     size_t count = 0;
-    const char *at = request->settings, *end = at + sizeof request->settings - 1;
+    const char *at = request->text, *end = at + sizeof request->text - 1;
     cumr_reloader reloader = cumr_control_reloader;
     while (!*end && at < end && *at && count < MOST_SETTINGS) {
         const char *value = at + strlen(at) + 1;
@@ -76,6 +76,8 @@ static bool is_asked_for(int device, const cumr_call_request *request) {
 static cumr_status answer(const cumr_call_request *request, cumr_call_reply *reply) {
     if (cumr_driver_is_down && request->kind != CUMR_CALL_FIGURES) return CUMR_DRIVER_IS_DOWN();
     if (request->kind == CUMR_CALL_RELOAD) return reload(request, &reply->policy_count);
+    if (request->kind == CUMR_CALL_SLEEP || request->kind == CUMR_CALL_WAKE)
+        return cumr_control_shift(request, reply);
     for (int device = 0; device < CUMR_MAX_DEVICES; device++) {
         if (!is_asked_for(device, request)) continue;
         if (request->kind == CUMR_CALL_TRIM) reply->released += cumr_give_back_idle(device);

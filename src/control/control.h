@@ -1,4 +1,4 @@
-/* How a process answers the other members of its group, and the commands top, trim and reload. A
+/* How a process answers the other members of its group, and the commands that reach it. A
  * thread listens from the first use of a device on. */
 #pragma once
 
@@ -16,6 +16,9 @@ void cumr_control_answer(const cumr_call_request *request, cumr_call_reply *repl
 typedef cumr_status (*cumr_reloader)(const cumr_setting *settings, size_t setting_count,
                                      uint32_t *policy_count);
 CUMR_INTERNAL _Atomic cumr_reloader cumr_control_reloader;
+
+/* sleep.c */
+cumr_status cumr_control_shift(const cumr_call_request *request, cumr_call_reply *reply);
 
 /* figures.c */
 void cumr_control_read_figures(int device, cumr_device_figures *figures);

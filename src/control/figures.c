@@ -91,6 +91,7 @@ void cumr_control_read_figures(int device, cumr_device_figures *figures) {
     figures->reserved = (uint64_t)footprint.bytes[CUMR_ALL_SIZES].current;
     figures->peak = (uint64_t)footprint.bytes[CUMR_ALL_SIZES].peak;
     figures->limit = cumr_min(footprint.limit, terms.cap);
+    figures->sleeping = cumr_sleeping_bytes[device];
     figures->refusals = cumr_refusals(device);
     figures->live = cumr_less(figures->reserved, cumr_footprint_idle_in_pools(device));
     all.items = cumr_resource_gather(has_figures, &device, &all.count);

@@ -45,6 +45,8 @@ enum { CUMR_OLDEST_CUDA = 12020, CUMR_CUDA_12_5 = 12050, CUMR_CUDA_13 = 13000 };
     X(managed_allocate, cuMemAllocManaged, 6000, "")                                               \
     X(host_allocate, cuMemHostAlloc, 2020, "")                                                     \
     X(host_free, cuMemFreeHost, 2000, "")                                                          \
+    X(host_register, cuMemHostRegister, 6050, "_v2")                                               \
+    X(host_unregister, cuMemHostUnregister, 4000, "")                                              \
     X(prefetch, cuMemPrefetchAsync, 12020, "_v2")                                                  \
     X(advise, cuMemAdvise, 12020, "_v2")                                                           \
     X(range_get_attribute, cuMemRangeGetAttribute, 8000, "")                                       \

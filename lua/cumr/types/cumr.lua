@@ -203,9 +203,18 @@ function cumr.MemoryResource:set_timer(seconds) end
 ---resource ends with the last of them.
 function cumr.MemoryResource:close() end
 
----Runs when a built-in `allocate` finds no memory, or a Quota has no room. It returns `true` to try
----again, at most 64 times, a Buffer to hand out instead, or nothing to let the request fail.
----@alias cumr.OnExhausted fun(self: cumr.MemoryResource, size: integer, stream: cumr.Stream?, attempt: integer): boolean|cumr.Buffer|nil
+---Runs when a built-in `allocate` or a wake finds no memory, or a Quota has no room. It returns
+---`true` to try again, a tag to put to sleep before that, a Buffer to hand out instead, or nothing
+---to let the request fail. See docs/policy.md#running-out.
+---@alias cumr.OnExhausted fun(self: cumr.MemoryResource, size: integer, stream: cumr.Stream?, attempt: integer, shortage: cumr.Shortage): boolean|string|cumr.Buffer|nil
+
+---What `on_exhausted` learns of the limit that was met.
+---@class cumr.Shortage
+---@field limit "device"|"process"|"group"|"cache"|"quota"|"resource" # The last is one that cumr cannot measure, such as a pool's `max_size`.
+---@field limit_tag string? # For a Quota, the tag whose limit it is, or nil for the total.
+---@field missing integer # The bytes that have to be freed, at the least.
+---@field tag string? # The tag of the request.
+---@field is_wake boolean # Whether it is a wake that needs the room.
 
 ---Runs when the process holds more than its share, and its group needs that many bytes. It may
 ---release memory, which cumr then gives back. See docs/groups.md#evicting.
@@ -253,6 +262,7 @@ function cumr.CachingMemoryResource:usage() end
 ---@field reserved_bytes integer # The physical memory that it has taken from the device.
 ---@field pending_bytes integer # Released, but still waiting for another stream or a graph.
 ---@field largest_free_block integer # The largest free block within the reserved memory.
+---@field sleeping_bytes integer # The pages that are asleep, which no other figure includes.
 
 -- ## Other sources of memory
 --
@@ -375,33 +385,6 @@ cumr.VirtualMemoryResource = {}
 ---@param options cumr.VirtualOptions?
 function cumr.VirtualMemoryResource:init(device, options) end
 
----Grows a Buffer without copying it. The result begins with the same physical memory, and has the
----same address if there is room. Both Buffers stay valid, and either may be closed first.
----@param buffer cumr.Buffer # A whole Buffer of this resource, not a slice.
----@param size cumr.Size # The least size of the result.
----@param options cumr.VirtualOptions? # They apply only to the added memory.
----@return cumr.Buffer?
----@return string? message
----@return cumr.Failure? code
-function cumr.VirtualMemoryResource:modify_allocation(buffer, size, options) end
-
----Waits for the device, copies the buffers to the host, and gives their physical memory back. They
----keep their addresses, but until `wake` they can only be closed. It raises during a capture. See
----docs/virtual.md#sleep.
----@param options cumr.SleepOptions?
----@return integer? bytes # The amount that went to sleep.
----@return cumr.LeftAwake|string|nil left # What stayed awake, if anything did. After a failure it is the message.
----@return "out_of_memory"? code
-function cumr.VirtualMemoryResource:sleep(options) end
-
----Puts physical memory back under the sleeping buffers, and restores their contents. It wakes all
----of them, or none if it fails.
----@param options cumr.WakeOptions?
----@return integer? bytes # The amount that woke.
----@return string? message
----@return "out_of_memory"? code
-function cumr.VirtualMemoryResource:wake(options) end
-
 ---The options of a VirtualMemoryResource, and of `modify_allocation`.
 ---@class cumr.VirtualOptions
 ---@field location_type "device"|"host"|"host_numa"|nil # Where the memory is, by default on the device. "host" needs a driver for CUDA 13.
@@ -418,6 +401,68 @@ function cumr.VirtualMemoryResource:wake(options) end
 ---Whether a device may read and write the memory, only read it, or not touch it.
 ---@alias cumr.Access "rw"|"r"|"none"
 
+---Grows a Buffer without copying it. The result begins with the same physical memory, and has the
+---same address if there is room. Both Buffers stay valid, and either may be closed first.
+---@param buffer cumr.Buffer # A whole Buffer of virtual memory that has come from or through this resource.
+---@param size cumr.Size # The least size of the result.
+---@param options cumr.VirtualOptions? # They apply only to the added memory.
+---@return cumr.Buffer?
+---@return string? message
+---@return cumr.Failure? code
+function cumr.MemoryResource:modify_allocation(buffer, size, options) end
+
+-- ## Sleep
+--
+-- Memory leaves the device by tag, and comes back at the same addresses. The methods are for a
+-- cache, virtual memory, or an adaptor that stands on one of them. See docs/sleep.md.
+
+---Lets a tag sleep, with all beneath it. From now on, every cache of the process gives that tag
+---pages of its own. With "models/*", each tag in the place of the star sleeps by itself.
+---@param tag string
+---@param options cumr.LetSleepOptions?
+function cumr.let_sleep(tag, options) end
+
+---Waits for the device, copies the memory to the host, and returns when the device has it back. The
+---buffers keep their addresses, but until `wake` they can only be closed. It raises during a
+---capture.
+---@param options cumr.SleepOptions?
+---@return integer? bytes # The physical memory that went to sleep.
+---@return cumr.LeftAwake|string|nil left # What stayed awake, if anything did. After a failure it is the message.
+---@return "out_of_memory"|"io"|nil code
+function cumr.MemoryResource:sleep(options) end
+
+---Puts physical memory back under the sleeping buffers, and restores their contents. It asks for
+---room as an allocation does. It wakes all of them, or none if it fails.
+---@param options cumr.WakeOptions?
+---@return integer? bytes # The physical memory that woke.
+---@return string? message
+---@return cumr.Failure|"io"|nil code
+function cumr.MemoryResource:wake(options) end
+
+---Lists the tags that have pages of their own in a cache, the least recently used first.
+---@return cumr.Sleeper[]
+function cumr.MemoryResource:sleepers() end
+
+---Calls a function, and keeps a tag from falling asleep until that returns. It wakes nothing.
+---@param tag string
+---@param action function
+---@param ... any
+---@return any ...
+function cumr.stay_awake(tag, action, ...) end
+
+---Says where the process keeps the contents of sleeping memory. What is not given gets its default.
+---@param options cumr.HostCopiesOptions?
+function cumr.configure_host_copies(options) end
+
+---Reports what those contents take of the host.
+---@return cumr.HostCopiesUsage
+function cumr.host_copies_usage() end
+
+---The options of `let_sleep`.
+---@class cumr.LetSleepOptions
+---@field discard boolean? # The tag's contents are never saved.
+---@field from_outside boolean? # The commands `cumr sleep` and `cumr wake` may move it.
+
 ---The options of `sleep`.
 ---@class cumr.SleepOptions
 ---@field tag string? # Only the buffers with this tag, or with one beneath it, go to sleep.
@@ -426,13 +471,35 @@ function cumr.VirtualMemoryResource:wake(options) end
 ---The options of `wake`.
 ---@class cumr.WakeOptions
 ---@field tag string? # Only the buffers with this tag, or with one beneath it, wake.
+---@field instead_of string? # A tag that goes to sleep at the same time.
 
 ---The memory that `sleep` was asked to give back, and could not.
 ---@class cumr.LeftAwake
 ---@field bytes integer # The total, which the other fields split by cause.
 ---@field exported integer # It was exported, so another process may be using it.
 ---@field imported integer # It was imported from another process.
----@field other_tags integer # Its allocation has also served a tag that this sleep does not cover.
+---@field other_tags integer # It lies in memory that also serves tags which this sleep does not cover.
+---@field in_use integer # Its tag is being kept awake.
+
+---A tag that has pages of its own in a cache.
+---@class cumr.Sleeper
+---@field tag string # The tag, which has those beneath it.
+---@field bytes integer # The physical memory that it has, or needs to wake.
+---@field is_asleep boolean # Whether it is asleep.
+---@field is_in_use boolean # Whether it is being kept awake.
+---@field idle_seconds number # The time since it last allocated, or was asked to wake.
+
+---The options of `configure_host_copies`.
+---@class cumr.HostCopiesOptions
+---@field free_at_wake boolean? # Frees pinned memory at each wake. By default it is kept for the next sleep.
+---@field pinned_limit cumr.Size? # The most memory to pin, by default half of the host's.
+---@field directory string? # A folder in which a file takes the rest. By default ordinary memory does.
+
+---What the contents of sleeping memory take of the host.
+---@class cumr.HostCopiesUsage
+---@field pinned_bytes integer # Pinned memory, including what is kept for the next sleep.
+---@field ordinary_bytes integer # Memory that is not pinned.
+---@field file_bytes integer # Space in files.
 
 -- ## Adaptors
 --
@@ -486,6 +553,7 @@ function cumr.Quota:limits() end
 ---@field used_bytes integer # What is allocated now, including the tags beneath it.
 ---@field limit integer? # Its own limit, if it has one.
 ---@field available_bytes integer? # The largest request that all limits allow, or nil if none applies.
+---@field sleeping_bytes integer # What is asleep, which `used_bytes` and the limits leave out.
 
 ---Counts the bytes that are allocated through it, in total, by tag and by size.
 ---@class cumr.Stats: cumr.MemoryResource
@@ -520,6 +588,7 @@ function cumr.Stats:live_allocations() end
 ---@field total_bytes integer # The bytes of all allocations ever made.
 ---@field current_count integer # The number of live allocations.
 ---@field total_count integer # The number of all allocations ever made.
+---@field sleeping_bytes integer? # The part of `current_bytes` that is asleep. A size class has none.
 
 ---The figures of all allocations, with those of each tag and size class.
 ---@class cumr.Snapshot: cumr.Figures
@@ -638,20 +707,6 @@ function cumr.Router:forget() end
 ---@return cumr.CacheUsage
 function cumr.Router:usage() end
 
----Works as a VirtualMemoryResource's `sleep` does, for all of those behind it.
----@param options cumr.SleepOptions?
----@return integer? bytes
----@return cumr.LeftAwake|string|nil left
----@return "out_of_memory"? code
-function cumr.Router:sleep(options) end
-
----Works as a VirtualMemoryResource's `wake` does, for all of those behind it.
----@param options cumr.WakeOptions?
----@return integer? bytes
----@return string? message
----@return "out_of_memory"? code
-function cumr.Router:wake(options) end
-
 ---Returns the resource that serves the request, nothing or `false` for the upstream, or `nil` and a
 ---message to refuse.
 ---@alias cumr.Route fun(self: cumr.Router, request: cumr.Request): cumr.MemoryResource|false|nil, string?
@@ -721,7 +776,7 @@ function cumr.Levels:set_level(name, level) end
 ---@field is_host_accessible boolean # Whether the CPU can use the memory.
 ---@field is_managed boolean # Whether it is CUDA managed memory.
 ---@field tag string? # The tag of the allocation that it covers or is a part of.
----@field is_asleep boolean # Whether its resource's `sleep` has taken its memory away. It can then only be closed.
+---@field is_asleep boolean # Whether a `sleep` has taken its memory away. It can then only be closed.
 cumr.Buffer = {}
 
 ---Wraps an existing pointer in a Buffer. With the option `mr`, the Buffer owns the pointer, and its

@@ -26,6 +26,7 @@
 ---@field modify_allocation function
 ---@field sleep function
 ---@field wake function
+---@field sleepers function
 ---@field init_caching_memory function
 ---@field init_adaptor function
 ---@field init_quota function

@@ -7,7 +7,8 @@
 extern const luaL_Reg cumr_lua_source_functions[], cumr_lua_pool_functions[],
     cumr_lua_virtual_functions[], cumr_lua_adaptor_functions[], cumr_lua_quota_functions[],
     cumr_lua_stats_functions[], cumr_lua_faults_functions[], cumr_lua_trace_functions[],
-    cumr_lua_router_functions[], cumr_lua_watcher_functions[], cumr_lua_levels_functions[];
+    cumr_lua_router_functions[], cumr_lua_watcher_functions[], cumr_lua_levels_functions[],
+    cumr_lua_sleep_methods[];
 
 /* attributes.c */
 extern const cumr_lua_type cumr_lua_attributes_type;

@@ -48,6 +48,7 @@ static int quota_usage(lua_State *L) {
     cumr_lua_end_method(bridge, L, mr, cumr_quota_get_usage(mr, tag, &usage));
     lua_createtable(L, 0, 3);
     cumr_lua_set_integer(L, "used_bytes", usage.used_bytes);
+    cumr_lua_set_integer(L, "sleeping_bytes", usage.sleeping_bytes);
     if (usage.limit != CUMR_NO_LIMIT) cumr_lua_set_integer(L, "limit", usage.limit);
     if (usage.available_bytes != CUMR_NO_LIMIT)
         cumr_lua_set_integer(L, "available_bytes", usage.available_bytes);

@@ -68,6 +68,7 @@ static int cache_usage(lua_State *L) {
     cumr_lua_set_integer(L, "live_bytes", usage.live_bytes);
     cumr_lua_set_integer(L, "reserved_bytes", usage.reserved_bytes);
     cumr_lua_set_integer(L, "pending_bytes", usage.pending_bytes);
+    cumr_lua_set_integer(L, "sleeping_bytes", usage.sleeping_bytes);
     cumr_lua_set_integer(L, "largest_free_block", usage.largest_free_block);
     return 1;
 }

@@ -19,6 +19,7 @@ static void set_figures(lua_State *L, const cumr_stats_figures *figures) {
     cumr_lua_set_integer(L, "total_bytes", figures->total_bytes);
     cumr_lua_set_integer(L, "current_count", figures->current_count);
     cumr_lua_set_integer(L, "total_count", figures->total_count);
+    if (!figures->max_size) cumr_lua_set_integer(L, "sleeping_bytes", figures->sleeping_bytes);
 }
 
 static int add_figures(lua_State *L) {

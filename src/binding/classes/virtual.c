@@ -1,4 +1,4 @@
-/* VirtualMemoryResource: its options, growing a Buffer, and sleep. */
+/* VirtualMemoryResource: its options, and growing a Buffer. */
 #include "binding/classes/init.h"
 #include "binding/objects/buffer.h"
 #include "resources/virtual/interface.h"
@@ -55,7 +55,7 @@ static int init_virtual_memory(lua_State *L) {
 }
 
 static int modify_allocation(lua_State *L) {
-    enum { BUFFER = 2, SIZE, NEW_OPTIONS };
+    enum { BUFFER = 2, SIZE, NEW_OPTIONS, OWNER };
     cumr_bridge *bridge = cumr_lua_bridge(L);
     int peers[CUMR_MAX_DEVICES];
     lua_settop(L, NEW_OPTIONS);
@@ -63,6 +63,7 @@ static int modify_allocation(lua_State *L) {
     cumr_lua_buffer_at(bridge, L, BUFFER, "buffer");
     size_t size = cumr_lua_check_size(L, SIZE, "size");
     cumr_virtual_memory_options options = read_options(bridge, L, NEW_OPTIONS, peers);
+    lua_getiuservalue(L, BUFFER, CUMR_BUFFER_RESOURCE);
     cumr_lua_buffer *result = cumr_lua_new_buffer(bridge, L);
     cumr_resource *mr = cumr_lua_resource_at(bridge, L, SELF, NULL)->mr;
 
@@ -71,57 +72,14 @@ static int modify_allocation(lua_State *L) {
                 *grown;
     cumr_lua_caller caller = cumr_lua_begin(bridge, NULL);
     cumr_status status = cumr_virtual_modify(mr, NULL, input, size, &options, &grown);
+    bool is_own = status == CUMR_OK && grown->resource == mr;
     if (status == CUMR_OK) cumr_lua_fill_buffer(bridge, result, grown);
     cumr_buffer_drop_after(input, status);
     cumr_lua_end(bridge, caller);
     if (status != CUMR_OK) return cumr_lua_outcome(bridge, L, status);
-    return cumr_lua_return_buffer(L, SELF);
+    return cumr_lua_return_buffer(L, is_own ? SELF : OWNER);
 }
 
-static void push_left_awake(lua_State *L, const cumr_left_awake *left) {
-    lua_createtable(L, 0, 4);
-    cumr_lua_set_integer(L, "bytes", left->bytes);
-    cumr_lua_set_integer(L, "exported", left->exported);
-    cumr_lua_set_integer(L, "imported", left->imported);
-    cumr_lua_set_integer(L, "other_tags", left->other_tags);
-}
-
-static int sleep_or_wake(lua_State *L, const char *const *known, bool is_waking) {
-    enum { SLEEP_OPTIONS = 2, TAG };
-    cumr_bridge *bridge = cumr_lua_bridge(L);
-    cumr_lua_push_options(L, SLEEP_OPTIONS, known);
-    cumr_left_awake left = {.struct_size = sizeof left};
-    cumr_sleep_options options = {.struct_size = sizeof options,
-                                  .left_awake = &left,
-                                  .tag = cumr_lua_optional_text(L, TAG, "tag")};
-    options.discard = cumr_lua_flag_option(L, SLEEP_OPTIONS, "discard");
-    const cumr_wake_options waking = {sizeof waking, options.tag};
-    size_t bytes;
-    cumr_resource *mr = cumr_lua_retain_self(bridge, L);
-    cumr_lua_caller caller = cumr_lua_begin(bridge, NULL);
-    cumr_status status = is_waking ? cumr_virtual_wake(mr, &waking, &bytes)
-                                   : cumr_virtual_sleep(mr, &options, &bytes);
-    cumr_lua_end(bridge, caller);
-    if (cumr_lua_release_handle(bridge, mr, status) != CUMR_OK)
-        return cumr_lua_outcome(bridge, L, status);
-    lua_pushinteger(L, (lua_Integer)bytes);
-    if (!left.bytes) return 1;
-    push_left_awake(L, &left);
-    return 2;
-}
-
-static int virtual_sleep(lua_State *L) {
-    static const char *const known[] = {"tag", "discard", NULL};
-    return sleep_or_wake(L, known, false);
-}
-
-static int virtual_wake(lua_State *L) {
-    static const char *const known[] = {"tag", NULL};
-    return sleep_or_wake(L, known, true);
-}
-
-const luaL_Reg cumr_lua_virtual_functions[] = {{"sleep", virtual_sleep},
-                                               {"wake", virtual_wake},
-                                               {"init_virtual_memory", init_virtual_memory},
+const luaL_Reg cumr_lua_virtual_functions[] = {{"init_virtual_memory", init_virtual_memory},
                                                {"modify_allocation", modify_allocation},
                                                {NULL, NULL}};

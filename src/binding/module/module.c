@@ -74,6 +74,7 @@ static void open_classes(cumr_bridge *bridge, lua_State *L, int module) {
                                             cumr_lua_router_functions,
                                             cumr_lua_watcher_functions,
                                             cumr_lua_levels_functions,
+                                            cumr_lua_sleep_methods,
                                             NULL};
     lua_newtable(L);
     for (const luaL_Reg *const *list = lists; *list; list++)
@@ -149,6 +150,7 @@ int luaopen_cumr(lua_State *L) {
     int module = lua_gettop(L);
     cumr_lua_set_functions(bridge, L, cumr_lua_module_functions);
     cumr_lua_set_functions(bridge, L, cumr_lua_group_functions);
+    cumr_lua_set_functions(bridge, L, cumr_lua_sleep_functions);
     cumr_lua_set_text(L, "version", cumr_version());
     open_types(bridge, L, module);
     open_classes(bridge, L, module);

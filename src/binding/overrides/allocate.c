@@ -1,13 +1,16 @@
 /* The hooks that run a script's allocate and on_exhausted. */
 #include "binding/objects/buffer.h"
 #include "binding/overrides/promise.h"
+#include "binding/values/arguments.h"
+#include "binding/values/tables.h"
 #include "core/allocation/handover.h"
+#include "core/base/tag.h"
 
 typedef struct {
     cumr_callback call;
     cumr_order order; /* the caller's, with the object for a host's handle once there is one */
-    int attempt;
-    bool retry;
+    const cumr_shortage *shortage;
+    cumr_remedy *remedy;
     cumr_status refusal;
 } allocation;
 
@@ -144,30 +147,50 @@ CUMR_WARM_PATH cumr_status cumr_hook_allocate(cumr_hooks *hooks, cumr_request *r
     return run(&self, "allocate", call_allocate, buffer);
 }
 
+static void push_shortage(lua_State *L, const cumr_shortage *shortage) {
+    lua_createtable(L, 0, 5);
+    cumr_lua_set_text(L, "limit", cumr_limit_name(shortage->limit));
+    cumr_lua_set_text(L, "limit_tag", cumr_tag_name(shortage->limit_tag));
+    cumr_lua_set_integer(L, "missing", shortage->missing);
+    cumr_lua_set_text(L, "tag", cumr_tag_name(shortage->tag));
+    cumr_lua_set_raw_flag(L, lua_gettop(L), "is_wake", shortage->is_wake);
+}
+
+/* A wake cannot use a Buffer from elsewhere, so that counts as no answer. */
 static int call_on_exhausted(lua_State *L) {
     allocation *self = lua_touserdata(L, CUMR_CALLBACK);
     cumr_bridge *bridge = self->call.resource->bridge;
     if (!cumr_callback_push_method(&self->call, L, CUMR_REF_ON_EXHAUSTED, NULL)) return 0;
     push_size_and_stream(self, L);
-    lua_pushinteger(L, self->attempt);
-    lua_call(L, 4, 1);
-    if (cumr_lua_test(bridge, L, -1, CUMR_BUFFER_TYPE)) {
-        cumr_lua_adopt(bridge, L, CUMR_CALLBACK_SELF, lua_gettop(L));
+    lua_pushinteger(L, self->shortage->attempt);
+    push_shortage(L, self->shortage);
+    lua_call(L, 5, 1);
+    int answer = lua_gettop(L);
+    if (cumr_lua_test(bridge, L, answer, CUMR_BUFFER_TYPE)) {
+        if (self->shortage->is_wake) return 0;
+        cumr_lua_adopt(bridge, L, CUMR_CALLBACK_SELF, answer);
         return take_result(self, L, lua_gettop(L), "the Buffer that on_exhausted returned");
     }
-    if (!lua_isnil(L, -1) && !lua_isboolean(L, -1))
-        cumr_lua_type_error(L, -1, "what on_exhausted returns", "true, a cumr.Buffer or nothing");
-    self->retry = lua_toboolean(L, -1);
+    if (lua_type(L, answer) == LUA_TSTRING)
+        cumr_lua_check(
+            bridge, L,
+            cumr_tag_intern(cumr_lua_check_text(L, answer, "the tag that on_exhausted returned"),
+                            &self->remedy->victim));
+    else if (!lua_isnil(L, answer) && !lua_isboolean(L, answer))
+        cumr_lua_type_error(L, answer, "what on_exhausted returns",
+                            "true, a tag, a cumr.Buffer or nothing");
+    self->remedy->retries = lua_toboolean(L, answer);
     return 0;
 }
 
-cumr_status cumr_hook_on_exhausted(cumr_hooks *hooks, size_t size, const cumr_order *order,
-                                   int attempt, bool *retry, cumr_buffer **buffer) {
+cumr_status cumr_hook_on_exhausted(cumr_hooks *hooks, const cumr_shortage *shortage,
+                                   cumr_remedy *remedy) {
     cumr_lua_resource *resource = (cumr_lua_resource *)hooks;
     if (cumr_bridge_enter(resource->bridge) != CUMR_ENTERED) return CUMR_OK;
     cumr_bridge_deliver_news(resource->bridge); /* so that it decides on all that has happened */
-    allocation self = {{resource, order, .size = size}, *order, .attempt = attempt};
-    cumr_status status = run(&self, "on_exhausted", call_on_exhausted, buffer);
-    *retry = self.retry;
-    return status;
+    allocation self = {{resource, shortage->order, .size = shortage->size},
+                       *shortage->order,
+                       .shortage = shortage,
+                       .remedy = remedy};
+    return run(&self, "on_exhausted", call_on_exhausted, &remedy->buffer);
 }

@@ -51,8 +51,8 @@ cumr_status cumr_callback_enter(cumr_bridge *bridge, const char *action);
 /* allocate.c and release.c: hooks. The last queues the resource's task, with a block for it or
  * none, and returns false if the state is gone. */
 cumr_status cumr_hook_allocate(cumr_hooks *hooks, cumr_request *request, cumr_buffer **buffer);
-cumr_status cumr_hook_on_exhausted(cumr_hooks *hooks, size_t size, const cumr_order *order,
-                                   int attempt, bool *retry, cumr_buffer **buffer);
+cumr_status cumr_hook_on_exhausted(cumr_hooks *hooks, const cumr_shortage *shortage,
+                                   cumr_remedy *remedy);
 cumr_status cumr_hook_deallocate_raw(cumr_hooks *hooks, struct cumr_raw_release *raw);
 cumr_status cumr_hook_deallocate(cumr_hooks *hooks, cumr_block *block);
 bool cumr_lua_queue_release(cumr_lua_resource *resource, cumr_block *block);

@@ -40,7 +40,8 @@ CUMR_SLOW_PATH int cumr_lua_outcome(cumr_bridge *bridge, lua_State *L, cumr_stat
     const char *code = cumr_status_name(status);
     if (status == CUMR_ERROR_IO && errno == ETIMEDOUT) code = "timeout";
     else if (status == CUMR_ERROR_IO && errno == EPIPE) code = "closed";
-    else if (status != CUMR_ERROR_IO && status != CUMR_ERROR_OUT_OF_MEMORY)
+    else if (status != CUMR_ERROR_IO && status != CUMR_ERROR_OUT_OF_MEMORY &&
+             status != CUMR_ERROR_REFUSED)
         cumr_lua_raise(bridge, L, status);
     lua_pushnil(L);
     lua_pushstring(L, cumr_last_error());

@@ -13,6 +13,8 @@ int metrics_main(char **words);
 int limit_main(char **words);
 int trim_main(char **words);
 int reload_main(char **words);
+int sleep_main(char **words);
+int wake_main(char **words);
 
 #define MISUSE(...) CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
 #define SECOND INT64_C(1000000000)

@@ -52,6 +52,7 @@ static void put_process(json_writer *self, const survey_process *process) {
     put_number_if(self, "live_bytes", is_known, figures->live);
     put_number_if(self, "reserved_bytes", is_known || *process->group, figures->reserved);
     put_number_if(self, "peak_bytes", is_known, figures->peak);
+    put_number_if(self, "sleeping_bytes", is_known, figures->sleeping);
     put_number_if(self, "limit_bytes", figures->limit != CUMR_NO_LIMIT, figures->limit);
     json_put_number(self, "share_bytes", process->share);
     put_number_if(self, "refusals", is_known, figures->refusals);

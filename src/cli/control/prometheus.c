@@ -19,11 +19,12 @@ static const metric of_groups[GROUP_METRICS] = {
     {"cumr_group_members", "gauge", "The members that use the device."},
     {"cumr_group_readable", "gauge", "0 if the group's state file cannot be used, and else 1."}};
 
-enum { LIVE, RESERVED, PEAK, LIMIT, SHARE, REFUSALS, ANSWERED, PROCESS_METRICS };
+enum { LIVE, RESERVED, PEAK, SLEEPING, LIMIT, SHARE, REFUSALS, ANSWERED, PROCESS_METRICS };
 static const metric of_processes[PROCESS_METRICS] = {
     {"cumr_process_live_bytes", "gauge", "The memory that is allocated."},
     {"cumr_process_reserved_bytes", "gauge", "The physical memory that is held, live or idle."},
     {"cumr_process_peak_reserved_bytes", "gauge", "The most physical memory that was held."},
+    {"cumr_process_sleeping_bytes", "gauge", "The memory that has left the device for a sleep."},
     {"cumr_process_limit_bytes", "gauge", "The process's own limit."},
     {"cumr_process_share_bytes", "gauge", "The share that its group guarantees it."},
     {"cumr_process_refusals_total", "counter", "The requests that failed for lack of room."},
@@ -59,13 +60,11 @@ static uint64_t group_value(const survey_group *group, int which) {
 
 static uint64_t process_value(const survey_process *process, int which) {
     const cumr_device_figures *figures = &process->figures;
-    const uint64_t values[] = {[LIVE] = figures->live,
-                               [RESERVED] = figures->reserved,
-                               [PEAK] = figures->peak,
-                               [LIMIT] = figures->limit,
-                               [SHARE] = process->share ? process->share : UNKNOWN,
-                               [REFUSALS] = figures->refusals,
-                               [ANSWERED] = survey_has_answered(process)};
+    const uint64_t values[] = {
+        [LIVE] = figures->live,         [RESERVED] = figures->reserved,
+        [PEAK] = figures->peak,         [SLEEPING] = figures->sleeping,
+        [LIMIT] = figures->limit,       [SHARE] = process->share ? process->share : UNKNOWN,
+        [REFUSALS] = figures->refusals, [ANSWERED] = survey_has_answered(process)};
     bool is_known = survey_has_answered(process) || which == ANSWERED ||
                     (*process->group && (which == RESERVED || which == SHARE));
     return is_known ? values[which] : UNKNOWN;

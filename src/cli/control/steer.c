@@ -1,6 +1,8 @@
-/* cumr trim and cumr reload: one request to a process, or to each member of a group. */
+/* cumr trim, reload, sleep and wake: one request to a process, or to each member of a group. */
 #include "cli/control/commands.h"
 #include "cli/control/survey.h"
+
+#include <cumr/tag.h>
 
 #include <string.h>
 
@@ -22,6 +24,22 @@ static const char reload_usage[] =
     "  --wait SECONDS        how long to wait for the answers (default: 10)\n"
     "  -h, --help            print this text\n" EXIT_CODE_TEXT;
 
+#define SHIFT_OPTIONS_TEXT                                                                         \
+    "Its policy must allow that, with let_sleep and from_outside. With no TAG, it is all that "    \
+    "are\n"                                                                                        \
+    "allowed.\n"                                                                                   \
+    "\n"                                                                                           \
+    "  --wait SECONDS  how long to wait for the answers (default: 120)\n"                          \
+    "  -h, --help      print this text\n" EXIT_CODE_TEXT
+
+static const char sleep_usage[] = "usage: cumr sleep [options] PID | GROUP [TAG]\n"
+                                  "Has a running process, or each member of a group, move a tag's "
+                                  "device memory to the host.\n" SHIFT_OPTIONS_TEXT;
+
+static const char wake_usage[] = "usage: cumr wake [options] PID | GROUP [TAG]\n"
+                                 "Has a running process, or each member of a group, bring a "
+                                 "sleeping tag's memory back.\n" SHIFT_OPTIONS_TEXT;
+
 typedef struct {
     const char *command;
     cumr_call_request request;
@@ -35,20 +53,32 @@ typedef struct {
 static cumr_status add_setting(steering *self, const char *text) {
     cumr_setting setting;
     cumr_status status = words_split_setting(text, &setting);
-    size_t room = sizeof self->request.settings - 1 - self->settings_size;
+    size_t room = sizeof self->request.text - 1 - self->settings_size;
     if (status == CUMR_OK && strlen(setting.name) + strlen(setting.value) + 2 > room)
         status = MISUSE("the settings are longer than %d bytes", CUMR_SETTINGS_SIZE - 1);
     if (status == CUMR_OK)
-        self->settings_size +=
-            1 + (size_t)snprintf(self->request.settings + self->settings_size, room, "%s%c%s",
-                                 setting.name, '\0', setting.value);
+        self->settings_size += 1 + (size_t)snprintf(self->request.text + self->settings_size, room,
+                                                    "%s%c%s", setting.name, '\0', setting.value);
     free((char *)setting.name);
     free((char *)setting.value);
     return status;
 }
 
+static bool is_shift(const steering *self) {
+    return self->request.kind == CUMR_CALL_SLEEP || self->request.kind == CUMR_CALL_WAKE;
+}
+
+static cumr_status set_tag(steering *self, const char *text) {
+    if (!*text) return MISUSE("the tag is empty; leave it out to mean all tags");
+    CUMR_TRY(cumr_tag_set(text)); /* which checks it */
+    snprintf(self->request.text, sizeof self->request.text, "%s", text);
+    return CUMR_OK;
+}
+
 static cumr_status set_target(steering *self, const char *text) {
     size_t digits = strspn(text, "0123456789");
+    if ((self->pid || *self->group) && is_shift(self) && !*self->request.text)
+        return set_tag(self, text);
     if (self->pid || *self->group) return MISUSE("unexpected argument '%s'", text);
     if (!digits || text[digits]) return cumr_group_parse_name("the group", text, self->group);
     self->pid = digits < 10 ? (int)strtol(text, NULL, 10) : 0;
@@ -60,7 +90,8 @@ static cumr_status parse(steering *self, char **words) {
                                           {"wait", required_argument, NULL, 'w'},
                                           {"help", no_argument, NULL, 'h'},
                                           {0}};
-    word_reader reader = words_begin(words, "-:h", names + (self->request.kind == CUMR_CALL_TRIM));
+    word_reader reader =
+        words_begin(words, "-:h", names + (self->request.kind != CUMR_CALL_RELOAD));
     do {
         CUMR_TRY(words_next(&reader));
         if (reader.option == 's') CUMR_TRY(add_setting(self, reader.value));
@@ -95,6 +126,20 @@ static cumr_status list_members(const char *group, callees *members) {
     return status;
 }
 
+static void report_left(size_t bytes, const char *cause) {
+    if (bytes) printf("  %s stays awake, since %s\n", format_bytes(bytes).text, cause);
+}
+
+static void report_shift(const steering *self, const cumr_call_reply *reply, const char *pid) {
+    bool is_waking = self->request.kind == CUMR_CALL_WAKE;
+    write_escaped(stdout, FOR_LINE, "%s[%s] %s %s%s\n", reply->name, pid,
+                  is_waking ? "woke" : "put", format_bytes(reply->released).text,
+                  is_waking ? "" : " to sleep");
+    report_left(reply->left.in_use, "the program is using it");
+    report_left(reply->left.exported, "it is shared with another process");
+    report_left(reply->left.other_tags, "its pages also serve other tags");
+}
+
 /* False if it has not done what was asked. */
 static bool report(const steering *self, const cumr_call *call) {
     const cumr_call_reply *reply = call->reply;
@@ -110,13 +155,24 @@ static bool report(const steering *self, const cumr_call *call) {
     if (reply->status != CUMR_OK)
         write_escaped(stderr, FOR_TERMINAL, "cumr %s: process %s: %s\n", self->command, pid,
                       reply->error);
+    else if (is_shift(self)) report_shift(self, reply, pid);
     else if (self->request.kind == CUMR_CALL_TRIM)
         write_escaped(stdout, FOR_LINE, "%s[%s] gave back %s\n", reply->name, pid,
                       format_bytes(reply->released).text);
     else
         write_escaped(stdout, FOR_LINE, "%s[%s] %s\n", reply->name, pid,
                       reply->policy_count ? "has reloaded its policy" : "has no policy script");
-    return reply->status == CUMR_OK;
+    return reply->status == CUMR_OK && !reply->left.bytes;
+}
+
+/* Under `cumr run` one process can have two of cumr, and it is enough that one allows a sleep. */
+static bool has_willing_twin(const callees *asked, const cumr_call *call) {
+    for (const cumr_call *at = asked->calls; at < asked->calls + asked->count; at++)
+        if (at->state == CUMR_CALL_ANSWERED && call->state == CUMR_CALL_ANSWERED &&
+            at->pid == call->pid && at->reply->pid == call->reply->pid && at->reply->is_willing &&
+            !call->reply->is_willing)
+            return true;
+    return false;
 }
 
 static cumr_status ask(steering *self, callees *asked, bool *is_done) {
@@ -125,6 +181,7 @@ static cumr_status ask(steering *self, callees *asked, bool *is_done) {
     callees_ask(asked, self->pid, &self->request, self->wait);
     for (const cumr_call *call = asked->calls; call < asked->calls + asked->count; call++) {
         if (call->state == CUMR_CALL_UNUSED || call->state == CUMR_CALL_GONE) continue;
+        if (is_shift(self) && has_willing_twin(asked, call)) continue;
         *is_done &= report(self, call);
         reached++;
         policies += call->state == CUMR_CALL_ANSWERED && call->reply->policy_count;
@@ -139,7 +196,8 @@ static cumr_status ask(steering *self, callees *asked, bool *is_done) {
 }
 
 static int steer(char **words, cumr_call_kind kind, const char *usage) {
-    steering self = {*words, .request.kind = kind, .wait = 10 * SECOND};
+    steering self = {*words, .request.kind = kind};
+    self.wait = (is_shift(&self) ? 120 : 10) * SECOND;
     callees asked = {0};
     bool is_done = true;
     if (parse(&self, words) != CUMR_OK) return control_complain(*words, usage);
@@ -155,4 +213,12 @@ int trim_main(char **words) {
 
 int reload_main(char **words) {
     return steer(words, CUMR_CALL_RELOAD, reload_usage);
+}
+
+int sleep_main(char **words) {
+    return steer(words, CUMR_CALL_SLEEP, sleep_usage);
+}
+
+int wake_main(char **words) {
+    return steer(words, CUMR_CALL_WAKE, wake_usage);
 }

@@ -51,6 +51,7 @@ static void write_process(FILE *file, const survey_process *process, size_t budg
     write_bar(file, figures->live, figures->reserved,
               cumr_min(cumr_min(figures->limit, budget), figures->total));
     if (process->share) fprintf(file, "  share %s", format_bytes(process->share).text);
+    if (figures->sleeping) fprintf(file, "  asleep %s", format_bytes(figures->sleeping).text);
     for (size_t i = 0; i < figures->tag_count && i < TAGS_IN_A_LINE; i++)
         write_escaped(file, FOR_LINE, "%s%s %s", i ? ", " : "  ",
                       format_bytes(figures->tags[i].bytes).text, figures->tags[i].name);

@@ -5,8 +5,6 @@
 #include "core/device/member.h"
 #include "core/group/plea.h"
 
-#define SMALLEST_PAGE ((size_t)2 << 20)
-
 enum {
     MILLISECOND = 1000 * 1000,
     MOST_DOUBTS = 2,
@@ -95,8 +93,9 @@ static bool note_full_device(int device, size_t size, const cumr_group_terms *te
     size_t own_room = cumr_less(cumr_min(limit, terms->cap), held);
     if (free_bytes < size + CUMR_LARGEST_PIECE && free_bytes < own_room &&
         free_bytes <= cumr_member_room(device, held, 0))
-        cumr_thread_note_group_refusal(device, held + cumr_max(size, free_bytes + SMALLEST_PAGE));
-    return size <= cumr_min(limit, terms->cap) && own_room >= SMALLEST_PAGE;
+        cumr_thread_note_group_refusal(device,
+                                       held + cumr_max(size, free_bytes + CUMR_SMALLEST_PAGE));
+    return size <= cumr_min(limit, terms->cap) && own_room >= CUMR_SMALLEST_PAGE;
 }
 
 static int64_t least(int64_t a, int64_t b) {

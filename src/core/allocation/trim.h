@@ -6,6 +6,7 @@
 /* Memory is taken in pieces of up to this size. So a request takes at most this much more of the
  * device than its size, and at most this much less once all that is idle has gone back. */
 #define CUMR_LARGEST_PIECE ((size_t)64 << 20)
+#define CUMR_SMALLEST_PAGE ((size_t)2 << 20)
 
 /* These are for a caller that has a reference and no handle; the second skips the
  * override. */

@@ -35,11 +35,11 @@ void cumr_background_resume(void) {
     pauses--;
 }
 
-int cumr_create_thread(pthread_t *thread, void *(*run)(void *)) {
+int cumr_create_thread(pthread_t *thread, void *(*run)(void *), void *argument) {
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int cause = pthread_create(thread, NULL, run, NULL);
+    int cause = pthread_create(thread, NULL, run, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return cause;
 }
@@ -55,7 +55,7 @@ void cumr_init_condition(pthread_cond_t *condition) {
 cumr_status cumr_background_start(const char *name, void *(*run)(void *)) {
     pthread_t thread;
     cumr_watch_for_fork();
-    int cause = cumr_create_thread(&thread, run);
+    int cause = cumr_create_thread(&thread, run, NULL);
     if (cause)
         return CUMR_FAIL(CUMR_ERROR_OUT_OF_MEMORY, "cannot start a thread: %s", strerror(cause));
     pthread_setname_np(thread, name);

@@ -10,7 +10,7 @@
 CUMR_INTERNAL bool cumr_is_rehearsal;
 
 /* As pthread_create, for a thread that takes none of the host's signals. */
-int cumr_create_thread(pthread_t *thread, void *(*run)(void *));
+int cumr_create_thread(pthread_t *thread, void *(*run)(void *), void *argument);
 
 /* For timed waits by the clock of cumr_now. */
 void cumr_init_condition(pthread_cond_t *condition);

@@ -28,6 +28,10 @@ static inline size_t cumr_max(size_t a, size_t b) {
     return a > b ? a : b;
 }
 
+static inline size_t cumr_less(size_t bytes, size_t taken) {
+    return bytes > taken ? bytes - taken : 0;
+}
+
 /* An invariant. Builds with CUMR_ASSERTIONS, which the tests use, abort where one is broken; in the
  * others the condition is compiled but never evaluated. */
 #ifndef CUMR_ASSERTIONS

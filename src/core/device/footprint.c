@@ -23,6 +23,7 @@ typedef struct {
 
 static account accounts[CUMR_MAX_DEVICES];
 _Atomic uint64_t cumr_footprint_changes;
+atomic_size_t cumr_sleeping_bytes[CUMR_MAX_DEVICES];
 atomic_size_t cumr_footprint_inverted_limits[CUMR_MAX_DEVICES];
 
 static account *lock_account(int device) {

@@ -4,13 +4,17 @@
 
 #include "core/group/roster.h"
 
-enum { CUMR_CALL_VERSION = 1, CUMR_MOST_SHOWN_TAGS = 8, CUMR_SETTINGS_SIZE = 4096 };
+#include <cumr/sleep.h>
+
+enum { CUMR_CALL_VERSION = 2, CUMR_MOST_SHOWN_TAGS = 8, CUMR_SETTINGS_SIZE = 4096 };
 
 typedef enum {
     CUMR_CALL_FIGURES,
     CUMR_CALL_TRIM,
     CUMR_CALL_PRESS,
-    CUMR_CALL_RELOAD
+    CUMR_CALL_RELOAD,
+    CUMR_CALL_SLEEP,
+    CUMR_CALL_WAKE
 } cumr_call_kind;
 
 /* Both messages begin with the version, in every version. */
@@ -19,14 +23,15 @@ typedef struct {
     uint64_t bytes;            /* that are wanted, in a press */
     int64_t patience;          /* the nanoseconds for which they are */
     char uuid[CUMR_UUID_SIZE]; /* or empty for every device */
-    /* For a reload: a name, a value and so on, each with its zero, until an empty name. */
-    char settings[CUMR_SETTINGS_SIZE];
+    /* For a reload: a name, a value and so on, each with its zero, until an empty name. For a sleep
+     * or a wake: the tag. */
+    char text[CUMR_SETTINGS_SIZE];
 } cumr_call_request;
 
 typedef struct {
     char uuid[CUMR_UUID_SIZE];
     uint32_t ordinal, tag_count;
-    uint64_t total, live, reserved, peak, limit, refusals;
+    uint64_t total, live, reserved, peak, limit, refusals, sleeping;
     struct {
         uint64_t bytes; /* without those of the tags beneath it */
         char name[256];
@@ -39,7 +44,9 @@ typedef struct {
     uint32_t
         is_engine; /* that of `cumr run`, beside which the program may have a cumr of its own */
     uint32_t policy_count, device_count;
-    uint64_t released; /* by a trim */
+    uint64_t released; /* by a trim or a sleep, or what has woken */
+    cumr_left_awake left;
+    uint32_t is_willing; /* it allows the sleep or the wake */
     char name[CUMR_PROCESS_NAME_SIZE], group[CUMR_GROUP_NAME_SIZE], error[CUMR_ERROR_SIZE];
     cumr_device_figures devices[]; /* for CUMR_CALL_FIGURES */
 } cumr_call_reply;

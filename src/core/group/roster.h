@@ -92,7 +92,3 @@ CUMR_INTERNAL bool cumr_roster_view(const cumr_roster *self, int column, cumr_gr
 
 /* Who holds what, as part of a sentence. */
 CUMR_INTERNAL void cumr_group_describe(const cumr_group_view *view, char *text, size_t size);
-
-static inline size_t cumr_less(size_t bytes, size_t taken) {
-    return bytes > taken ? bytes - taken : 0;
-}

@@ -1,10 +1,13 @@
 #include "core/lifetime/release.h"
 
 #include "core/base/reserve.h"
+#include "core/device/footprint.h"
 #include "core/lifetime/buffer.h"
 #include "core/lifetime/pins.h"
 #include "core/lifetime/unfreed.h"
 #include "core/stream/deferred.h"
+
+#include <cumr/sleep.h>
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -119,17 +122,27 @@ static cumr_status check_foreign(const cumr_resource *mr, const cumr_block *bloc
                      block->ptr, block->size, mr->ops->name, cause);
 }
 
-static inline cumr_request release_of(const cumr_block *block, const cumr_order *order) {
+CUMR_SLOW_PATH static bool is_asleep(const cumr_resource *mr, const cumr_block *block) {
+    if (block->kind != CUMR_BLOCK_NATIVE) return cumr_buffer_is_asleep(block->backing);
+    return mr->ops->is_asleep && mr->ops->is_asleep(mr, block);
+}
+
+static inline cumr_request release_of(const cumr_resource *mr, const cumr_block *block,
+                                      const cumr_order *order) {
+    bool may_be_asleep =
+        mr->context &&
+        atomic_load_explicit(&cumr_sleeping_bytes[mr->context->ordinal], memory_order_relaxed);
     return (cumr_request){.ptr = block->ptr,
                           .size = cumr_block_requested(block),
                           .tag = block->tag,
+                          .is_asleep = CUMR_UNLIKELY(may_be_asleep) && is_asleep(mr, block),
                           .order = order,
                           .page_bytes = cumr_block_page_bytes(block)};
 }
 
 cumr_status cumr_block_drop_backing(cumr_resource *mr, cumr_block *block) {
     if (!block->metered) return cumr_buffer_drop(block->backing, &block->order, true);
-    cumr_request request = release_of(block, &block->order);
+    cumr_request request = release_of(mr, block, &block->order);
     cumr_tell_releasing(mr, mr->upstream, &request);
     return cumr_tell_outcome(mr, mr->upstream, &request,
                              cumr_buffer_drop(block->backing, &block->order, true));
@@ -199,7 +212,7 @@ cumr_status cumr_release_through(cumr_resource *top, cumr_resource *mr, cumr_sha
     cumr_deferred_poll(&block->order);
     if (top == mr) return hand_over(mr, hooks, block);
     cumr_order own = cumr_order_copy(&block->order); /* it has to outlast the block */
-    cumr_request request = release_of(block, &own);
+    cumr_request request = release_of(mr, block, &own);
     request.held = held;
     cumr_tell_releasing(top, mr, &request);
     cumr_status status = cumr_tell_outcome(top, mr, &request, hand_over(mr, hooks, block));

@@ -28,6 +28,7 @@ cumr_status cumr_resource_new(size_t size, const cumr_resource_ops *ops, cumr_co
     mr->context = context;
     mr->access = access;
     mr->reaches_headers = ops->allocate_raw != NULL;
+    mr->has_aliases = ops->has_aliases;
     mr->references = 1;
     mr->watchers = 1;
     mr->handles = 1;

@@ -8,6 +8,7 @@
 
 #include "core/records/ledger.h"
 #include "core/records/request.h"
+#include "core/records/shortage.h"
 
 #include <cumr/ipc.h>
 #include <cumr/managed.h>
@@ -36,14 +37,18 @@ typedef struct {
     bool frees_foreign;
     bool grows_unseen;    /* its reserved bytes change without cumr_footprint_changes */
     bool notifies;        /* it has news for its script, which a poll delivers */
-    bool has_aliases;     /* several of its blocks can have one address */
+    bool has_aliases;     /* from the start; see the resource's */
     bool is_graph_memory; /* a block's data is a cumr_graph_allocation */
 
     /* For memory that not every device may read and write. */
     cumr_status (*check_access)(const cumr_resource *mr, const cumr_block *block, uintptr_t ptr,
                                 size_t size, int device, bool writes);
 
-    /* For memory that can sleep. The second says that all or part of a block has a new tag. */
+    /* For one that has a limit of its own. It lowers the room to what that leaves. */
+    void (*measure)(cumr_resource *mr, const cumr_shortage *shortage, cumr_room *room);
+
+    /* For memory that can sleep. The third says that all or part of a block has a new tag. */
+    const struct cumr_sleep_ops *sleep;
     bool (*is_asleep)(const cumr_resource *mr, const cumr_block *block);
     void (*retag)(cumr_resource *mr, cumr_block *block, cumr_tag_id tag, bool is_whole);
 
@@ -118,8 +123,8 @@ typedef struct {
     cumr_status (*deallocate)(cumr_hooks *hooks, cumr_block *block);
     /* Releases what the script has dropped; true if it is worth allocating again. */
     bool (*reclaim)(cumr_hooks *hooks);
-    cumr_status (*on_exhausted)(cumr_hooks *hooks, size_t size, const cumr_order *order,
-                                int attempt, bool *retry, cumr_buffer **buffer);
+    cumr_status (*on_exhausted)(cumr_hooks *hooks, const cumr_shortage *shortage,
+                                cumr_remedy *remedy);
     /* Leaves *has_run false if trim turns out not to be overridden, or the script is out of reach.
      * With is_unasked, so is one that is busy. */
     cumr_status (*trim)(cumr_hooks *hooks, size_t keep_bytes, bool is_unasked, bool *has_run);
@@ -163,8 +168,9 @@ struct cumr_resource {
     unsigned access;
     cumr_location location; /* of a pool, or the one that managed memory prefers */
     bool is_ipc_enabled;
-    atomic_bool
-        is_open; /* a source or Stats sets this last, since other threads can find it before */
+    atomic_bool is_open; /* a source, Quota or Stats sets this last, since other threads can find it
+                            before */
+    atomic_bool has_aliases; /* several of its blocks can have one address */
     bool is_ending;
     atomic_bool has_lost_block; /* another resource has freed one */
 
@@ -203,8 +209,9 @@ cumr_resource **cumr_resource_gather(bool (*is_wanted)(cumr_resource *mr, const 
 /* Under the shard's lock: the block that a script means by an address and a size. */
 static inline cumr_block *cumr_resource_find(const cumr_resource *mr, const cumr_shard *shard,
                                              uintptr_t ptr, size_t size) {
-    return CUMR_UNLIKELY(mr->ops->has_aliases) ? cumr_shard_find_alias(shard, ptr, size)
-                                               : cumr_shard_find(shard, ptr);
+    return CUMR_UNLIKELY(atomic_load_explicit(&mr->has_aliases, memory_order_relaxed))
+               ? cumr_shard_find_alias(shard, ptr, size)
+               : cumr_shard_find(shard, ptr);
 }
 
 /* The hooks, if this call has to go through them. */

@@ -14,6 +14,7 @@ typedef struct {
     uintptr_t ptr; /* once it is allocated */
     size_t size;   /* as it was asked for, in the release too */
     cumr_tag_id tag;
+    bool is_asleep;             /* in a release */
     cumr_capture_state capture; /* see cumr_request_may_capture */
     const cumr_order *order;    /* the stream; for a release, see releasing */
     cumr_holds *held;           /* the hold of a C caller that gets a pointer; NULL for a buffer */
@@ -39,6 +40,15 @@ typedef struct {
     void (*still_held)(cumr_resource *mr, cumr_request *request, bool is_held);
     /* The memory is also used on the request's stream; only that and ptr are set. */
     void (*recorded)(cumr_resource *mr, cumr_request *request);
+    /* That many bytes of a tag, or of those beneath it, have fallen asleep in a source that it
+     * stands on, or are to wake. Some of them may not have passed through it. These two run under
+     * the sleepers' mutexes, and need is_open. The second may refuse as admit does, if it is
+     * allowed. */
+    void (*slept)(cumr_resource *mr, cumr_tag_id tag, size_t bytes);
+    cumr_status (*waking)(cumr_resource *mr, cumr_tag_id tag, size_t bytes, bool may_refuse);
+    /* A block is to be replaced by a larger one, or with the requests exchanged that is undone. An
+     * adaptor that has this gets no other callback for a growth. */
+    cumr_status (*resize)(cumr_resource *mr, const cumr_request *before, const cumr_request *after);
     /* A trim has passed through it. */
     void (*trimmed)(cumr_resource *mr);
 } cumr_adaptor_callbacks;

@@ -7,6 +7,7 @@
 #include <string.h>
 
 void *sim_regions;
+static void *registered; /* ranges of the host's own memory */
 
 /* Ranges that overlap compare equal. */
 static int by_range(const void *left, const void *right) {
@@ -165,14 +166,44 @@ CUresult sim_fill_32(CUdeviceptr start, unsigned value, size_t count, CUstream s
     return submit_fill(start, value, sizeof value, count, stream);
 }
 
+CUresult sim_host_register(void *ptr, size_t size, unsigned flags) {
+    (void)flags;
+    SIM_CALL();
+    if (!sim_current_device()) return CUDA_ERROR_INVALID_CONTEXT;
+    SIM_TRY(sim_capture_check_unsafe_call());
+    if (!ptr || !size) return CUDA_ERROR_INVALID_VALUE;
+    if (sim_tree_find(&registered, (uintptr_t)ptr, size))
+        return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
+    return sim_tree_add(&registered, &(sim_region){.start = (uintptr_t)ptr, .extent = size})
+               ? CUDA_SUCCESS
+               : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult sim_host_unregister(void *ptr) {
+    SIM_CALL();
+    if (!sim_current_device()) return CUDA_ERROR_INVALID_CONTEXT;
+    SIM_TRY(sim_capture_check_unsafe_call());
+    sim_region *range = sim_tree_find(&registered, (uintptr_t)ptr, 1);
+    if (!range) return CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
+    if (range->start != (uintptr_t)ptr) return CUDA_ERROR_INVALID_VALUE;
+    sim_wait_for_device(sim_current_device());
+    sim_tree_delete(&registered, range);
+    return CUDA_SUCCESS;
+}
+
 /* Pageable host memory is staged on the way in, and waited for on the way out. */
 static CUresult submit_copy(sim_work work, CUstream handle) {
+    uintptr_t host = (uintptr_t)(work.host_source ? work.host_source : work.host_target);
+    const sim_region *pinned = host ? sim_tree_find(&registered, host, 1) : NULL;
     sim_stream *stream;
     work.kind = SIM_COPY;
     SIM_TRY(sim_stream_for_work(handle, &stream));
     if (work.size &&
         ((!work.target.start && !work.host_target) || (!work.source.start && !work.host_source)))
         return CUDA_ERROR_INVALID_VALUE;
+    if (pinned)
+        return work.size > pinned->start + pinned->extent - host ? CUDA_ERROR_INVALID_VALUE
+                                                                 : sim_memory_submit(stream, work);
     if (work.host_source && work.size && !stream->capture) {
         work.staged = malloc(work.size);
         if (!work.staged) return CUDA_ERROR_OUT_OF_MEMORY;

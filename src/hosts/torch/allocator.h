@@ -64,6 +64,11 @@ CUMR_API cumr_status cumr_torch_find(void *ptr, bool is_shared, cumr_torch_exten
 CUMR_API cumr_status cumr_torch_record_stream(void *ptr, int stream_device,
                                               cumr_cuda_stream stream);
 
+/* The second is set around what PyTorch allocates once and then uses for every model. That gets no
+ * tag that can sleep. */
+CUMR_API bool cumr_torch_tag_may_sleep(void);
+CUMR_API void cumr_torch_allocate_for_all(bool is_so);
+
 /* Finishes the frees whose recorded streams are done. Every allocation does so too. */
 CUMR_API void cumr_torch_poll(int device);
 

@@ -1,5 +1,6 @@
 #include "hosts/torch/host.h"
 
+#include "core/sleep/rules.h"
 #include "core/stream/stream_tags.h"
 #include "hosts/python/native/native.h"
 #include "resources/pages/mapped.h"
@@ -29,6 +30,15 @@ cumr_tag_id torch_tag_for(int device, cumr_cuda_stream stream) {
     cumr_tag_id tag = cumr_python_tag();
     if (tag) return tag;
     return cumr_tag_for(&(cumr_order){cumr_bind_token(stream), NULL, cumr_context_if_open(device)});
+}
+
+bool cumr_torch_tag_may_sleep(void) {
+    return atomic_load_explicit(&cumr_has_sleep_rules, memory_order_relaxed) &&
+           cumr_sleep_unit_of(cumr_python_tag());
+}
+
+void cumr_torch_allocate_for_all(bool is_so) {
+    cumr_python_allocates_for_all = is_so;
 }
 
 static void tell_of_pages(int device, uintptr_t start, size_t size, bool is_mapped) {

@@ -1,5 +1,6 @@
 /* Cutting blocks from a pool, and growing it. All that is static runs under the pools' lock. */
 #include "core/base/tag.h"
+#include "hosts/python/native/native.h"
 #include "hosts/torch/pools.h"
 
 #include <inttypes.h>
@@ -8,7 +9,7 @@ enum { EXTENSION_UNIT = 2 << 20 };
 
 static torch_arena_key key_of(const cumr_torch_extent *extent, cumr_tag_id fallback) {
     cumr_tag_id tag = torch_tag_for(extent->device, extent->stream);
-    return (torch_arena_key){extent->stream, tag ? tag : fallback,
+    return (torch_arena_key){extent->stream, tag ? tag : cumr_python_usable_tag(fallback),
                              torch_size_class(extent->requested) == CUMR_LARGE};
 }
 

@@ -152,6 +152,7 @@ cumr_status cumr_torch_route_begin(int device, cumr_torch_pool_id id, void *filt
         torch_host.drop(filter);
         return CUMR_NO_HOST_MEMORY();
     }
+    cumr_torch_allocate_for_all(false); /* what a capture does first is over */
     *route = (torch_route){.filter = filter, .tag = cumr_python_tag()};
     if (torch_check_device(device) == CUMR_OK && is_for_capture(filter, current))
         cumr_capture_watch_stream(&route->watch, device, current);

@@ -111,6 +111,7 @@ static cumr_status add_block(int device, uintptr_t address, size_t size, shared_
         discard_block(block);
         return CUMR_NO_HOST_MEMORY();
     }
+    cumr_mapping_mark(device, address, address + size, true);
     *added = block;
     return CUMR_OK;
 }

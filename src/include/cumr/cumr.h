@@ -30,6 +30,7 @@
 #include <cumr/quota.h>
 #include <cumr/resource.h>
 #include <cumr/sim.h>
+#include <cumr/sleep.h>
 #include <cumr/stats.h>
 #include <cumr/status.h>
 #include <cumr/tag.h>

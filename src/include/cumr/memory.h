@@ -39,6 +39,7 @@ typedef struct cumr_cache_usage {
     size_t reserved_bytes;     /* The physical memory that it has taken from the device. */
     size_t pending_bytes;      /* Released, but still waiting for another stream or a graph. */
     size_t largest_free_block; /* The largest free block within the reserved memory. */
+    size_t sleeping_bytes;     /* The pages that are asleep, which no other figure includes. */
 } cumr_cache_usage;
 
 /* Fills in `usage` for a cache. `mr` may also be a policy's resource or an adaptor, and the nearest

@@ -28,6 +28,7 @@ typedef struct cumr_quota_usage {
     size_t used_bytes;      /* What is allocated now, including the tags beneath it. */
     size_t limit;           /* Its own limit, or CUMR_NO_LIMIT. */
     size_t available_bytes; /* The largest request that all limits allow, or CUMR_NO_LIMIT. */
+    size_t sleeping_bytes;  /* What is asleep, which used_bytes and the limits leave out. */
 } cumr_quota_usage;
 
 /* Fills in `usage` for a tag or for the total, to see how much room is left before a request is

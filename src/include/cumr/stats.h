@@ -37,6 +37,8 @@ typedef struct cumr_stats_figures {
     size_t current_count;
     /* The bytes and the number of all allocations ever made. */
     uint64_t total_bytes, total_count;
+    /* The part of current_bytes that is asleep. */
+    size_t sleeping_bytes;
 } cumr_stats_figures;
 
 /* Fills in the figures of one tag, or those of all allocations if `tag` is NULL. */

@@ -5,6 +5,7 @@
 #define CUMR_VIRTUAL_H
 
 #include <cumr/managed.h>
+#include <cumr/sleep.h>
 
 /* Whether the physical memory can be exported to another process. */
 typedef enum cumr_handle_type {
@@ -77,58 +78,5 @@ CUMR_API cumr_status cumr_virtual_modify_allocation(cumr_resource *mr, cumr_buff
                                                     size_t size,
                                                     const cumr_virtual_memory_options *options,
                                                     cumr_buffer **result);
-
-/* The memory that cumr_virtual_sleep was asked to give back, and could not. */
-typedef struct cumr_left_awake {
-    size_t struct_size;
-    size_t bytes;      /* The total, which the next three fields split by cause. */
-    size_t exported;   /* It was exported, so another process may be using it. */
-    size_t imported;   /* It was imported from another process. */
-    size_t other_tags; /* Its allocation has also served a tag that this sleep does not cover. */
-} cumr_left_awake;
-
-/* The options of cumr_virtual_sleep. */
-typedef struct cumr_sleep_options {
-    size_t struct_size;
-    /* Only the allocations with this tag, or with one beneath it, go to sleep. By default all
-     * do. */
-    const char *tag;
-    /* Makes no copy on the host, so the contents are undefined after waking. */
-    bool discard;
-    /* If this is not NULL, it is filled in with what could not go to sleep. */
-    cumr_left_awake *left_awake;
-} cumr_sleep_options;
-
-/* Gives the physical memory of a resource's allocations back to the device, so that a paused job
- * can lend it to another. It first waits for the device, and copies the contents to the host. The
- * allocations keep their addresses, but until cumr_virtual_wake they can only be released. Those
- * that are asleep already, or were ever shared between processes, stay as they are.
- *
- * `mr` may also be a policy's resource or an adaptor over virtual memory. For a policy, the
- * allocations from before a reload are included. `bytes` gets the amount that went to sleep. Both
- * it and `options` may be NULL.
- *
- * Fails with CUMR_ERROR_INVALID_ARGUMENT during a capture, and with CUMR_ERROR_OUT_OF_MEMORY if the
- * host has no room for the copy. Nothing goes to sleep then. The host memory for a copy is kept for
- * the next sleep, until a trim or the allocation's release. */
-CUMR_API cumr_status cumr_virtual_sleep(cumr_resource *mr, const cumr_sleep_options *options,
-                                        size_t *bytes);
-
-/* The options of cumr_virtual_wake. */
-typedef struct cumr_wake_options {
-    size_t struct_size;
-    /* Only the allocations with this tag, or with one beneath it, wake. By default all do. */
-    const char *tag;
-} cumr_wake_options;
-
-/* Puts physical memory back under the sleeping allocations, and restores the contents that were
- * saved. It wakes all of them, or none if it fails, as it does with CUMR_ERROR_OUT_OF_MEMORY.
- * `bytes` gets the amount that woke. Both it and `options` may be NULL. */
-CUMR_API cumr_status cumr_virtual_wake(cumr_resource *mr, const cumr_wake_options *options,
-                                       size_t *bytes);
-
-/* Says whether cumr_virtual_sleep has taken the buffer's memory away. Such a buffer can only be
- * released. */
-CUMR_API bool cumr_buffer_is_asleep(const cumr_buffer *buffer);
 
 #endif

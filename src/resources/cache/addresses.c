@@ -30,9 +30,27 @@ static cumr_status reserve(cache_range *range, size_t size, size_t needed, size_
     }
 }
 
+static cumr_status open_for_wing(cache_range *range, size_t size, size_t page) {
+    CUMR_TRY(reserve(range, size, size, page));
+    range->naps = calloc(range->size / page, sizeof *range->naps);
+    return range->naps ? cache_range_open(range, page) : CUMR_NO_HOST_MEMORY();
+}
+
+/* The driver's work for each page holds up the copies of a sleep and a wake, so a wing's are large.
+ */
+static cumr_status open_wing(cache *self) {
+    enum { FEWEST_PAGES = 256, LARGEST_PAGE = 64 << 20, SMALL_PAGES_IN_ONE = 4 };
+    size_t units = cumr_min(self->head->capacity / FEWEST_PAGES, LARGEST_PAGE) / CACHE_SUPERBLOCK;
+    size_t size = self->head->large.size / 2;
+    CUMR_TRY(open_for_wing(&self->large, size, cumr_max(units, 1) * CACHE_SUPERBLOCK));
+    return open_for_wing(&self->small, cumr_min(size / SMALL_PAGES_IN_ONE, LARGEST_SMALL_RANGE),
+                         cumr_max(units / SMALL_PAGES_IN_ONE, 1) * CACHE_SUPERBLOCK);
+}
+
 /* Under a limit both ranges have the same pages, so that one can be moved to the other. Small
  * blocks that find no address in their range are promoted. */
 cumr_status cache_open_ranges(cache *self) {
+    if (self != self->head) return open_wing(self);
     size_t page = cache_page_size_for(self->capacity, self->has_limit);
     size_t unit = 2 * page; /* a multiple of every size that a limit can change them to */
     CUMR_TRY(

@@ -1,5 +1,5 @@
 /* The cache as a resource: its creation, and the ops for blocks that are in the ledger. */
-#include "resources/cache/cache.h"
+#include "resources/cache/family.h"
 
 #include "core/base/values.h"
 #include "core/lifetime/beneath.h"
@@ -41,10 +41,12 @@ bool cumr_cache_is_small(size_t size) {
     return size <= CACHE_LARGEST_SMALL;
 }
 
-bool cumr_cache_reuses_in_capture(cumr_resource *mr, size_t size, const cumr_order *order) {
-    cache *self = (cache *)mr;
+bool cumr_cache_reuses_in_capture(cumr_resource *mr, const cumr_request *request) {
+    cumr_tag_id unit = cumr_sleep_unit_of(request->tag);
+    cache *self = unit ? cache_wing_find((cache *)mr, unit) : (cache *)mr;
+    size_t size = request->size;
     cache_caller caller;
-    if (identify(self, order, &caller) != CUMR_OK || !caller.graph) return false;
+    if (!self || identify(self, request->order, &caller) != CUMR_OK || !caller.graph) return false;
     cache_lock(self);
     bool is_found = cache_graph_best_fit(caller.graph, size) != NULL;
     cache_unlock(self);
@@ -91,8 +93,7 @@ static cumr_status allocate_in_capture(cache *self, cumr_block *block, const cac
 
 static cumr_status free_block(cumr_resource *mr, cumr_block *block, const cumr_order *order);
 
-static cumr_status take_block(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
-    cache *self = (cache *)mr;
+static cumr_status take_block(cache *self, cumr_block *block, const cumr_order *order) {
     cache_caller caller;
     cumr_status status = identify(self, order, &caller);
     if (status == CUMR_OK)
@@ -102,15 +103,19 @@ static cumr_status take_block(cumr_resource *mr, cumr_block *block, const cumr_o
     if (CUMR_UNLIKELY(order->stream && cumr_stream_has_lapsed(order->stream))) {
         /* The host's stream will not wait for what its stand-in was made to. */
         status = cumr_order_sync(order);
-        if (status != CUMR_OK) free_block(mr, block, order);
+        if (status != CUMR_OK) free_block(&self->head->base, block, order);
     }
     return status;
 }
 
 static cumr_status allocate_block(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
+    cumr_tag_id unit = cumr_sleep_unit_of(block->tag);
+    cache *self = (cache *)mr;
+    if (CUMR_UNLIKELY(unit)) CUMR_TRY(cache_wing_enter(self, unit, &self));
     cumr_error_clear(); /* a full cache sets no error, and an earlier call's would mislead */
-    cumr_status status = take_block(mr, block, order);
-    return CUMR_UNLIKELY(status != CUMR_OK) ? explain((cache *)mr, block->size, status) : CUMR_OK;
+    cumr_status status = take_block(self, block, order);
+    if (CUMR_UNLIKELY(unit)) cache_wing_leave(self);
+    return CUMR_UNLIKELY(status != CUMR_OK) ? explain(self, block->size, status) : CUMR_OK;
 }
 
 /* What was queued before the capture began has to be waited for too, and a capturing stream cannot
@@ -184,8 +189,7 @@ static bool free_into_own_arena(cache *self, uintptr_t ptr, const cache_caller *
     return is_own;
 }
 
-static cumr_status free_block(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
-    cache *self = (cache *)mr;
+static cumr_status give_block(cache *self, cumr_block *block, const cumr_order *order) {
     cache_caller caller;
     bool is_small = cache_range_has(&self->small, block->ptr);
     cumr_status status = identify(self, order, &caller);
@@ -201,9 +205,17 @@ static cumr_status free_block(cumr_resource *mr, cumr_block *block, const cumr_o
     else if (status == CUMR_OK && !is_plain_large &&
              !(is_alone && free_into_own_arena(self, block->ptr, &caller)))
         status = free_when_done(self, block, &caller);
-    if (cumr_source_is_done_with_block(mr, status)) drop_users(self, block);
+    if (cumr_source_is_done_with_block(&self->head->base, status)) drop_users(self, block);
     cache_unlock(self);
     return is_plain_large ? cache_free_large(self, block->ptr, &caller) : status;
+}
+
+static cumr_status free_block(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
+    cache *self = cache_owner(mr, block->ptr);
+    cumr_status status = give_block(self, block, order);
+    if (CUMR_UNLIKELY(self != self->head && self->wing.asleep_bytes))
+        cache_wing_drop_copies_if_empty(self);
+    return status;
 }
 
 /* With the cache's lock. The call is a chance to mark the stream for blocks released earlier. */
@@ -220,7 +232,7 @@ static cumr_status record_caller(cache *self, cumr_block *block, const cache_cal
 }
 
 static cumr_status record_stream(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
-    cache *self = (cache *)mr;
+    cache *self = cache_owner(mr, block->ptr);
     cache_caller caller;
     CUMR_TRY(explain(self, 0, identify(self, order, &caller)));
     cache_lock(self);
@@ -230,7 +242,7 @@ static cumr_status record_stream(cumr_resource *mr, cumr_block *block, const cum
 }
 
 static bool is_in_graph(cumr_resource *mr, const cumr_block *block, const cumr_order *order) {
-    cache *self = (cache *)mr;
+    cache *self = cache_owner(mr, block->ptr);
     cache_caller caller;
     if (!block->data) return false;
     if (identify(self, order, &caller) != CUMR_OK) caller.graph = NULL;
@@ -243,11 +255,7 @@ static bool is_in_graph(cumr_resource *mr, const cumr_block *block, const cumr_o
 }
 
 static size_t reserved_bytes(cumr_resource *mr) {
-    cache *self = (cache *)mr;
-    cache_lock(self);
-    size_t bytes = self->reserved_bytes;
-    cache_unlock(self);
-    return bytes;
+    return ((cache *)mr)->family_bytes;
 }
 
 const cumr_resource_ops cache_ops = {.name = "CachingMemoryResource",
@@ -256,6 +264,11 @@ const cumr_resource_ops cache_ops = {.name = "CachingMemoryResource",
                                      .trim = cache_trim,
                                      .reserved_bytes = reserved_bytes,
                                      .end = cache_end,
+                                     .check_access = cache_check_awake,
+                                     .measure = cache_measure,
+                                     .sleep = &cache_sleep_ops,
+                                     .is_asleep = cache_is_asleep,
+                                     .retag = cache_retag,
                                      .export_range = cache_export,
                                      .import = cache_refuse_import,
                                      .record_stream = record_stream,
@@ -269,9 +282,11 @@ const cumr_resource_ops cache_ops = {.name = "CachingMemoryResource",
 
 static cumr_status open_cache(cache *self, size_t limit) {
     size_t granularity;
+    unsigned abilities;
     self->lock.rank = CUMR_LOCK_CACHE;
     CUMR_TRY(cumr_mapping_granularity(self->base.context, &granularity));
-    CUMR_TRY(cumr_physical_abilities(self->base.context, &self->page_abilities));
+    CUMR_TRY(cumr_physical_abilities(self->base.context, &abilities));
+    self->page_abilities = abilities;
     self->base.is_ipc_enabled = self->page_abilities & CUMR_PHYSICAL_EXPORTABLE;
     CUMR_TRY(CUMR_DRIVER(memory_get_info, &self->free_on_device, &self->device_bytes));
     if (CACHE_SUPERBLOCK % granularity)
@@ -291,8 +306,21 @@ static cumr_status open_cache(cache *self, size_t limit) {
     cache_ring_init(&self->with_pending);
     self->listener.notice = cache_graph_expect;
     cumr_capture_listen(&self->listener);
-    self->base.is_open = true;
+    self->base.is_open = self == self->head; /* a wing is reached only through that */
     return CUMR_OK;
+}
+
+cumr_status cache_create(cumr_context *context, cache *head, size_t limit, cache **made) {
+    cumr_resource *mr;
+    CUMR_TRY(cumr_resource_new(sizeof(cache), &cache_ops, context, CUMR_DEVICE_ACCESSIBLE, &mr));
+    cache *self = (cache *)mr;
+    self->head = head ? head : self;
+    self->mutex = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+    if (head) cumr_resource_watch(&head->base);
+    cumr_status status = CUMR_IN_SCOPE(context, open_cache(self, limit));
+    if (status == CUMR_OK) *made = self;
+    else cumr_resource_release(mr);
+    return status;
 }
 
 cumr_status cumr_caching_memory_resource_create(int device,
@@ -301,15 +329,13 @@ cumr_status cumr_caching_memory_resource_create(int device,
     CUMR_REQUIRE_RESULT(mr);
     cumr_caching_memory_options own;
     cumr_context *context;
-    cumr_resource *made;
+    cache *made = NULL;
     CUMR_TRY(cumr_read_struct("options", options, &own, sizeof own));
     if (own.limit) CUMR_TRY(cache_check_limit(own.limit));
     CUMR_TRY(cumr_context_get(device, &context));
-    CUMR_TRY(cumr_resource_new(sizeof(cache), &cache_ops, context, CUMR_DEVICE_ACCESSIBLE, &made));
-    cumr_status status = CUMR_IN_SCOPE(context, open_cache((cache *)made, own.limit));
-    if (status == CUMR_OK) *mr = made;
-    else cumr_resource_release(made);
-    return status;
+    CUMR_TRY(cache_create(context, NULL, own.limit, &made));
+    *mr = &made->base;
+    return CUMR_OK;
 }
 
 bool cumr_resource_is_cache(const cumr_resource *mr) {
@@ -330,6 +356,7 @@ cumr_status cumr_cache_get_usage(cumr_resource *mr, cumr_cache_usage *usage) {
         own.live_bytes += one.live_bytes;
         own.reserved_bytes += one.reserved_bytes;
         own.pending_bytes += one.pending_bytes;
+        own.sleeping_bytes += one.sleeping_bytes;
         own.largest_free_block = cumr_max(own.largest_free_block, one.largest_free_block);
     }
     return cumr_found_drop(&caches, cumr_write_struct("usage", &own, sizeof own, usage));

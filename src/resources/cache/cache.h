@@ -6,6 +6,7 @@
 #pragma once
 
 #include "core/lifetime/resource.h"
+#include "core/sleep/sleeper.h"
 #include "core/stream/captures.h"
 #include "core/stream/deferred.h"
 #include "resources/cache/arena.h"
@@ -75,6 +76,26 @@ typedef struct cache_stream {
     cache *cache;
 } cache_stream;
 
+/* A page of a wing, as it sleeps. */
+typedef struct {
+    cumr_slumber slumber;
+    cumr_physical *taken; /* for its waking, and not mapped yet */
+    bool has_claim;       /* see core/sleep/copies.h */
+} cache_nap;
+
+/* What stands in a range for a page that has left the device. */
+extern cumr_physical cache_absent_page;
+
+/* See family.h. The last two are under the mutex, and the very last under the cache's lock too. */
+typedef struct {
+    _Atomic cumr_tag_id unit;
+    atomic_uint calls; /* allocations under way */
+    atomic_size_t asleep_bytes;
+    _Atomic int64_t used_at;
+    atomic_bool is_closed;
+    bool is_due, is_frozen;
+} cache_wing;
+
 /* A heap and the physical pages behind it. */
 typedef struct {
     CUdeviceptr start;
@@ -82,6 +103,7 @@ typedef struct {
     size_t page_size;
     uintptr_t dense_end;   /* every page below it is mapped */
     cumr_physical **pages; /* NULL where there is none */
+    cache_nap *naps;       /* of a wing */
     size_t page_count;     /* none has been mapped beyond it */
     cache_heap heap;
 } cache_range;
@@ -109,10 +131,12 @@ enum { CACHE_STREAM_SLOTS = 1024, CACHE_STREAM_BUCKETS = 4096, CACHE_ID_CLASSES 
 struct cache {
     cumr_resource base;
     size_t device_bytes;
+    cache *head;                /* itself, unless it is a wing */
+    _Atomic(cache *) next_wing; /* the head has a handle to each, and they watch it */
     _Atomic size_t limit;    /* its own, or else the device's memory; these change under the lock */
     _Atomic size_t capacity; /* what it grows to before it reclaims: that, or less for its quotas */
     atomic_bool has_limit;   /* the capacity is less than the device's memory */
-    unsigned page_abilities; /* under the lock */
+    atomic_uint page_abilities;
     cache_superblock *superblocks;
     cache_starts *blocks;
     _Atomic(cache_stream *) recent[CACHE_STREAM_SLOTS];
@@ -134,8 +158,12 @@ struct cache {
     cache_range large, small;
 
     size_t quota_bytes, quotas_without_total; /* of the quotas that stand on it */
-    size_t allowance;                         /* beyond those bytes, for requests in progress */
+    atomic_size_t allowance;                  /* beyond those bytes, for requests in progress */
     bool has_other_users;                     /* that allocate past the quotas */
+
+    atomic_size_t family_bytes; /* of a head: the pages that it and its wings have */
+    pthread_mutex_t mutex;      /* a head's for making wings, and a wing's for sleep; recursive */
+    cache_wing wing;
 
     size_t free_on_device;      /* when it was last asked, less what was taken since */
     size_t released_over_limit; /* since pages last went back */
@@ -213,12 +241,25 @@ static inline void cache_pause(cache *self, long nanoseconds) {
     cache_lock(self);
 }
 
+/* cache.c. With a head it makes a wing. */
 extern const cumr_resource_ops cache_ops;
+cumr_status cache_create(cumr_context *context, cache *head, size_t limit, cache **made);
+
+/* Whether a trim has anything to look for. A sleeping page that is free goes in any case. */
+static inline bool cache_has_more_than(const cache *self, size_t keep_bytes) {
+    return self->reserved_bytes > keep_bytes || self->wing.asleep_bytes;
+}
+
+/* What the wings of a head leave it of a limit. */
+static inline size_t cache_own_part(const cache *self, size_t limit) {
+    return cumr_less(limit, cumr_less(self->family_bytes, self->reserved_bytes));
+}
 
 /* limit.c */
 cumr_status cache_check_limit(size_t limit);
 void cache_store_limit(cache *self, size_t limit);
 size_t cache_page_size_for(size_t capacity, bool has_limit);
+void cache_measure(cumr_resource *mr, const cumr_shortage *shortage, cumr_room *room); /* no lock */
 
 /* While the cache is over its limit: the first gives back what it can at once, and the second does
  * so if enough has been released since. The third says whether a new block would fit under it. */
@@ -352,6 +393,16 @@ void cache_pending_discard(cache *self);
 /* pages.c */
 cumr_status cache_range_open(cache_range *range, size_t page_size); /* once it has addresses */
 void cache_range_close(cache *self, cache_range *range);
+
+/* These need no lock, and run in a scope. A new page counts towards the family's
+ * limit. The third asks the driver, and gives at least wanted if that fails. */
+cumr_status cache_create_page(cache *self, size_t size, cumr_physical **physical);
+cumr_status cache_map_pages(const cache *self, const cache_range *range, size_t page,
+                            cumr_physical *const *physical, size_t count);
+size_t cache_room_on_device(const cache *self, size_t wanted);
+
+/* For a page of a wing whose contents are of no more use. */
+void cache_drop_copy(const cache_range *range, size_t page);
 
 /* How many pages that lie wholly in a free span a part of it would touch. */
 size_t cache_whole_pages_touched(const cache_range *range, const cache_span *span, uintptr_t start,
@@ -488,8 +539,10 @@ cumr_status cache_export(cumr_resource *mr, const cumr_block *block, uintptr_t p
 cumr_status cache_refuse_import(cumr_resource *mr, cumr_block *block,
                                 const cumr_ipc_descriptor *descriptor);
 
-/* upkeep.c. Only the first needs the lock. */
+/* upkeep.c. Only the first two need the lock, and they alone leave out the wings. The second may
+ * let go of it. */
 size_t cache_live_bytes(cache *self);
+cumr_status cache_trim_own(cache *self, size_t keep_bytes, bool last_resort);
 void cache_read_usage(cache *self, cumr_cache_usage *usage);
 cumr_status cache_trim(cumr_resource *mr, size_t keep_bytes);
 void cache_end(cumr_resource *mr);

@@ -1,13 +1,14 @@
 /* A block for another process: the pages under it, which a VirtualMemoryResource imports. */
-#include "resources/cache/cache.h"
+#include "resources/cache/family.h"
 
 #include "resources/ipc/descriptor.h"
+#include "resources/pages/mapped.h"
 
 /* The pages under a live block stay where they are, so it takes no lock. */
 cumr_status cache_export(cumr_resource *mr, const cumr_block *block, uintptr_t ptr, size_t size,
                          cumr_ipc_descriptor **descriptor) {
-    (void)block;
-    const cache *self = (cache *)mr;
+    const cache *self = cache_owner(mr, ptr);
+    if (cache_is_asleep(mr, block)) return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, CUMR_ASLEEP_TEXT);
     const cache_range *range = cache_range_has(&self->small, ptr) ? &self->small : &self->large;
     cumr_physical *const *pages = &range->pages[(ptr - range->start) / range->page_size];
     cumr_ipc_header header = {
@@ -29,7 +30,9 @@ cumr_status cache_export(cumr_resource *mr, const cumr_block *block, uintptr_t p
         made->sizes[i] = range->page_size;
         status = cumr_physical_export(pages[i]->handle, i, &made->fds[i]);
     }
-    return cumr_ipc_finish(made, status, descriptor);
+    CUMR_TRY(cumr_ipc_finish(made, status, descriptor));
+    cumr_mapping_mark(mr->context->ordinal, ptr, ptr + size, true);
+    return CUMR_OK;
 }
 
 cumr_status cache_refuse_import(cumr_resource *mr, cumr_block *block,

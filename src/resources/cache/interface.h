@@ -7,7 +7,7 @@ CUMR_INTERNAL bool cumr_resource_is_cache(const cumr_resource *mr);
 bool cumr_cache_is_small(size_t size);
 
 /* Whether it would serve a large request from what the order's capture has released. */
-bool cumr_cache_reuses_in_capture(cumr_resource *mr, size_t size, const cumr_order *order);
+bool cumr_cache_reuses_in_capture(cumr_resource *mr, const cumr_request *request);
 
 /* What it has reserved and not handed out, and the most that its limit and its quotas let it
  * reserve, or CUMR_NO_LIMIT. It calls no driver. */

@@ -4,7 +4,7 @@
  * grows past the sum of its quotas, as it does at its limit. What a quota has admitted must not
  * fail for that, though: if the pages do not suffice, the request gets the few more that it needs.
  */
-#include "resources/cache/cache.h"
+#include "resources/cache/family.h"
 
 #include "core/lifetime/beneath.h"
 #include "core/lifetime/front.h"
@@ -52,51 +52,84 @@ void cumr_cache_follow_quota(cumr_resource *mr, size_t before, size_t after) {
 }
 
 bool cache_must_not_grow(const cache *self, size_t size) {
-    size_t needed = self->reserved_bytes + size;
-    return self->capacity == self->limit || needed > 2 * (self->capacity - self->allowance) ||
-           needed > self->limit || self->capacity > needed + 2 * self->large.page_size;
+    const cache *head = self->head;
+    size_t needed = head->family_bytes + size, capacity = head->capacity, limit = head->limit;
+    return capacity == limit || needed > 2 * cumr_less(capacity, head->allowance) ||
+           needed > limit || capacity > needed + 2 * self->large.page_size;
 }
 
 /* How much more a request that has failed may try with; 0 if the quotas are not the cause. */
-static size_t allow_more(cache *self, size_t size, size_t granted) {
-    size_t page = self->large.page_size, capacity = self->capacity;
-    bool has_others = self->allowance != granted; /* theirs may have come after its failure */
+static size_t allow_more(cache *head, size_t size, size_t page, size_t granted) {
+    size_t capacity = head->capacity, reserved = head->family_bytes;
+    bool has_others = head->allowance != granted; /* theirs may have come after its failure */
     if (has_others && granted <= size) return size + page;
-    if (capacity == self->limit || size > self->limit ||
-        capacity > self->reserved_bytes + size + 3 * page)
+    if (capacity == head->limit || size > head->limit || capacity > reserved + size + 3 * page)
         return 0;
-    size_t needed = cumr_max(cache_live_bytes(self) + size, self->reserved_bytes);
-    return (needed > capacity ? needed - capacity : 0) + cumr_max(granted, page);
+    size_t in_wings = cumr_less(reserved, head->reserved_bytes);
+    size_t needed = cumr_max(cache_live_bytes(head) + in_wings + size, reserved);
+    return cumr_less(needed, capacity) + cumr_max(granted, page);
 }
 
-CUMR_SLOW_PATH static cumr_status pass_quotas(cache *self, size_t size, const cache_caller *caller,
-                                              uintptr_t *ptr) {
+static cumr_status pass_quotas(cache *self, size_t size, const cache_caller *caller,
+                               uintptr_t *ptr) {
     cumr_status status = CUMR_ERROR_OUT_OF_MEMORY;
+    cache *head = self->head;
     size_t granted = 0;
-    cache_lock(self);
-    for (size_t more;
-         cumr_source_is_exhausted(status) && (more = allow_more(self, size, granted));) {
+    cache_lock(head);
+    for (size_t more; cumr_source_is_exhausted(status) &&
+                      (more = allow_more(head, size, self->large.page_size, granted));) {
         granted += more;
-        self->allowance += more;
-        update_capacity(self);
-        cache_unlock(self);
+        head->allowance += more;
+        update_capacity(head);
+        cache_unlock(head);
         status = cache_allocate(self, size, caller, NULL, ptr);
-        cache_lock(self);
+        cache_lock(head);
     }
-    self->allowance -= granted;
+    head->allowance -= granted;
     /* An adaptor under the quota may add a little to each request. */
     if (status == CUMR_OK)
-        self->has_other_users |= cache_live_bytes(self) / 9 > self->quota_bytes / 8;
-    update_capacity(self);
-    cache_unlock(self);
+        head->has_other_users |= cache_live_bytes(head) / 9 > head->quota_bytes / 8;
+    update_capacity(head);
+    cache_unlock(head);
     return status;
+}
+
+/* The rest of the family gives back what it can at once, and then all that it can. */
+CUMR_SLOW_PATH static cumr_status try_harder(cache *self, size_t size, const cache_caller *caller,
+                                             uintptr_t *ptr) {
+    cache *head = self->head;
+    for (int is_urgent = 0; is_urgent <= 1 && head->next_wing && size <= head->limit; is_urgent++) {
+        cache_lock(self);
+        bool is_due = !is_urgent || cache_must_not_grow(self, size);
+        cache_unlock(self);
+        if (!is_due || !cumr_source_is_exhausted(CUMR_ERROR_OUT_OF_MEMORY)) break;
+        cache_family_shed(head, self, 0, is_urgent);
+        cumr_status status = cache_allocate(self, size, caller, NULL, ptr);
+        if (status != CUMR_ERROR_OUT_OF_MEMORY) return status;
+    }
+    return pass_quotas(self, size, caller, ptr);
 }
 
 cumr_status cache_allocate_entry(cache *self, size_t size, const cache_caller *caller,
                                  uintptr_t *ptr) {
     cumr_status status = cache_allocate(self, size, caller, NULL, ptr);
-    return CUMR_UNLIKELY(status == CUMR_ERROR_OUT_OF_MEMORY) ? pass_quotas(self, size, caller, ptr)
+    return CUMR_UNLIKELY(status == CUMR_ERROR_OUT_OF_MEMORY) ? try_harder(self, size, caller, ptr)
                                                              : status;
+}
+
+void cache_measure(cumr_resource *mr, const cumr_shortage *shortage, cumr_room *room) {
+    cache *head = (cache *)mr;
+    cumr_tag_id unit = cumr_sleep_unit_of(shortage->tag);
+    cache *wing = unit ? cache_wing_find(head, unit) : NULL, *self = wing ? wing : head;
+    size_t limit = head->limit, reserved = head->family_bytes;
+    cache_lock(self);
+    room->page = self->large.page_size;
+    if (!shortage->is_wake)
+        room->idle = cumr_less(self->reserved_bytes, cache_live_bytes(self) + self->pending_bytes);
+    cache_unlock(self);
+    if (limit == head->device_bytes) return;
+    room->kind = CUMR_LIMIT_OF_CACHE;
+    room->bytes = cumr_less(limit, reserved);
 }
 
 size_t cache_page_size_for(size_t capacity, bool has_limit) {
@@ -129,29 +162,30 @@ void cache_shed(cache *self, const cache_caller *caller) {
     bool is_unfinished = false;
     self->released_over_limit = 0;
     cache_collect_all(self, caller, false);
-    if (cache_release_pages(self, &self->large, self->limit, &is_unfinished) == CUMR_OK)
-        cache_release_pages(self, &self->small, self->limit, &is_unfinished);
+    size_t limit = cache_own_part(self, self->limit);
+    if (cache_release_pages(self, &self->large, limit, &is_unfinished) == CUMR_OK)
+        cache_release_pages(self, &self->small, limit, &is_unfinished);
     cache_fit_pages_to_limit(self);
-    self->is_over_limit = self->reserved_bytes > self->limit;
+    self->is_over_limit = self->family_bytes > self->limit;
 }
 
 /* Each try looks at the whole cache, so there are few of them while it is far over. */
 void cache_shed_after_release(cache *self, size_t size, const cache_caller *caller) {
     enum { TRIES = 16 };
     self->released_over_limit += size;
-    if (self->released_over_limit * TRIES + self->limit >= self->reserved_bytes)
+    if (self->released_over_limit * TRIES + self->limit >= self->family_bytes)
         cache_shed(self, caller);
 }
 
 bool cache_fits_lowered_limit(cache *self, size_t size, const cache_caller *caller) {
-    if (cache_live_bytes(self) + size > self->limit) return false;
+    if (cache_live_bytes(self) + size > cache_own_part(self, self->limit)) return false;
     cache_shed_after_release(self, size, caller);
     return true;
 }
 
 /* No stream keeps an arena or a stash, so that every call comes by the limit. */
 static cumr_status begin_to_shed(cache *self) {
-    self->is_over_limit = self->reserved_bytes > self->limit;
+    self->is_over_limit = self->family_bytes > self->limit;
     if (!self->is_over_limit) return CUMR_OK;
     CUMR_TRY(cache_go_multi_stream(self, NULL));
     for (cache_stream *stream = self->streams; stream; stream = stream->next) {

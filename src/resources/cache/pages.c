@@ -38,16 +38,36 @@ cumr_status cache_range_open(cache_range *range, size_t page_size) {
                                                                     : CUMR_NO_HOST_MEMORY();
 }
 
+/* Another member of the family may take the room at once, so it has to be free by then. */
 static void release_physical(cache *self, cumr_physical *physical) {
-    CUMR_ASSERT(self->reserved_bytes >= physical->size);
-    self->reserved_bytes -= physical->size;
+    size_t size = physical->size;
+    CUMR_ASSERT(self->reserved_bytes >= size);
+    self->reserved_bytes -= size;
     cumr_physical_drop(&physical);
+    self->head->family_bytes -= size;
+}
+
+void cache_drop_copy(const cache_range *range, size_t page) {
+    cache_nap *nap = &range->naps[page];
+    cumr_copies_give(&nap->slumber.copy);
+    if (nap->has_claim) cumr_copies_change_claim(range->page_size, 0);
+    nap->has_claim = false;
+}
+
+static void end_nap(cache *self, const cache_range *range, size_t page) {
+    cumr_slumber *slumber = &range->naps[page].slumber;
+    if (slumber->is_asleep) self->wing.asleep_bytes -= range->page_size;
+    cache_drop_copy(range, page);
+    cumr_slumber_end(slumber, self->base.context, range->page_size);
 }
 
 static cumr_status release_page(cache *self, cache_range *range, size_t page) {
-    CUMR_TRY(
-        cumr_mapping_unmap(self->base.context->ordinal, address_of(range, page), range->page_size));
-    release_physical(self, range->pages[page]);
+    if (range->pages[page] != &cache_absent_page) {
+        CUMR_TRY(cumr_mapping_unmap(self->base.context->ordinal, address_of(range, page),
+                                    range->page_size));
+        release_physical(self, range->pages[page]);
+    }
+    if (range->naps) end_nap(self, range, page);
     set_page(range, page, NULL);
     return CUMR_OK;
 }
@@ -56,12 +76,15 @@ void cache_range_close(cache *self, cache_range *range) {
     for (size_t page = range->page_count; page--;) {
         if (!range->pages[page]) continue;
         cumr_driver_destroyed(release_page(self, range, page), "a page");
+        if (range->pages[page]) self->head->family_bytes -= range->page_size;
+        if (range->naps) end_nap(self, range, page);
         cumr_physical_abandon(&range->pages[page]);
     }
     cumr_mapping_unlist(self->base.context->ordinal, range->start, range->size);
     cumr_driver_destroyed(cumr_address_free(&range->start, range->size), "an address range");
     cache_heap_destroy(&range->heap);
     free(range->pages);
+    free(range->naps);
 }
 
 static size_t missing_pages(const cache_range *range, uintptr_t start, uintptr_t end) {
@@ -147,8 +170,8 @@ static cache_span *take_idle(idle_walk *walk) {
     return taken;
 }
 
-static cumr_status map_pages(const cache *self, const cache_range *range, size_t page,
-                             cumr_physical *const *physical, size_t count) {
+cumr_status cache_map_pages(const cache *self, const cache_range *range, size_t page,
+                            cumr_physical *const *physical, size_t count) {
     cumr_placement placement = {.start = address_of(range, page),
                                 .range = range->start,
                                 .size_class = range == &self->small ? CUMR_SMALL : CUMR_LARGE,
@@ -167,7 +190,7 @@ static cumr_status move_page(cache *self, idle_walk *from, cache_range *range, c
     bool has_room = entry && cache_heap_prepare_for(&range->heap, entry->count);
     cumr_physical *physical = source->pages[from->page];
     cumr_status status =
-        has_room ? map_pages(self, range, page, &physical, 1) : CUMR_NO_HOST_MEMORY();
+        has_room ? cache_map_pages(self, range, page, &physical, 1) : CUMR_NO_HOST_MEMORY();
     if (status != CUMR_OK) {
         free(entry);
         cache_heap_untake(&source->heap, old);
@@ -176,6 +199,7 @@ static cumr_status move_page(cache *self, idle_walk *from, cache_range *range, c
     /* The page may have been cut out of that very span, below its new place. */
     while (cache_span_end(*span) <= address_of(range, page)) *span = (*span)->next;
     cumr_mapping_unlist(self->base.context->ordinal, old->start, old->size);
+    if (source->naps) cache_drop_copy(source, from->page);
     set_page(source, from->page, NULL);
     set_page(range, page, physical);
     uintptr_t shift = address_of(range, page) - old->start;
@@ -210,9 +234,9 @@ static bool has_donors(const filling *job, size_t wanted) {
 
 /* How many of them the cache's limit and the process's allow. */
 static size_t allowed_pages(const cache *self, const cache_range *range, size_t wanted) {
-    size_t bytes = wanted * range->page_size, capacity = self->capacity;
-    size_t own_room = capacity > self->reserved_bytes ? capacity - self->reserved_bytes : 0;
-    if (self->has_limit && own_room < bytes) bytes = own_room;
+    const cache *head = self->head;
+    size_t bytes = wanted * range->page_size;
+    if (head->has_limit) bytes = cumr_min(bytes, cumr_less(head->capacity, head->family_bytes));
     size_t room = cumr_footprint_room(self->base.context->ordinal, bytes);
     return (room < bytes ? room : bytes) / range->page_size;
 }
@@ -230,25 +254,40 @@ static size_t idle_in_device_pool(const cache *self) {
     return is_known && reserved > used ? reserved - used : 0;
 }
 
+size_t cache_room_on_device(const cache *self, size_t wanted) {
+    size_t room, total_bytes;
+    if (cumr_driver.memory_get_info(&room, &total_bytes) != CUDA_SUCCESS) return wanted;
+    return room < wanted ? room + idle_in_device_pool(self) : room;
+}
+
 /* Pages that were made for a request that then fails would be missed by others meanwhile. Asking
  * takes time too, so a modest request is trusted while the device seemed to have room. */
 static size_t pages_on_device(cache *self, const cache_range *range, size_t wanted) {
     static const size_t modest = (size_t)256 << 20;
-    size_t bytes = wanted * range->page_size, room, total_bytes;
-    if (wanted < 2 || (bytes < modest && bytes <= self->free_on_device) ||
-        cumr_driver.memory_get_info(&room, &total_bytes) != CUDA_SUCCESS)
-        return wanted;
-    self->free_on_device = room;
-    if (room < bytes) room += idle_in_device_pool(self);
-    return room < bytes ? room / range->page_size : wanted;
+    size_t bytes = wanted * range->page_size;
+    if (wanted < 2 || (bytes < modest && bytes <= self->free_on_device)) return wanted;
+    self->free_on_device = cache_room_on_device(self, bytes);
+    return cumr_min(self->free_on_device / range->page_size, wanted);
+}
+
+/* The members of a family grow under different locks. */
+cumr_status cache_create_page(cache *self, size_t size, cumr_physical **physical) {
+    cache *head = self->head;
+    unsigned abilities = self->page_abilities;
+    cumr_status status =
+        atomic_fetch_add(&head->family_bytes, size) + size > head->limit
+            ? CUMR_FAIL(CUMR_ERROR_OUT_OF_MEMORY, "out of memory: the cache is at its limit")
+            : cumr_physical_create_at_best(self->base.context, &abilities, size, physical);
+    if (status == CUMR_OK) self->page_abilities = abilities;
+    else head->family_bytes -= size;
+    return status;
 }
 
 /* Stops early, and succeeds, when the device has no more. */
 static cumr_status create_pages(cache *self, const cache_range *range, cumr_physical **fresh,
                                 size_t wanted, size_t *count) {
     for (; *count < wanted; ++*count) {
-        cumr_status status = cumr_physical_create_at_best(self->base.context, &self->page_abilities,
-                                                          range->page_size, &fresh[*count]);
+        cumr_status status = cache_create_page(self, range->page_size, &fresh[*count]);
         bool is_room_left = status == CUMR_OK && self->free_on_device > range->page_size;
         self->free_on_device = is_room_left ? self->free_on_device - range->page_size : 0;
         if (status != CUMR_OK) return cumr_source_is_exhausted(status) ? CUMR_OK : status;
@@ -264,7 +303,7 @@ static cumr_status map_run(const filling *job, size_t *page, cumr_physical *cons
     size_t length = 0;
     while (length < *count && *page + length < job->after && !range->pages[*page + length])
         length++;
-    CUMR_TRY(map_pages(job->cache, range, *page, fresh + *count - length, length));
+    CUMR_TRY(cache_map_pages(job->cache, range, *page, fresh + *count - length, length));
     *count -= length;
     for (size_t i = 0; i < length; i++) set_page(range, (*page)++, fresh[*count + i]);
     return CUMR_OK;
@@ -335,7 +374,7 @@ static bool is_unused(const cache_span *span) {
 static cumr_status release_idle(cache *self, cache_range *range, size_t keep_bytes,
                                 bool *is_unfinished) {
     for (idle_walk walk = walk_idle(range);
-         self->reserved_bytes > keep_bytes && next_idle(&walk);) {
+         !self->wing.is_frozen && cache_has_more_than(self, keep_bytes) && next_idle(&walk);) {
         cache_span *page = take_idle(&walk);
         if (!page) return CUMR_NO_HOST_MEMORY();
         cumr_status status = CUMR_OK;

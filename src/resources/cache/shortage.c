@@ -19,16 +19,17 @@ static bool is_own_limit(int device, size_t room) {
 /* Of the things that bound the cache's growth, the one that leaves least. */
 static void name_cause(const cache *self, size_t size, size_t reserved_bytes, size_t free_bytes,
                        char *text) {
-    size_t own = self->limit < self->device_bytes ? cache_room(self, reserved_bytes) : SIZE_MAX;
+    const cache *head = self->head;
+    size_t own = head->limit < head->device_bytes ? cache_room(head, reserved_bytes) : SIZE_MAX;
     size_t process = cumr_footprint_room(self->base.context->ordinal, 0);
     size_t least = process < free_bytes ? process : free_bytes;
     size_t addresses = self->large.size > reserved_bytes ? self->large.size - reserved_bytes : 0;
-    if (addresses < own && addresses < least && size <= self->limit)
+    if (addresses < own && addresses < least && size <= head->limit)
         snprintf(text, LONGEST_PART, "the cache could reserve only %s of addresses",
                  cumr_format_size(self->large.size).text);
     else if (own <= least)
         snprintf(text, LONGEST_PART, "the cache is full, and its limit is %s",
-                 cumr_format_size(self->limit).text);
+                 cumr_format_size(head->limit).text);
     else if (process < free_bytes)
         snprintf(text, LONGEST_PART, "%s",
                  is_own_limit(self->base.context->ordinal, process) ? "the process is at its limit"

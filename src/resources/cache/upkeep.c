@@ -1,5 +1,5 @@
 /* The cache's figures, its trim and its end. */
-#include "resources/cache/cache.h"
+#include "resources/cache/family.h"
 #include "resources/cache/interface.h"
 
 #include <stdlib.h>
@@ -17,23 +17,28 @@ size_t cache_live_bytes(cache *self) {
     return bytes;
 }
 
+/* A wing that sleeps has live blocks and no pages. */
+static size_t live_on_device(cache *self) {
+    size_t live = cache_live_bytes(self);
+    return self == self->head ? live : cumr_min(live, self->reserved_bytes);
+}
+
 size_t cumr_cache_idle_bytes(cumr_resource *mr, size_t *limit) {
     cache *self = (cache *)mr;
+    size_t idle = 0;
     cache_lock(self);
-    size_t live = cache_live_bytes(self), reserved = self->reserved_bytes;
     bool follows_quotas = self->capacity < self->limit;
     *limit = follows_quotas ? self->quota_bytes : self->has_limit ? self->limit : CUMR_NO_LIMIT;
     cache_unlock(self);
-    return reserved > live ? reserved - live : 0;
+    CACHE_FOR_FAMILY(member, self) {
+        cache_lock(member);
+        idle += cumr_less(member->reserved_bytes, live_on_device(member));
+        cache_unlock(member);
+    }
+    return idle;
 }
 
-void cache_read_usage(cache *self, cumr_cache_usage *usage) {
-    cache_lock(self);
-    cache_pending_poll(self);
-    if (self->is_over_limit) cache_shed(self, NULL);
-    usage->live_bytes = cache_live_bytes(self);
-    usage->reserved_bytes = self->reserved_bytes;
-    usage->pending_bytes = self->pending_bytes;
+static size_t largest_free_block(cache *self) {
     size_t largest = cumr_max(cache_largest_mapped(&self->large),
                               cache_largest_mapped(&self->small) ? CACHE_SUPERBLOCK : 0);
     for (cache_stream *stream = self->streams; stream; stream = stream->next) {
@@ -44,13 +49,29 @@ void cache_read_usage(cache *self, cumr_cache_usage *usage) {
             largest = cumr_max(largest, stream->stash.sizes[i]);
         cumr_lock_release(&stream->lock);
     }
-    usage->largest_free_block = largest;
-    cache_unlock(self);
+    return largest;
+}
+
+/* A wing's free blocks are only for its own tag. */
+void cache_read_usage(cache *self, cumr_cache_usage *usage) {
+    *usage = (cumr_cache_usage){0};
+    CACHE_FOR_FAMILY(member, self->head) {
+        cache_lock(member);
+        cache_pending_poll(member);
+        if (member->is_over_limit) cache_shed(member, NULL);
+        size_t live = live_on_device(member), asleep = member->wing.asleep_bytes;
+        usage->live_bytes += live;
+        usage->reserved_bytes += member->reserved_bytes;
+        usage->pending_bytes += asleep ? 0 : member->pending_bytes;
+        usage->sleeping_bytes += asleep;
+        if (member == self) usage->largest_free_block = largest_free_block(self);
+        cache_unlock(member);
+    }
 }
 
 /* The sole stream's frees have no marks, so it takes one to cover them all. That stays good during
  * a pause only if its next frees get marks too. */
-static bool may_trim_large(cache *self, bool *is_unfinished) {
+static bool may_trim_large(cache *self, bool last_resort, bool *is_unfinished) {
     enum { FREES_IN_A_PAUSE = 8 };
     cache_stream *sole = self->sole;
     if (!sole || cache_is_multi_stream(self) || !cache_largest_mapped(&self->large)) return true;
@@ -59,7 +80,7 @@ static bool may_trim_large(cache *self, bool *is_unfinished) {
     if (sole->marked_frees < FREES_IN_A_PAUSE) sole->marked_frees = FREES_IN_A_PAUSE;
     cache_mark mark = {sole, sole->timeline.issued};
     cumr_lock_release(&sole->lock);
-    if (is_covered || cache_mark_absent(sole, true, &mark)) {
+    if (is_covered || cache_mark_absent(sole, last_resort, &mark)) {
         *is_unfinished = !cache_mark_is_done(&mark);
         return !*is_unfinished;
     }
@@ -69,28 +90,35 @@ static bool may_trim_large(cache *self, bool *is_unfinished) {
     return false;
 }
 
-static cumr_status trim(cache *self, size_t keep_bytes) {
-    for (int pause = 0;; pause++) {
+cumr_status cache_trim_own(cache *self, size_t keep_bytes, bool last_resort) {
+    for (int pause = 0; cache_has_more_than(self, keep_bytes) && !self->wing.is_frozen; pause++) {
         bool is_unfinished = false;
-        cache_collect_all(self, NULL, true);
-        if (may_trim_large(self, &is_unfinished))
+        cache_collect_all(self, NULL, last_resort);
+        if (may_trim_large(self, last_resort, &is_unfinished))
             CUMR_TRY(cache_release_pages(self, &self->large, keep_bytes, &is_unfinished));
         CUMR_TRY(cache_release_pages(self, &self->small, keep_bytes, &is_unfinished));
-        if (self->reserved_bytes <= keep_bytes || pause == TRIM_PAUSES ||
+        if (!cache_has_more_than(self, keep_bytes) ||
+            pause == (last_resort ? TRIM_PAUSES : CACHE_SHORT_PAUSES) ||
             !(is_unfinished || cache_pending_will_advance(self)))
-            return CUMR_OK;
-        cache_pause(self, TRIM_PAUSE_NANOSECONDS);
+            break;
+        cache_pause(self, last_resort ? TRIM_PAUSE_NANOSECONDS : 1);
     }
+    return CUMR_OK;
 }
 
 cumr_status cache_trim(cumr_resource *mr, size_t keep_bytes) {
     cache *self = (cache *)mr;
+    cumr_status status = CUMR_OK;
     CUMR_REFUSE_IF_FORKED();
-    cache_lock(self);
-    cumr_status status = self->reserved_bytes > keep_bytes ? trim(self, keep_bytes) : CUMR_OK;
-    cache_store_limit(self, self->limit);
-    cache_fit_pages_to_limit(self);
-    cache_unlock(self);
+    for (cache *member = self; member && status == CUMR_OK; member = member->next_wing) {
+        cache_lock(member);
+        size_t others = cumr_less(self->family_bytes, member->reserved_bytes);
+        status = cache_trim_own(member, cumr_less(keep_bytes, others), true);
+        if (member == self) cache_store_limit(self, self->limit);
+        if (member == self) cache_fit_pages_to_limit(self);
+        cache_unlock(member);
+    }
+    if (self->next_wing) cumr_copies_tidy();
     return status;
 }
 
@@ -137,12 +165,20 @@ static void try_to_end(cumr_deferred *deferred) {
         (has_scope && (!self->reserved_bytes || wait_for_all_streams(self))) || cumr_driver_is_down;
     if (can_end) dismantle(self);
     if (has_scope) cumr_scope_leave(&scope, CUMR_OK);
+    if (can_end && self != self->head) {
+        cumr_copies_tidy();
+        cumr_resource_unwatch(&self->head->base);
+    }
     if (can_end) cumr_resource_unwatch(&self->base);
     else cumr_deferred_add(deferred);
 }
 
 void cache_end(cumr_resource *mr) {
     cache *self = (cache *)mr;
+    for (cache *wing = self == self->head ? self->next_wing : NULL, *next; wing; wing = next) {
+        next = wing->next_wing;
+        cumr_resource_release(&wing->base);
+    }
     cumr_capture_stop_listening(&self->listener);
     cumr_resource_watch(mr);
     self->ending.retry = try_to_end;

@@ -11,6 +11,7 @@ typedef struct {
     cumr_size_class size_class;
     bool is_imported;
     bool is_exportable; /* as a file descriptor */
+    void *page;         /* its cumr_physical */
 } cumr_mapped;
 
 /* Both kinds of callback run under the registry's lock, and must call nothing that maps, unmaps or
@@ -24,3 +25,6 @@ CUMR_INTERNAL void cumr_mapped_visit(int device, uintptr_t start, uintptr_t end,
 /* One for the process; NULL removes it. It hears of each mapping that was made or is gone. */
 typedef void (*cumr_mapped_observer)(int device, const cumr_mapped *mapping, bool is_mapped);
 CUMR_INTERNAL void cumr_mapped_observe(cumr_mapped_observer observe);
+
+/* Keeps the memory under [start, end) from sleeping: it is exported, or else serves other tags. */
+CUMR_INTERNAL void cumr_mapping_mark(int device, uintptr_t start, uintptr_t end, bool is_exported);

@@ -55,6 +55,15 @@ void cumr_mapped_visit(int device, uintptr_t start, uintptr_t end, cumr_mapped_v
     pthread_mutex_unlock(&lock);
 }
 
+static void mark(void *is_exported, const cumr_mapped *mapping) {
+    cumr_physical *page = mapping->page;
+    *(*(bool *)is_exported ? &page->is_exported : &page->serves_other_tags) = true;
+}
+
+void cumr_mapping_mark(int device, uintptr_t start, uintptr_t end, bool is_exported) {
+    cumr_mapped_visit(device, start, end, mark, &is_exported);
+}
+
 /* Taking the lock waits for a call to the old observer to end. */
 void cumr_mapped_observe(cumr_mapped_observer observe) {
     observer = observe;
@@ -125,7 +134,7 @@ static cumr_status map_each(cumr_placement *placement, cumr_physical *const *pag
 }
 
 static cumr_status list(int device, const cumr_placement *placement, CUdeviceptr start,
-                        const cumr_physical *page) {
+                        cumr_physical *page) {
     CUMR_ASSERT(!first_in(device, start, start + page->size));
     cumr_mapped *mapping = malloc(sizeof *mapping);
     if (!mapping) return CUMR_NO_HOST_MEMORY();
@@ -135,7 +144,8 @@ static cumr_status list(int device, const cumr_placement *placement, CUdeviceptr
                              placement->range,
                              placement->size_class,
                              page->is_imported,
-                             page->is_exportable};
+                             page->is_exportable,
+                             page};
     if (tsearch(mapping, &registry[device], by_address)) return CUMR_OK;
     free(mapping);
     return CUMR_NO_HOST_MEMORY();

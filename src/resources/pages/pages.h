@@ -18,6 +18,7 @@ typedef struct {
     CUmemLocation location;
     cumr_size_class size_class; /* in the footprint; CUMR_ALL_SIZES until it is first mapped */
     bool is_imported, is_exportable;
+    atomic_bool is_exported, serves_other_tags; /* either keeps it awake from then on */
 } cumr_physical;
 
 /* CUMR_NO_DEVICE on the host. */

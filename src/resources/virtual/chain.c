@@ -20,6 +20,7 @@ cumr_status virtual_chunk_wrap(cumr_physical *physical, const virtual_settings *
                               .access = settings->access,
                               .properties = settings->properties,
                               .tag = settings->tag,
+                              .context = settings->context,
                               .is_imported = physical->is_imported};
     return CUMR_OK;
 }
@@ -33,10 +34,11 @@ cumr_status virtual_chunk_create(size_t size, const virtual_settings *settings,
     return virtual_chunk_wrap(physical, settings, chunk);
 }
 
-cumr_status virtual_free_copy(virtual_chunk *chunk) {
-    if (chunk->copy && !cumr_driver_is_down) CUMR_TRY(CUMR_DRIVER(host_free, chunk->copy));
-    chunk->copy = NULL;
-    return CUMR_OK;
+static void free_chunk(virtual_chunk *chunk) {
+    cumr_physical_abandon(&chunk->physical);
+    cumr_slumber_end(&chunk->slumber, chunk->context, chunk->size);
+    virtual_drop_claim(chunk);
+    free(chunk);
 }
 
 /* After a failure the caller still has its reference, unless it gives up. */
@@ -44,11 +46,9 @@ static cumr_status release_chunk(virtual_chunk **chunk, bool gives_up) {
     cumr_status status = CUMR_OK;
     if (*chunk && --(*chunk)->references == 0) {
         status = cumr_physical_release(&(*chunk)->physical);
-        if (status == CUMR_OK) status = virtual_free_copy(*chunk);
         (*chunk)->references = 1;
         if (status != CUMR_OK && !gives_up) return status;
-        cumr_physical_abandon(&(*chunk)->physical);
-        free(*chunk);
+        free_chunk(*chunk);
     }
     *chunk = NULL;
     return status;
@@ -237,10 +237,7 @@ void virtual_chain_abandon(virtual_mapping *last) {
         virtual_mapping *self = last;
         last = self->previous;
         leak_if_mapped(self);
-        if (self->chunk && --self->chunk->references == 0) {
-            cumr_physical_abandon(&self->chunk->physical);
-            free(self->chunk);
-        }
+        if (self->chunk && --self->chunk->references == 0) free_chunk(self->chunk);
         forget(self);
     }
 }

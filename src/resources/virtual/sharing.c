@@ -29,7 +29,7 @@ static cumr_status export_locked(cumr_resource *mr, const cumr_block *block, uin
         status = cumr_physical_export(at->chunk->physical->handle, i, &made->fds[i]);
     }
     CUMR_TRY(cumr_ipc_finish(made, status, descriptor));
-    for (; last && count--; last = last->previous) last->chunk->is_exported = true;
+    for (; last && count--; last = last->previous) last->chunk->physical->is_exported = true;
     return CUMR_OK;
 }
 

@@ -2,6 +2,7 @@
 #include "resources/virtual/virtual.h"
 
 #include "core/allocation/allocate.h"
+#include "core/allocation/grow.h"
 #include "core/allocation/neighbours.h"
 #include "core/base/tag.h"
 #include "core/device/charges.h"
@@ -47,7 +48,8 @@ static cumr_status virtual_allocate(cumr_resource *mr, cumr_block *block, const 
 static cumr_status virtual_free(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
     virtual_mapping *last = block->data;
     cumr_scope scope;
-    if (virtual_has_copies(mr) && cumr_stream_any_capturing(mr->context)) return CUMR_PUT_OFF;
+    bool has_claims = ((virtual_resource *)mr)->has_claims; /* a capture keeps memory pinned */
+    if (has_claims && cumr_stream_any_capturing(mr->context)) return CUMR_PUT_OFF;
     cumr_status status = cumr_source_wait_for_release(order);
     virtual_lock(mr);
     if (status == CUMR_OK) status = cumr_scope_enter(&scope, mr->context);
@@ -56,12 +58,14 @@ static cumr_status virtual_free(cumr_resource *mr, cumr_block *block, const cumr
     else if (cumr_driver_is_down) status = virtual_chain_release(&last, true);
     else if (cumr_source_is_done_with_block(mr, status)) virtual_chain_abandon(last);
     block->data = last;
-    return virtual_unlock(mr, status);
+    virtual_unlock(mr, CUMR_OK);
+    if (has_claims) cumr_copies_tidy();
+    return status;
 }
 
 static bool is_asleep(const cumr_block *block) {
     for (const virtual_mapping *at = block->data; at; at = at->previous)
-        if (at->chunk && at->chunk->is_asleep) return true;
+        if (at->chunk && at->chunk->slumber.is_asleep) return true;
     return false;
 }
 
@@ -84,14 +88,13 @@ static void virtual_retag(cumr_resource *mr, cumr_block *block, cumr_tag_id tag,
     for (virtual_mapping *at = block->data; at && at->chunk; at = at->previous) {
         virtual_chunk *chunk = at->chunk;
         is_whole &= at->references == 1;
-        cumr_tag_id *own = chunk->is_asleep ? &chunk->tag_on_waking : &chunk->tag;
         if (is_whole && chunk->references == 1) {
-            *own = tag;
+            chunk->tag = tag;
             chunk->served = (virtual_tags){0};
         }
-        note_served(chunk, *own);
+        note_served(chunk, chunk->tag);
         note_served(chunk, tag);
-        while (!cumr_tag_is_within(tag, *own)) *own = cumr_tag_parent(*own);
+        while (!cumr_tag_is_within(tag, chunk->tag)) chunk->tag = cumr_tag_parent(chunk->tag);
     }
     virtual_unlock(mr, CUMR_OK);
 }
@@ -138,6 +141,7 @@ const cumr_resource_ops virtual_ops = {.name = "VirtualMemoryResource",
                                        .free = virtual_free,
                                        .trim = virtual_trim,
                                        .reserved_bytes = reserved_bytes,
+                                       .sleep = &virtual_sleep_ops,
                                        .is_asleep = virtual_is_asleep,
                                        .retag = virtual_retag,
                                        .check_access = virtual_check_access,
@@ -197,36 +201,63 @@ static cumr_status make_modified(cumr_resource *mr, cumr_block *block, const voi
     return virtual_unlock(mr, modify_locked(mr, block, wanted));
 }
 
+static cumr_status modify(cumr_buffer *own, cumr_holds *held, size_t size,
+                          const cumr_virtual_memory_options *options, cumr_buffer **result) {
+    cumr_resource *mr = own->resource;
+    modification wanted = {.original = own->block, .size = size};
+    CUMR_TRY(virtual_settle(mr->context, options, &((virtual_resource *)mr)->settings,
+                            &wanted.settings));
+    wanted.settings.tag = own->block->tag;
+    cumr_order order = cumr_buffer_copy_order(own);
+    cumr_wait wait = cumr_wait_begin();
+    cumr_status status;
+    do status = cumr_buffer_make(mr, held, &order, make_modified, &wanted, result);
+    while (status == CUMR_ERROR_OUT_OF_MEMORY &&
+           cumr_ask_and_wait(&wait, cumr_device_of_memory(mr), size - own->size));
+    cumr_order_drop(&order);
+    return status;
+}
+
+static cumr_status modify_beneath(cumr_buffer *own, size_t size, const void *options,
+                                  cumr_buffer **result) {
+    return modify(own, NULL, size, options, result);
+}
+
+static bool has_passed(const cumr_buffer *root, const cumr_buffer *own, const cumr_resource *mr) {
+    while (root != own && root->resource != mr) root = root->block->backing;
+    return root->resource == mr;
+}
+
 cumr_status cumr_virtual_modify(cumr_resource *mr, cumr_holds *held, cumr_buffer *buffer,
                                 size_t size, const cumr_virtual_memory_options *options,
                                 cumr_buffer **result) {
-    const cumr_buffer *root = cumr_buffer_root(buffer);
-    if (mr->ops != &virtual_ops)
+    cumr_buffer *root = (cumr_buffer *)cumr_buffer_root(buffer), *own = NULL;
+    if (mr->ops != &virtual_ops && !mr->upstream)
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
                          "the resource is a %s, not a VirtualMemoryResource", mr->ops->name);
     if (size > CUMR_MAX_SIZE)
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
                          "size %zu is too large; was it a negative number?", size);
-    if (!root || root->resource != mr || root->block->kind != CUMR_BLOCK_NATIVE)
+    if (root) CUMR_TRY(cumr_grow_find_source(root, &own));
+    if (!own || !has_passed(root, own, mr))
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "the buffer %s",
                          buffer->size ? "is not this resource's own memory"
                                       : "is empty; allocate a new one");
+    if (own->resource->ops != &virtual_ops)
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                         "the buffer is from a %s, not a VirtualMemoryResource",
+                         own->resource->ops->name);
     if (root->ptr != buffer->ptr || root->size != buffer->size)
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "the buffer is a slice; modify the whole");
-    modification wanted = {.original = root->block,
-                           .size = size > buffer->size ? size : buffer->size};
-    CUMR_TRY(virtual_settle(mr->context, options, &((virtual_resource *)mr)->settings,
-                            &wanted.settings));
-    wanted.settings.tag = root->block->tag;
+    size = cumr_max(size, buffer->size);
+    if (own == root) CUMR_TRY(modify(own, held, size, options, result));
+    else CUMR_TRY(cumr_grow_through(root, size, modify_beneath, options, result));
+    if (own != root && held && (*result)->held) cumr_holds_leave(held, 1);
+    else if (own != root && held) (*result)->held = held;
     cumr_order order = cumr_buffer_copy_order(buffer);
-    cumr_wait wait = cumr_wait_begin();
-    size_t growth = wanted.size - buffer->size;
-    cumr_status status;
-    do status = cumr_buffer_make(mr, held, &order, make_modified, &wanted, result);
-    while (status == CUMR_ERROR_OUT_OF_MEMORY &&
-           cumr_ask_and_wait(&wait, cumr_device_of_memory(mr), growth));
+    cumr_order_assign(&(*result)->order, &order);
     cumr_order_drop(&order);
-    return status;
+    return CUMR_OK;
 }
 
 cumr_status cumr_virtual_modify_allocation(cumr_resource *mr, cumr_buffer *buffer, size_t size,

@@ -3,6 +3,7 @@
  * move is a new one over the same chunks. */
 #pragma once
 
+#include "core/sleep/sleeper.h"
 #include "resources/pages/pages.h"
 #include "resources/source/source.h"
 
@@ -26,7 +27,7 @@ typedef struct {
 typedef struct virtual_resource {
     cumr_resource base;
     virtual_settings settings;
-    atomic_bool has_copies; /* or once had; freeing one may wait for the device */
+    atomic_bool has_claims; /* on pinned memory, or once had */
     atomic_size_t mapped_bytes;
     /* For all its chunks and mappings. It is recursive, since a report may come back. */
     pthread_mutex_t mutex;
@@ -51,12 +52,14 @@ typedef struct {
     virtual_access access;
     CUmemAllocationProp properties;
     cumr_tag_id tag;
-    cumr_tag_id tag_on_waking; /* it wakes by the tag that it slept by */
-    virtual_tags served;       /* of all its parts so far, with those above them */
-    bool is_imported, is_exported;
-    bool is_asleep, is_saved; /* saved: copy has its contents */
-    void *copy; /* pinned, and kept for the next sleep, since pinning takes longer than copying */
-    struct virtual_mapping *chosen_by; /* during a sleep or a waking */
+    cumr_tag_id tag_asleep; /* it wakes by the tag that it slept by */
+    virtual_tags served;    /* of all its parts so far, with those above them */
+    const cumr_context *context;
+    bool is_imported;
+    bool has_claim; /* see core/sleep/copies.h */
+    cumr_slumber slumber;
+    bool is_considered;                /* these two during a sleep or a waking */
+    struct virtual_mapping *chosen_by; /* the first of a list of its mappings */
 } virtual_chunk;
 
 typedef struct virtual_mapping {
@@ -68,6 +71,8 @@ typedef struct virtual_mapping {
     CUdeviceptr first, start;              /* of the chain, and of this */
     CUdeviceptr reserved, reserved_end; /* the range that it is in; reserved only if it owns that */
     bool is_continued;                  /* the addresses after it are another's to map */
+    struct virtual_mapping *next_alias; /* in that list */
+    bool is_listed;
     bool is_mapped;
     bool is_torn; /* its release has got past the unmap */
 } virtual_mapping;
@@ -91,10 +96,6 @@ static inline cumr_status virtual_unlock(const cumr_resource *mr, cumr_status st
     return status;
 }
 
-static inline bool virtual_has_copies(const cumr_resource *mr) {
-    return ((const virtual_resource *)mr)->has_copies;
-}
-
 /* virtual.c */
 extern const cumr_resource_ops virtual_ops;
 
@@ -103,6 +104,8 @@ extern const cumr_resource_ops virtual_ops;
 cumr_status virtual_check_whole(const cumr_block *block);
 
 /* sleep.c */
+extern const cumr_sleep_ops virtual_sleep_ops;
+void virtual_drop_claim(virtual_chunk *chunk);
 cumr_status virtual_trim(cumr_resource *mr, size_t keep_bytes);
 
 /* options.c. With inherited, the options are those of a new chunk. */
@@ -116,7 +119,6 @@ cumr_status virtual_chunk_wrap(cumr_physical *physical, const virtual_settings *
 cumr_status virtual_chunk_create(size_t size, const virtual_settings *settings,
                                  virtual_chunk **chunk);
 void virtual_chunk_release(virtual_chunk *chunk);
-cumr_status virtual_free_copy(virtual_chunk *chunk);
 
 /* Maps one that is not, with the chunk's access. is_refused may be NULL; see cumr_placement. */
 cumr_status virtual_map(virtual_mapping *self, bool *is_refused);

@@ -8,10 +8,20 @@ from . import cupy as cupy
 from . import snapshot as snapshot
 from . import torch as torch
 from ._buffer import Buffer
-from ._figures import CacheUsage, GroupUsage, QuotaUsage, Stats
+from ._figures import (
+    CacheUsage,
+    GroupUsage,
+    HostCopies,
+    LeftAwake,
+    QuotaUsage,
+    Sleeper,
+    SleepResult,
+    Stats,
+)
 from ._group import group_usage, join_group, leave_group
 from ._native import Error, OutOfMemoryError, version
 from ._policy import Policy
+from ._sleep import configure_host_copies, host_copies_usage, let_sleep
 from ._tags import tag
 
 __version__ = version()
@@ -22,12 +32,19 @@ __all__ = [
     "CacheUsage",
     "Error",
     "GroupUsage",
+    "HostCopies",
+    "LeftAwake",
     "OutOfMemoryError",
     "Policy",
     "QuotaUsage",
+    "SleepResult",
+    "Sleeper",
     "Stats",
+    "configure_host_copies",
     "group_usage",
+    "host_copies_usage",
     "join_group",
     "leave_group",
+    "let_sleep",
     "tag",
 ]

@@ -97,6 +97,11 @@ class Buffer:
         return int(_native.buffer_size(self._open()))
 
     @property
+    def is_asleep(self) -> bool:
+        """Whether a sleep has taken its memory away. It can then only be closed."""
+        return bool(_native.buffer_is_asleep(self._open()))
+
+    @property
     def is_closed(self) -> bool:
         return self._reference is None
 

@@ -14,6 +14,7 @@ class Stats:
     total_bytes: int
     total_count: int
     by_tag: Mapping[str, "Stats"] = field(default_factory=dict)
+    sleeping_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class CacheUsage:
     reserved_bytes: int
     pending_bytes: int
     largest_free_block: int
+    sleeping_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,46 @@ class QuotaUsage:
     used_bytes: int
     limit: int | None
     available_bytes: int | None
+    sleeping_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class LeftAwake:
+    """The bytes that a sleep could not move: in total, and by cause."""
+
+    bytes: int
+    exported: int
+    imported: int
+    other_tags: int
+    in_use: int
+
+
+@dataclass(frozen=True)
+class SleepResult:
+    """`bytes` is the physical memory that has gone back to the device."""
+
+    bytes: int
+    left_awake: LeftAwake
+
+
+@dataclass(frozen=True)
+class Sleeper:
+    """A tag with pages of its own. `bytes` is the physical memory that it has, or needs to wake."""
+
+    tag: str
+    bytes: int
+    is_asleep: bool
+    is_in_use: bool
+    idle_seconds: float
+
+
+@dataclass(frozen=True)
+class HostCopies:
+    """`pinned_bytes` includes what is kept for the next sleep."""
+
+    pinned_bytes: int
+    ordinary_bytes: int
+    file_bytes: int
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,7 @@ class StatsFigures(Sized):
         ("current_count", c_size_t),
         ("total_bytes", c_uint64),
         ("total_count", c_uint64),
+        ("sleeping_bytes", c_size_t),
     )
 
 
@@ -63,6 +64,7 @@ class CacheUsage(Sized):
         ("reserved_bytes", c_size_t),
         ("pending_bytes", c_size_t),
         ("largest_free_block", c_size_t),
+        ("sleeping_bytes", c_size_t),
     )
 
 
@@ -72,6 +74,64 @@ class QuotaUsage(Sized):
         ("used_bytes", c_size_t),
         ("limit", c_size_t),
         ("available_bytes", c_size_t),
+        ("sleeping_bytes", c_size_t),
+    )
+
+
+class LetSleepOptions(Sized):
+    _fields_ = (("struct_size", c_size_t), ("discard", c_bool), ("from_outside", c_bool))
+
+
+class LeftAwake(Sized):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("bytes", c_size_t),
+        ("exported", c_size_t),
+        ("imported", c_size_t),
+        ("other_tags", c_size_t),
+        ("in_use", c_size_t),
+    )
+
+
+class SleepOptions(Sized):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("tag", c_char_p),
+        ("discard", c_bool),
+        ("left_awake", POINTER(LeftAwake)),
+    )
+
+
+class WakeOptions(Sized):
+    _fields_ = (("struct_size", c_size_t), ("tag", c_char_p), ("instead_of", c_char_p))
+
+
+class Sleeper(Sized):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("tag", c_char_p),
+        ("bytes", c_size_t),
+        ("is_asleep", c_bool),
+        ("is_in_use", c_bool),
+        ("idle_seconds", c_double),
+    )
+
+
+class HostCopiesOptions(Sized):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("free_at_wake", c_bool),
+        ("pinned_limit", c_size_t),
+        ("directory", c_char_p),
+    )
+
+
+class HostCopiesUsage(Sized):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("pinned_bytes", c_size_t),
+        ("ordinary_bytes", c_size_t),
+        ("file_bytes", c_size_t),
     )
 
 
@@ -110,6 +170,7 @@ class PoolId(ctypes.Structure):
 
 
 StatsVisitor = ctypes.CFUNCTYPE(None, c_void_p, POINTER(StatsFigures))
+SleeperVisitor = ctypes.CFUNCTYPE(None, c_void_p, POINTER(Sleeper))
 
 
 def _function(name: str, result: Any, *arguments: Any) -> Any:
@@ -177,6 +238,14 @@ quota_set_share = _checked("quota_set_share", _p, c_char_p, c_double)
 group_join = _checked("group_join", c_char_p, POINTER(GroupOptions))
 group_leave = _checked("group_leave")
 group_get_usage = _checked("group_get_usage", c_int, POINTER(GroupUsage))
+let_sleep = _checked("let_sleep", c_char_p, POINTER(LetSleepOptions))
+sleep = _checked("virtual_sleep", _p, POINTER(SleepOptions), POINTER(c_size_t))
+wake = _checked("virtual_wake", _p, POINTER(WakeOptions), POINTER(c_size_t))
+stay_awake_begin = _checked("stay_awake_begin", c_char_p)
+stay_awake_end = _checked("stay_awake_end", c_char_p)
+sleepers_visit = _checked("sleepers_visit", _p, SleeperVisitor, _p)
+host_copies_configure = _checked("host_copies_configure", POINTER(HostCopiesOptions))
+host_copies_get_usage = _checked("host_copies_get_usage", POINTER(HostCopiesUsage))
 poll = _function("poll", None)
 trace_flush = _checked("trace_flush", _p)
 read_trace = _checked("python_read_trace", c_char_p, c_size_t, c_bool, _p, POINTER(c_uint64))
@@ -189,10 +258,12 @@ buffer_device = _function("buffer_device", c_int, _p)
 buffer_is_device_accessible = _function("buffer_is_device_accessible", c_bool, _p)
 buffer_is_host_accessible = _function("buffer_is_host_accessible", c_bool, _p)
 buffer_is_managed = _function("buffer_is_managed", c_bool, _p)
+buffer_is_asleep = _function("buffer_is_asleep", c_bool, _p)
 buffer_write = _checked("buffer_write", _p, c_size_t, _p, c_size_t, _p)
 buffer_read = _checked("buffer_read", _p, c_size_t, _p, c_size_t, _p)
 
 torch_bind = _function("torch_bind", None, _out)
+torch_allocate_for_all = _function("torch_allocate_for_all", None, c_bool)
 torch_poll = _function("torch_poll", None, c_int)
 torch_pool_set_policy = _checked("torch_pool_set_policy", c_int, PoolId, _p)
 torch_find_pool_hooks = _function("torch_find_pool_hooks", _out, _p)

@@ -1,15 +1,16 @@
 """A policy script, loaded."""
 
+import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from ctypes import c_int, c_void_p
 from typing import Any, TypeAlias
 
-from . import _native
+from . import _native, _sleep
 from ._buffer import Buffer
-from ._figures import CacheUsage, QuotaUsage, Stats
+from ._figures import CacheUsage, QuotaUsage, Sleeper, SleepResult, Stats
 
 StrPath: TypeAlias = str | os.PathLike[str]
 Value: TypeAlias = str | int | float | os.PathLike[str]
@@ -61,6 +62,7 @@ def _add(sums: Stats, row: _native.StatsFigures, is_earlier: bool) -> Stats:
         sums.current_count + row.current_count,
         sums.total_bytes + (0 if is_earlier else row.total_bytes),
         sums.total_count + (0 if is_earlier else row.total_count),
+        sleeping_bytes=sums.sleeping_bytes + row.sleeping_bytes,
     )
 
 
@@ -165,7 +167,11 @@ class Policy:
         usage = _native.CacheUsage()
         _native.cache_get_usage(self._resource(device), usage)
         return CacheUsage(
-            usage.live_bytes, usage.reserved_bytes, usage.pending_bytes, usage.largest_free_block
+            usage.live_bytes,
+            usage.reserved_bytes,
+            usage.pending_bytes,
+            usage.largest_free_block,
+            usage.sleeping_bytes,
         )
 
     def quota_usage(self, tag: str | None = None, *, device: int | None = None) -> QuotaUsage:
@@ -176,6 +182,7 @@ class Policy:
             usage.used_bytes,
             None if usage.limit == _native.NO_LIMIT else usage.limit,
             None if usage.available_bytes == _native.NO_LIMIT else usage.available_bytes,
+            usage.sleeping_bytes,
         )
 
     def set_limit(
@@ -202,6 +209,42 @@ class Policy:
         if not name and not is_cache and limit is not None:
             _native.quota_get_usage(mr, None, usage)
             _native.resource_trim(mr, usage.limit)
+
+    def _resources(self, device: int | None) -> list[c_void_p]:
+        in_use = _native.instance_devices(self._instance)
+        numbers = [number for number in range(in_use.bit_length()) if in_use >> number & 1]
+        return [self._resource(number) for number in (numbers if device is None else [device])]
+
+    def sleep(
+        self, tag: str | None = None, *, discard: bool = False, device: int | None = None
+    ) -> SleepResult:
+        """Moves a tag's memory to the host, and returns when the device has it back.
+
+        The tag must have been given to `cumr.let_sleep`; with none, all such tags sleep. With
+        `discard` the contents are lost. It covers every device in use, unless one is named.
+        """
+        return _sleep.sleep(self._resources(device), tag, discard)
+
+    def wake(
+        self, tag: str | None = None, *, instead_of: str | None = None, device: int | None = None
+    ) -> int:
+        """Brings a tag's memory back at the same addresses, and returns how much that was.
+
+        If there is no room, it raises `cumr.OutOfMemoryError` and all of it sleeps on. The tag
+        `instead_of` goes to sleep at the same time, which is quicker than two calls.
+        """
+        return _sleep.wake(self._resources(device), tag, instead_of)
+
+    @contextlib.contextmanager
+    def awake(self, tag: str) -> Iterator[None]:
+        """Wakes a tag if it must, and keeps it from any sleep until the block ends."""
+        with _sleep.staying_awake(tag):
+            self.wake(tag)
+            yield
+
+    def sleepers(self, *, device: int | None = None) -> list[Sleeper]:
+        """The tags that have pages of their own, the least recently used first."""
+        return _sleep.sleepers(self._resource(device))
 
     def flush_trace(self, *, device: int | None = None) -> None:
         """Writes out the rows that the script's nearest Trace has buffered."""

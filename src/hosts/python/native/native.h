@@ -35,6 +35,10 @@ CUMR_API void cumr_python_free_segment(cumr_instance *instance, void *ptr, int d
 /* NULL until the program first uses a tag. */
 extern _Atomic(uint16_t (*)(void)) cumr_python_read_tag;
 
+/* While this is set, a tag that can sleep stands for the nearest above it that cannot. */
+extern _Thread_local bool cumr_python_allocates_for_all;
+uint16_t cumr_python_usable_tag(uint16_t tag);
+
 cumr_status cumr_python_is_capturing(int device, cumr_cuda_stream stream, bool *is_capturing);
 
 /* The stream in that slot, which the first call makes. It lasts as long as the process. */

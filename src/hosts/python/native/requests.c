@@ -1,5 +1,6 @@
 /* A framework's requests, as calls on a policy's resource. */
 #include "core/lifetime/beneath.h"
+#include "core/sleep/rules.h"
 #include "core/stream/order.h"
 #include "hosts/instance.h"
 #include "hosts/python/native/native.h"
@@ -7,10 +8,19 @@
 
 _Atomic(cumr_tag_id (*)(void)) cumr_python_read_tag;
 
+_Thread_local bool cumr_python_allocates_for_all;
+
+cumr_tag_id cumr_python_usable_tag(cumr_tag_id tag) {
+    for (cumr_tag_id unit;
+         CUMR_UNLIKELY(unit = cumr_sleep_unit_of(tag)) && cumr_python_allocates_for_all;)
+        tag = cumr_tag_parent(unit);
+    return tag;
+}
+
 cumr_tag_id cumr_python_tag(void) {
     cumr_tag_id (*read_tag)(void) = cumr_python_read_tag;
     cumr_tag_id tag = read_tag ? read_tag() : 0;
-    return tag ? tag : cumr_thread_state.tag;
+    return cumr_python_usable_tag(tag ? tag : cumr_thread_state.tag);
 }
 
 /* The thread has the tag only for one request, as the next may come from another task. */

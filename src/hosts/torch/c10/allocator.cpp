@@ -1,6 +1,7 @@
 /* The allocator that PyTorch gets: blocks, failures, peers and other processes. */
 #include "figures.h"
 #include "sharing.h"
+#include "workspaces.h"
 
 #include <c10/core/impl/GPUTrace.h>
 #include <c10/cuda/CUDAGuard.h>
@@ -70,7 +71,8 @@ class Allocator final : public WithFigures {
         apply_configured_fraction();
     }
 
-    c10::DataPtr allocate(size_t size) override {
+    C10_NOINLINE c10::DataPtr allocate(size_t size) override {
+        ForAllTags scope(__builtin_return_address(0));
         DeviceIndex device = current_device();
         c10::cuda::CUDAStream current = c10::cuda::getCurrentCUDAStream(device);
         cudaStream_t stream = current;

@@ -63,6 +63,25 @@ def _keep_tagged_backward_here(torch: Any) -> None:
     torch.autograd.Variable._execution_engine = kind()
 
 
+def _keep_generator_states_awake(torch: Any) -> None:
+    """The first graph allocates the generator's state, and every graph then uses that."""
+
+    def for_all(method: Any) -> Any:
+        @functools.wraps(method)
+        def call(*arguments: object, **keywords: object) -> object:
+            _native.torch_allocate_for_all(True)
+            try:
+                return method(*arguments, **keywords)
+            finally:
+                _native.torch_allocate_for_all(False)
+
+        return call
+
+    graph = torch.cuda.CUDAGraph
+    for name in {"capture_begin", "register_generator_state"} & set(dir(graph)):
+        setattr(graph, name, for_all(getattr(graph, name)))
+
+
 def _as_texts(settings: Settings | None) -> dict[str, str]:
     return {name: str(value) for name, value in (settings or {}).items()}
 
@@ -108,6 +127,7 @@ def install(policy: Policy | StrPath | None = None, *, settings: Settings | None
         _native.check(compiled.cumr_c10_install(loaded._instance))
         _installed, _installed_settings = loaded, _as_texts(settings)
         _keep_tagged_backward_here(torch)
+        _keep_generator_states_awake(torch)
         _sharing.enable()
         # It would leave pages registered that are gone. PyTorch ignores it for its own such pages.
         for name in _REGISTERS_ALL_TENSORS & os.environ.keys():
