@@ -1,13 +1,13 @@
 -- Keeps the most recently used models awake within a budget, the setting of that name. Each tag
--- under "models" is one model, and model_server.py shows the host's side. With the setting spill, a
--- folder takes the sleeping models that pass the setting pinned. models_spec.lua tests it.
+-- under "models" is one model, and model_server.py shows the host's side. Sleeping models that
+-- pass the setting pinned go to the setting folder, if given. models_spec.lua tests it.
 local cumr = require "cumr"
 ---@type cumr.Environment
 local env = assert(..., "this is a policy: a host loads it, as examples/model_server.py does")
 local settings = env.settings
 
 cumr.let_sleep("models/*", { from_outside = true })
-cumr.configure_host_copies { pinned_limit = settings.pinned, directory = settings.spill }
+cumr.configure_host_copies { pinned_limit = settings.pinned, directory = settings.folder }
 
 local Cache = cumr.CachingMemoryResource
 local mr = cumr.keep(env, "cache", Cache, env.device, { limit = settings.budget })

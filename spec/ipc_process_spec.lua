@@ -10,10 +10,10 @@ end
 
 describe("two processes", function()
   local function share(listener, class_name)
-    local Class = cumr[class_name]
-    local mr <close> = Class:new(0, not Class.modify_allocation and { ipc_enabled = true } or nil)
+    local virtual = class_name == "VirtualMemoryResource"
+    local mr <close> = cumr[class_name]:new(0, not virtual and { ipc_enabled = true } or nil)
     local small <close> = assert(mr:allocate(1000))
-    local buffer <close> = Class.modify_allocation and mr:modify_allocation(small, "7MiB") or small
+    local buffer <close> = virtual and mr:modify_allocation(small, "7MiB") or small
     buffer:write("ping", buffer.size - 4)
     local socket <close> = assert(listener:accept(SECONDS))
     local descriptor <close> = assert(buffer:ipc_descriptor())

@@ -112,7 +112,8 @@ static void *stand_by(void *mr) {
     must(cumr_tag_set("bystander"));
     for (size_t turn = 0; !is_bystander_done && count < MOST_KEPT; turn++) {
         double start = now_ns();
-        must(cumr_allocate(mr, turn % 32 ? (size_t)1024 << turn % 13 : each / 6, own, &kept[count]));
+        must(
+            cumr_allocate(mr, turn % 32 ? (size_t)1024 << turn % 13 : each / 6, own, &kept[count]));
         if (turn % 32) must(cumr_deallocate(mr, kept[count]));
         else count++;
         if (turn > 32 && now_ns() - start > longest_stall) longest_stall = now_ns() - start;

@@ -163,7 +163,7 @@ def test_training_and_generation_take_turns_and_the_device_gets_the_memory():
                 assert policy.sleep("train").left_awake.bytes == 0
             elif sleeps:
                 assert run(command, "sleep", str(os.getpid())).returncode == 0
-            assert not sleeps or torch.cuda.memory_reserved() < 1.2 * GIB
+            assert not sleeps or policy.cache_usage().reserved_bytes < 1.2 * GIB
             assert int(kv.fill_(step)[-1]) == step
             if sleeps:
                 policy.wake("train", instead_of="kv")

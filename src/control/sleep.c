@@ -46,7 +46,7 @@ cumr_status cumr_control_shift(const cumr_call_request *request, cumr_call_reply
     memcpy(name, request->text, sizeof name);
     name[sizeof name - 1] = '\0';
     CUMR_TRY(cumr_tag_find_nearest(name, &side.tag, &is_known));
-    bool is_open = cumr_sleep_has_unit_within(side.tag, true);
+    bool is_open = cumr_sleep_has_cohort_within(side.tag, true);
     reply->is_willing = is_open;
     if (is_open && !is_known)
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "it has never used the tag '%s'", name);

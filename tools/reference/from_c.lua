@@ -7,8 +7,8 @@ local shell = require "spec.api.shell"
 local FOLDER = "src/include/cumr/"
 
 -- The order of the page. A header that is not here comes last.
-local ORDER = [[cumr status device resource buffer memory pool managed virtual graph ipc dlpack
-  tag quota stats faults trace group sim policy binding plugin]]
+local ORDER = [[cumr status device resource buffer memory pool managed virtual sleep graph ipc
+  dlpack tag quota stats faults trace group sim policy binding plugin]]
 
 -- These macros only serve to declare the other names.
 local INTERNAL = { CUMR_API = true, CUMR_PER_THREAD_VARIANT = true }

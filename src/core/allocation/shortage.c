@@ -124,13 +124,13 @@ cumr_status cumr_make_room(cumr_resource *level, cumr_attempt *attempt, cumr_sta
                            uint16_t injected_faults) {
     effort self = {level, attempt,
                    .is_injected = injected_faults != cumr_thread_state.injected_faults};
-    cumr_tag_id unit = cumr_sleep_unit_of(attempt->shortage.tag);
+    cumr_tag_id cohort = cumr_sleep_cohort_of(attempt->shortage.tag);
     cumr_hooks *hooks = level->hooks;
     cumr_error_save(&self.error, failure);
     use_idle_memory(&self);
-    if (unit) cumr_stay_awake_add(unit);
+    if (cohort) cumr_stay_awake_add(cohort);
     cumr_status status = hooks ? ask_script(&self, hooks) : cumr_error_restore(&self.error);
-    if (unit) cumr_stay_awake_remove(unit);
+    if (cohort) cumr_stay_awake_remove(cohort);
     return status == CUMR_OVER_QUOTA ? CUMR_ERROR_REFUSED : status;
 }
 

@@ -14,7 +14,7 @@
 
 #define HUGE_PAGE ((size_t)2 << 20)
 
-enum { SMALL_PAGE = 4096, SIZES = CUMR_PIECE_SIZE / HUGE_PAGE };
+enum { SMALL_PAGE = 4096, SIZES = CUMR_PARCEL_SIZE / HUGE_PAGE };
 
 /* Its holder calls no driver, so it may be taken under a spin lock. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -22,8 +22,8 @@ static bool frees_at_wake;
 static size_t pinned_limit; /* 0 for the default */
 static size_t half_of_host = CUMR_NO_LIMIT;
 static char directory[PATH_MAX];
-static cumr_piece *idle[SIZES];
-static atomic_size_t idle_bytes, claimed_bytes, untouched_bytes, bytes_of_kind[CUMR_PIECE_KINDS];
+static cumr_parcel *idle[SIZES];
+static atomic_size_t idle_bytes, claimed_bytes, untouched_bytes, bytes_of_kind[CUMR_PARCEL_KINDS];
 
 static size_t rounded(size_t size) {
     return (size + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
@@ -34,38 +34,38 @@ static size_t most_pinned(void) {
 }
 
 /* Under the lock. */
-static cumr_piece *take_idle(size_t size) {
-    cumr_piece **list = &idle[size / HUGE_PAGE - 1], *piece = *list;
-    if (!piece) return NULL;
-    *list = piece->next;
-    piece->next = NULL;
+static cumr_parcel *take_idle(size_t size) {
+    cumr_parcel **list = &idle[size / HUGE_PAGE - 1], *parcel = *list;
+    if (!parcel) return NULL;
+    *list = parcel->next;
+    parcel->next = NULL;
     idle_bytes -= size;
-    return piece;
+    return parcel;
 }
 
-static void destroy(cumr_piece *piece) {
-    if (piece->memory) munmap(piece->memory, piece->size);
-    if (piece->memory && !piece->is_touched) untouched_bytes -= piece->size;
-    if (piece->file) cumr_spill_release(piece->file, piece->offset, piece->size);
-    if (piece->kind != CUMR_PIECE_KINDS) bytes_of_kind[piece->kind] -= piece->size;
-    free(piece);
+static void destroy(cumr_parcel *parcel) {
+    if (parcel->memory) munmap(parcel->memory, parcel->size);
+    if (parcel->memory && !parcel->is_touched) untouched_bytes -= parcel->size;
+    if (parcel->file) cumr_copy_file_release(parcel->file, parcel->offset, parcel->size);
+    if (parcel->kind != CUMR_PARCEL_KINDS) bytes_of_kind[parcel->kind] -= parcel->size;
+    free(parcel);
 }
 
-static void keep(cumr_piece *piece) {
-    cumr_piece **list = &idle[piece->size / HUGE_PAGE - 1];
+static void keep(cumr_parcel *parcel) {
+    cumr_parcel **list = &idle[parcel->size / HUGE_PAGE - 1];
     pthread_mutex_lock(&lock);
-    piece->next = *list;
-    *list = piece;
-    idle_bytes += piece->size;
+    parcel->next = *list;
+    *list = parcel;
+    idle_bytes += parcel->size;
     pthread_mutex_unlock(&lock);
 }
 
-void cumr_copies_give(cumr_piece **copy) {
+void cumr_copies_give(cumr_parcel **copy) {
     while (*copy) {
-        cumr_piece *piece = *copy;
-        *copy = piece->next;
-        if (piece->pinned_in) keep(piece);
-        else destroy(piece);
+        cumr_parcel *parcel = *copy;
+        *copy = parcel->next;
+        if (parcel->pinned_in) keep(parcel);
+        else destroy(parcel);
     }
 }
 
@@ -73,37 +73,37 @@ void cumr_copies_change_claim(size_t before, size_t after) {
     claimed_bytes += after - before;
 }
 
-/* An idle piece that is too much, if that many bytes are to be pinned anew; or NULL. */
-static cumr_piece *take_surplus(size_t coming, bool is_host_short) {
-    cumr_piece *piece = NULL;
+/* An idle parcel that is too much, if that many bytes are to be pinned anew; or NULL. */
+static cumr_parcel *take_surplus(size_t coming, bool is_host_short) {
+    cumr_parcel *parcel = NULL;
     pthread_mutex_lock(&lock);
     size_t pinned = bytes_of_kind[CUMR_PINNED];
     if (is_host_short || pinned + coming > most_pinned() ||
         (!coming && (frees_at_wake || pinned > claimed_bytes)))
-        for (size_t size = HUGE_PAGE; size <= CUMR_PIECE_SIZE && !piece; size += HUGE_PAGE)
-            piece = take_idle(size);
+        for (size_t size = HUGE_PAGE; size <= CUMR_PARCEL_SIZE && !parcel; size += HUGE_PAGE)
+            parcel = take_idle(size);
     pthread_mutex_unlock(&lock);
-    return piece;
+    return parcel;
 }
 
 /* Unpinning may wait for the device. */
-static bool unpin(const cumr_piece *piece) {
+static bool unpin(const cumr_parcel *parcel) {
     if (cumr_driver_is_down) return true;
-    if (cumr_stream_any_capturing(piece->pinned_in)) return false;
+    if (cumr_stream_any_capturing(parcel->pinned_in)) return false;
     cumr_status status =
-        CUMR_IN_SCOPE(piece->pinned_in, CUMR_DRIVER(host_unregister, piece->memory));
+        CUMR_IN_SCOPE(parcel->pinned_in, CUMR_DRIVER(host_unregister, parcel->memory));
     return status == CUMR_OK || cumr_driver_is_down;
 }
 
 static void free_surplus(size_t coming, bool is_host_short) {
-    for (cumr_piece *piece; idle_bytes && (piece = take_surplus(coming, is_host_short));) {
+    for (cumr_parcel *parcel; idle_bytes && (parcel = take_surplus(coming, is_host_short));) {
         bool is_unpinned;
-        CUMR_KEEPING_ERROR(is_unpinned = unpin(piece));
+        CUMR_KEEPING_ERROR(is_unpinned = unpin(parcel));
         if (!is_unpinned) {
-            keep(piece);
+            keep(parcel);
             return;
         }
-        destroy(piece);
+        destroy(parcel);
     }
 }
 
@@ -111,18 +111,18 @@ void cumr_copies_tidy(void) {
     free_surplus(0, false);
 }
 
-/* The pieces of several copies that have no place yet, and where they are to go. */
+/* The parcels of several copies that have no place yet, and where they are to go. */
 typedef struct {
     const cumr_copy_need *needs;
     size_t count;
-    size_t fresh, bytes[CUMR_PIECE_KINDS];
+    size_t fresh, bytes[CUMR_PARCEL_KINDS];
     char directory[PATH_MAX];
 } plan;
 
-static cumr_status list_pieces(plan *self, const cumr_copy_need *need) {
-    cumr_piece **link = need->copy;
+static cumr_status list_parcels(plan *self, const cumr_copy_need *need) {
+    cumr_parcel **link = need->copy;
     for (size_t left = rounded(need->size); left; left -= (*link)->size, link = &(*link)->next) {
-        size_t size = cumr_min(left, CUMR_PIECE_SIZE);
+        size_t size = cumr_min(left, CUMR_PARCEL_SIZE);
         pthread_mutex_lock(&lock);
         bool is_over = bytes_of_kind[CUMR_PINNED] - idle_bytes + size > most_pinned();
         *link = is_over ? NULL : take_idle(size);
@@ -130,7 +130,7 @@ static cumr_status list_pieces(plan *self, const cumr_copy_need *need) {
         if (*link) continue;
         *link = malloc(sizeof **link);
         if (!*link) return CUMR_NO_HOST_MEMORY();
-        **link = (cumr_piece){.kind = CUMR_PIECE_KINDS, .size = size};
+        **link = (cumr_parcel){.kind = CUMR_PARCEL_KINDS, .size = size};
         self->fresh += size;
     }
     return CUMR_OK;
@@ -145,18 +145,19 @@ static cumr_status refuse(size_t needed, size_t available) {
 
 /* Under the lock, so that two sleeps do not count on the same room. */
 static cumr_status choose_kinds(plan *self, size_t available) {
-    cumr_piece_kind other = *self->directory ? CUMR_IN_FILE : CUMR_ORDINARY;
+    cumr_parcel_kind other = *self->directory ? CUMR_IN_FILE : CUMR_ORDINARY;
     available = cumr_less(available, untouched_bytes);
-    if (self->fresh > available && (!*self->directory || cumr_spill_takes_memory(self->directory)))
+    if (self->fresh > available &&
+        (!*self->directory || cumr_copy_file_takes_memory(self->directory)))
         return refuse(self->fresh, available);
     for (size_t i = 0; i < self->count; i++)
-        for (cumr_piece *piece = *self->needs[i].copy; piece; piece = piece->next) {
-            if (piece->pinned_in) continue;
-            bool fits = bytes_of_kind[CUMR_PINNED] + piece->size <= most_pinned() &&
-                        self->bytes[CUMR_PINNED] + piece->size <= available;
-            piece->kind = fits ? CUMR_PINNED : other;
-            bytes_of_kind[piece->kind] += piece->size;
-            self->bytes[piece->kind] += piece->size;
+        for (cumr_parcel *parcel = *self->needs[i].copy; parcel; parcel = parcel->next) {
+            if (parcel->pinned_in) continue;
+            bool fits = bytes_of_kind[CUMR_PINNED] + parcel->size <= most_pinned() &&
+                        self->bytes[CUMR_PINNED] + parcel->size <= available;
+            parcel->kind = fits ? CUMR_PINNED : other;
+            bytes_of_kind[parcel->kind] += parcel->size;
+            self->bytes[parcel->kind] += parcel->size;
         }
     untouched_bytes += self->bytes[CUMR_PINNED] + self->bytes[CUMR_ORDINARY];
     return CUMR_OK;
@@ -183,24 +184,24 @@ static cumr_status map_memory(size_t size, char **memory) {
 static cumr_status place(const plan *self) {
     size_t in_memory = self->bytes[CUMR_PINNED] + self->bytes[CUMR_ORDINARY], offset = 0;
     char *memory = NULL;
-    cumr_spill *file = NULL;
+    cumr_copy_file *file = NULL;
     cumr_status status = in_memory ? map_memory(in_memory, &memory) : CUMR_OK;
     if (status == CUMR_OK && self->bytes[CUMR_IN_FILE])
-        status = cumr_spill_open(self->directory, self->bytes[CUMR_IN_FILE], &file);
+        status = cumr_copy_file_open(self->directory, self->bytes[CUMR_IN_FILE], &file);
     if (status != CUMR_OK) {
         if (memory) munmap(memory, in_memory);
         untouched_bytes -= in_memory;
         return status;
     }
     for (size_t i = 0; i < self->count; i++)
-        for (cumr_piece *piece = *self->needs[i].copy; piece; piece = piece->next) {
-            if (piece->kind == CUMR_IN_FILE) {
-                piece->file = file;
-                piece->offset = offset;
-                offset += piece->size;
-            } else if (!piece->pinned_in) {
-                piece->memory = memory;
-                memory += piece->size;
+        for (cumr_parcel *parcel = *self->needs[i].copy; parcel; parcel = parcel->next) {
+            if (parcel->kind == CUMR_IN_FILE) {
+                parcel->file = file;
+                parcel->offset = offset;
+                offset += parcel->size;
+            } else if (!parcel->pinned_in) {
+                parcel->memory = memory;
+                memory += parcel->size;
             }
         }
     return CUMR_OK;
@@ -212,7 +213,7 @@ static cumr_status take(plan *self) {
     half_of_host = room.total / 2;
     memcpy(self->directory, directory, sizeof directory);
     pthread_mutex_unlock(&lock);
-    for (size_t i = 0; i < self->count; i++) CUMR_TRY(list_pieces(self, &self->needs[i]));
+    for (size_t i = 0; i < self->count; i++) CUMR_TRY(list_parcels(self, &self->needs[i]));
     if (!self->fresh) return CUMR_OK;
     bool is_host_short = self->fresh > room.available;
     free_surplus(self->fresh, is_host_short);
@@ -229,43 +230,43 @@ cumr_status cumr_copies_take(const cumr_copy_need *needs, size_t count) {
     return status;
 }
 
-cumr_status cumr_copies_take_ring(cumr_piece **ring) {
+cumr_status cumr_copies_take_ring(cumr_parcel **ring) {
     char *memory;
     pthread_mutex_lock(&lock);
-    *ring = take_idle(CUMR_PIECE_SIZE);
+    *ring = take_idle(CUMR_PARCEL_SIZE);
     pthread_mutex_unlock(&lock);
     if (*ring) return CUMR_OK;
-    CUMR_TRY(map_memory(CUMR_PIECE_SIZE, &memory));
+    CUMR_TRY(map_memory(CUMR_PARCEL_SIZE, &memory));
     *ring = malloc(sizeof **ring);
     if (!*ring) {
-        munmap(memory, CUMR_PIECE_SIZE);
+        munmap(memory, CUMR_PARCEL_SIZE);
         return CUMR_NO_HOST_MEMORY();
     }
-    **ring = (cumr_piece){.size = CUMR_PIECE_SIZE, .memory = memory, .is_touched = true};
-    bytes_of_kind[CUMR_PINNED] += CUMR_PIECE_SIZE;
+    **ring = (cumr_parcel){.size = CUMR_PARCEL_SIZE, .memory = memory, .is_touched = true};
+    bytes_of_kind[CUMR_PINNED] += CUMR_PARCEL_SIZE;
     return CUMR_OK;
 }
 
-void cumr_piece_touch(cumr_piece *piece) {
-    volatile char *memory = piece->memory;
-    for (size_t offset = 0; offset < piece->size; offset += SMALL_PAGE) memory[offset] = 0;
-    untouched_bytes -= piece->size;
-    piece->is_touched = true;
+void cumr_parcel_touch(cumr_parcel *parcel) {
+    volatile char *memory = parcel->memory;
+    for (size_t offset = 0; offset < parcel->size; offset += SMALL_PAGE) memory[offset] = 0;
+    untouched_bytes -= parcel->size;
+    parcel->is_touched = true;
 }
 
-cumr_status cumr_piece_pin(cumr_piece *piece, const cumr_context *context) {
-    if (piece->pinned_in) return CUMR_OK;
+cumr_status cumr_parcel_pin(cumr_parcel *parcel, const cumr_context *context) {
+    if (parcel->pinned_in) return CUMR_OK;
     CUresult result =
-        cumr_driver.host_register(piece->memory, piece->size, CU_MEMHOSTREGISTER_PORTABLE);
+        cumr_driver.host_register(parcel->memory, parcel->size, CU_MEMHOSTREGISTER_PORTABLE);
     if (result == CUDA_ERROR_OUT_OF_MEMORY || result == CUDA_ERROR_NOT_SUPPORTED ||
         result == CUDA_ERROR_OPERATING_SYSTEM) {
-        piece->kind = CUMR_ORDINARY;
-        bytes_of_kind[CUMR_PINNED] -= piece->size;
-        bytes_of_kind[CUMR_ORDINARY] += piece->size;
+        parcel->kind = CUMR_ORDINARY;
+        bytes_of_kind[CUMR_PINNED] -= parcel->size;
+        bytes_of_kind[CUMR_ORDINARY] += parcel->size;
         return CUMR_OK;
     }
     CUMR_TRY(cumr_driver_check(result, cumr_driver_name_host_register));
-    piece->pinned_in = context;
+    parcel->pinned_in = context;
     return CUMR_OK;
 }
 
@@ -278,7 +279,7 @@ cumr_status cumr_host_copies_configure(const cumr_host_copies_options *options) 
     if (own.directory && !realpath(own.directory, path))
         return CUMR_FAIL(CUMR_ERROR_IO, "cannot keep sleeping memory in '%.512s': %s",
                          own.directory, strerror(errno));
-    if (own.directory) CUMR_TRY(cumr_spill_try(path));
+    if (own.directory) CUMR_TRY(cumr_copy_file_try(path));
     cumr_watch_for_fork();
     pthread_mutex_lock(&lock);
     frees_at_wake = own.free_at_wake;

@@ -1,7 +1,7 @@
 /* Moving extents off the device and onto it. The copies are what takes time, so the driver's work
  * on one extent is done while others are copied, and both directions run at once. */
 #include "core/device/footprint.h"
-#include "core/sleep/lane.h"
+#include "core/sleep/ferry.h"
 #include "core/sleep/shift.h"
 
 /* The driver makes its caller wait once it has about a thousand copies queued. */
@@ -9,7 +9,7 @@ enum { MOST_QUEUED = 32 };
 
 typedef struct {
     cumr_side *out, *in;
-    cumr_lane down, up;
+    cumr_ferry down, up;
     CUevent saved[MOST_QUEUED];
     size_t queued, gone; /* extents of the way out */
     size_t freed;        /* device memory of theirs that no waking extent has counted on yet */
@@ -44,27 +44,27 @@ static cumr_status take_copies(move *self) {
         if (is_to_be_saved(self->out, at))
             needs[count++] = (cumr_copy_need){at->size, &at->slumber->copy};
     cumr_status status = cumr_copies_take(needs, count);
-    if (status == CUMR_OK) status = cumr_lane_prepare(&self->down, needs, count);
+    if (status == CUMR_OK) status = cumr_ferry_prepare(&self->down, needs, count);
     free(needs);
     return status;
 }
 
-static cumr_piece *unsaved_copy(const cumr_extent *extent) {
+static cumr_parcel *unsaved_copy(const cumr_extent *extent) {
     return extent->slumber->is_asleep ? NULL : extent->slumber->copy;
 }
 
 /* All that the host or the disk can make fail, before anything is unmapped. */
 static cumr_status begin_saving(move *self) {
     if (!self->out->count) return CUMR_OK;
-    CUMR_TRY(cumr_lane_open(&self->down));
+    CUMR_TRY(cumr_ferry_open(&self->down));
     CUMR_TRY(take_copies(self));
     for (const cumr_extent *at = self->out->extents; at < self->out->extents + self->out->count;
          at++) {
         if (!unsaved_copy(at)) continue;
         if (ops_of(at)->make_readable) CUMR_TRY(ops_of(at)->make_readable(at));
-        CUMR_TRY(cumr_lane_save_staged(&self->down, at->start, at->size, unsaved_copy(at)));
+        CUMR_TRY(cumr_ferry_save_staged(&self->down, at->start, at->size, unsaved_copy(at)));
     }
-    return cumr_lane_flush(&self->down);
+    return cumr_ferry_flush(&self->down);
 }
 
 static cumr_status queue_next(move *self) {
@@ -75,7 +75,8 @@ static cumr_status queue_next(move *self) {
         CUMR_TRY(CUMR_DRIVER(event_create, &event, CU_EVENT_DISABLE_TIMING));
         *saved = event;
     }
-    CUMR_TRY(cumr_lane_save_pinned(&self->down, extent->start, extent->size, unsaved_copy(extent)));
+    CUMR_TRY(
+        cumr_ferry_save_pinned(&self->down, extent->start, extent->size, unsaved_copy(extent)));
     return CUMR_DRIVER(event_record, *saved, self->down.stream);
 }
 
@@ -132,12 +133,12 @@ static cumr_status bring_in(move *self) {
     size_t taken;
     if (!self->in->count) return CUMR_OK;
     CUMR_TRY(take_excess(self, &taken));
-    CUMR_TRY(cumr_lane_open(&self->up));
+    CUMR_TRY(cumr_ferry_open(&self->up));
     for (size_t i = 0; i < self->in->count; i++) {
         const cumr_extent *extent = &self->in->extents[i];
         if (i >= taken) CUMR_TRY(take_in_exchange(self, extent));
         CUMR_TRY(ops_of(extent)->map(extent));
-        CUMR_TRY(cumr_lane_load(&self->up, extent->start, extent->size, extent->slumber->copy));
+        CUMR_TRY(cumr_ferry_load(&self->up, extent->start, extent->size, extent->slumber->copy));
     }
     return CUMR_OK;
 }
@@ -158,7 +159,7 @@ static void undo_wake(const cumr_side *in) {
 
 static cumr_status end_saving(move *self) {
     put_away_until(self, SIZE_MAX, NULL);
-    cumr_status status = cumr_lane_close(&self->down, cumr_error_restore(&self->out_error));
+    cumr_status status = cumr_ferry_close(&self->down, cumr_error_restore(&self->out_error));
     for (size_t i = 0; i < MOST_QUEUED; i++)
         if (self->saved[i])
             CUMR_KEEPING_ERROR(
@@ -179,7 +180,7 @@ cumr_status cumr_move(cumr_side *out, cumr_side *in, bool *has_slept, bool *has_
     cumr_error_save(&self.out_error, end_saving(&self));
     *has_slept = self.out_error.status == CUMR_OK;
     cumr_status status = cumr_error_restore(*has_slept ? &in_error : &self.out_error);
-    status = cumr_lane_close(&self.up, status);
+    status = cumr_ferry_close(&self.up, status);
     if (status == CUMR_OK) status = finish(in);
     *has_woken = status == CUMR_OK;
     return *has_woken ? CUMR_OK : CUMR_CLEAN_UP(status, undo_wake(in));

@@ -5,7 +5,7 @@
 #include <string.h>
 
 enum { TAG_IDS = UINT16_MAX + 1 };
-enum { IS_UNIT = 1, DISCARDS = 2, IS_OPEN = 4 };
+enum { IS_COHORT = 1, DISCARDS = 2, IS_OPEN = 4 };
 
 atomic_bool cumr_has_sleep_rules;
 
@@ -22,21 +22,21 @@ static unsigned rule_of(cumr_tag_id tag) {
     return own ? own : rules[cumr_tag_parent(tag)].each;
 }
 
-cumr_tag_id cumr_sleep_find_unit(cumr_tag_id tag) {
+cumr_tag_id cumr_sleep_find_cohort(cumr_tag_id tag) {
     while (tag && !rule_of(tag)) tag = cumr_tag_parent(tag);
     return tag;
 }
 
 bool cumr_sleep_discards(cumr_tag_id tag) {
-    return rule_of(cumr_sleep_unit_of(tag)) & DISCARDS;
+    return rule_of(cumr_sleep_cohort_of(tag)) & DISCARDS;
 }
 
 bool cumr_sleep_is_open_to_outside(cumr_tag_id tag) {
-    return rule_of(cumr_sleep_unit_of(tag)) & IS_OPEN;
+    return rule_of(cumr_sleep_cohort_of(tag)) & IS_OPEN;
 }
 
-bool cumr_sleep_has_unit_within(cumr_tag_id tag, bool must_be_open_to_outside) {
-    unsigned wanted = must_be_open_to_outside ? IS_OPEN : IS_UNIT;
+bool cumr_sleep_has_cohort_within(cumr_tag_id tag, bool must_be_open_to_outside) {
+    unsigned wanted = must_be_open_to_outside ? IS_OPEN : IS_COHORT;
     for (unsigned at = 0; at <= last_with_rule; at++)
         if ((rules[at].own | rules[at].each) & wanted && cumr_tag_is_within((cumr_tag_id)at, tag))
             return true;
@@ -59,7 +59,7 @@ cumr_status cumr_let_sleep(const char *tag, const cumr_let_sleep_options *option
     for (cumr_tag_id last = last_with_rule; last < id;)
         atomic_compare_exchange_weak(&last_with_rule, &last, id);
     *(star ? &rules[id].each : &rules[id].own) =
-        IS_UNIT | (own.discard ? DISCARDS : 0) | (own.from_outside ? IS_OPEN : 0);
+        IS_COHORT | (own.discard ? DISCARDS : 0) | (own.from_outside ? IS_OPEN : 0);
     cumr_has_sleep_rules = true;
     return CUMR_OK;
 }
@@ -80,7 +80,7 @@ bool cumr_stay_awake_remove(cumr_tag_id tag) {
 bool cumr_stays_awake(cumr_tag_id tag) {
     if (tag && holds[tag].within && rule_of(tag))
         for (unsigned at = tag; at < TAG_IDS; at++) /* a tag comes after its parent */
-            if (holds[at].own && cumr_sleep_find_unit((cumr_tag_id)at) == tag) return true;
+            if (holds[at].own && cumr_sleep_find_cohort((cumr_tag_id)at) == tag) return true;
     while (tag && !holds[tag].own) tag = cumr_tag_parent(tag);
     return holds[tag].own;
 }

@@ -27,17 +27,17 @@ cumr_status cumr_sleep_find_sources(cumr_resource *mr, cumr_found *sources) {
 }
 
 static cumr_status refuse_tag(cumr_tag_id tag) {
-    cumr_tag_id unit = cumr_sleep_unit_of(tag);
+    cumr_tag_id cohort = cumr_sleep_cohort_of(tag);
     if (!tag)
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
                          "no tag of the cache may sleep; name one with let_sleep before it "
                          "allocates");
-    if (unit)
+    if (cohort)
         return CUMR_FAIL(
             CUMR_ERROR_INVALID_ARGUMENT,
             "the tag '%s' shares its pages with the rest of '%s', and sleeps only with "
             "that; to part them, name it with let_sleep before it allocates",
-            cumr_tag_name(tag), cumr_tag_name(unit));
+            cumr_tag_name(tag), cumr_tag_name(cohort));
     return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
                      "the tag '%s' may not sleep on the cache; name it with let_sleep before it "
                      "allocates",
@@ -51,8 +51,8 @@ cumr_status cumr_sleep_check_tag(cumr_resource *mr, cumr_tag_id tag, bool is_wak
     bool has_sources = sources.count, takes_any = false;
     for (size_t i = 0; i < sources.count; i++) takes_any |= !sources.items[i]->ops->sleep->list;
     CUMR_TRY(cumr_found_drop(&sources, status));
-    if (takes_any || (has_sources && is_waking && cumr_sleep_unit_of(tag)) ||
-        (has_sources && cumr_sleep_has_unit_within(tag, false)) || cumr_resource_has_router(mr))
+    if (takes_any || (has_sources && is_waking && cumr_sleep_cohort_of(tag)) ||
+        (has_sources && cumr_sleep_has_cohort_within(tag, false)) || cumr_resource_has_router(mr))
         return CUMR_OK;
     if (has_sources) return refuse_tag(tag);
     return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,

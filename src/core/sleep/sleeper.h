@@ -13,7 +13,7 @@
 /* An extent's lasting state, which its sleeper stores. */
 typedef struct {
     atomic_bool is_asleep;
-    cumr_piece *copy; /* NULL if the contents were discarded */
+    cumr_parcel *copy; /* NULL if the contents were discarded */
 } cumr_slumber;
 
 /* For an extent that has woken or is gone. It calls no driver. */
@@ -61,7 +61,7 @@ typedef struct cumr_sleep_ops {
     /* For a source, under no lock. The first adds its sleepers that the side may be about, and
      * counts what else stays awake. The rest are optional. */
     cumr_status (*find)(cumr_resource *source, cumr_side *side, cumr_found *sleepers);
-    /* Gives the count. A source that has this has a sleeper for each unit, and no other. */
+    /* Gives the count. A source that has this has a sleeper for each cohort, and no other. */
     size_t (*list)(cumr_resource *source, int64_t now, cumr_sleeper *rows);
     /* Its idle memory goes back to the device. */
     void (*give_back)(cumr_resource *source);

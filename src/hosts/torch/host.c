@@ -34,7 +34,7 @@ cumr_tag_id torch_tag_for(int device, cumr_cuda_stream stream) {
 
 bool cumr_torch_tag_may_sleep(void) {
     return atomic_load_explicit(&cumr_has_sleep_rules, memory_order_relaxed) &&
-           cumr_sleep_unit_of(cumr_python_tag());
+           cumr_sleep_cohort_of(cumr_python_tag());
 }
 
 void cumr_torch_allocate_for_all(bool is_so) {

@@ -42,8 +42,8 @@ bool cumr_cache_is_small(size_t size) {
 }
 
 bool cumr_cache_reuses_in_capture(cumr_resource *mr, const cumr_request *request) {
-    cumr_tag_id unit = cumr_sleep_unit_of(request->tag);
-    cache *self = unit ? cache_wing_find((cache *)mr, unit) : (cache *)mr;
+    cumr_tag_id cohort = cumr_sleep_cohort_of(request->tag);
+    cache *self = cohort ? cache_wing_find((cache *)mr, cohort) : (cache *)mr;
     size_t size = request->size;
     cache_caller caller;
     if (!self || identify(self, request->order, &caller) != CUMR_OK || !caller.graph) return false;
@@ -109,12 +109,12 @@ static cumr_status take_block(cache *self, cumr_block *block, const cumr_order *
 }
 
 static cumr_status allocate_block(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
-    cumr_tag_id unit = cumr_sleep_unit_of(block->tag);
+    cumr_tag_id cohort = cumr_sleep_cohort_of(block->tag);
     cache *self = (cache *)mr;
-    if (CUMR_UNLIKELY(unit)) CUMR_TRY(cache_wing_enter(self, unit, &self));
+    if (CUMR_UNLIKELY(cohort)) CUMR_TRY(cache_wing_enter(self, cohort, &self));
     cumr_error_clear(); /* a full cache sets no error, and an earlier call's would mislead */
     cumr_status status = take_block(self, block, order);
-    if (CUMR_UNLIKELY(unit)) cache_wing_leave(self);
+    if (CUMR_UNLIKELY(cohort)) cache_wing_leave(self);
     return CUMR_UNLIKELY(status != CUMR_OK) ? explain(self, block->size, status) : CUMR_OK;
 }
 

@@ -88,7 +88,7 @@ extern cumr_physical cache_absent_page;
 
 /* See family.h. The last two are under the mutex, and the very last under the cache's lock too. */
 typedef struct {
-    _Atomic cumr_tag_id unit;
+    _Atomic cumr_tag_id cohort;
     atomic_uint calls; /* allocations under way */
     atomic_size_t asleep_bytes;
     _Atomic int64_t used_at;

@@ -22,12 +22,12 @@ static inline cache *cache_owner(const cumr_resource *head, uintptr_t ptr) {
     return member;
 }
 
-/* wings.c. The first gives NULL if the unit has none. */
-cache *cache_wing_find(cache *head, cumr_tag_id unit);
+/* wings.c. The first gives NULL if the cohort has none. */
+cache *cache_wing_find(cache *head, cumr_tag_id cohort);
 
 /* An allocation lies between these. The first makes the wing if it must, waits for a sleep or a
  * wake that is under way, and refuses if the wing is asleep. */
-cumr_status cache_wing_enter(cache *head, cumr_tag_id unit, cache **wing);
+cumr_status cache_wing_enter(cache *head, cumr_tag_id cohort, cache **wing);
 void cache_wing_leave(cache *wing);
 
 /* After a release from a wing that is asleep. */

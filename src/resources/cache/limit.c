@@ -119,8 +119,8 @@ cumr_status cache_allocate_entry(cache *self, size_t size, const cache_caller *c
 
 void cache_measure(cumr_resource *mr, const cumr_shortage *shortage, cumr_room *room) {
     cache *head = (cache *)mr;
-    cumr_tag_id unit = cumr_sleep_unit_of(shortage->tag);
-    cache *wing = unit ? cache_wing_find(head, unit) : NULL, *self = wing ? wing : head;
+    cumr_tag_id cohort = cumr_sleep_cohort_of(shortage->tag);
+    cache *wing = cohort ? cache_wing_find(head, cohort) : NULL, *self = wing ? wing : head;
     size_t limit = head->limit, reserved = head->family_bytes;
     cache_lock(self);
     room->page = self->large.page_size;

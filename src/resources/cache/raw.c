@@ -26,8 +26,8 @@ bool cache_identify_quickly(const cumr_order *order, cache_caller *caller) {
 
 CUMR_WARM_PATH bool cache_allocate_raw(cumr_resource *mr, cumr_request *request) {
     cache_caller caller;
-    return !CUMR_UNLIKELY(cumr_sleep_unit_of(request->tag)) && !cumr_request_may_capture(request) &&
-           identify_plain(request->order, &caller) &&
+    return !CUMR_UNLIKELY(cumr_sleep_cohort_of(request->tag)) &&
+           !cumr_request_may_capture(request) && identify_plain(request->order, &caller) &&
            cache_allocate((cache *)mr, request->size, &caller, request, &request->ptr) == CUMR_OK;
 }
 

@@ -15,7 +15,7 @@ cumr_physical cache_absent_page;
 static cumr_status find(cumr_resource *source, cumr_side *side, cumr_found *sleepers) {
     cache *head = (cache *)source;
     for (cache *wing = head->next_wing; wing; wing = wing->next_wing)
-        if (cumr_side_covers(side, wing->wing.unit))
+        if (cumr_side_covers(side, wing->wing.cohort))
             CUMR_TRY(cumr_found_add(sleepers, &wing->base));
     if (!side->is_waking && cumr_has_sleep_rules)
         cumr_side_leave_awake(side, &side->left.other_tags, cache_count_strays(head, side));
@@ -26,15 +26,15 @@ static size_t list(cumr_resource *source, int64_t now, cumr_sleeper *rows) {
     size_t count = 0;
     for (cache *wing = ((cache *)source)->next_wing; wing; wing = wing->next_wing) {
         cache_lock(wing);
-        cumr_tag_id unit = wing->wing.unit;
+        cumr_tag_id cohort = wing->wing.cohort;
         size_t asleep = wing->wing.asleep_bytes, awake = wing->reserved_bytes;
         bool has_blocks = cache_live_bytes(wing) || wing->graph_count;
         cache_unlock(wing);
         int64_t idle = now - wing->wing.used_at;
         if (has_blocks && (asleep || awake))
             rows[count++] = (cumr_sleeper){
-                sizeof *rows, cumr_tag_name(unit),    asleep ? asleep : awake,
-                asleep != 0,  cumr_stays_awake(unit), idle > 0 ? (double)idle / 1e9 : 0};
+                sizeof *rows, cumr_tag_name(cohort),    asleep ? asleep : awake,
+                asleep != 0,  cumr_stays_awake(cohort), idle > 0 ? (double)idle / 1e9 : 0};
     }
     return count;
 }
@@ -84,7 +84,7 @@ static cumr_status add_pages(cache *wing, cache_range *range, cumr_side *side, s
         CUMR_TRY(cumr_side_add(
             side, &(cumr_extent){&wing->base, &wing->head->base, range, &nap->slumber,
                                  range->start + page * range->page_size, range->page_size, part,
-                                 wing->wing.unit, false, has_memory}));
+                                 wing->wing.cohort, false, has_memory}));
     }
     return CUMR_OK;
 }
@@ -104,13 +104,13 @@ static cumr_status freeze_and_add(cache *wing, cumr_side *side) {
 static cumr_status choose(cumr_resource *mr, cumr_side *side) {
     cache *wing = (cache *)mr;
     int device = mr->context->ordinal;
-    if (!cumr_side_covers(side, wing->wing.unit)) return CUMR_OK;
+    if (!cumr_side_covers(side, wing->wing.cohort)) return CUMR_OK;
     if (side->is_waking) {
         wing->wing.used_at = cumr_now();
         wing->wing.is_closed |= wing->wing.asleep_bytes != 0;
         return wing->wing.asleep_bytes ? freeze_and_add(wing, side) : CUMR_OK;
     }
-    bool is_in_use = cumr_stays_awake(wing->wing.unit);
+    bool is_in_use = cumr_stays_awake(wing->wing.cohort);
     wing->wing.is_closed = !is_in_use;
     while (!is_in_use && wing->wing.calls) cumr_sleep(NAP_NANOSECONDS);
     cache_lock(wing);
@@ -243,6 +243,6 @@ cumr_status cache_check_awake(const cumr_resource *mr, const cumr_block *block, 
 void cache_retag(cumr_resource *mr, cumr_block *block, cumr_tag_id tag, bool is_whole) {
     const cache *wing = cache_owner(mr, block->ptr);
     (void)is_whole;
-    if (wing != wing->head && cumr_sleep_unit_of(tag) != wing->wing.unit)
+    if (wing != wing->head && cumr_sleep_cohort_of(tag) != wing->wing.cohort)
         cumr_mapping_mark(mr->context->ordinal, block->ptr, block->ptr + block->capacity, false);
 }

@@ -8,7 +8,7 @@ typedef struct {
 } tally;
 
 static bool is_asked_for(const tally *self, cumr_tag_id tag) {
-    return cumr_sleep_unit_of(tag) && cumr_side_covers(self->side, tag);
+    return cumr_sleep_cohort_of(tag) && cumr_side_covers(self->side, tag);
 }
 
 static void count_entry(cumr_block *block, void *user) {
@@ -17,7 +17,7 @@ static void count_entry(cumr_block *block, void *user) {
         !is_asked_for(self, block->tag))
         return;
     const cache *owner = cache_owner(&self->head->base, block->ptr);
-    if (owner == self->head || !cumr_side_covers(self->side, owner->wing.unit))
+    if (owner == self->head || !cumr_side_covers(self->side, owner->wing.cohort))
         self->bytes += block->size;
 }
 

@@ -11,9 +11,9 @@ _Atomic(cumr_tag_id (*)(void)) cumr_python_read_tag;
 _Thread_local bool cumr_python_allocates_for_all;
 
 cumr_tag_id cumr_python_usable_tag(cumr_tag_id tag) {
-    for (cumr_tag_id unit;
-         CUMR_UNLIKELY(unit = cumr_sleep_unit_of(tag)) && cumr_python_allocates_for_all;)
-        tag = cumr_tag_parent(unit);
+    for (cumr_tag_id cohort;
+         CUMR_UNLIKELY(cohort = cumr_sleep_cohort_of(tag)) && cumr_python_allocates_for_all;)
+        tag = cumr_tag_parent(cohort);
     return tag;
 }
 

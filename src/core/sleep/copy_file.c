@@ -1,4 +1,4 @@
-#include "core/sleep/spill.h"
+#include "core/sleep/copy_file.h"
 
 #include "core/base/values.h"
 
@@ -14,15 +14,15 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-struct cumr_spill {
-    cumr_spill *next;
+struct cumr_copy_file {
+    cumr_copy_file *next;
     int fd;
     atomic_size_t left;
     char directory[];
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static cumr_spill *open_files;
+static cumr_copy_file *open_files;
 
 static void lock_files(void) {
     pthread_mutex_lock(&lock);
@@ -33,7 +33,7 @@ static void unlock_files(void) {
 }
 
 static void close_in_child(void) {
-    for (const cumr_spill *at = open_files; at; at = at->next) close(at->fd);
+    for (const cumr_copy_file *at = open_files; at; at = at->next) close(at->fd);
     open_files = NULL;
     unlock_files();
 }
@@ -60,22 +60,22 @@ static cumr_status create(const char *directory, int *fd) {
     return CUMR_OK;
 }
 
-cumr_status cumr_spill_try(const char *directory) {
+cumr_status cumr_copy_file_try(const char *directory) {
     int fd;
     CUMR_TRY(create(directory, &fd));
     close(fd);
     return CUMR_OK;
 }
 
-bool cumr_spill_takes_memory(const char *directory) {
+bool cumr_copy_file_takes_memory(const char *directory) {
     struct statfs found;
     return statfs(directory, &found) == 0 &&
            (found.f_type == TMPFS_MAGIC || found.f_type == RAMFS_MAGIC);
 }
 
-static void end(cumr_spill *self) {
+static void end(cumr_copy_file *self) {
     lock_files();
-    cumr_spill **link = &open_files;
+    cumr_copy_file **link = &open_files;
     while (*link != self) link = &(*link)->next;
     *link = self->next;
     close(self->fd);
@@ -93,9 +93,9 @@ static int reserve(int fd, size_t size) {
     return cause;
 }
 
-cumr_status cumr_spill_open(const char *directory, size_t size, cumr_spill **spill) {
+cumr_status cumr_copy_file_open(const char *directory, size_t size, cumr_copy_file **file) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    cumr_spill *self = malloc(sizeof *self + strlen(directory) + 1);
+    cumr_copy_file *self = malloc(sizeof *self + strlen(directory) + 1);
     if (!self) return CUMR_NO_HOST_MEMORY();
     memcpy(self->directory, directory, strlen(directory) + 1);
     self->left = size;
@@ -115,11 +115,12 @@ cumr_status cumr_spill_open(const char *directory, size_t size, cumr_spill **spi
         status = fail("make", directory, cause);
         return CUMR_FAIL(status, "%s; it needs %s", cumr_last_error(), cumr_format_size(size).text);
     }
-    *spill = self;
+    *file = self;
     return CUMR_OK;
 }
 
-cumr_status cumr_spill_write(cumr_spill *self, size_t offset, const char *data, size_t size) {
+cumr_status cumr_copy_file_write(cumr_copy_file *self, size_t offset, const char *data,
+                                 size_t size) {
     for (size_t done = 0; done < size;) {
         ssize_t count = pwrite(self->fd, data + done, size - done, (off_t)(offset + done));
         if (count < 0 && errno != EINTR) return fail("write", self->directory, errno);
@@ -128,7 +129,7 @@ cumr_status cumr_spill_write(cumr_spill *self, size_t offset, const char *data, 
     return CUMR_OK;
 }
 
-cumr_status cumr_spill_read(cumr_spill *self, size_t offset, char *data, size_t size) {
+cumr_status cumr_copy_file_read(cumr_copy_file *self, size_t offset, char *data, size_t size) {
     for (size_t done = 0; done < size;) {
         ssize_t count = pread(self->fd, data + done, size - done, (off_t)(offset + done));
         if (count > 0) done += (size_t)count;
@@ -138,11 +139,11 @@ cumr_status cumr_spill_read(cumr_spill *self, size_t offset, char *data, size_t 
     return CUMR_OK;
 }
 
-cumr_status cumr_spill_flush(cumr_spill *self) {
+cumr_status cumr_copy_file_flush(cumr_copy_file *self) {
     return fdatasync(self->fd) == 0 ? CUMR_OK : fail("write", self->directory, errno);
 }
 
-void cumr_spill_release(cumr_spill *self, size_t offset, size_t size) {
+void cumr_copy_file_release(cumr_copy_file *self, size_t offset, size_t size) {
     fallocate(self->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)size);
     if (atomic_fetch_sub(&self->left, size) == size) end(self);
 }
