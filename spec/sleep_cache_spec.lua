@@ -87,7 +87,8 @@ describe("a tag that may sleep on the cache", function()
     local weights, kv = allocate("a", "w"), allocate("a/kv/1", "k", 2 * PAGE)
     cumr.configure_host_copies { pinned_limit = 0 }
     finally(cumr.configure_host_copies)
-    assert.same({ 3 * PAGE, PAGE }, { mr:sleep { tag = "a" }, cumr.host_copies_usage().ordinary_bytes })
+    assert.same({ 3 * PAGE, PAGE },
+      { mr:sleep { tag = "a" }, cumr.host_copies_usage().ordinary_bytes })
     assert.same({ 2 * PAGE, false, true }, { mr:wake { tag = "a/kv/1" }, kv.is_asleep,
       weights.is_asleep })
     mr:wake()
@@ -101,7 +102,8 @@ describe("a tag that may sleep on the cache", function()
 
   it("is each one in the place of a star", function()
     local one, two = allocate("each/1/w", "1", 100), allocate("each/2", "2", 100)
-    assert.same({ PAGE, true, false }, { mr:sleep { tag = "each/1" }, one.is_asleep, two.is_asleep })
+    assert.same({ PAGE, true, false },
+      { mr:sleep { tag = "each/1" }, one.is_asleep, two.is_asleep })
     assert.same({ PAGE, 2 * PAGE }, { mr:sleep { tag = "each" }, mr:wake { tag = "each" } })
   end)
 

@@ -307,7 +307,8 @@ function benchmarks.sleep()
   row(label:format("sleep / a pinned copy"), found.sleep, found.copy_out, 1.15)
   row(label:format("wake / a pinned copy"), found.wake, found.copy_in, 1.15)
   row(label:format("exchange / a pinned copy"), found.exchange, copy, 1.3)
-  row(label:format("exchange / a copy each way at once"), found.exchange, found.copy_both, math.huge)
+  row(label:format("exchange / a copy each way at once"), found.exchange, found.copy_both,
+    math.huge)
   row("another tag's longest request meanwhile / the target, ms", found.stall, 10, 1)
   if not (on_gpu and has "torch") then
     return print("skipped: the model of many tensors needs a GPU and PyTorch")
