@@ -23,7 +23,9 @@ class Model:
         self.policy, self.tag = policy, f"models/{name}"
         torch.manual_seed(ord(name))
         with policy.awake(self.tag), cumr.tag(self.tag), torch.device("cuda"):
-            self.layers = torch.nn.Sequential(*(torch.nn.Linear(WIDTH, WIDTH) for _ in range(LAYERS)))
+            self.layers = torch.nn.Sequential(
+                *(torch.nn.Linear(WIDTH, WIDTH) for _ in range(LAYERS))
+            )
             self.input = torch.zeros(BATCH, WIDTH)
             self.layers(self.input)  # a graph needs a warm-up
             self.graph = torch.cuda.CUDAGraph()

@@ -35,7 +35,9 @@ def configure_host_copies(
     limit = 0 if pinned_limit is None else max(_native.as_size(pinned_limit, "pinned_limit"), 1)
     path = None if directory is None else _native.as_text(os.fspath(directory), "directory")
     _native.host_copies_configure(
-        _native.HostCopiesOptions(free_at_wake=bool(free_at_wake), pinned_limit=limit, directory=path)
+        _native.HostCopiesOptions(
+            free_at_wake=bool(free_at_wake), pinned_limit=limit, directory=path
+        )
     )
 
 
