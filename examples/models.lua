@@ -12,18 +12,26 @@ cumr.configure_host_copies { pinned_limit = settings.pinned, directory = setting
 local Cache = cumr.CachingMemoryResource
 local mr = cumr.keep(env, "cache", Cache, env.device, { limit = settings.budget })
 
--- It runs when a request or a wake finds no room. cumr puts the tag that it returns to sleep.
-function mr:on_exhausted()
-  for _, model in ipairs(self:sleepers()) do -- the least recently used come first
+---The least recently used model that can sleep, if those that can have that many bytes together.
+---@param bytes integer
+local function choose(bytes)
+  local oldest
+  for _, model in ipairs(mr:sleepers()) do
     if not model.is_asleep and not model.is_in_use then
-      return model.tag
+      oldest, bytes = oldest or model.tag, bytes - model.bytes
     end
   end
+  return bytes <= 0 and oldest or nil
+end
+
+-- It runs when a request or a wake finds no room. cumr puts the tag that it returns to sleep.
+function mr.on_exhausted(_, _, _, _, shortage)
+  return choose(shortage.missing)
 end
 
 -- Another process of the group needs memory.
 function mr:on_pressure()
-  local tag = self:on_exhausted()
+  local tag = choose(0)
   if tag then
     self:sleep { tag = tag }
   end

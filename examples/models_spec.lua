@@ -46,6 +46,17 @@ describe("models.lua", function()
     assert.equal("ab", awake())
   end)
 
+  it("evicts nothing for a request that cannot fit", function()
+    assert.equal("out_of_memory", select(3, mr:allocate(100 << 20)))
+    assert.equal("bc", awake())
+  end)
+
+  it("passes over one that another process may be using", function()
+    assert(models.b:ipc_descriptor()):close()
+    use("a")
+    assert.equal("ab", awake())
+  end)
+
   it("gives a model up for a neighbour", function()
     mr:on_pressure(1)
     assert.equal("c", awake())

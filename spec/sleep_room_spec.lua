@@ -218,3 +218,69 @@ describe("on_exhausted", function()
     assert.equal(64, calls)
   end)
 end)
+
+describe("a tag that can sleep beneath another", function()
+  cumr.let_sleep("nest")
+  cumr.let_sleep("nest/kv")
+  local mr, weights, kv
+
+  local function used(tag)
+    return mr:usage(tag).used_bytes // MIB
+  end
+
+  before_each(function()
+    mr = Quota:new(sources.cache(), { limit = "50MiB", tags = { ["nest/kv"] = "20MiB" } })
+    weights, kv = assert(allocate(mr, "nest/w", 16)), assert(allocate(mr, "nest/kv", 20))
+  end)
+
+  after_each(function()
+    mr, weights, kv = nil, nil, nil
+  end)
+
+  it("is credited with it, and charged only when it wakes itself", function()
+    mr:sleep { tag = "nest" }
+    assert.equal(0, used())
+    local _ <close> = assert(allocate(mr, nil, 30))
+    assert(mr:wake { tag = "nest/w" })
+    assert.same({ false, true, 46, 0 }, { weights.is_asleep, kv.is_asleep, used(), used "nest/kv" })
+  end)
+
+  it("stays charged if it stays awake", function()
+    cumr.stay_awake("nest/kv", mr.sleep, mr, { tag = "nest" })
+    assert.same({ 0, 20 }, { used "nest/w", used "nest/kv" })
+    assert.equal("refused", select(3, allocate(mr, "nest/kv", 1)))
+  end)
+
+  it("cannot be named once it has allocated on the other's pages", function()
+    for _, late in ipairs { "nest/w", "nest/*" } do
+      helper.raises(function() cumr.let_sleep(late) end, "already allocated on the pages of 'nest'")
+    end
+    cumr.let_sleep("nest/unused")
+  end)
+end)
+
+describe("a tag that can sleep", function()
+  it("earns a Quota nothing for bytes that went past it", function()
+    local cache = sources.cache()
+    local mr = Quota:new(cache, { limit = "10MiB" })
+    local shared <close> = assert(allocate(mr, "m/a", 8))
+    assert(shared:ipc_descriptor()):close()
+    local _ <close> = assert(allocate(cache, "m/a", 8))
+    assert.same({ 8 * MIB, 8 * MIB }, { cache:sleep { tag = "m/*" }, mr:usage().used_bytes })
+  end)
+
+  it("comes down to a limit that was lowered", function()
+    local mr, blocks = sources.cache(), {}
+    for i = 1, 8 do
+      blocks[i] = assert(allocate(mr, "m/a", 4))
+    end
+    mr:set_limit("8MiB")
+    blocks[1]:close()
+    assert.equal("out_of_memory", select(3, allocate(mr, "m/a", 4)))
+    for i = 2, 7 do
+      blocks[i]:close()
+    end
+    mr.device:sync()
+    assert.is_true(mr:usage().reserved_bytes <= 8 * MIB)
+  end)
+end)

@@ -133,7 +133,7 @@ static inline size_t cumr_account_room(const cumr_account *account) {
 /* meter_sleep.c, for a meter whose keys are tags. The first two move up to that many of the bytes
  * that a tag and those beneath it are charged. With an excess, the second moves none unless they
  * fit. The third takes the place of cumr_meter_give while the meter has_asleep. */
-void cumr_meter_sleep(cumr_meter *meter, cumr_tag_id tag, size_t bytes);
+void cumr_meter_sleep(cumr_meter *meter, cumr_tag_id tag, size_t bytes, size_t stays_awake);
 bool cumr_meter_wake(cumr_meter *meter, cumr_tag_id tag, size_t bytes, cumr_excess *excess);
 void cumr_meter_give_any(cumr_meter *meter, cumr_cell *cell, size_t size, bool is_asleep);
 

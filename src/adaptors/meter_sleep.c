@@ -2,6 +2,8 @@
  */
 #include "adaptors/meter.h"
 
+#include "core/sleep/rules.h"
+
 static void add_asleep(cumr_meter *meter, cumr_account *account, size_t change) {
     account->own_asleep += change;
     for (; account; account = account->parent) {
@@ -11,36 +13,54 @@ static void add_asleep(cumr_meter *meter, cumr_account *account, size_t change) 
     }
 }
 
+/* A cohort beneath the tag has other pages, and news of its own. */
+static bool goes_with(const cumr_account *account, const cumr_account *top) {
+    cumr_tag_id cohort = cumr_sleep_cohort_of(top->key);
+    return cumr_tag_is_within(account->key, top->key) &&
+           (!cohort || cumr_sleep_cohort_of(account->key) == cohort);
+}
+
+static size_t movable(const cumr_account *account, bool is_waking) {
+    return is_waking ? account->own_asleep : cumr_less(account->own, account->own_asleep);
+}
+
+/* What can move of the top's bytes, within the account of a limit. */
+static size_t movable_within(const cumr_meter *meter, const cumr_account *top,
+                             const cumr_account *limited, bool is_waking) {
+    size_t bytes = 0;
+    for (const cumr_account *at = meter->last; at; at = at->previous)
+        if (goes_with(at, top) && cumr_tag_is_within(at->key, limited->key))
+            bytes += movable(at, is_waking);
+    return bytes;
+}
+
 /* The tag's own account comes first. */
 static void move(cumr_meter *meter, cumr_account *top, size_t left, bool is_waking) {
     for (cumr_account *at = top, *next = meter->last; left; at = next, next = at->previous) {
-        if (cumr_tag_is_within(at->key, top->key)) {
-            size_t part = is_waking ? at->own_asleep : cumr_less(at->own, at->own_asleep);
-            part = cumr_min(part, left);
-            add_asleep(meter, at, is_waking ? -part : part);
-            left -= part;
-        }
+        size_t part = goes_with(at, top) ? cumr_min(movable(at, is_waking), left) : 0;
+        if (part) add_asleep(meter, at, is_waking ? -part : part);
+        left -= part;
         if (next == top) break;
     }
 }
 
-void cumr_meter_sleep(cumr_meter *meter, cumr_tag_id tag, size_t bytes) {
+/* What stays awake may all be this meter's, so that much is never credited. */
+void cumr_meter_sleep(cumr_meter *meter, cumr_tag_id tag, size_t bytes, size_t stays_awake) {
     cumr_account *top = cumr_meter_find(meter, tag);
     if (!top) return;
     cumr_meter_freeze(meter);
+    if (stays_awake)
+        bytes = cumr_min(bytes, cumr_less(movable_within(meter, top, top, false), stays_awake));
     move(meter, top, bytes, false);
     cumr_meter_thaw(meter);
 }
 
-/* The limits beneath the tag are checked as if all of their sleeping bytes woke. */
 static bool fits(const cumr_meter *meter, const cumr_account *top, size_t bytes,
                  cumr_excess *excess) {
-    bytes = cumr_min(bytes, top->asleep);
     for (const cumr_account *at = meter->last; at; at = at->previous) {
-        bool is_above = cumr_tag_is_within(top->key, at->key);
-        size_t wanted = is_above ? bytes : cumr_min(bytes, at->asleep);
-        if (wanted <= cumr_account_room(at) || !(is_above || cumr_tag_is_within(at->key, top->key)))
-            continue;
+        if (cumr_min(bytes, at->asleep) <= cumr_account_room(at)) continue;
+        size_t wanted = cumr_min(bytes, movable_within(meter, top, at, true));
+        if (wanted <= cumr_account_room(at)) continue;
         *excess = (cumr_excess){at->key, cumr_account_awake(at), at->ceiling, wanted};
         return false;
     }

@@ -165,12 +165,12 @@ static cumr_status resize(cumr_resource *mr, const cumr_request *before,
     return new > old ? charge((quota *)mr, after, new - old) : CUMR_OK;
 }
 
-static void slept(cumr_resource *mr, cumr_tag_id tag, size_t bytes) {
-    cumr_meter_sleep(meter_of(mr), tag, bytes);
+static void slept(cumr_resource *mr, cumr_tag_id tag, size_t bytes, size_t stays_awake) {
+    cumr_meter_sleep(meter_of(mr), tag, bytes, stays_awake);
 }
 
 static cumr_status waking(cumr_resource *mr, cumr_tag_id tag, size_t bytes, bool may_refuse) {
-    cumr_excess excess;
+    cumr_excess excess = {0};
     return cumr_meter_wake(meter_of(mr), tag, bytes, may_refuse ? &excess : NULL)
                ? CUMR_OK
                : refuse(&(cumr_request){.size = bytes, .tag = tag}, excess.wanted, &excess);

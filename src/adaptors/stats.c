@@ -90,8 +90,8 @@ static void still_held(cumr_resource *mr, cumr_request *request, bool is_held) {
     if (!self->skips_sizes) take_back(&self->by_size, class_of(request->size), request->size);
 }
 
-static void slept(cumr_resource *mr, cumr_tag_id tag, size_t bytes) {
-    cumr_meter_sleep(&((stats *)mr)->by_tag, tag, bytes);
+static void slept(cumr_resource *mr, cumr_tag_id tag, size_t bytes, size_t stays_awake) {
+    cumr_meter_sleep(&((stats *)mr)->by_tag, tag, bytes, stays_awake);
 }
 
 static cumr_status waking(cumr_resource *mr, cumr_tag_id tag, size_t bytes, bool may_refuse) {

@@ -45,6 +45,8 @@ cumr_status cumr_control_shift(const cumr_call_request *request, cumr_call_reply
     bool is_known;
     memcpy(name, request->text, sizeof name);
     name[sizeof name - 1] = '\0';
+    char *last = basename(name);
+    if (strcmp(last, "*") == 0) last[last == name ? 0 : -1] = '\0';
     CUMR_TRY(cumr_tag_find_nearest(name, &side.tag, &is_known));
     bool is_open = cumr_sleep_has_cohort_within(side.tag, true);
     reply->is_willing = is_open;

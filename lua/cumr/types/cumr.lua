@@ -486,7 +486,7 @@ function cumr.host_copies_usage() end
 ---@field tag string # The tag, which has those beneath it.
 ---@field bytes integer # The physical memory that it has, or needs to wake.
 ---@field is_asleep boolean # Whether it is asleep.
----@field is_in_use boolean # Whether it is being kept awake.
+---@field is_in_use boolean # Whether it is being kept awake, or has only shared pages.
 ---@field idle_seconds number # The time since it last allocated, or was asked to wake.
 
 ---The options of `configure_host_copies`.

@@ -104,7 +104,7 @@ static cumr_status grow_claimed(cumr_buffer *buffer, size_t size, cumr_grower gr
                                 const void *user, cumr_buffer **grown) {
     growth self = {.count = cumr_block_layers(buffer->block)};
     cumr_buffer *own = buffer;
-    self.levels = calloc(self.count, sizeof *self.levels);
+    self.levels = calloc(self.count + 1, sizeof *self.levels);
     if (!self.levels) return CUMR_NO_HOST_MEMORY();
     for (size_t i = 0; i < self.count; i++, own = own->block->backing) self.levels[i].old = own;
     size_t page = own->resource->page_size;

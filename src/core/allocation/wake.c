@@ -137,8 +137,8 @@ cumr_status cumr_virtual_wake(cumr_resource *mr, const cumr_wake_options *option
     cumr_side side = {0};
     cumr_tag_id victim;
     CUMR_TRY(cumr_read_struct("options", options, &own, sizeof own));
-    CUMR_TRY(cumr_tag_intern(own.tag, &side.tag));
-    CUMR_TRY(cumr_tag_intern(own.instead_of, &victim));
+    CUMR_TRY(cumr_sleep_intern(own.tag, &side.tag));
+    CUMR_TRY(cumr_sleep_intern(own.instead_of, &victim));
     if (victim && cumr_tag_is_within(victim, side.tag))
         return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
                          "'%s' cannot go to sleep in a call that wakes it", own.instead_of);

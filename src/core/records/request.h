@@ -44,7 +44,7 @@ typedef struct {
      * stands on, or are to wake. Some of them may not have passed through it. These two run under
      * the sleepers' mutexes, and need is_open. The second may refuse as admit does, if it is
      * allowed. */
-    void (*slept)(cumr_resource *mr, cumr_tag_id tag, size_t bytes);
+    void (*slept)(cumr_resource *mr, cumr_tag_id tag, size_t bytes, size_t stays_awake);
     cumr_status (*waking)(cumr_resource *mr, cumr_tag_id tag, size_t bytes, bool may_refuse);
     /* A block is to be replaced by a larger one, or with the requests exchanged that is undone. An
      * adaptor that has this gets no other callback for a growth. */

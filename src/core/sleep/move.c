@@ -21,10 +21,6 @@ static const cumr_sleep_ops *ops_of(const cumr_extent *extent) {
     return extent->sleeper->ops->sleep;
 }
 
-static size_t device_bytes(const cumr_extent *extent, bool is_waking) {
-    return extent->is_on_host || extent->has_memory == is_waking ? 0 : extent->size;
-}
-
 void cumr_slumber_end(cumr_slumber *self, const cumr_context *context, size_t size) {
     if (self->is_asleep) cumr_sleeping_bytes[context->ordinal] -= size;
     self->is_asleep = false;
@@ -94,7 +90,7 @@ static cumr_status put_next_away(move *self, cumr_spare_page *spare) {
         cumr_sleeping_bytes[extent->source->context->ordinal] += extent->size;
     extent->slumber->is_asleep = true;
     CUMR_TRY(ops_of(extent)->put_away(extent, spare));
-    self->freed += device_bytes(extent, false);
+    self->freed += cumr_extent_change(extent, false);
     self->gone++;
     return CUMR_OK;
 }
@@ -110,19 +106,20 @@ static cumr_status put_away_until(move *self, size_t freed, cumr_spare_page *spa
 /* What the other side will not free is taken first, so that a wake with no room ends early. */
 static cumr_status take_excess(move *self, size_t *count) {
     size_t lack = 0, coming = 0;
-    for (size_t i = 0; i < self->in->count; i++) lack += device_bytes(&self->in->extents[i], true);
+    for (size_t i = 0; i < self->in->count; i++)
+        lack += cumr_extent_change(&self->in->extents[i], true);
     for (size_t i = 0; i < self->out->count; i++)
-        coming += device_bytes(&self->out->extents[i], false);
+        coming += cumr_extent_change(&self->out->extents[i], false);
     for (*count = 0; *count < self->in->count && (lack > coming || !coming); ++*count) {
         const cumr_extent *extent = &self->in->extents[*count];
         CUMR_TRY(ops_of(extent)->take(extent, &self->spare));
-        lack -= device_bytes(extent, true);
+        lack -= cumr_extent_change(extent, true);
     }
     return CUMR_OK;
 }
 
 static cumr_status take_in_exchange(move *self, const cumr_extent *extent) {
-    size_t needed = device_bytes(extent, true);
+    size_t needed = cumr_extent_change(extent, true);
     CUMR_TRY(put_away_until(self, needed, &self->spare));
     self->freed = cumr_less(self->freed, needed);
     if (self->spare.source != extent->source) drop_spare(self);

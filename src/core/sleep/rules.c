@@ -16,6 +16,9 @@ static _Atomic cumr_tag_id last_with_rule;
 /* How often a tag is being kept awake: itself, and together with all beneath it. */
 static struct { atomic_uint own, within; } holds[TAG_IDS];
 
+/* Whether a tag, or one right beneath it, has had memory as part of a cohort above it. */
+static struct { atomic_bool own, each; } is_bound[TAG_IDS];
+
 static unsigned rule_of(cumr_tag_id tag) {
     if (!tag) return 0;
     unsigned own = rules[tag].own;
@@ -25,6 +28,17 @@ static unsigned rule_of(cumr_tag_id tag) {
 cumr_tag_id cumr_sleep_find_cohort(cumr_tag_id tag) {
     while (tag && !rule_of(tag)) tag = cumr_tag_parent(tag);
     return tag;
+}
+
+void cumr_sleep_note_served(cumr_tag_id tag, cumr_tag_id cohort) {
+    for (; tag && tag != cohort && !is_bound[tag].own; tag = cumr_tag_parent(tag))
+        is_bound[tag].own = is_bound[cumr_tag_parent(tag)].each = true;
+}
+
+cumr_status cumr_sleep_intern(const char *name, cumr_tag_id *tag) {
+    CUMR_TRY(cumr_tag_intern(name, tag));
+    if (*tag && strcmp(basename(name), "*") == 0) *tag = cumr_tag_parent(*tag);
+    return CUMR_OK;
 }
 
 bool cumr_sleep_discards(cumr_tag_id tag) {
@@ -56,6 +70,11 @@ cumr_status cumr_let_sleep(const char *tag, const cumr_let_sleep_options *option
                          "in \"%.64s\", a * must be the whole of the last part, as in \"models/*\"",
                          tag);
     if (star) id = cumr_tag_parent(id);
+    if (star ? is_bound[id].each : is_bound[id].own)
+        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                         "\"%.64s\" has already allocated on the pages of '%s'; name it with "
+                         "let_sleep before that",
+                         tag, cumr_tag_name(cumr_sleep_find_cohort(id)));
     for (cumr_tag_id last = last_with_rule; last < id;)
         atomic_compare_exchange_weak(&last_with_rule, &last, id);
     *(star ? &rules[id].each : &rules[id].own) =
@@ -88,14 +107,14 @@ bool cumr_stays_awake(cumr_tag_id tag) {
 cumr_status cumr_stay_awake_begin(const char *tag) {
     cumr_tag_id id;
     CUMR_REFUSE_IF_FORKED();
-    CUMR_TRY(cumr_tag_intern(tag, &id));
+    CUMR_TRY(cumr_sleep_intern(tag, &id));
     cumr_stay_awake_add(id);
     return CUMR_OK;
 }
 
 cumr_status cumr_stay_awake_end(const char *tag) {
     cumr_tag_id id;
-    CUMR_TRY(cumr_tag_intern(tag, &id));
+    CUMR_TRY(cumr_sleep_intern(tag, &id));
     if (cumr_stay_awake_remove(id)) return CUMR_OK;
     return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "the tag \"%.64s\" is not being kept awake",
                      tag ? tag : "");

@@ -18,6 +18,12 @@ static inline cumr_tag_id cumr_sleep_cohort_of(cumr_tag_id tag) {
                : CUMR_NO_TAG;
 }
 
+/* A cache puts a block of that tag on the cohort's pages, so no later rule may part the two. */
+void cumr_sleep_note_served(cumr_tag_id tag, cumr_tag_id cohort);
+
+/* As cumr_tag_intern, where a last part of * stands for the tag above it. */
+cumr_status cumr_sleep_intern(const char *name, cumr_tag_id *tag);
+
 /* The options of the tag's cohort. */
 bool cumr_sleep_discards(cumr_tag_id tag);
 bool cumr_sleep_is_open_to_outside(cumr_tag_id tag);

@@ -28,9 +28,7 @@ cumr_status cumr_side_add(cumr_side *self, const cumr_extent *extent) {
 static size_t change_of(const cumr_side *side, const cumr_resource *source) {
     size_t bytes = 0;
     for (const cumr_extent *at = side->extents; at < side->extents + side->count; at++)
-        if ((!source || at->source == source) && !at->is_on_host &&
-            at->has_memory != side->is_waking)
-            bytes += at->size;
+        if (!source || at->source == source) bytes += cumr_extent_change(at, side->is_waking);
     return bytes;
 }
 

@@ -78,7 +78,7 @@ cumr_status cumr_virtual_sleep(cumr_resource *mr, const cumr_sleep_options *opti
     if (own.left_awake)
         CUMR_TRY(cumr_write_struct("left_awake", &side.left, sizeof side.left, own.left_awake));
     CUMR_REFUSE_IF_FORKED();
-    CUMR_TRY(cumr_tag_intern(own.tag, &side.tag));
+    CUMR_TRY(cumr_sleep_intern(own.tag, &side.tag));
     CUMR_TRY(cumr_sleep_check_tag(mr, side.tag, false));
     CUMR_TRY(cumr_sleep_tag(mr, &side));
     if (own.left_awake)

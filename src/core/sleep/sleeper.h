@@ -28,7 +28,13 @@ typedef struct {
     size_t requested; /* no more than this of it was charged to the adaptors above */
     cumr_tag_id tag;
     bool is_on_host, has_memory;
+    size_t stays_awake; /* of that tag in that source, as far as the sleeper knows */
 } cumr_extent;
+
+/* The device memory that its waking takes, or that its sleep frees. */
+static inline size_t cumr_extent_change(const cumr_extent *self, bool is_waking) {
+    return self->is_on_host || self->has_memory == is_waking ? 0 : self->size;
+}
 
 /* One direction of a call. */
 typedef struct {

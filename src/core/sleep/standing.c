@@ -35,7 +35,7 @@ static cumr_status tell(cumr_resource *adaptor, const cumr_side *side, news kind
         for (; at < end && at->source == first->source && at->tag == first->tag; at++)
             bytes += kind == SLEPT ? at->requested : at->size;
         if (!stands_on(adaptor, first->source)) continue;
-        if (kind == SLEPT) adaptor->ops->on.slept(adaptor, first->tag, bytes);
+        if (kind == SLEPT) adaptor->ops->on.slept(adaptor, first->tag, bytes, first->stays_awake);
         else CUMR_TRY(adaptor->ops->on.waking(adaptor, first->tag, bytes, kind == MAY_WAKE));
     }
     return CUMR_OK;

@@ -89,7 +89,7 @@ typedef struct cumr_sleeper {
     const char *tag;     /* The tag, which has those beneath it. */
     size_t bytes;        /* The physical memory that it has, or needs to wake. */
     bool is_asleep;      /* Whether it is asleep. */
-    bool is_in_use;      /* Whether it is being kept awake. */
+    bool is_in_use;      /* Whether it is being kept awake, or has only shared pages. */
     double idle_seconds; /* The time since it last allocated, or was asked to wake. */
 } cumr_sleeper;
 

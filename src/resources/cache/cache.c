@@ -111,7 +111,10 @@ static cumr_status take_block(cache *self, cumr_block *block, const cumr_order *
 static cumr_status allocate_block(cumr_resource *mr, cumr_block *block, const cumr_order *order) {
     cumr_tag_id cohort = cumr_sleep_cohort_of(block->tag);
     cache *self = (cache *)mr;
-    if (CUMR_UNLIKELY(cohort)) CUMR_TRY(cache_wing_enter(self, cohort, &self));
+    if (CUMR_UNLIKELY(cohort)) {
+        cumr_sleep_note_served(block->tag, cohort);
+        CUMR_TRY(cache_wing_enter(self, cohort, &self));
+    }
     cumr_error_clear(); /* a full cache sets no error, and an earlier call's would mislead */
     cumr_status status = take_block(self, block, order);
     if (CUMR_UNLIKELY(cohort)) cache_wing_leave(self);

@@ -250,9 +250,9 @@ static inline bool cache_has_more_than(const cache *self, size_t keep_bytes) {
     return self->reserved_bytes > keep_bytes || self->wing.asleep_bytes;
 }
 
-/* What the wings of a head leave it of a limit. */
+/* What the rest of its family leaves it of a limit. */
 static inline size_t cache_own_part(const cache *self, size_t limit) {
-    return cumr_less(limit, cumr_less(self->family_bytes, self->reserved_bytes));
+    return cumr_less(limit, cumr_less(self->head->family_bytes, self->reserved_bytes));
 }
 
 /* limit.c */

@@ -11,9 +11,11 @@ static inline bool cache_has(const cache *self, uintptr_t ptr) {
     return cache_range_has(&self->large, ptr) || cache_range_has(&self->small, ptr);
 }
 
-/* The head, and then each wing. */
+/* The head, and then each wing.
+ * NOLINTBEGIN(bugprone-macro-parentheses): member is a name that it declares */
 #define CACHE_FOR_FAMILY(member, head)                                                             \
     for (cache *member = (head); member; member = member->next_wing)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* For a block's address. */
 static inline cache *cache_owner(const cumr_resource *head, uintptr_t ptr) {
@@ -27,7 +29,7 @@ cache *cache_wing_find(cache *head, cumr_tag_id cohort);
 
 /* An allocation lies between these. The first makes the wing if it must, waits for a sleep or a
  * wake that is under way, and refuses if the wing is asleep. */
-cumr_status cache_wing_enter(cache *head, cumr_tag_id cohort, cache **wing);
+cumr_status cache_wing_enter(cache *head, cumr_tag_id cohort, cache **found);
 void cache_wing_leave(cache *wing);
 
 /* After a release from a wing that is asleep. */

@@ -162,30 +162,30 @@ void cache_shed(cache *self, const cache_caller *caller) {
     bool is_unfinished = false;
     self->released_over_limit = 0;
     cache_collect_all(self, caller, false);
-    size_t limit = cache_own_part(self, self->limit);
+    size_t limit = cache_own_part(self, self->head->limit);
     if (cache_release_pages(self, &self->large, limit, &is_unfinished) == CUMR_OK)
         cache_release_pages(self, &self->small, limit, &is_unfinished);
     cache_fit_pages_to_limit(self);
-    self->is_over_limit = self->family_bytes > self->limit;
+    self->is_over_limit = self->head->family_bytes > self->head->limit;
 }
 
 /* Each try looks at the whole cache, so there are few of them while it is far over. */
 void cache_shed_after_release(cache *self, size_t size, const cache_caller *caller) {
     enum { TRIES = 16 };
     self->released_over_limit += size;
-    if (self->released_over_limit * TRIES + self->limit >= self->family_bytes)
+    if (self->released_over_limit * TRIES + self->head->limit >= self->head->family_bytes)
         cache_shed(self, caller);
 }
 
 bool cache_fits_lowered_limit(cache *self, size_t size, const cache_caller *caller) {
-    if (cache_live_bytes(self) + size > cache_own_part(self, self->limit)) return false;
+    if (cache_live_bytes(self) + size > cache_own_part(self, self->head->limit)) return false;
     cache_shed_after_release(self, size, caller);
     return true;
 }
 
 /* No stream keeps an arena or a stash, so that every call comes by the limit. */
 static cumr_status begin_to_shed(cache *self) {
-    self->is_over_limit = self->family_bytes > self->limit;
+    self->is_over_limit = self->head->family_bytes > self->head->limit;
     if (!self->is_over_limit) return CUMR_OK;
     CUMR_TRY(cache_go_multi_stream(self, NULL));
     for (cache_stream *stream = self->streams; stream; stream = stream->next) {
@@ -202,9 +202,12 @@ static cumr_status set_limit(cache *self, size_t limit) {
     cache_store_limit(self, limit);
     cache_unlock(self);
     cumr_status trimmed = cache_trim(&self->base, limit);
-    cache_lock(self);
-    cumr_status status = begin_to_shed(self);
-    cache_unlock(self);
+    cumr_status status = CUMR_OK;
+    CACHE_FOR_FAMILY(member, self) {
+        cache_lock(member);
+        if (status == CUMR_OK) status = begin_to_shed(member);
+        cache_unlock(member);
+    }
     return status != CUMR_OK ? status : trimmed;
 }
 

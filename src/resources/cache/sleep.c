@@ -12,11 +12,49 @@ enum { NAP_NANOSECONDS = 50 * 1000 };
 
 cumr_physical cache_absent_page;
 
+static bool must_stay(const cumr_physical *page) {
+    return page && page != &cache_absent_page && (page->is_exported || page->serves_other_tags);
+}
+
+/* With the wing's lock. */
+static size_t bytes_that_must_stay(const cache *wing) {
+    size_t bytes = 0;
+    for (int i = 0; i < 2; i++) {
+        const cache_range *range = i ? &wing->small : &wing->large;
+        for (size_t page = 0; page < range->page_count; page++)
+            if (must_stay(range->pages[page])) bytes += range->page_size;
+    }
+    return bytes;
+}
+
+static size_t reserved_by(cache *wing) {
+    cache_lock(wing);
+    size_t bytes = wing->reserved_bytes;
+    cache_unlock(wing);
+    return bytes;
+}
+
+/* A wing with nothing to move is not locked, so that it goes on working while others are copied. A
+ * wake has its tag kept awake before this, and a sleep looks for that after it has closed a wing.
+ */
+static bool has_work(cache *wing, cumr_side *side) {
+    cumr_tag_id cohort = wing->wing.cohort;
+    bool is_covered = cumr_side_covers(side, cohort);
+    if (side->is_waking) {
+        if (is_covered) wing->wing.used_at = cumr_now();
+        return is_covered && (wing->wing.is_closed || wing->wing.asleep_bytes);
+    }
+    if (is_covered && !cumr_stays_awake(cohort)) return true;
+    if (is_covered || (side->tag && cumr_tag_is_within(cohort, side->tag)))
+        cumr_side_leave_awake(side, is_covered ? &side->left.in_use : &side->left.other_tags,
+                              reserved_by(wing));
+    return false;
+}
+
 static cumr_status find(cumr_resource *source, cumr_side *side, cumr_found *sleepers) {
     cache *head = (cache *)source;
     for (cache *wing = head->next_wing; wing; wing = wing->next_wing)
-        if (cumr_side_covers(side, wing->wing.cohort))
-            CUMR_TRY(cumr_found_add(sleepers, &wing->base));
+        if (has_work(wing, side)) CUMR_TRY(cumr_found_add(sleepers, &wing->base));
     if (!side->is_waking && cumr_has_sleep_rules)
         cumr_side_leave_awake(side, &side->left.other_tags, cache_count_strays(head, side));
     return CUMR_OK;
@@ -29,12 +67,17 @@ static size_t list(cumr_resource *source, int64_t now, cumr_sleeper *rows) {
         cumr_tag_id cohort = wing->wing.cohort;
         size_t asleep = wing->wing.asleep_bytes, awake = wing->reserved_bytes;
         bool has_blocks = cache_live_bytes(wing) || wing->graph_count;
+        bool is_in_use = !asleep && bytes_that_must_stay(wing) == awake;
         cache_unlock(wing);
+        is_in_use |= cumr_stays_awake(cohort);
         int64_t idle = now - wing->wing.used_at;
         if (has_blocks && (asleep || awake))
-            rows[count++] = (cumr_sleeper){
-                sizeof *rows, cumr_tag_name(cohort),    asleep ? asleep : awake,
-                asleep != 0,  cumr_stays_awake(cohort), idle > 0 ? (double)idle / 1e9 : 0};
+            rows[count++] = (cumr_sleeper){sizeof *rows,
+                                           cumr_tag_name(cohort),
+                                           asleep ? asleep : awake,
+                                           asleep != 0,
+                                           is_in_use,
+                                           idle > 0 ? (double)idle / 1e9 : 0};
     }
     return count;
 }
@@ -68,12 +111,13 @@ static void unlock(cumr_resource *mr) {
 
 /* With the wing's lock. *requested is what is left of the bytes that adaptors have charged. */
 static cumr_status add_pages(cache *wing, cache_range *range, cumr_side *side, size_t *requested) {
+    size_t stays_awake = bytes_that_must_stay(wing);
     for (size_t page = 0; page < range->page_count; page++) {
         const cumr_physical *physical = range->pages[page];
         cache_nap *nap = &range->naps[page];
         bool has_memory = physical && physical != &cache_absent_page;
         if (side->is_waking ? !nap->slumber.is_asleep : !has_memory) continue;
-        if (!side->is_waking && (physical->is_exported || physical->serves_other_tags)) {
+        if (!side->is_waking && must_stay(physical)) {
             cumr_side_leave_awake(
                 side, physical->is_exported ? &side->left.exported : &side->left.other_tags,
                 range->page_size);
@@ -84,7 +128,7 @@ static cumr_status add_pages(cache *wing, cache_range *range, cumr_side *side, s
         CUMR_TRY(cumr_side_add(
             side, &(cumr_extent){&wing->base, &wing->head->base, range, &nap->slumber,
                                  range->start + page * range->page_size, range->page_size, part,
-                                 wing->wing.cohort, false, has_memory}));
+                                 wing->wing.cohort, false, has_memory, stays_awake}));
     }
     return CUMR_OK;
 }
@@ -106,16 +150,14 @@ static cumr_status choose(cumr_resource *mr, cumr_side *side) {
     int device = mr->context->ordinal;
     if (!cumr_side_covers(side, wing->wing.cohort)) return CUMR_OK;
     if (side->is_waking) {
-        wing->wing.used_at = cumr_now();
         wing->wing.is_closed |= wing->wing.asleep_bytes != 0;
         return wing->wing.asleep_bytes ? freeze_and_add(wing, side) : CUMR_OK;
     }
+    wing->wing.is_closed = true;
     bool is_in_use = cumr_stays_awake(wing->wing.cohort);
     wing->wing.is_closed = !is_in_use;
     while (!is_in_use && wing->wing.calls) cumr_sleep(NAP_NANOSECONDS);
-    cache_lock(wing);
-    size_t reserved = wing->reserved_bytes;
-    cache_unlock(wing);
+    size_t reserved = reserved_by(wing);
     if (is_in_use) cumr_side_leave_awake(side, &side->left.in_use, reserved);
     wing->wing.is_due = reserved && !is_in_use;
     if (wing->wing.is_due) side->devices |= cumr_mapping_peers(device) | (uint64_t)1 << device;

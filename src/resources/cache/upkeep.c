@@ -110,15 +110,15 @@ cumr_status cache_trim(cumr_resource *mr, size_t keep_bytes) {
     cache *self = (cache *)mr;
     cumr_status status = CUMR_OK;
     CUMR_REFUSE_IF_FORKED();
+    bool has_wings = self->next_wing;
     for (cache *member = self; member && status == CUMR_OK; member = member->next_wing) {
         cache_lock(member);
-        size_t others = cumr_less(self->family_bytes, member->reserved_bytes);
-        status = cache_trim_own(member, cumr_less(keep_bytes, others), true);
+        status = cache_trim_own(member, cache_own_part(member, keep_bytes), true);
         if (member == self) cache_store_limit(self, self->limit);
         if (member == self) cache_fit_pages_to_limit(self);
         cache_unlock(member);
     }
-    if (self->next_wing) cumr_copies_tidy();
+    if (has_wings) cumr_copies_tidy();
     return status;
 }
 

@@ -109,17 +109,15 @@ static bool has_too_much(const cache *head, size_t keep_bytes) {
     return head->family_bytes > keep_bytes;
 }
 
-static void shed(cache *member, size_t keep_bytes, bool is_urgent) {
-    size_t others = cumr_less(member->head->family_bytes, member->reserved_bytes);
-    cache_trim_own(member, cumr_less(keep_bytes, others), is_urgent);
-}
-
 void cache_family_shed(cache *head, const cache *spared, size_t keep_bytes, bool is_urgent) {
-    for (int waits = 0; waits <= is_urgent; waits++) CACHE_FOR_FAMILY(member, head) {
+    for (int waits = 0; waits <= is_urgent; waits++) {
+        CACHE_FOR_FAMILY(member, head) {
             if (member == spared || !has_too_much(head, keep_bytes)) continue;
             cache_lock(member);
             if (waits && member->reserved_bytes) cache_wait_on_host(member);
-            if (member->reserved_bytes) shed(member, keep_bytes, is_urgent);
+            if (member->reserved_bytes)
+                cache_trim_own(member, cache_own_part(member, keep_bytes), is_urgent);
             cache_unlock(member);
         }
+    }
 }

@@ -39,7 +39,7 @@ static cumr_status add(cumr_side *side, virtual_mapping *mapping, cumr_tag_id ta
         chunk->access.peers | cumr_mapping_peers(home) | (uint64_t)1 << mr->context->ordinal;
     return cumr_side_add(side, &(cumr_extent){mr, mr, chunk, &chunk->slumber, mapping->start,
                                               chunk->size, chunk->size, tag, home == CUMR_NO_DEVICE,
-                                              chunk->physical != NULL});
+                                              chunk->physical != NULL, 0});
 }
 
 static cumr_status consider(cumr_side *side, virtual_mapping *mapping) {
@@ -92,9 +92,11 @@ static cumr_status make_readable(const cumr_extent *extent) {
 static cumr_status put_away(const cumr_extent *extent, cumr_spare_page *spare) {
     virtual_chunk *chunk = extent->item;
     (void)spare;
-    if (chunk->slumber.copy && !chunk->has_claim) cumr_copies_change_claim(0, chunk->size);
-    if (chunk->slumber.copy)
-        chunk->has_claim = ((virtual_resource *)extent->sleeper)->has_claims = true;
+    if (chunk->slumber.copy && !chunk->has_claim) {
+        cumr_copies_change_claim(0, chunk->size);
+        chunk->has_claim = true;
+        ((virtual_resource *)extent->sleeper)->has_claims = true;
+    }
     for (virtual_mapping *at = chunk->chosen_by; at; at = at->next_alias)
         CUMR_TRY(virtual_unmap(at));
     return cumr_physical_release(&chunk->physical);

@@ -233,13 +233,14 @@ class Policy:
         If there is no room, it raises `cumr.OutOfMemoryError` and all of it sleeps on. The tag
         `instead_of` goes to sleep at the same time, which is quicker than two calls.
         """
-        return _sleep.wake(self._resources(device), tag, instead_of)
+        with contextlib.ExitStack() as undo:
+            return _sleep.wake(self._resources(device), tag, instead_of, undo)
 
     @contextlib.contextmanager
     def awake(self, tag: str) -> Iterator[None]:
         """Wakes a tag if it must, and keeps it from any sleep until the block ends."""
-        with _sleep.staying_awake(tag):
-            self.wake(tag)
+        with contextlib.ExitStack() as undo, _sleep.staying_awake(tag):
+            _sleep.wake(self._resources(None), tag, None, undo)
             yield
 
     def sleepers(self, *, device: int | None = None) -> list[Sleeper]:

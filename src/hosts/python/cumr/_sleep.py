@@ -61,18 +61,19 @@ def sleep(resources: list[c_void_p], tag: str | None, discard: bool) -> SleepRes
     return SleepResult(moved, LeftAwake(*left))
 
 
-def wake(resources: list[c_void_p], tag: str | None, instead_of: str | None) -> int:
-    """If one device has no room, those that have woken go back to sleep."""
+def wake(
+    resources: list[c_void_p], tag: str | None, instead_of: str | None, undo: contextlib.ExitStack
+) -> int:
+    """If one device has no room, `undo` is left to put those that have woken back to sleep."""
     options = _native.WakeOptions(tag=_native.as_tag(tag), instead_of=_native.as_tag(instead_of))
     moved = 0
-    with contextlib.ExitStack() as undo:
-        for mr in resources:
-            count = c_size_t()
-            _native.wake(mr, options, count)
-            moved += count.value
-            if count.value:
-                undo.callback(_sleep_again, mr, tag)
-        undo.pop_all()
+    for mr in resources:
+        count = c_size_t()
+        _native.wake(mr, options, count)
+        moved += count.value
+        if count.value:
+            undo.callback(_sleep_again, mr, tag)
+    undo.pop_all()
     return moved
 
 
