@@ -75,7 +75,8 @@ cumr_exports(cumr_plugin)
 target_link_libraries(cumr_plugin PUBLIC cumr PRIVATE cumr_lua)
 
 if(CUMR_CLI)
-  file(GLOB replay_sources CONFIGURE_DEPENDS src/cli/replay/*.c)
+  file(GLOB replay_sources CONFIGURE_DEPENDS
+       src/cli/base/*.c src/cli/log/*.c src/cli/judge/*.c src/cli/replay/*.c)
   add_library(cumr_replay OBJECT ${replay_sources})
   cumr_product(cumr_replay)
   target_link_libraries(cumr_replay PUBLIC cumr_lua cumr_lua_headers ${CUMR_LUA_LIBRARY}
@@ -85,7 +86,7 @@ if(CUMR_CLI)
   target_link_libraries(cumr-lua PRIVATE cumr_replay)
 
   include(cmake/Run.cmake)
-  file(GLOB command_sources CONFIGURE_DEPENDS src/cli/run/*.c src/cli/control/*.c)
+  file(GLOB command_sources CONFIGURE_DEPENDS src/cli/run/*.c src/cli/control/*.c src/cli/check/*.c)
   add_executable(cumr_command src/cli/cumr.c src/hosts/run/program.c ${command_sources})
   cumr_product(cumr_command)
   set_target_properties(cumr_command PROPERTIES OUTPUT_NAME cumr)

@@ -5,7 +5,7 @@ set(cumr_run_folder cumr-run)
 set(run ${PROJECT_SOURCE_DIR}/src/hosts/run)
 
 file(GLOB engine_sources CONFIGURE_DEPENDS ${run}/engine/*.c)
-add_library(cumr_run MODULE ${engine_sources} src/cli/replay/text.c $<TARGET_OBJECTS:cumr_core>
+add_library(cumr_run MODULE ${engine_sources} src/cli/base/text.c $<TARGET_OBJECTS:cumr_core>
             $<TARGET_OBJECTS:cumr_binding> $<TARGET_OBJECTS:cumr_policy> $<TARGET_OBJECTS:cumr_instance>)
 cumr_product(cumr_run)
 target_link_libraries(cumr_run PRIVATE cumr_lua_headers ${CUMR_LUA_LIBRARY} ${CMAKE_DL_LIBS})

@@ -3,9 +3,13 @@
 --   limit=20GiB or limit=50%         the most that the job may have on each device
 --   trace=trace-{rank}-{device}.csv  where requests are logged. Each device needs its own file, so
 --                                    leave out {device} only if a process uses one
+--   stacks=yes                       puts each request's call stack into that log
 local cumr = require "cumr"
 local env = assert(..., "this is a policy: a host loads it, as examples/train.py does")
 local limit, path = env.settings.limit, env.settings.trace
+local stacks = env.settings.stacks or "no"
+assert(stacks == "yes" or stacks == "no", "the setting stacks must be yes or no")
+assert(stacks == "no" or path, "the setting stacks needs a trace")
 
 local LEAST = cumr.size("64MiB") -- a cache needs room for a few pages
 
@@ -33,4 +37,5 @@ function cache:trim(keep)
   return cumr.CachingMemoryResource.trim(self, keep)
 end
 
-return path and cumr.keep(env, "trace", cumr.Trace, quota, { path = path }) or quota
+local options = { path = path, stacks = stacks == "yes" }
+return path and cumr.keep(env, "trace", cumr.Trace, quota, options) or quota

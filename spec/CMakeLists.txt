@@ -73,7 +73,7 @@ foreach(source IN LISTS fuzzers)
     add_library(fuzz_${name} OBJECT ${source})
   endif()
   cumr_spec(fuzz_${name})
-  target_link_libraries(fuzz_${name} PRIVATE ZLIB::ZLIB LibLZMA::LibLZMA)
+  target_link_libraries(fuzz_${name} PRIVATE cumr_replay)
   add_dependencies(fuzzers fuzz_${name})
 endforeach()
 

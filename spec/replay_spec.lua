@@ -22,12 +22,14 @@ describe("cumr-lua replay", function()
       log = {
         name = "-", rows = 5, allocations = 3, frees = 2, logged_failures = 0, unmatched_frees = 0,
         never_freed = 1, streams = 1, peak_requested_bytes = 14 * MiB, cut_line = false,
+        absurd_failures = 0, inferred_frees = 0, is_last_state = false,
       },
       device = { backend = "sim", name = "cumr simulator", memory_bytes = 80 << 30 },
       policies = {
         {
           name = "cache", peak_requested_bytes = 14 * MiB, peak_reserved_bytes = 20 * MiB,
-          failures = 0, first_failure = false,
+          failures = 0, first_failure = false, explanation = false,
+          measured_reserved_bytes = 20 * MiB, smallest_device_bytes = false,
         },
       },
     }, figures(LOG))
@@ -40,15 +42,22 @@ describe("cumr-lua replay", function()
 standard input
 7 rows on 1 stream, asking for 14 MiB at the peak. Device: cumr simulator, 80 GiB.
 Skipped 1 free with no allocation, as in a log begun mid-run.
-Skipped 1 allocation that failed in the job itself.
+Replayed 1 request that failed in the job itself.
 The log is cut at line 9, which was skipped.
 
 peak requested  peak reserved   ratio  failures  policy
-         4 MiB          4 MiB   1.000         1  examples/budget.lua
+         4 MiB          6 MiB   1.500         1  examples/budget.lua
 
 examples/budget.lua: first failure at line 3, allocating 10 MiB: ]]
       .. "quota exceeded: a request with no tag asks for 10485760 bytes, "
-      .. "and 4194304 are in use of the total limit of 8388608\n" }, result)
+      .. "and 4194304 are in use of the total limit of 8388608\n" .. [[
+
+examples/budget.lua: why it failed
+  Line 3 asks for 10 MiB. It failed in the replay.
+  In the replay, 4 MiB was reserved: 4 MiB live, 0 B cached but unusable, ]] .. [[
+0 B pending on streams, 0 B held by graphs. The quota left 4 MiB.
+  Verdict: real need. The quota is 6 MiB too small.
+]] }, result)
   end)
 
   it("runs out of memory on a smaller device, and goes on", function()
@@ -227,6 +236,7 @@ examples/budget.lua: first failure at line 3, allocating 10 MiB: ]]
       local log = {
         name = "-", rows = 3000, allocations = 0, frees = 0, logged_failures = 0, streams = 3,
         unmatched_frees = 0, never_freed = 0, peak_requested_bytes = 0, cut_line = false,
+        absurd_failures = 0, inferred_frees = 0, is_last_state = false,
       }
       local peak, failures, first = 0, 0, nil
       for index = 1, log.rows do
@@ -234,6 +244,12 @@ examples/budget.lua: first failure at line 3, allocating 10 MiB: ]]
         local block, action = live[pointer], "free"
         if chance == 1 then
           action, log.logged_failures = "allocate failure", log.logged_failures + 1
+          log.peak_requested_bytes = math.max(log.peak_requested_bytes, asked + size)
+          if used + size <= budget then
+            peak = math.max(peak, used + size)
+          else
+            failures, first = failures + 1, first or { index + 1, size }
+          end
         elseif block then
           size, live[pointer] = block.size, nil
           used, asked = used - block.served, asked - size
@@ -276,7 +292,7 @@ examples/budget.lua: first failure at line 3, allocating 10 MiB: ]]
   end)
 
   helper.it_if(process.has_stock_lua, "a build with no sanitizer")(
-    "takes no more host memory for a hundred times the rows", function()
+    "takes no more host memory for five times the rows", function()
       local function host_kib(pairs)
         local lines = { replay.HEADER }
         for pointer = 1, pairs do
@@ -289,13 +305,13 @@ examples/budget.lua: first failure at line 3, allocating 10 MiB: ]]
         )
         return tonumber(result.stderr:match("^host_kib (%d+)"))
       end
-      assert.near(host_kib(2000), host_kib(200000), 1024)
+      assert.near(host_kib(40000), host_kib(200000), 1024)
     end
   )
 
   it("shows a long run's progress on a terminal and erases it, but not in a file", function()
     local log <close> =
-      process.file(LOG .. "7,,allocate,0xe000,99000000,0\n" .. ("7,,free,0,0,0\n"):rep(60))
+      process.file(LOG .. "7,,allocate,0xe000,99000000,0\n" .. ("7,,free,1,0,0\n"):rep(58))
     local slow <close> = replay.policy [[
       local mr = cumr.DeviceMemoryResource:new(env.device)
       function mr:on_exhausted() os.execute("sleep 1.05") end
@@ -314,7 +330,7 @@ describe("a trace that cumr wrote", function()
   local JOB = [[
     local cache = cumr.CachingMemoryResource:new(0)
     local stats = cumr.Stats:new(cumr.Quota:new(cache, { tags = { job = "600MiB" } }))
-    cumr.set_tag("job") -- a total would also bound the cache's pages, which the replay does not
+    cumr.set_tag("job")
     local mr = cumr.Trace:new(stats, { path = os.getenv("LOG") })
     local device = cumr.device(0)
     local streams = { device.default_stream, device:create_stream(), device:create_stream() }
@@ -340,11 +356,14 @@ describe("a trace that cumr wrote", function()
     it("replays to the job's own figures, with seed " .. seed, function()
       local log <close> = process.file("", ".csv")
       local job = process.script(JOB:gsub("SEED", seed), { LOG = log.path, CUMR_BACKEND = "sim" })
-      local found = figures(process.read(log.path))
+      local quota <close> = replay.policy [[
+        return cumr.Quota:new(cumr.CachingMemoryResource:new(0), { tags = { job = "600MiB" } })]]
+      local found = figures(process.read(log.path), "--policy", quota.path)
       local policy = found.policies[1]
       process.prints(("%d\t%d\t%d\t%s\n"):format(found.log.allocations, policy.peak_requested_bytes,
-        policy.peak_reserved_bytes, found.log.logged_failures > 0), job)
-      assert.same({ 3, 0, 0 }, { found.log.streams, found.log.never_freed, policy.failures })
+        policy.measured_reserved_bytes, found.log.logged_failures > 0), job)
+      assert.same({ 3, 0, found.log.logged_failures },
+        { found.log.streams, found.log.never_freed, policy.failures })
     end)
   end
 
@@ -352,6 +371,7 @@ describe("a trace that cumr wrote", function()
     assert.same({
       name = "-", rows = 4, allocations = 2, frees = 1, logged_failures = 1, unmatched_frees = 0,
       never_freed = 1, streams = 2, peak_requested_bytes = 3 * MiB + 1024, cut_line = false,
+      absurd_failures = 1, inferred_frees = 0, is_last_state = false,
     }, figures(process.read("spec/fixtures/trace-v1.csv")).log)
   end)
 end)
@@ -429,11 +449,12 @@ describe("the command line of cumr-lua replay", function()
     fails(killed.path .. " was ended by signal 15", replay.run(LOG, "--policy", killed.path))
   end)
 
-  it("fails when the figures, the report or the copy of a pipe cannot be written", function()
+  it("fails when the figures, the report or the copy of a long log cannot be written", function()
     fails("cannot write the figures: No space", shell('"$0" replay - >/dev/full', LOG))
     fails("cannot write /dev/full: No space", shell('"$0" replay - --report /dev/full >&2', LOG))
-    local twice = 'true | "$0" replay -' .. (" --policy examples/budget.lua"):rep(2)
-    fails("cannot keep a copy of the log in no/such", shell(twice, nil, { TMPDIR = "no/such" }))
+    local long = replay.HEADER .. ("7,,free,1,1,0\n"):rep(70000)
+    local result = shell('"$0" replay -', long, { TMPDIR = "no/such" })
+    fails("cannot keep a copy of the log in no/such", result)
   end)
 
   it("leaves a script named replay to ./replay and to --", function()

@@ -10,7 +10,7 @@ end
 ---The action and the size of each row, such as "allocate 8; free 8".
 local function summary(text)
   local rows = {}
-  assert.matches("^Thread,Time,Action,Pointer,Size,Stream\n", text)
+  assert.matches("^Thread,Time,Action,Pointer,Size,Stream,Tag,Stack,Memory\n", text)
   for action, size in text:gmatch("\n%d+,[%d:.]+,([%a ]+),[^,]+,(%d+),") do
     table.insert(rows, action .. " " .. size)
   end

@@ -23,9 +23,9 @@ end
 ---@return string[] lines
 function commands.read(prefix)
   local lines = {}
-  for _, command in ipairs { "cumr", "cumr limit", "cumr metrics", "cumr reload", "cumr replay",
-    "cumr run", "cumr sleep", "cumr top", "cumr trim", "cumr wake", "cumr-lua",
-    "cumr-lua replay" } do
+  for _, command in ipairs { "cumr", "cumr check", "cumr convert", "cumr limit", "cumr metrics",
+    "cumr reload", "cumr replay", "cumr run", "cumr sleep", "cumr top", "cumr trim", "cumr wake",
+    "cumr-lua", "cumr-lua replay" } do
     add_flags(lines, prefix .. "/bin", command)
   end
   local sources = shell.output("find src -name '*.c' -exec cat {} +")

@@ -1,5 +1,5 @@
 -- The cache, with the setting limit=SIZE, and with metered=yes under a Quota and Stats. faults=yes
--- puts it under Faults, and trace=ring or trace=FILE under a Trace.
+-- puts it under Faults, and trace=ring or trace=FILE under a Trace, which may have stacks=yes.
 local cumr = require "cumr"
 local env = ...
 
@@ -12,4 +12,5 @@ if env.settings.faults then
   return cumr.Faults:new(mr, { nth = math.maxinteger })
 end
 local trace = env.settings.trace
-return trace and cumr.Trace:new(mr, { path = trace ~= "ring" and trace or nil }) or mr
+local options = { path = trace ~= "ring" and trace or nil, stacks = env.settings.stacks ~= nil }
+return trace and cumr.Trace:new(mr, options) or mr

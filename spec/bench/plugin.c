@@ -64,10 +64,12 @@ static void replay(const char *path) {
 
 static pthread_barrier_t start_line;
 static size_t pair_bytes;
+static const char *pair_tag;
 
 /* One block is always live, as in a real job. */
 static void *time_pairs(void *result) {
     CUstream stream = open_device();
+    must(cumr_tag_set(pair_tag));
     void *previous = must_allocate(pair_bytes, stream);
     double times[ROUNDS];
     for (int round = 0; round < ROUNDS; round++) {
@@ -99,6 +101,7 @@ static void pairs(size_t count) {
 }
 
 int main(int argc, char **argv) {
+    pair_tag = getenv("CUMR_BENCH_TAG");
     if (argc < 6) must(cumr_set_error(CUMR_ERROR_DRIVER, "see the top of plugin.c for the usage"));
     open_device();
     void *library = dlopen(argv[1], RTLD_NOW);

@@ -83,14 +83,46 @@ local function measure_long_log(tools, name, copies)
   tools.row(name .. ", the same from .xz", ns_a_row(tools, path, "sim"), 1000, 1)
 end
 
+---@param tools bench.Tools
+---@param name string
+local function measure_smallest(tools, name)
+  local log = ("%s/../logs/%s.csv.xz"):format(tools.here, name)
+  local one, all = math.huge, math.huge
+  for _ = 1, 3 do
+    one = math.min(one, figure(replay(tools, log, "--backend sim"), "seconds"))
+    all = math.min(all, figure(replay(tools, log, "--backend sim --smallest"), "seconds"))
+  end
+  tools.row(name .. ", --smallest / one replay, ms", all * 1e3, one * 1e3, 12)
+end
+
+---Each stream holds a block, and makes 25 pairs.
+---@param tools bench.Tools
+---@param streams integer
+---@return number
+local function ns_with_streams(tools, streams)
+  local path = os.tmpname()
+  local file = assert(io.open(path, "w"))
+  file:write("Action,Pointer,Size,Stream\n")
+  for round = 0, 25 do
+    for stream = 16, streams + 15 do
+      local cells = ("%x,%d,%x\n"):format(round == 0 and stream or 1, 1024 << round % 13, stream)
+      file:write("allocate,", cells, round == 0 and "" or "free," .. cells)
+    end
+  end
+  file:close()
+  local time = ns_a_row(tools, path, "sim")
+  os.remove(path)
+  return time
+end
+
 ---The simulator gets the GPU's size, on which the cache's pages depend.
 ---@param tools bench.Tools
 ---@param path string
 local function compare_footprints(tools, path)
   local output = replay(tools, path, "--backend cuda")
   local options = ("--backend sim --device-memory %d"):format(figure(output, "memory_bytes"))
-  local real = figure(output, "peak_reserved_bytes") / MIB
-  local predicted = figure(replay(tools, path, options), "peak_reserved_bytes") / MIB
+  local real = figure(output, "measured_reserved_bytes") / MIB
+  local predicted = figure(replay(tools, path, options), "measured_reserved_bytes") / MIB
   local name = path:match("([^/]*)%.csv")
   if predicted >= real then
     tools.row(name .. ", MiB, simulator / GPU", predicted, real, 1.01)
@@ -103,7 +135,10 @@ end
 return function(tools)
   for _, log in ipairs(COPIES) do
     measure_long_log(tools, log[1], log[2])
+    measure_smallest(tools, log[1])
   end
+  tools.row("ns a row, 10,000 streams / 1,000", ns_with_streams(tools, 10000),
+    ns_with_streams(tools, 1000), 2)
   if not tools.on_gpu then
     print("skipped: the simulator's footprint is compared only with a GPU's")
     return

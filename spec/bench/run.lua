@@ -250,14 +250,14 @@ function benchmarks.adaptors()
     our_pair(one, "faults=yes"),
     our_pair(one, "trace=ring"),
     function()
-      local time = our_pair(one, "trace=" .. log)()
+      local time = our_pair(one, "trace=" .. log .. " CUMR_BENCH_TAG=tenant/model")()
       os.remove(log)
       return time
     end
   )
   row("1KiB pair, under Faults / the cache alone, ns", faults, plain, 2.5)
   row("1KiB pair, under a Trace's ring / the cache alone, ns", ring, plain, 2.5)
-  row("1KiB pair, under a Trace's file / the cache alone, ns", file, plain, 2.5)
+  row("1KiB pair, with a tag in a Trace's file / the cache alone, ns", file, plain, 2.5)
 end
 
 function benchmarks.scripts()

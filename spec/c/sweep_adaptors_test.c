@@ -125,6 +125,7 @@ static void count_event(void *count, const cumr_trace_event *event) {
 static void a_trace_gives_all_its_events_or_none(void) {
     size_t events = 0;
     const char *path = write_file("dump", "");
+    if (FAULTED(cumr_report_failures(path))) assert_ok(cumr_report_failures(NULL));
     assert_serves(mr);
     assert_true(FAULTED(cumr_trace_flush(mr)));
     bool is_read = FAULTED(cumr_trace_visit(mr, count_event, &events));

@@ -47,6 +47,7 @@ static const sweep rows[] = {
            "result == tag:rep(5)", LUA),
     MEMBER("set_tag", TAG, "return cumr.set_tag(tag)", "not result and cumr.set_tag() == tag",
            HOST),
+    MEMBER("report_failures", "", "cumr.report_failures(nil)", "true", NONE),
     MEMBER("with_tag", MR TAG, "return cumr.with_tag(tag, mr.allocate, mr, 256)",
            "result.tag == tag and not cumr.get_tag()", ALL),
     MEMBER("Stream.set_tag", STREAM TAG, "stream:set_tag(tag)", "stream.tag == tag", HOST),

@@ -11,7 +11,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#define HEADER "Thread,Time,Action,Pointer,Size,Stream\n"
+#define HEADER "Thread,Time,Action,Pointer,Size,Stream,Tag,Stack,Memory\n"
 
 static cumr_resource *mr;
 static char path[4096], text[2 * MIB];
@@ -67,42 +67,45 @@ static void make_pairs(cumr_resource *through, int count) {
     while (count--) assert_ok(cumr_deallocate(through, allocate(through, 8)));
 }
 
-/* Replaces what differs from run to run by the form that it has. */
-static const char *form_of(const char *rows) {
-    static char forms[2][KIB];
-    static int turn;
-    char *form = forms[turn ^= 1], *end = form;
-    for (int column = 0; *rows; rows++) {
-        column = *rows == '\n' ? 0 : column + (*rows == ',');
-        bool is_digit = strchr("0123456789abcdef", *rows) && column != 2 && column != 4;
-        if (!is_digit) *end++ = *rows;
-        else if (column == 1 || end == form || end[-1] != '#') *end++ = '#';
-    }
-    *end = '\0';
-    return form;
-}
-
-TEST(it_writes_format_version_1) {
+TEST(it_writes_format_version_2) {
     CUstream stream = host_stream_create();
     void *failed;
-    trace_to(path, source_cache(0));
-    void *first = allocate(mr, KIB), *second = allocate_on(mr, 3 * MIB, stream);
-    assert_fails(cumr_allocate(mr, (size_t)1 << 60, CU_STREAM_PER_THREAD, &failed),
-                 CUMR_ERROR_OUT_OF_MEMORY, "cannot allocate");
+    trace_to(path, source_cache(8 * MIB));
+    void *first = allocate(mr, KIB), *second = allocate_as("=1+1, \"b\"", mr, 3 * MIB, stream);
+    assert_fails(cumr_allocate(mr, 8 * MIB, CU_STREAM_PER_THREAD, &failed),
+                 CUMR_ERROR_OUT_OF_MEMORY, "the largest tag is '=1+1, \"b\"' with 3.00 MiB");
     assert_ok(cumr_deallocate_on(mr, first, stream));
     assert_ok(cumr_trace_flush(mr));
-    const char *golden = form_of(read_text(SOURCE_DIR "/spec/fixtures/trace-v1.csv"));
-    assert_string_equal(form_of(read_text(path)), golden);
+    assert_memory_equal(read_text(SOURCE_DIR "/spec/fixtures/trace-v2.csv"), HEADER,
+                        strlen(HEADER));
 
     char expected[KIB];
     snprintf(expected, sizeof expected,
-             "allocate,%p,1024,0\nallocate,%p,3145728,%p\n"
-             "allocate failure,(nil),1152921504606846976,0x2\nfree,%p,1024,%p\n",
+             "allocate,%p,1024,0,,,\nallocate,%p,3145728,%p,\"'=1+1, \"\"b\"\"'\",,\n"
+             "allocate failure,(nil),8388608,0x2,,,limit=cache room=2097152 reserved=6291456 "
+             "live=3146752 pending=0 graphs=0\nfree,%p,1024,%p,,,\n",
              first, second, (void *)stream, first, (void *)stream);
     assert_string_equal(read_rows(), expected);
     assert_ok(cumr_deallocate(mr, second));
     end_trace();
     host_stream_destroy(stream);
+}
+
+TEST(a_stack_has_its_frames_in_its_first_row_of_each_file) {
+    cumr_resource *source = host_memory();
+    const cumr_trace_options options = {sizeof options, .path = path, .ring = 2, .stacks = true};
+    assert_ok(cumr_trace_create(source, &options, &mr));
+    cumr_resource_release(source);
+    for (volatile int i = 0; i < 2; i++) make_pairs(mr, 1);
+    assert_ok(cumr_trace_flush(mr));
+    const char *frames = strstr(read_rows(), ",,\"#");
+    assert_non_null(frames);
+    assert_non_null(strstr(frames, "trace_test+0x"));
+    assert_null(strstr(frames, "libcumr"));
+    assert_non_null(strstr(frames, ",8,0,,#"));
+    const char *dump = write_file("dump.csv", "");
+    assert_ok(cumr_trace_dump(mr, dump));
+    assert_non_null(strstr(read_text(dump), "trace_test+0x"));
 }
 
 static void check_row(void *rest, const cumr_trace_event *event) {
@@ -187,8 +190,9 @@ TEST(a_reloaded_policy_goes_on_with_its_file) {
     policy_close();
     assert_ok(cumr_deallocate(front, newer));
     release_resources();
-    snprintf(body, sizeof body, "allocate,%p,1,0\nallocate,%p,2,0\nfree,%p,1,0\nfree,%p,2,0\n",
-             older, newer, older, newer);
+    snprintf(body, sizeof body,
+             "allocate,%p,1,0,,,\nallocate,%p,2,0,,,\nfree,%p,1,0,,,\nfree,%p,2,0,,,\n", older,
+             newer, older, newer);
     assert_string_equal(read_rows(), body);
 }
 
@@ -293,7 +297,8 @@ TEST(a_free_in_a_late_handler_of_the_exit_is_written) {
 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
-        FIXTURE(it_writes_format_version_1),
+        FIXTURE(it_writes_format_version_2),
+        FIXTURE(a_stack_has_its_frames_in_its_first_row_of_each_file),
         FIXTURE(a_row_has_the_thread_that_called_and_the_local_time),
         FIXTURE(a_trace_with_no_event_leaves_only_the_header),
         FIXTURE(rows_are_written_when_the_buffer_fills_and_none_is_lost),

@@ -1,19 +1,13 @@
-/* A libFuzzer target for the reader of cumr-lua replay. Link it with cumr, zlib and liblzma. */
+/* A libFuzzer target for the reader of logs. */
 
-/* NOLINTBEGIN(bugprone-suspicious-include): they are in no library */
-#include "cli/replay/log.c"
-#include "cli/replay/cells.c"
-#include "cli/replay/clock.c"
-#include "cli/replay/curve.c"
-#include "cli/replay/input.c"
-#include "cli/replay/lines.c"
-#include "cli/replay/text.c"
-/* NOLINTEND(bugprone-suspicious-include) */
+#include "cli/base/text.h"
+#include "cli/log/convert.h"
+#include "cli/log/reader.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
-
-enum { MOST_ROWS = 10000 }; /* a small archive can hold millions */
+#include <unistd.h>
 
 static void require(bool condition) {
     if (!condition) abort();
@@ -30,51 +24,41 @@ static void check_escaping(const char *text) {
     free(page);
 }
 
-static log_input input;
-
-static cumr_status read_rows(log_reader *reader, log_source source) {
-    static memory_curve curve;
-    log_clock clock = {0};
-    log_row row;
-    curve.shift = 0;
-    curve.count = 0;
-    CUMR_TRY(input_open(&input, source));
-    CUMR_TRY(log_open(reader, &input.bytes));
-    for (uint64_t rows = 0, line = 0; rows < MOST_ROWS; rows++, line = row.line) {
-        CUMR_TRY(log_next(reader, &row));
-        if (row.action == LOG_END) break;
-        require(row.line > line && row.size <= CUMR_MAX_SIZE && !reader->cut_line);
-        require(row.action != LOG_ALLOCATE || row.pointer || !row.size);
-        uint64_t before = clock.elapsed;
-        clock_advance(&clock, row.time);
-        if (clock.is_unreadable) continue;
-        require(clock.elapsed >= before);
-        curve_add(&curve, clock.elapsed, row.size, row.size);
-        require(curve.spans[curve.count - 1].bytes[MOST_REQUESTED] >= row.size);
+static void check_tape(const log_tape *tape) {
+    static tape_cursor cursor;
+    static FILE *nothing;
+    cursor.tape = tape;
+    cursor.position = 0;
+    const tape_row *row;
+    for (uint64_t line = 0; tape_next(&cursor, &row) == CUMR_OK && row; line = row->line) {
+        require(row->line > line && row->tag <= tape->tags.count &&
+                row->stack <= tape->stacks.count);
+        require(row->action != LOG_ALLOCATE || (row->pointer && row->slot < tape->slot_count));
     }
-    return CUMR_OK;
+    if (!nothing) nothing = fopen("/dev/null", "we");
+    write_snapshot(nothing, tape);
 }
 
-static void read_log(const char *header, const uint8_t *data, size_t size) {
-    static log_reader reader;
-    static int fd = -1;
-    if (fd < 0) fd = memfd_create("log", 0);
-    size_t length = strlen(header);
-    require(pwrite(fd, header, length, 0) == (ssize_t)length);
-    require(pwrite(fd, data, size, (off_t)length) == (ssize_t)size);
-    cumr_error_clear();
-    reader.lines.is_utf16 = false; /* its opening may not be reached */
-    if (read_rows(&reader, (log_source){fd, 0, (off_t)(length + size)}) != CUMR_OK) {
-        require(*cumr_last_error());
-        check_escaping(cumr_last_error());
-    }
-    log_close(&reader);
-    input_close(&input);
+static void read_log(const char *start, const uint8_t *data, size_t size) {
+    char path[32];
+    log_tape tape;
+    int fd = memfd_create("log", 0);
+    require(write(fd, start, strlen(start)) >= 0 && write(fd, data, size) == (ssize_t)size);
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    require(tape_open(&tape) == CUMR_OK);
+    if (log_read(&(log_request){path, ANY_DEVICE, .wants_times = true}, &tape) == CUMR_OK)
+        check_tape(&tape);
+    else check_escaping(cumr_last_error());
+    tape_close(&tape);
+    close(fd);
 }
 
-/* The second reading reaches the rows without a corpus. */
+/* The later readings reach the rows, and a snapshot's entries, without a corpus. */
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     read_log("", data, size);
-    read_log(LOG_HEADER "\n", data, size);
+    read_log("Thread,Time,Action,Pointer,Size,Stream,Tag,Stack,Memory\n", data, size);
+    read_log("\x80\4}(\x8C\10segments]\x8C\15device_traces]]}("
+             "\x8C\6action\x8C\5alloc\x8C\4addrK\1\x8C\4size",
+             data, size);
     return 0;
 }

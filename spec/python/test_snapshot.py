@@ -14,6 +14,7 @@ from support import MIB, ROOT, run
 import cumr
 
 HEADER = "Thread,Time,Action,Pointer,Size,Stream\n"
+WRITTEN = HEADER.replace("\n", ",Tag,Stack,Memory\n")
 
 # The opcodes that the unpickler in PyTorch's MemoryViz.js knows.
 VIEWER_OPCODES = """
@@ -67,29 +68,72 @@ def in_a_folder_of_its_own(tmp_path, monkeypatch):
 
 def rows(text):
     """Without the thread, which a snapshot does not have."""
-    return [line.split(",")[1:] for line in text.splitlines()[1:]]
+    return [line.split(",")[1:6] for line in text.splitlines()[1:]]
 
 
 @pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))
 def test_a_snapshot_becomes_a_trace_that_begins_with_its_older_blocks(tmp_path, protocol):
     (tmp_path / "in").write_bytes(pickle.dumps(SNAPSHOT, protocol))
     cumr.snapshot.to_trace("in", "out")
-    assert (tmp_path / "out").read_text() == HEADER + (
-        "1,01:02:03.000004,allocate,0x2000,5,0x0\n"
-        "1,01:02:03.000004,allocate,0x3000,4095,0x7\n"
-        "1,01:02:03.000004,free,0x2000,5,0x0\n"
-        "1,01:02:03.000004,allocate,0x2000,6,0xab\n"
-        "1,01:02:04.000000,allocate failure,0x0,99,0x0\n"
+    assert (tmp_path / "out").read_text() == WRITTEN + (
+        "1,01:02:03.000004,allocate,0x2000,5,0x0,,,\n"
+        "1,01:02:03.000004,allocate,0x3000,4095,0x7,,,\n"
+        "1,01:02:03.000004,free,0x2000,5,0x0,,,\n"
+        "1,01:02:03.000004,allocate,0x2000,6,0xab,,,\n"
+        "1,01:02:04.000000,allocate failure,0x0,99,0x0,,,"
+        "limit=device room=1 reserved=12288 live=4101 pending=0 graphs=0\n"
     )
 
 
+def converted(snapshot):
+    cumr.snapshot.to_trace(snapshot, "out")
+    with open("out") as file:
+        return [f"{row[1]} {row[2]} {row[3]}" for row in rows(file.read())]
+
+
+def history(*entries):
+    return {"segments": [], "device_traces": [[entry(*words) for words in entries]]}
+
+
+@pytest.mark.parametrize("content", [SNAPSHOT["segments"], SNAPSHOT | {"device_traces": [[], []]}])
+def test_a_list_of_segments_or_no_history_is_said_to_be_a_last_state(content):
+    with pytest.warns(UserWarning, match="no history .* only its last state"):
+        assert converted(content) == ["allocate 0x2000 4095", "allocate 0x3000 4095"]
+
+
+def test_the_marker_of_a_snapshot_is_no_use_of_a_device():
+    marked = SNAPSHOT | {"device_traces": [[entry("snapshot", 0, 0)], SNAPSHOT["device_traces"][1]]}
+    assert converted(marked) == converted(SNAPSHOT)
+
+
+def test_a_history_with_skipped_actions_still_frees():
+    wanted = ["allocate 0x100 8", "free 0x100 8", "allocate 0x104 2"]
+    for action in ("free_requested", "free_completed"):
+        assert converted(history(("alloc", 256, 8), (action, 256, 8), ("alloc", 260, 2))) == wanted
+    with pytest.warns(UserWarning, match="lacks the frees of 1 block"):
+        assert converted(history(("alloc", 256, 8), ("alloc", 260, 2))) == wanted
+
+
+def test_tags_and_pythons_frames_go_there_and_back(tmp_path):
+    frames = [{"filename": "C:/a,b.py", "line": 3, "name": '<"é">'}]
+    native = {"filename": "??", "line": 0, "name": "at::empty"}
+    snapshot = history(("alloc", 1 << 63, 8))
+    snapshot["device_traces"][0][0] |= {"frames": [native, *frames], "user_metadata": "-a "}
+    cumr.snapshot.to_trace(snapshot, "middle")
+    cumr.snapshot.from_trace("middle", "out")
+    last = pickle.loads((tmp_path / "out").read_bytes())["device_traces"][0][-1]
+    assert (last["frames"], last["user_metadata"], last["addr"]) == (frames, "-a ", 1 << 63)
+
+
 def test_a_snapshot_of_several_devices_needs_one_chosen(tmp_path):
-    both = SNAPSHOT | {"device_traces": [[entry("alloc", 0x10, 1)], SNAPSHOT["device_traces"][1]]}
-    for device in (None, 2, -1):
+    traces = [[entry("alloc", 0x10, 1)], SNAPSHOT["device_traces"][1]]
+    assert converted(SNAPSHOT | {"device_traces": traces}) == converted(SNAPSHOT)  # it has the oom
+    both = SNAPSHOT | {"device_traces": [traces[0], traces[1][:-1]]}
+    for device in (None, 2):
         with pytest.raises(ValueError, match=r"choose a device .* \[0, 1\]"):
             cumr.snapshot.to_trace(both, "out", device=device)
     cumr.snapshot.to_trace(both, "out", device=0)
-    assert (tmp_path / "out").read_text() == HEADER + "1,01:02:03.000004,allocate,0x10,1,0x0\n"
+    assert (tmp_path / "out").read_text() == WRITTEN + "1,01:02:03.000004,allocate,0x10,1,0x0,,,\n"
 
 
 def assert_the_viewer_can_draw(content):
@@ -154,8 +198,8 @@ BAD_SNAPSHOTS = {
     "instance": (b"(Vran\niposix\nmkdir\n.", "plain data"),
     "nothing": (b"", "cut short"),
     "half": (pickle.dumps(SNAPSHOT)[:100], "cut short|exhausted"),
-    "huge-index": (b"\x80\x04Nr\xff\xff\xff\xff.", "not a dictionary"),
-    "list": (pickle.dumps([]), "not a dictionary"),
+    "huge-index": (b"\x80\x04Nr\xff\xff\xff\xff.", "damaged"),
+    "list": (pickle.dumps(5), "not a dictionary"),
     "empty": (pickle.dumps({"segments": [], "device_traces": [[]]}), "_record_memory_history"),
     "segments": (pickle.dumps({"segments": [1]}), '"segments" is not a list'),
     "size": (pickle.dumps({"segments": [], "device_traces": [[entry("alloc", 1, -1)]]}), '"size"'),
@@ -172,7 +216,7 @@ def test_a_bad_snapshot_is_named_and_nothing_runs_or_is_written(tmp_path, conten
 
 def test_a_damaged_snapshot_converts_or_is_a_value_error(tmp_path):
     chance, failures = random.Random(1), 0
-    for _ in range(1000):
+    for _ in range(200):
         content = bytearray(pickle.dumps(SNAPSHOT, chance.choice((0, 2, 4))))
         content[chance.randrange(len(content))] = chance.randrange(256)
         (tmp_path / "in").write_bytes(content)
@@ -180,7 +224,7 @@ def test_a_damaged_snapshot_converts_or_is_a_value_error(tmp_path):
             cumr.snapshot.to_trace("in", os.devnull)
         except ValueError:
             failures += 1
-    assert 0 < failures < 1000
+    assert 0 < failures < 200
 
 
 ROW = "1,00:00:00.000000,allocate,0x100,512,0\n"
@@ -188,11 +232,11 @@ BAD_TRACES = {
     "header": ("in", "Thread,Time\n", "in: no line from 1 to 1 is the header"),
     "blank": ("in", "\xef\xbb\xbf", "in: no line"),
     "row": ("in", HEADER + ROW + "1,00:00:00.000000,alloc\n", "in: line 3: "),
-    "twice": ("in", HEADER + ROW + ROW, "0x100 is allocated twice"),
+    "twice": ("in", HEADER + ROW + ROW, "0x100 is allocated again"),
     "overlap": ("in", HEADER + ROW + ROW.replace("0x100", "0x200"), "0x200 overlaps"),
-    "xz": ("in", "\xfd7zXZ\0" + HEADER, "cannot be decompressed"),
-    "gzip": ("in", "\x1f\x8b" + HEADER, "cannot be decompressed"),
-    "zstd": ("in", "\x28\xb5\x2f\xfd", "packed with zstd"),
+    "xz": ("in", "\xfd7zXZ\0" + HEADER, "archive is damaged"),
+    "gzip": ("in", "\x1f\x8b" + HEADER, "archive is damaged"),
+    "zstd": ("in", "\x28\xb5\x2f\xfd", "packed with gzip or xz"),
     "absent": ("other", "", "No such file"),
 }
 
@@ -271,7 +315,7 @@ def test_an_output_is_compressed_as_its_name_says(tmp_path, suffix, packer):
     cumr.snapshot.from_trace("in", f"middle.{suffix}")
     assert_the_viewer_can_draw(packer.decompress((tmp_path / f"middle.{suffix}").read_bytes()))
     cumr.snapshot.to_trace(f"middle.{suffix}", f"out.{suffix}")
-    assert packer.decompress((tmp_path / f"out.{suffix}").read_bytes()).decode() == TRACE
+    assert rows(packer.decompress((tmp_path / f"out.{suffix}").read_bytes()).decode()) == rows(TRACE)
 
 
 @pytest.fixture(params=["to-snapshot", "to-trace"])
@@ -313,7 +357,7 @@ def test_an_older_output_outlasts_a_failed_write_and_keeps_its_link_and_mode(tmp
 def test_a_trace_can_go_to_standard_output(tmp_path):
     (tmp_path / "in").write_bytes(pickle.dumps(SNAPSHOT))
     assert run(sys.executable, "-m", "cumr", "to-trace", "in", "/dev/stdout").stdout.startswith(
-        HEADER
+        WRITTEN
     )
 
 

@@ -6,15 +6,22 @@ local replay = {}
 
 replay.HEADER = "Thread,Time,Action,Pointer,Size,Stream\n"
 
----A log of rows { action, pointer, size [, stream] [, thread =] [, time =] }.
+local function quoted(text)
+  return text and '"' .. text:gsub('"', '""') .. '"' or ""
+end
+
+---A log of rows { action, pointer, size [, stream] }, which may have a thread, a time, a tag and a
+---stack.
 ---@param rows table[]
 ---@return string
 function replay.log(rows)
   local lines = { replay.HEADER }
   for index, row in ipairs(rows) do
-    lines[index + 1] = ("%s,%s,%s,0x%x,%d,0x%x\n"):format(
+    local origin = (row.tag or row.stack) and "," .. quoted(row.tag) .. "," .. quoted(row.stack)
+    lines[1] = origin and replay.HEADER:gsub("\n", ",Tag,Stack\n") or lines[1]
+    lines[index + 1] = ("%s,%s,%s,0x%x,%d,0x%x%s\n"):format(
       row.thread or "7", row.time or ("09:00:00.%06d"):format(index), row[1], row[2], row[3],
-      row[4] or 0
+      row[4] or 0, origin or ""
     )
   end
   return table.concat(lines)
@@ -37,17 +44,13 @@ function replay.run(log, ...)
   return process.run { stdin = log, process.cumr_lua, "replay", "-", ... }
 end
 
----Reads JSON by rewriting it as Lua. null becomes false.
+---null becomes false.
 ---@param json string
 ---@return table
 function replay.decode(json)
   assert.is_number(utf8.len(json))
   assert.not_matches(",%s*[%]}]\n", json)
-  local code = json:gsub("\\(.)(%x?%x?%x?%x?)", function(letter, digits)
-    return letter == "u" and "\\u{" .. digits .. "}" or nil
-  end)
-  code = code:gsub('\n *"([%w_]+)": ', "\n%1 = "):gsub("%[\n", "{\n"):gsub("\n *%]", "\n}")
-  return assert(load("return " .. code, "=json", "t", { null = false }))()
+  return assert(require("dkjson").decode(json, 1, false, nil, nil))
 end
 
 ---The figures of a run that must be silent on stderr, with the exit code that they call for.

@@ -1,6 +1,8 @@
 /* Trace. A free is noted before it goes upstream, so no row shows an address that is still live. */
 #include "adaptors/adaptor.h"
 #include "adaptors/trace_file.h"
+#include "core/allocation/failure.h"
+#include "core/allocation/neighbours.h"
 #include "core/base/tag.h"
 #include "core/base/values.h"
 #include "core/lifetime/beneath.h"
@@ -14,6 +16,7 @@ typedef struct {
     cumr_resource base;
     cumr_trace_file *file;
     char *dump_path;
+    bool has_stacks;
     atomic_bool has_failed_to_dump;
 
     pthread_mutex_t dump_mutex;
@@ -21,15 +24,15 @@ typedef struct {
 
     cumr_lock *lock; /* the file's if there is one, which keeps that and the ring in one order */
     cumr_lock own_lock;
-    cumr_trace_event *ring;
+    cumr_trace_entry *ring;
     size_t ring_size, next, remembered;
 } trace;
 
 /* Oldest first. The caller frees them; NULL, with the error set, without host memory. */
-static cumr_trace_event *copy_ring(trace *self, size_t *count) {
+static cumr_trace_entry *copy_ring(trace *self, size_t *count) {
     cumr_lock_acquire(self->lock);
     *count = self->remembered;
-    cumr_trace_event *events = malloc((*count + 1) * sizeof *events);
+    cumr_trace_entry *events = malloc((*count + 1) * sizeof *events);
     for (size_t i = 0; events && i < *count; i++)
         events[i] = self->ring[(self->next + self->ring_size - *count + i) % self->ring_size];
     cumr_lock_release(self->lock);
@@ -44,7 +47,7 @@ static int device_of(const trace *self) {
 
 static cumr_status dump_locked(trace *self, const char *path) {
     size_t count;
-    cumr_trace_event *events = copy_ring(self, &count);
+    cumr_trace_entry *events = copy_ring(self, &count);
     if (!events) return CUMR_ERROR_OUT_OF_MEMORY;
     cumr_status status = cumr_trace_file_dump(path, device_of(self), events, count);
     free(events);
@@ -58,18 +61,12 @@ static cumr_status dump(trace *self, const char *path) {
     return status;
 }
 
-static bool is_as_left(const struct stat *file, const struct stat *left) {
-    return S_ISREG(left->st_mode) && cumr_is_same_file(file, left) &&
-           file->st_size == left->st_size && file->st_mtim.tv_sec == left->st_mtim.tv_sec &&
-           file->st_mtim.tv_nsec == left->st_mtim.tv_nsec;
-}
-
 /* It replaces its own last dump, or a job that fails often would leave a file each time. */
 static cumr_status dump_failure(trace *self) {
     struct stat file;
     const char *path = self->dump_path;
     pthread_mutex_lock(&self->dump_mutex);
-    if (stat(path, &file) == 0 && is_as_left(&file, &self->last_dump) &&
+    if (stat(path, &file) == 0 && cumr_is_file_as_left(&file, &self->last_dump) &&
         cumr_trace_path_standard_fd(path) < 0 && truncate(path, 0) != 0)
         self->last_dump = (struct stat){0};
     cumr_status status = dump_locked(self, path);
@@ -82,50 +79,60 @@ static void report(cumr_status status) {
     if (status != CUMR_OK) cumr_report(status, "%s", cumr_last_error());
 }
 
-static void note(trace *self, cumr_trace_action action, const cumr_request *request) {
+static inline cumr_trace_entry entry_for(const trace *self, cumr_trace_action action,
+                                         const cumr_request *request) {
+    bool has_stack = CUMR_UNLIKELY(self->has_stacks) && action != CUMR_TRACE_FREE;
+    return (cumr_trace_entry){.thread = cumr_this_thread()->serial,
+                              .size = request->size,
+                              .stream = cumr_handle_to_show(request->order->handle),
+                              .tag = request->tag,
+                              .stack = has_stack ? cumr_stack_of_caller() : CUMR_NO_STACK,
+                              .action = (uint8_t)action,
+                              .ptr = request->ptr};
+}
+
+static inline void note(trace *self, cumr_trace_entry entry) {
     struct timespec now;
-    uint64_t thread = cumr_this_thread()->serial;
-    const char *tag = cumr_tag_name(request->tag);
     cumr_lock *lock = self->lock;
     cumr_lock_acquire(lock);
-    cumr_trace_event *row = self->file ? cumr_trace_file_make_room(self->file) : NULL;
+    cumr_trace_entry *row = self->file ? cumr_trace_file_make_room(self->file) : NULL;
     clock_gettime(CLOCK_REALTIME, &now);
-    uint64_t microseconds = (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
-    const cumr_trace_event event = {.struct_size = sizeof event,
-                                    .action = action,
-                                    .thread = thread,
-                                    .microseconds = microseconds,
-                                    .ptr = (void *)request->ptr,
-                                    .size = request->size,
-                                    .stream = cumr_handle_to_show(request->order->handle),
-                                    .tag = tag};
-    if (row) *row = event;
-    self->ring[self->next++] = event;
+    entry.microseconds = (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+    if (row) *row = entry;
+    self->ring[self->next++] = entry;
     if (self->next > self->remembered) self->remembered = self->next;
     if (self->next == self->ring_size) self->next = 0;
-    if (row) report(cumr_trace_file_unlock(self->file, action));
+    if (row) report(cumr_trace_file_unlock(self->file, entry.action));
     else cumr_lock_release(lock);
 }
 
 static cumr_status allocated(cumr_resource *mr, cumr_request *request) {
-    note((trace *)mr, CUMR_TRACE_ALLOCATE, request);
+    note((trace *)mr, entry_for((trace *)mr, CUMR_TRACE_ALLOCATE, request));
     return CUMR_OK;
 }
 
 static void failed(cumr_resource *mr, cumr_request *request) {
     trace *self = (trace *)mr;
-    note(self, CUMR_TRACE_ALLOCATE_FAILURE, request);
+    cumr_trace_entry entry = entry_for(self, CUMR_TRACE_ALLOCATE_FAILURE, request);
+    cumr_shortage shortage = {.size = request->size, .tag = request->tag, .order = request->order};
+    cumr_memory_state memory;
+    if (cumr_device_of_memory(mr) != CUMR_NO_DEVICE && !cumr_driver_is_down) {
+        cumr_examine_failure(mr, device_of(self), &shortage, &memory);
+        cumr_trace_entry_set_memory(&entry, &memory);
+    }
+    note(self, entry);
     cumr_status status = self->dump_path ? dump_failure(self) : CUMR_OK;
     if (!atomic_exchange(&self->has_failed_to_dump, status != CUMR_OK)) report(status);
 }
 
 static void releasing(cumr_resource *mr, cumr_request *request) {
-    note((trace *)mr, CUMR_TRACE_FREE, request);
+    note((trace *)mr, entry_for((trace *)mr, CUMR_TRACE_FREE, request));
 }
 
 static void end(cumr_resource *mr) {
     trace *self = (trace *)mr;
     if (self->file) report(cumr_trace_file_close(self->file));
+    cumr_stack_users -= self->has_stacks;
     free(self->dump_path);
     free(self->ring);
 }
@@ -140,6 +147,8 @@ static cumr_status set_up(trace *self, const cumr_trace_options *options) {
     char *path;
     pthread_mutex_init(&self->dump_mutex, NULL);
     self->lock = &self->own_lock;
+    self->has_stacks = options->stacks;
+    cumr_stack_users += self->has_stacks;
     self->ring_size = options->ring ? options->ring : USUAL_RING;
     self->ring = calloc(self->ring_size, sizeof *self->ring);
     if (!self->ring) return CUMR_NO_HOST_MEMORY();
@@ -204,9 +213,13 @@ cumr_status cumr_trace_visit(cumr_resource *mr, cumr_trace_visitor visit, void *
     cumr_resource *one;
     CUMR_TRY(cumr_find_one(mr, &ops, &one));
     size_t count;
-    cumr_trace_event *events = copy_ring((trace *)one, &count);
+    cumr_trace_entry *events = copy_ring((trace *)one, &count);
     CUMR_TRY(cumr_done_with(one, events ? CUMR_OK : CUMR_ERROR_OUT_OF_MEMORY));
-    for (size_t i = 0; i < count; i++) visit(user, &events[i]);
+    for (const cumr_trace_entry *at = events; at < events + count; at++)
+        visit(user,
+              &(cumr_trace_event){sizeof(cumr_trace_event), at->action, at->thread,
+                                  at->microseconds, (void *)cumr_trace_entry_ptr(at), at->size,
+                                  at->stream, cumr_tag_name(at->tag), cumr_stack_text(at->stack)});
     free(events);
     return CUMR_OK;
 }

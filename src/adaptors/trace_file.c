@@ -12,8 +12,6 @@
 #include <time.h>
 #include <unistd.h>
 
-#define HEADER "Thread,Time,Action,Pointer,Size,Stream\n"
-
 enum { BUFFER_SIZE = 256 * 1024, QUEUE_SIZE = 8192, QUEUE_TO_WAKE = QUEUE_SIZE / 4 };
 enum { NANOSECONDS = 1000000000, FLUSH_PERIOD = NANOSECONDS / 2, MOST_MOVES = 8 };
 
@@ -26,17 +24,17 @@ struct cumr_trace_file {
     bool is_ours;     /* any other regular file, which may be cut */
 
     cumr_lock lock; /* for these three. Callers fill one queue while the other is written */
-    cumr_trace_event *queue;
+    cumr_trace_entry *queue;
     size_t queued;
     bool has_rows;
     atomic_int cause; /* of the failure to write, or 0 */
     atomic_bool is_failure_known;
-    cumr_trace_event queues[2][QUEUE_SIZE]; /* they keep the callers' fields from the writer's */
+    cumr_trace_entry queues[2][QUEUE_SIZE]; /* they keep the callers' fields from the writer's */
 
     pthread_mutex_t mutex;
     int fd;
     off_t written;
-    cumr_trace_clock clock;
+    cumr_trace_writer writer;
     size_t used;
     char buffer[BUFFER_SIZE];
     char path[];
@@ -75,9 +73,9 @@ static void write_out(cumr_trace_file *self) {
     self->used = 0;
 }
 
-static void write_rows(cumr_trace_file *self, const cumr_trace_event *events, size_t count) {
+static void write_rows(cumr_trace_file *self, const cumr_trace_entry *events, size_t count) {
     for (size_t i = 0; i < count; i++) {
-        char *end = cumr_trace_write_row(self->buffer + self->used, &events[i], &self->clock);
+        char *end = cumr_trace_write_row(self->buffer + self->used, &events[i], &self->writer);
         self->used = (size_t)(end - self->buffer);
         if (self->used > BUFFER_SIZE - CUMR_LONGEST_ROW) write_out(self);
     }
@@ -87,7 +85,7 @@ static void write_rows(cumr_trace_file *self, const cumr_trace_event *events, si
 /* Under the file's mutex. */
 static void write_queue(cumr_trace_file *self) {
     cumr_lock_acquire(&self->lock);
-    const cumr_trace_event *events = self->queue;
+    const cumr_trace_entry *events = self->queue;
     size_t count = self->queued;
     self->queue = self->queues[events == self->queues[0]];
     self->queued = 0;
@@ -124,7 +122,7 @@ cumr_lock *cumr_trace_file_lock(cumr_trace_file *self) {
 }
 
 /* A caller that the flusher cannot keep up with writes the queue itself. */
-cumr_trace_event *cumr_trace_file_make_room(cumr_trace_file *self) {
+cumr_trace_entry *cumr_trace_file_make_room(cumr_trace_file *self) {
     while (CUMR_UNLIKELY(self->queued == QUEUE_SIZE)) {
         cumr_lock_release(&self->lock);
         pthread_mutex_lock(&self->mutex);
@@ -284,7 +282,7 @@ static cumr_status open_file(const char *path, int device, bool is_exclusive,
     self->device = device;
     self->queue = self->queues[0];
     self->is_standard = standard_fd >= 0;
-    self->used = (size_t)snprintf(self->buffer, CUMR_LONGEST_ROW, HEADER);
+    self->used = (size_t)snprintf(self->buffer, CUMR_LONGEST_ROW, CUMR_TRACE_HEADER);
     pthread_mutex_init(&self->mutex, NULL);
     self->fd = self->is_standard ? fcntl(standard_fd, F_DUPFD_CLOEXEC, 0)
                                  : open(name, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
@@ -306,7 +304,7 @@ cumr_status cumr_trace_file_open(const char *path, int device, cumr_trace_file *
     return open_file(path, device, false, file);
 }
 
-cumr_status cumr_trace_file_dump(const char *path, int device, const cumr_trace_event *events,
+cumr_status cumr_trace_file_dump(const char *path, int device, const cumr_trace_entry *events,
                                  size_t count) {
     cumr_trace_file *self;
     CUMR_TRY(open_file(path, device, true, &self));

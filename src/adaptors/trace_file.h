@@ -2,9 +2,7 @@
  * reloaded policy goes on with its log. docs/adaptors.md has the format. */
 #pragma once
 
-#include "core/base/thread.h"
-
-#include <cumr/trace.h>
+#include "adaptors/trace_row.h"
 
 #include <sys/stat.h>
 
@@ -15,30 +13,19 @@ cumr_status cumr_trace_file_open(const char *path, int device, cumr_trace_file *
 cumr_status cumr_trace_file_close(cumr_trace_file *self);
 
 /* Writes a whole file, which must not be open already. A NULL path is stderr. */
-cumr_status cumr_trace_file_dump(const char *path, int device, const cumr_trace_event *events,
+cumr_status cumr_trace_file_dump(const char *path, int device, const cumr_trace_entry *events,
                                  size_t count);
 
 /* Rows are queued for a thread of the file's to write. Under the file's lock, the second gives the
  * place of the next, and lets go of the lock while it empties a full queue. The third ends the
  * lock. After a failure no more rows are written; only a flush returns it more than once. */
 cumr_lock *cumr_trace_file_lock(cumr_trace_file *self);
-cumr_trace_event *cumr_trace_file_make_room(cumr_trace_file *self);
+cumr_trace_entry *cumr_trace_file_make_room(cumr_trace_file *self);
 cumr_status cumr_trace_file_unlock(cumr_trace_file *self, cumr_trace_action action);
 cumr_status cumr_trace_file_flush(cumr_trace_file *self);
 
 /* Whether a later dump could go there, beside a log that may be NULL. It touches neither. */
 cumr_status cumr_trace_file_check_dump(const char *path, const char *log);
-
-/* trace_row.c. Rows in one second share its text. Zeroed, it has none. */
-typedef struct {
-    uint64_t second;
-    char text[sizeof "HH:MM:SS."];
-} cumr_trace_clock;
-
-enum { CUMR_LONGEST_ROW = 160 };
-
-/* Returns the end of the row. */
-char *cumr_trace_write_row(char *text, const cumr_trace_event *event, cumr_trace_clock *clock);
 
 /* trace_path.c. Fills in {pid}, {rank} and {device}. The caller frees the path; NULL gives NULL. */
 CUMR_INTERNAL cumr_status cumr_trace_path_expand(const char *pattern, int device, char **path);
@@ -66,4 +53,11 @@ bool cumr_trace_paths_are_same(const char *a, const char *b);
 
 static inline bool cumr_is_same_file(const struct stat *a, const struct stat *b) {
     return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+/* A file's number may have gone to another since. */
+static inline bool cumr_is_file_as_left(const struct stat *file, const struct stat *left) {
+    return S_ISREG(left->st_mode) && cumr_is_same_file(file, left) &&
+           file->st_size == left->st_size && file->st_mtim.tv_sec == left->st_mtim.tv_sec &&
+           file->st_mtim.tv_nsec == left->st_mtim.tv_nsec;
 }

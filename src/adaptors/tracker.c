@@ -1,11 +1,9 @@
 #include "adaptors/tracker.h"
 
+#include "core/base/stacks.h"
 #include "core/base/tag.h"
 
-#include <dlfcn.h>
 #include <execinfo.h>
-#include <inttypes.h>
-#include <link.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -70,29 +68,15 @@ CUMR_NOT_INLINE void cumr_tracker_remove(cumr_tracker *tracker, uintptr_t ptr) {
     free(self);
 }
 
-static bool is_plumbing(const char *file) {
-    static const char *const prefixes[] = {"libcumr", "cumr.so", "liblua", "libasan", "libtsan"};
-    for (size_t i = 0; i < sizeof prefixes / sizeof *prefixes; i++)
-        if (strncmp(file, prefixes[i], strlen(prefixes[i])) == 0) return true;
-    return false;
-}
-
-/* addr2line takes the address that the call was linked at. Only where the code is position
- * independent is that its offset from the start of the file. */
 static void describe(const cumr_tracked *self, char *text, size_t size) {
     size_t length = (size_t)snprintf(text, size, "%s", self->script);
     for (int i = 0, shown = 0; i < self->frame_count && shown < FRAMES_SHOWN && length < size;
          i++) {
-        Dl_info frame;
-        struct link_map *object;
-        const char *call = (const char *)self->frames[i] - 1;
-        if (!dladdr1(call, &frame, (void **)&object, RTLD_DL_LINKMAP) ||
-            is_plumbing(basename(frame.dli_fname)))
-            continue;
-        length += (size_t)snprintf(text + length, size - length, "%s%s+0x%" PRIxPTR "%s%.200s",
-                                   length ? ", from " : "", basename(frame.dli_fname),
-                                   (uintptr_t)call - object->l_addr, frame.dli_sname ? " " : "",
-                                   frame.dli_sname ? frame.dli_sname : "");
+        char frame[WHERE_SIZE] = "";
+        cumr_write_native_frame(&self->frames[i], frame, sizeof frame);
+        if (!*frame) continue;
+        length +=
+            (size_t)snprintf(text + length, size - length, "%s%s", length ? ", from " : "", frame);
         shown++;
     }
 }

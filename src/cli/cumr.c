@@ -1,7 +1,9 @@
 /* cumr: the command for people who operate jobs. */
+#include "cli/base/text.h"
+#include "cli/check/check.h"
 #include "cli/control/commands.h"
+#include "cli/log/convert.h"
 #include "cli/replay/command.h"
-#include "cli/replay/text.h"
 #include "cli/run/run.h"
 #include "core/device/backend.h"
 
@@ -14,6 +16,8 @@ static const char usage[] =
     "\n"
     "  run               run any CUDA program with a limit, a trace or a policy\n"
     "  replay            replay an allocation log under policies, or on a smaller device\n"
+    "  check             look for a policy's faults with seeded workloads\n"
+    "  convert           convert between traces and PyTorch's memory snapshots\n"
     "  top               show this user's groups and cumr processes\n"
     "  metrics           the same, for Prometheus\n"
     "  limit             set the budget of a group of processes\n"
@@ -36,6 +40,8 @@ static bool is(const char *word, const char *name) {
 int main(int argc, char **argv) {
     const char *word = argc > 1 ? argv[1] : NULL;
     if (is(word, "run")) return run_main(argv + 1);
+    if (is(word, "check")) return check_main(argv + 1);
+    if (is(word, "convert")) return convert_main(argv + 1);
     if (is(word, "top")) return top_main(argv + 1);
     if (is(word, "metrics")) return metrics_main(argv + 1);
     if (is(word, "limit")) return limit_main(argv + 1);

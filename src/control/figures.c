@@ -3,6 +3,7 @@
 #include "control/control.h"
 
 #include "adaptors/stats.h"
+#include "core/allocation/census.h"
 #include "core/allocation/neighbours.h"
 #include "core/base/tag.h"
 #include "core/device/charges.h"
@@ -71,7 +72,7 @@ static void read_caches(const gathering *all, cumr_device_figures *figures) {
     size_t caches = 0, limit = CUMR_NO_LIMIT;
     for (size_t i = 0; i < all->count; i++) {
         if (!cumr_resource_is_cache(all->items[i])) continue;
-        figures->live = cumr_less(figures->live, cumr_cache_idle_bytes(all->items[i], &limit));
+        limit = cumr_cache_most_bytes(all->items[i]);
         caches++;
     }
     if (caches == 1) figures->limit = cumr_min(figures->limit, limit);
@@ -81,6 +82,7 @@ void cumr_control_read_figures(int device, cumr_device_figures *figures) {
     gathering all;
     cumr_footprint footprint;
     cumr_group_terms terms;
+    cumr_memory_state memory;
     size_t total;
     cumr_member_terms(&terms);
     cumr_footprint_read(device, &footprint);
@@ -93,7 +95,8 @@ void cumr_control_read_figures(int device, cumr_device_figures *figures) {
     figures->limit = cumr_min(footprint.limit, terms.cap);
     figures->sleeping = cumr_sleeping_bytes[device];
     figures->refusals = cumr_refusals(device);
-    figures->live = cumr_less(figures->reserved, cumr_footprint_idle_in_pools(device));
+    cumr_read_memory_state(device, &memory);
+    figures->live = memory.live;
     all.items = cumr_resource_gather(has_figures, &device, &all.count);
     read_caches(&all, figures);
     read_tags(&all, figures);

@@ -674,6 +674,7 @@ function cumr.Trace:events() end
 ---@field path string? # The log file. Each process and each device needs its own.
 ---@field ring integer? # How many events the ring remembers, by default 1024.
 ---@field dump_path string? # A file that the ring is written to whenever an allocation fails.
+---@field stacks boolean? # Whether each request's call stack is recorded.
 
 ---One event from the ring, which is also one row of the log.
 ---@class cumr.TraceEvent
@@ -684,6 +685,12 @@ function cumr.Trace:events() end
 ---@field size integer # The bytes that were requested, also in a release.
 ---@field stream integer # The stream's handle, which is 0 for the default stream.
 ---@field tag string? # The allocation's tag, if it has one.
+---@field stack string? # The request's frames from the innermost out, with " | " between them.
+
+---From now on, a request that fails for lack of memory or by a refusal writes a report of that
+---moment to the file. It needs no Trace, and holds for the whole process. See docs/failures.md.
+---@param path string? # It may have `{pid}`, `{rank}` and `{device}`. Nil ends the reports.
+function cumr.report_failures(path) end
 
 -- ## Routing and watching
 --

@@ -6,6 +6,7 @@ It needs the installed package, torchvision, transformers, a C++ compiler and a 
 itself. CUMR_POLICY names a policy for cumr's side. It exits with 1 if a target is missed.
 """
 
+import os
 import sys
 import time
 import traceback
@@ -20,6 +21,10 @@ OVERRIDES = {
     "policy": Path(__file__).parent.parent / "scripted_policy.lua",
     "settings": {"script": "both"},
 }
+STACKS = {
+    "policy": Path(__file__).parent.parent / "cache_policy.lua",
+    "settings": {"trace": os.devnull, "stacks": "yes"},
+}
 
 # A part is a generator. All run side by side up to their first yield, and again up to their
 # second; what follows has the machine to itself. Those that hold memory meanwhile end first.
@@ -29,6 +34,7 @@ PARTS = {
     "generate-graphed": parts.steps("generate", "a token of generate", is_graphed=True),
     "gpt2": parts.steps("gpt2", "GPT-2 step", is_graphed=False),
     "gpt2-overrides": parts.steps("gpt2", "GPT-2 step, both overrides", False, OVERRIDES),
+    "gpt2-stacks": parts.steps("gpt2", "GPT-2 step, both recording stacks", False, STACKS),
     "gpt2-counted": parts.steps("gpt2", "GPT-2 step, under cumr run", False, COUNTED),
     "resnet50": parts.steps("resnet50", "ResNet-50 step", is_graphed=False),
     "generate": parts.steps("generate", "a token of generate", is_graphed=False),

@@ -5,12 +5,13 @@
 
 static int init_trace(lua_State *L) {
     enum { PATH = OPTIONS + 1, RING, DUMP_PATH };
-    static const char *const known[] = {"path", "ring", "dump_path", NULL};
+    static const char *const known[] = {"path", "ring", "dump_path", "stacks", NULL};
     cumr_bridge *bridge = cumr_lua_begin_adaptor(L);
     cumr_lua_push_options(L, OPTIONS, known);
     cumr_trace_options options = {.struct_size = sizeof options,
                                   .path = cumr_lua_optional_text(L, PATH, "path"),
-                                  .dump_path = cumr_lua_optional_text(L, DUMP_PATH, "dump_path")};
+                                  .dump_path = cumr_lua_optional_text(L, DUMP_PATH, "dump_path"),
+                                  .stacks = cumr_lua_flag_option(L, OPTIONS, "stacks")};
     if (!lua_isnil(L, RING)) {
         options.ring = cumr_lua_check_count(L, RING, "ring");
         if (!options.ring) cumr_lua_error(L, "ring must be at least 1");
@@ -45,7 +46,7 @@ static int add_event(lua_State *L) {
                                           [CUMR_TRACE_ALLOCATE_FAILURE] = "allocate failure"};
     const cumr_trace_event *event = lua_touserdata(L, 2);
     lua_settop(L, 1);
-    lua_createtable(L, 0, 7);
+    lua_createtable(L, 0, 8);
     cumr_lua_set_text(L, "action", actions[event->action]);
     cumr_lua_set_integer(L, "thread", event->thread);
     cumr_lua_set_integer(L, "microseconds", event->microseconds);
@@ -53,6 +54,7 @@ static int add_event(lua_State *L) {
     cumr_lua_set_integer(L, "size", event->size);
     cumr_lua_set_integer(L, "stream", (uintptr_t)event->stream);
     cumr_lua_set_text(L, "tag", event->tag);
+    cumr_lua_set_text(L, "stack", event->stack);
     cumr_lua_append(L);
     return 0;
 }

@@ -115,6 +115,12 @@ static int module_settings_under(lua_State *L) {
     return call_with_env(L, "settings", "under", "prefix");
 }
 
+static int module_report_failures(lua_State *L) {
+    cumr_bridge *bridge = cumr_lua_bridge(L);
+    cumr_lua_check(bridge, L, cumr_report_failures(cumr_lua_optional_text(L, 1, "path")));
+    return 0;
+}
+
 const luaL_Reg cumr_lua_module_functions[] = {{"device", module_device},
                                               {"device_count", module_device_count},
                                               {"backend", module_backend},
@@ -127,4 +133,5 @@ const luaL_Reg cumr_lua_module_functions[] = {{"device", module_device},
                                               {"with_tag", module_with_tag},
                                               {"keep", module_keep},
                                               {"settings_under", module_settings_under},
+                                              {"report_failures", module_report_failures},
                                               {NULL, NULL}};

@@ -55,7 +55,7 @@ CUMR_WARM_PATH CUMR_NOT_INLINE static int allocate_buffer(cumr_bridge *bridge, l
     cumr_status status;
     do status = cumr_allocate_buffer(resource->mr, size, &order, true, &buffer);
     while (CUMR_UNLIKELY(status != CUMR_OK) &&
-           cumr_wait_for_room(&wait, status, cumr_device_of_memory(resource->mr), size));
+           cumr_allocate_again(&wait, status, resource->mr, size, &order));
     if (status == CUMR_OK) cumr_lua_fill_buffer(bridge, result, buffer);
     cumr_lua_end_stream_use(bridge, stream);
     cumr_lua_end_resource_use(resource);

@@ -2,8 +2,8 @@
  * NULL, and returns the exit code. */
 #pragma once
 
-#include "cli/replay/text.h"
-#include "cli/replay/words.h"
+#include "cli/base/text.h"
+#include "cli/base/words.h"
 #include "core/base/status.h"
 
 #include <stdlib.h>

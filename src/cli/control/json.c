@@ -1,7 +1,7 @@
 /* A survey as JSON. Programs rely on the keys: add to them, and never change one. */
 #include "cli/control/survey.h"
 
-#include "cli/replay/json_writer.h"
+#include "cli/base/json_writer.h"
 
 #include <inttypes.h>
 

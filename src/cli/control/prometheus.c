@@ -1,7 +1,7 @@
 /* A survey in Prometheus's text format. Dashboards rely on the names: never change one. */
 #include "cli/control/survey.h"
 
-#include "cli/replay/text.h"
+#include "cli/base/text.h"
 
 #include <inttypes.h>
 #include <unistd.h>

@@ -1,7 +1,7 @@
 /* A survey for people. Foreign text comes last in its line, so that its width moves nothing. */
 #include "cli/control/survey.h"
 
-#include "cli/replay/text.h"
+#include "cli/base/text.h"
 
 #include <string.h>
 

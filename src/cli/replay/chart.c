@@ -1,6 +1,7 @@
-/* A policy's curves as SVG. The page's style sheet colours them. */
+/* A policy's curves and its address map as SVG. The page's style sheet colours them. */
 #include "cli/replay/replay.h"
 
+#include <inttypes.h>
 #include <sys/param.h>
 
 enum { WIDTH = 960, HEIGHT = 222, LEFT = 64, RIGHT = 948, TOP = 22, BOTTOM = 198 };
@@ -13,8 +14,8 @@ typedef struct {
     double x_limit, y_limit;
 } chart;
 
-static double x_of(const chart *self, double position) {
-    return LEFT + (RIGHT - LEFT) * MIN(position / self->x_limit, 1);
+static double x_of(double position) {
+    return LEFT + (RIGHT - LEFT) * MIN(position, 1);
 }
 
 static double y_of(const chart *self, uint64_t bytes) {
@@ -49,7 +50,7 @@ static void draw_x_axis(const chart *self) {
         unit++;
     double size = units[unit].size, step = round_step(self->x_limit / size);
     for (int i = 0; i * step * size <= self->x_limit; i++) {
-        double x = x_of(self, i * step * size);
+        double x = x_of(i * step * size / self->x_limit);
         fprintf(self->file,
                 "<path class='grid' d='M%.1f %dv5'/>"
                 "<text x='%.1f' y='%d' text-anchor='%s'>%s%s %s</text>\n",
@@ -59,55 +60,106 @@ static void draw_x_axis(const chart *self) {
     }
 }
 
-static void draw_area(const chart *self, const char *name, curve_level which) {
+enum { LEAST = BANDS, RESERVED };
+
+/* A band stands on those before it. */
+static uint64_t level_of(const curve_span *span, unsigned which) {
+    uint64_t sum = 0;
+    if (which >= BANDS) return which == LEAST ? span->least : span->reserved;
+    for (unsigned band = 0; band <= which; band++) sum += span->bands[band];
+    return sum;
+}
+
+static void draw_area(const chart *self, const char *name, unsigned which) {
     const memory_curve *curve = self->curve;
     fprintf(self->file, "<path class='%s' d='M%d %d", name, LEFT, BOTTOM);
-    uint64_t level = 0;
+    long drawn = 10L * BOTTOM;
     for (size_t i = 0; i < curve->count; i++) {
-        if (curve->spans[i].bytes[which] == level) continue;
-        level = curve->spans[i].bytes[which];
-        fprintf(self->file, "H%.1fV%.1f", x_of(self, (double)(i << curve->shift)),
-                y_of(self, level));
+        long tenths = (long)(10 * y_of(self, level_of(&curve->spans[i], which)) + 0.5);
+        if (tenths != drawn)
+            fprintf(self->file, "H%.1fV%.1f", x_of((double)i / CURVE_SPANS), (double)tenths / 10);
+        drawn = tenths;
     }
     fprintf(self->file, "H%dV%d'/>\n", RIGHT, BOTTOM);
 }
 
-/* It ends in a dot at that height, so as not to hide a spike. The label goes on the side that is
- * away from the other mark, if it has room there. */
-static void draw_mark(const chart *self, const char *name, const char *label, uint64_t position,
-                      uint64_t bytes, bool prefers_left) {
-    enum { LABEL_ROOM = 80 };
-    unsigned shift = self->curve->shift;
-    double x = x_of(self, ((double)(position >> shift) + 0.5) * (double)(UINT64_C(1) << shift));
-    double y = y_of(self, bytes);
-    bool is_left = prefers_left ? x > LABEL_ROOM : x > WIDTH - LABEL_ROOM;
+static void draw_bands(const chart *self) {
+    for (unsigned band = BANDS; band--;) {
+        char name[24];
+        bool is_used = false;
+        for (size_t i = 0; i < self->curve->count; i++)
+            is_used |= self->curve->spans[i].bands[band] != 0;
+        snprintf(name, sizeof name, "band b%u", band);
+        if (is_used) draw_area(self, name, band);
+    }
+}
+
+/* It ends in a dot at that height, so as not to hide a spike. */
+static void draw_mark(const chart *self, const char *name, const char *label, double position,
+                      uint64_t bytes) {
+    enum { LABEL_ROOM = 110 };
+    double x = x_of(position), y = y_of(self, bytes);
+    bool is_left = x > WIDTH - LABEL_ROOM;
     fprintf(self->file,
             "<g class='%s'><path d='M%.1f 4V%.1f'/><circle cx='%.1f' cy='%.1f' r='3'/>"
             "<text x='%.1f' y='13' text-anchor='%s'>%s</text></g>\n",
             name, x, y, x, y, x + (is_left ? -5 : 5), is_left ? "end" : "start", label);
 }
 
-void write_chart(FILE *file, const replay_outcome *outcome, uint64_t most_bytes) {
-    bool has_times = outcome->has_times;
-    const memory_curve *curve = has_times ? &outcome->by_time : &outcome->by_line;
-    /* To the end of the last span, so that a peak on the last row has a width. */
-    chart self = {file, curve, has_times,
-                  (double)MAX(curve->count, 1) * (double)(UINT64_C(1) << curve->shift),
+void write_chart(FILE *file, const log_tape *tape, const replay_outcome *outcome,
+                 uint64_t most_bytes) {
+    const replay_moment *moment = &outcome->moment;
+    uint64_t length = tape->has_times ? tape->last_time - tape->first_time : tape->last_line;
+    chart self = {file, &outcome->curve, tape->has_times, (double)MAX(length, 1),
                   (double)MAX(most_bytes, 1)};
     fprintf(file, "<svg viewBox='0 0 %d %d' role='img' aria-label='Memory by %s'>\n", WIDTH, HEIGHT,
-            has_times ? "time" : "line");
+            tape->has_times ? "time" : "line");
     draw_y_axis(&self, most_bytes);
     draw_x_axis(&self);
-    draw_area(&self, "reserved", MOST_RESERVED);
-    draw_area(&self, "most", MOST_REQUESTED);
-    draw_area(&self, "least", LEAST_REQUESTED);
-    const replay_failure *failure = &outcome->first_failure;
-    bool fails_first = outcome->failures && failure->line <= outcome->peak.line;
-    if (outcome->peak.line)
-        draw_mark(&self, "peak", "peak", has_times ? outcome->peak_elapsed : outcome->peak.line,
-                  outcome->peak.bytes, outcome->failures && !fails_first);
-    if (outcome->failures)
-        draw_mark(&self, "failure", "first failure", has_times ? failure->elapsed : failure->line,
-                  0, fails_first);
+    draw_area(&self, "reserved", RESERVED);
+    draw_bands(&self);
+    draw_area(&self, "least", LEAST);
+    if (outcome->device_memory <= most_bytes) {
+        double y = y_of(&self, outcome->device_memory);
+        fprintf(file,
+                "<g class='device'><path d='M%d %.1fH%d'/><text x='%d' y='%.1f'>device, "
+                "%s</text></g>\n",
+                LEFT, y, RIGHT, LEFT + 4, y + 13, format_bytes(outcome->device_memory).text);
+    }
+    bool is_failure = moment_is_failure(moment);
+    if (is_failure)
+        draw_mark(&self, "failure", moment->failed_in_replay ? "failure" : "failure in the job",
+                  curve_position(tape, &moment->row), 0);
+    else if (outcome->failures)
+        draw_mark(&self, "failure", "failure", outcome->first_failure.position, 0);
+    else if (moment->row.line)
+        draw_mark(&self, "peak", "peak", curve_position(tape, &moment->row), moment->live_bytes);
+    fputs("</svg>\n", file);
+}
+
+void write_address_map(FILE *file, const address_map *map) {
+    enum {
+        IN_ROW = MAP_CELLS / MAP_ROWS,
+        CELL = 4,
+        BAR = 18,
+        PITCH = 24,
+        START = RIGHT - IN_ROW * CELL
+    };
+    fprintf(file, "<svg class='map' viewBox='0 0 %d %d' role='img' aria-label='Address space'>\n",
+            WIDTH, MAP_ROWS * PITCH);
+    for (size_t i = 0; i < map->count; i++) {
+        size_t x = START + i % IN_ROW * CELL, y = i / IN_ROW * PITCH;
+        if (i % IN_ROW == 0)
+            fprintf(file,
+                    "<text x='%d' y='%zu' text-anchor='end'>0x%" PRIx64 "</text>"
+                    "<path class='reserved' d='M%zu %zuh%zuv%dH%zuz'/>\n",
+                    START - 8, y + 13, map->row_starts[i / IN_ROW], x, y,
+                    MIN(map->count - i, IN_ROW) * CELL, BAR, x);
+        if (map->cells[i].share)
+            fprintf(file, "<path class='b%u' d='M%zu %zuv-%.1fh%dV%zu'/>", map->cells[i].band, x,
+                    y + BAR, MAX(BAR * map->cells[i].share / 255.0, 1), CELL, y + BAR);
+        if (map->cells[i].after_gap)
+            fprintf(file, "<path class='gap' d='M%zu %zuv%d'/>", x, y, BAR + 3);
+    }
     fputs("</svg>\n", file);
 }

@@ -1,24 +1,38 @@
 #include "cli/replay/curve.h"
 
-#include <sys/param.h>
+#include <string.h>
 
-static curve_span join(curve_span a, curve_span b) {
-    return (curve_span){{MIN(a.bytes[LEAST_REQUESTED], b.bytes[LEAST_REQUESTED]),
-                         MAX(a.bytes[MOST_REQUESTED], b.bytes[MOST_REQUESTED]),
-                         MAX(a.bytes[MOST_RESERVED], b.bytes[MOST_RESERVED])}};
+void bands_choose(memory_bands *self, const log_tape *tape) {
+    memset(self->of_tag, BAND_OF_OTHER_TAGS, sizeof self->of_tag);
+    self->of_tag[0] = BAND_WITHOUT_TAG;
+    for (unsigned band = 1; band < BAND_OF_OTHER_TAGS; band++) {
+        uint32_t best = 0;
+        for (uint32_t tag = 1; tag <= tape->tags.count; tag++)
+            if (self->of_tag[tag] == BAND_OF_OTHER_TAGS &&
+                (!best || tape->tag_peaks[tag] > tape->tag_peaks[best]))
+                best = tag;
+        self->tags[band] = best;
+        if (best) self->of_tag[best] = (uint8_t)band;
+    }
 }
 
-static void halve(memory_curve *self) {
-    for (size_t i = 0; i < self->count; i += 2)
-        self->spans[i / 2] = join(self->spans[i], self->spans[MIN(i + 1, self->count - 1)]);
-    self->count = (self->count + 1) / 2;
-    self->shift++;
+double curve_position(const log_tape *tape, const tape_row *row) {
+    if (!tape->has_times) return (double)row->line / (double)tape->last_line;
+    return (double)cumr_less(row->time, tape->first_time) /
+           (double)(tape->last_time - tape->first_time);
 }
 
-void curve_add(memory_curve *self, uint64_t position, uint64_t requested, uint64_t reserved) {
-    while (position >> self->shift >= CURVE_SPANS) halve(self);
-    size_t index = position >> self->shift;
-    while (self->count <= index) self->spans[self->count++] = self->latest;
-    self->latest = (curve_span){{requested, requested, reserved}};
-    self->spans[index] = join(self->spans[index], self->latest);
+void curve_add(memory_curve *self, double position, unsigned band, uint64_t change,
+               uint64_t reserved) {
+    curve_span *now = &self->latest;
+    while (self->count <= cumr_min((size_t)(position * CURVE_SPANS), CURVE_SPANS - 1))
+        self->spans[self->count++] = *now;
+    now->bands[band] += change;
+    now->least = now->most += change;
+    now->reserved = reserved;
+    curve_span *span = &self->spans[self->count - 1];
+    if (now->most > span->most) memcpy(span->bands, now->bands, sizeof span->bands);
+    span->most = cumr_max(span->most, now->most);
+    span->least = cumr_min(span->least, now->most);
+    span->reserved = cumr_max(span->reserved, reserved);
 }

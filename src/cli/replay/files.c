@@ -16,43 +16,9 @@ static cumr_status cannot(const char *what, const char *name) {
     return CUMR_FAIL(CUMR_ERROR_IO, "cannot %s %s: %s", what, name, strerror(errno));
 }
 
-static cumr_status copy_all(int from, log_source *to, const char *name, const char *folder) {
-    char bytes[INPUT_BUFFER_SIZE];
-    for (ssize_t count; (count = read(from, bytes, sizeof bytes)) != 0; to->end += count) {
-        if (count < 0) return cannot("read", name);
-        for (ssize_t done = 0, written; done < count; done += written)
-            if ((written = write(to->fd, bytes + done, (size_t)(count - done))) < 0)
-                return cannot("keep a copy of the log in", folder);
-    }
-    return CUMR_OK;
-}
-
-/* Puts a nameless file in the place of a pipe, which only one policy could read. */
-static cumr_status spool(log_source *source, const char *name) {
-    const char *folder = getenv("TMPDIR");
-    if (!folder || !*folder) folder = "/tmp";
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/cumr-replay-XXXXXX", folder);
-    log_source copy = {.fd = mkostemp(path, O_CLOEXEC)};
-    if (copy.fd < 0) return cannot("keep a copy of the log in", folder);
-    unlink(path);
-    cumr_status status = copy_all(source->fd, &copy, name, folder);
-    close(source->fd);
-    *source = copy;
-    return status;
-}
-
-cumr_status files_open_log(const replay_options *options, log_source *source) {
-    const char *name = options_log_name(options);
-    int fd = strcmp(options->log, "-") == 0 ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
-                                            : open(options->log, O_RDONLY | O_CLOEXEC);
-    *source = (log_source){.fd = fd, .end = SOURCE_HAS_NO_END};
+bool files_is_pipe(const char *policy) {
     struct stat file;
-    if (fd < 0 || fstat(fd, &file) != 0) return cannot("open", name);
-    if (!S_ISREG(file.st_mode)) return options->policy_count > 1 ? spool(source, name) : CUMR_OK;
-    source->start = lseek(fd, 0, SEEK_CUR);
-    source->end = file.st_size > source->start ? file.st_size : source->start;
-    return CUMR_OK;
+    return policy && stat(policy, &file) == 0 && S_ISFIFO(file.st_mode);
 }
 
 /* It only compiles them: a run may have effects. A pipe is left for its one reading. */
@@ -62,8 +28,10 @@ cumr_status files_check_policies(const replay_options *options) {
     cumr_status status = CUMR_OK;
     for (size_t i = 0; i < options->policy_count && status == CUMR_OK; i++) {
         const char *path = options->policies[i];
-        struct stat file;
-        if (!path || (stat(path, &file) == 0 && S_ISFIFO(file.st_mode))) continue;
+        if (files_is_pipe(path) && options->wants_smallest)
+            status = CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
+                               "--smallest loads a policy many times, but %s is a pipe", path);
+        if (!path || files_is_pipe(path)) continue;
         if (luaL_loadfilex(L, path, "t") != LUA_OK)
             status = CUMR_FAIL(CUMR_ERROR_SCRIPT, "%s", lua_tostring(L, -1));
         lua_pop(L, 1);
@@ -88,7 +56,7 @@ cumr_status files_check_report(const replay_options *options) {
         return errno == ENOENT && access(dirname(copy), W_OK) == 0 ? CUMR_OK
                                                                    : cannot("write", path);
     }
-    bool is_input = is_same_file(&file, options->log);
+    bool is_input = is_same_file(&file, options->log.path);
     for (size_t i = 0; i < options->policy_count && !is_input; i++)
         is_input = options->policies[i] && is_same_file(&file, options->policies[i]);
     if (is_input)

@@ -11,10 +11,9 @@ typedef struct {
     size_t baseline; /* what would be free without the policy */
     bool is_costly;  /* as on a GPU */
     unsigned unread_calls;
-    uint64_t call_start;
+    int64_t call_start;
+    uint64_t changes; /* the witness's count at the last reading */
 } memory_gauge;
-
-uint64_t monotonic_ns(void);
 
 cumr_status gauge_read(memory_gauge *self);
 

@@ -1,24 +1,23 @@
 /* The command line of replay. */
+#include "cli/base/words.h"
 #include "cli/replay/replay.h"
-#include "cli/replay/words.h"
 #include "core/base/status.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #define MISUSE(...) CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
-#define PLAIN_CACHE "cache"
-
-/* The cache reserves several times the device's size in addresses, of a process's 128 TiB. */
-#define LARGEST_DEVICE ((size_t)16 << 40)
 
 static const char usage[] =
-    "Replays an allocation log under each policy, and prints its peak memory and first failure.\n"
-    "LOG is RMM's CSV, as it is or packed with gzip or xz; - is standard input.\n"
+    "Replays an allocation log under each policy, prints its peak memory, and explains a failure.\n"
+    "LOG is a trace or a PyTorch snapshot, as it is or packed with gzip or xz; - is standard "
+    "input.\n"
     "\n"
     "  --policy FILE         a policy script, or cache (the default); may be repeated\n"
     "  --setting NAME=VALUE  for every policy's env.settings; may be repeated\n"
     "  --device-memory SIZE  simulate a device of that size, such as 24GiB\n"
+    "  --smallest            find the smallest device on which the log replays\n"
+    "  --device N            the device of a snapshot that has several\n"
     "  --backend NAME        cuda, sim or auto (default: CUMR_BACKEND, or else auto)\n"
     "  --json                print JSON\n"
     "  --report FILE.html    also write a page with charts\n"
@@ -37,22 +36,10 @@ static cumr_status add_setting(replay_options *self, const char *value) {
     return words_split_setting(value, &self->settings[self->setting_count++]);
 }
 
-static cumr_status set_device_memory(replay_options *self, const char *value) {
-    cumr_saved_error error;
-    cumr_error_save(&error, cumr_parse_size(value, &self->device_memory));
-    if (error.status != CUMR_OK) return MISUSE("--device-memory %s", error.text);
-    if (self->device_memory > LARGEST_DEVICE)
-        return MISUSE("--device-memory \"%.64s\" is more than the 16 TiB that can be simulated",
-                      value);
-    if (self->device_memory >= 2 << 20) return CUMR_OK;
-    return MISUSE(
-        "--device-memory \"%.64s\" is less than a page of 2 MiB; give a unit, as in 24GiB", value);
-}
-
 static cumr_status set_log(replay_options *self, const char *word) {
-    if (self->log)
+    if (self->log.path)
         return MISUSE("'%s' would be a second log; a policy needs --policy before it", word);
-    self->log = word;
+    self->log.path = word;
     return CUMR_OK;
 }
 
@@ -60,6 +47,8 @@ static cumr_status read_words(replay_options *self, char **words) {
     static const struct option names[] = {{"policy", required_argument, NULL, 'p'},
                                           {"setting", required_argument, NULL, 's'},
                                           {"device-memory", required_argument, NULL, 'm'},
+                                          {"smallest", no_argument, NULL, 'S'},
+                                          {"device", required_argument, NULL, 'd'},
                                           {"backend", required_argument, NULL, 'b'},
                                           {"report", required_argument, NULL, 'r'},
                                           {"json", no_argument, NULL, 'j'},
@@ -75,7 +64,9 @@ static cumr_status read_words(replay_options *self, char **words) {
             self->policies[self->policy_count++] = strcmp(value, PLAIN_CACHE) == 0 ? NULL : value;
             break;
         case 's': CUMR_TRY(add_setting(self, value)); break;
-        case 'm': CUMR_TRY(set_device_memory(self, value)); break;
+        case 'm': CUMR_TRY(words_parse_device_memory(value, &self->device_memory)); break;
+        case 'S': self->wants_smallest = true; break;
+        case 'd': CUMR_TRY(log_parse_device(value, &self->log.device)); break;
         case 'b': CUMR_TRY(cumr_backend_select(self->backend = value)); break;
         case 'r': self->report = value; break;
         case 'j': self->wants_json = true; break;
@@ -89,23 +80,26 @@ static cumr_status read_words(replay_options *self, char **words) {
 static cumr_status select_simulator(const replay_options *self) {
     const char *backend = self->backend ? self->backend : getenv("CUMR_BACKEND");
     if (!backend || strcmp(backend, "cuda") != 0) return cumr_backend_select("sim");
-    return MISUSE("--device-memory needs the simulator, but %s is cuda; use --backend sim",
+    return MISUSE("%s needs the simulator, but %s is cuda; use --backend sim",
+                  self->device_memory ? "--device-memory" : "--smallest",
                   self->backend ? "--backend" : "CUMR_BACKEND");
 }
 
 cumr_status options_parse(replay_options *self, char **words, const char *backend) {
     size_t count = 1;
     while (words[count]) count++;
-    *self = (replay_options){.backend = backend,
+    *self = (replay_options){.log.device = ANY_DEVICE,
+                             .backend = backend,
                              .policies = calloc(count, sizeof *self->policies),
                              .settings = calloc(count, sizeof *self->settings)};
     if (!self->policies || !self->settings) return CUMR_NO_HOST_MEMORY();
     CUMR_TRY(read_words(self, words));
     if (self->wants_help) return CUMR_OK;
-    if (!self->log) return MISUSE("no log is named");
+    if (!self->log.path) return MISUSE("no log is named");
     if (self->setting_count && !self->policy_count) return MISUSE("--setting needs a --policy");
     if (!self->policy_count) self->policy_count = 1;
-    return self->device_memory ? select_simulator(self) : CUMR_OK;
+    self->log.wants_times = self->report;
+    return self->device_memory || self->wants_smallest ? select_simulator(self) : CUMR_OK;
 }
 
 void options_free(replay_options *self) {
@@ -115,10 +109,6 @@ void options_free(replay_options *self) {
     }
     free(self->settings);
     free((void *)self->policies);
-}
-
-const char *options_log_name(const replay_options *self) {
-    return strcmp(self->log, "-") == 0 ? "standard input" : self->log;
 }
 
 const char *options_policy_name(const replay_options *self, size_t policy) {

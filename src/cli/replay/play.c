@@ -1,192 +1,209 @@
-/* One pass over a log, under one policy. */
-#include "cli/replay/clock.h"
-#include "cli/replay/progress.h"
+/* One pass over a log, under one policy, in a process of its own. */
+#include "cli/base/progress.h"
 #include "cli/replay/replay.h"
-#include "core/base/status.h"
+#include "core/allocation/failure.h"
+#include "core/device/backend.h"
 #include "policy/compile.h"
 
-#include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
-enum { ROWS_BETWEEN_UPDATES = 64 };
-
 typedef struct {
-    uint64_t pointer; /* the log's */
-    uint64_t size, line;
-    void *ptr; /* NULL if the allocation failed */
-    replay_stream *stream;
-} live_block;
-
-/* Allocations of no bytes may share a pointer, with each other and with a live block. */
-typedef struct {
-    uint64_t pointer, count;
-} empty_blocks;
-
-typedef struct {
-    replay_outcome *outcome;
+    const replay_job *job;
+    size_t index;
+    uint64_t device_memory;
+    replay_outcome *outcome; /* NULL in a pass that only looks for a failure */
     cumr_policy *policy;
     cumr_resource *mr;
     memory_gauge gauge;
     stream_set streams;
-    record_table blocks, empties;
-    log_clock clock;
-    uint64_t asked_bytes, served_bytes;
-    log_input input;
-    log_reader reader;
+    played_block *blocks; /* by slot */
+    uint64_t served_bytes, turnover;
+    played_block *held; /* the blocks of the moment, with their slots in place of their addresses */
+    size_t held_count;
+    bool is_moment_final;
+    uint32_t tags[MOST_NAMES + 1]; /* cumr's number for each of the log's, plus one */
+    tape_cursor cursor;
 } player;
 
-static void note_failure(player *self, const log_row *row, uint64_t size, cumr_status status) {
-    if (self->outcome->failures++) return;
+static void note_failure(player *self, const tape_row *row, const char *code, bool is_fault) {
     replay_failure *first = &self->outcome->first_failure;
-    first->line = row->line;
-    first->elapsed = self->clock.elapsed;
-    first->size = size;
-    first->is_free = row->action == LOG_FREE;
-    cumr_error_save(&first->error, status);
+    self->outcome->faults += is_fault;
+    if (self->outcome->failures++) return;
+    *first = (replay_failure){row->line, row->size, curve_position(&self->job->tape, row),
+                              .is_free = row->action == LOG_FREE};
+    snprintf(first->code, sizeof first->code, "%s", code);
+    snprintf(first->message, sizeof first->message, "%s", cumr_last_error());
 }
 
-static cumr_status add_empty(player *self, uint64_t pointer) {
-    if (!pointer) return CUMR_OK;
-    empty_blocks *empty = table_find(&self->empties, pointer);
-    if (!empty) empty = table_add(&self->empties, pointer);
-    if (!empty) return CUMR_NO_HOST_MEMORY();
-    empty->count++;
+/* A text that can be no tag, as from a column of someone's notes, stands for none. */
+static cumr_tag_id tag_for(player *self, uint32_t name) {
+    cumr_tag_id tag;
+    if (name && !self->tags[name])
+        self->tags[name] =
+            1U + (cumr_tag_intern(names_text(&self->job->tape.tags, name), &tag) ? 0 : tag);
+    return name ? (cumr_tag_id)(self->tags[name] - 1) : CUMR_NO_TAG;
+}
+
+static CUstream handle_of(const replay_stream *stream) {
+    return cumr_stream_handle(stream->owned);
+}
+
+static void examine(player *self, const tape_row *row, const replay_stream *stream) {
+    replay_moment *moment = &self->outcome->moment;
+    cumr_order order = {cumr_bind_token(handle_of(stream)), NULL, self->mr->context};
+    cumr_shortage request = {.size = row->size, .tag = tag_for(self, row->tag), .order = &order};
+    cumr_memory_state *memory = &moment->memory;
+    cumr_examine_failure(self->mr, REPLAY_DEVICE, &request, memory);
+    memory->live =
+        cumr_min(memory->live, self->served_bytes); /* the rest is in the script's lists */
+    if (request.limit_tag)
+        snprintf(moment->limit_tag, sizeof moment->limit_tag, "%s",
+                 cumr_tag_name(request.limit_tag));
+}
+
+static cumr_status capture(player *self, const tape_row *row, bool in_job, bool in_replay) {
+    const replay_job *job = self->job;
+    replay_moment *moment = &self->outcome->moment;
+    *moment =
+        (replay_moment){*row, in_job, in_replay, self->served_bytes, .turnover = self->turnover};
+    if (!self->held) self->held = calloc(job->tape.slot_count + 1, sizeof *self->held);
+    if (!self->held) return CUMR_NO_HOST_MEMORY();
+    size_t count = self->held_count = 0;
+    for (uint32_t slot = 0; slot < job->tape.slot_count; slot++)
+        if (self->blocks[slot].place.ptr) self->held[count++] = self->blocks[slot];
+    CUMR_TRY(moment_describe(moment, self->held, count, job->options.report ? &job->bands : NULL));
+    for (uint32_t slot = 0; slot < job->tape.slot_count; slot++) {
+        if (!self->blocks[slot].place.ptr) continue;
+        self->held[self->held_count] = self->blocks[slot];
+        self->held[self->held_count++].place.ptr = slot;
+    }
     return CUMR_OK;
 }
 
-static bool remove_empty(player *self, uint64_t pointer) {
-    empty_blocks *empty = table_find(&self->empties, pointer);
-    if (empty && !--empty->count) table_remove(&self->empties, empty);
-    return empty != NULL;
-}
-
-static cumr_status play_allocation(player *self, const log_row *row) {
-    replay_outcome *outcome = self->outcome;
-    outcome->log.allocations++;
-    if (row->size_may_be_cut) outcome->log.doubtful_line = row->line;
-    if (!row->size) return add_empty(self, row->pointer);
-    live_block *block = table_find(&self->blocks, row->pointer);
-    if (block)
-        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
-                         "0x%" PRIx64 " is allocated again, with no free since line %" PRIu64,
-                         row->pointer, block->line);
-    if (row->size > CUMR_MAX_SIZE - self->asked_bytes)
-        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "the live blocks add up to 8 EiB or more");
-    block = table_add(&self->blocks, row->pointer);
-    if (!block) return CUMR_NO_HOST_MEMORY();
-    block->size = row->size;
-    block->line = row->line;
-    CUMR_TRY(streams_take(&self->streams, row, &block->stream));
-    self->asked_bytes += row->size;
-    if (self->asked_bytes > outcome->log.peak_requested)
-        outcome->log.peak_requested = self->asked_bytes;
-
-    gauge_before_call(&self->gauge);
-    cumr_status status =
-        cumr_allocate(self->mr, row->size, cumr_stream_handle(block->stream->owned), &block->ptr);
-    if (status == CUMR_OK) self->served_bytes += row->size;
-    else note_failure(self, row, row->size, status);
-    peak_note_total(&outcome->peak, self->served_bytes, row->line);
-    if (outcome->peak.line == row->line) outcome->peak_elapsed = self->clock.elapsed;
-    return gauge_after_call(&self->gauge);
-}
-
-static cumr_status deallocate(player *self, const log_row *row, const live_block *block,
-                              const replay_stream *stream) {
-    self->served_bytes -= block->size;
-    peak_note_end_of_block(&self->outcome->peak, block->size, block->line, block->stream->name);
-    gauge_before_call(&self->gauge);
-    cumr_status status =
-        cumr_deallocate_on(self->mr, block->ptr, cumr_stream_handle(stream->owned));
-    if (status != CUMR_OK) note_failure(self, row, block->size, status);
-    return gauge_after_call(&self->gauge);
-}
-
-static bool has_other_size(const live_block *block, const log_row *row) {
-    return block && row->size && row->size != block->size;
-}
-
-/* A last row with no newline may be whole. Only the rows before it can show that it is not. */
-static bool is_cut_in_last_cell(const player *self, const log_row *row) {
-    if (row->stream_may_be_cut) return streams_know_longer(&self->streams, row->stream);
-    return row->size_may_be_cut && row->action == LOG_FREE &&
-           has_other_size(table_find(&self->blocks, row->pointer), row);
-}
-
-static cumr_status play_free(player *self, const log_row *row) {
-    live_block *block = table_find(&self->blocks, row->pointer);
-    if (has_other_size(block, row))
-        return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT,
-                         "0x%" PRIx64 " is freed with %" PRIu64 " bytes, but line %" PRIu64
-                         " allocated %" PRIu64,
-                         row->pointer, row->size, block->line, block->size);
-    self->outcome->log.frees++;
-    if (!row->size && remove_empty(self, row->pointer)) return CUMR_OK;
-    if (!block) {
-        self->outcome->log.unmatched_frees += row->pointer != 0;
-        return CUMR_OK;
+/* What the job frees before its last allocation is no leak. */
+static void keep_lasting(player *self) {
+    size_t kept = 0;
+    for (const played_block *at = self->held; at < self->held + self->held_count; at++) {
+        const played_block *now = &self->blocks[at->place.ptr];
+        if (now->place.ptr && now->line == at->line) self->held[kept++] = *at;
     }
+    self->held_count = kept;
+}
+
+/* The moment is the first failure that the job did not get over, or else its last logged one. */
+static cumr_status consider(player *self, const tape_row *row, const played_block *block,
+                            bool is_short) {
+    const log_tape *tape = &self->job->tape;
+    bool is_logged = row->action == LOG_ALLOCATE_FAILURE;
+    if (self->is_moment_final || !(is_logged ? row->line == tape->failure_line : is_short))
+        return CUMR_OK;
+    self->is_moment_final = !is_logged;
+    CUMR_TRY(capture(self, row, is_logged, is_short));
+    if (is_short) examine(self, row, block->stream);
+    return CUMR_OK;
+}
+
+static cumr_status account(player *self, const tape_row *row, uint32_t tag, uint64_t change) {
+    replay_outcome *outcome = self->outcome;
+    CUMR_TRY(gauge_after_call(&self->gauge));
+    self->served_bytes += change;
+    outcome->peak_requested = cumr_max(outcome->peak_requested, self->served_bytes);
+    outcome->measured_reserved = cumr_max(outcome->measured_reserved, self->gauge.reserved);
+    if (self->job->options.report)
+        curve_add(&outcome->curve, curve_position(&self->job->tape, row),
+                  self->job->bands.of_tag[tag], change, self->gauge.reserved);
+    return CUMR_OK;
+}
+
+static cumr_status allocate(player *self, const tape_row *row) {
+    played_block *block = &self->blocks[row->slot];
+    void *ptr;
+    *block =
+        (played_block){{.size = row->size}, row->line, self->turnover, row->tag, row->stack, NULL};
+    CUMR_TRY(streams_take(&self->streams, row->stream, &block->stream));
+    cumr_thread_state.tag = tag_for(self, row->tag);
+    gauge_before_call(&self->gauge);
+    cumr_status status = cumr_allocate(self->mr, row->size, handle_of(block->stream), &ptr);
+    cumr_thread_state.tag = CUMR_NO_TAG;
+    if (!self->outcome) {
+        block->place.ptr = (uintptr_t)ptr;
+        return status;
+    }
+    bool is_short = status == CUMR_ERROR_OUT_OF_MEMORY || status == CUMR_ERROR_REFUSED;
+    if (status != CUMR_OK) note_failure(self, row, cumr_status_name(status), !is_short);
+    CUMR_TRY(consider(self, row, block, is_short));
+    block->place.ptr = (uintptr_t)ptr;
+    const char *fault =
+        ptr ? judge_allocation(&block->place, handle_of(block->stream), row->line, 0) : NULL;
+    if (fault) note_failure(self, row, fault, true);
+    CUMR_TRY(account(self, row, row->tag, ptr ? row->size : 0));
+    if (row->line == self->job->tape.peak_line && !self->outcome->moment.row.line)
+        CUMR_TRY(capture(self, row, false, false));
+    if (row->line == self->job->tape.last_allocation_line) keep_lasting(self);
+    return CUMR_OK;
+}
+
+static cumr_status deallocate(player *self, const tape_row *row, played_block *block,
+                              CUstream stream) {
+    void *ptr = (void *)block->place.ptr;
+    const char *fault = self->outcome ? judge_release(&block->place, stream, row->line, 0) : NULL;
+    if (fault) note_failure(self, row, fault, true);
+    block->place.ptr = 0;
+    gauge_before_call(&self->gauge);
+    cumr_status status = cumr_deallocate_on(self->mr, ptr, stream);
+    if (!self->outcome) return status;
+    if (status != CUMR_OK) note_failure(self, row, cumr_status_name(status), true);
+    return account(self, row, block->tag, -row->size);
+}
+
+static cumr_status release(player *self, const tape_row *row) {
+    played_block *block = &self->blocks[row->slot];
     replay_stream *stream;
-    CUMR_TRY(streams_take(&self->streams, row, &stream));
-    cumr_status status = block->ptr ? deallocate(self, row, block, stream) : CUMR_OK;
-    self->asked_bytes -= block->size;
+    CUMR_TRY(streams_take(&self->streams, row->stream, &stream));
+    cumr_status status =
+        block->place.ptr ? deallocate(self, row, block, handle_of(stream)) : CUMR_OK;
     streams_let_go(&self->streams, block->stream);
     streams_let_go(&self->streams, stream);
-    table_remove(&self->blocks, block);
     return status;
 }
 
-static cumr_status play_row(player *self, const log_row *row, bool draws) {
-    replay_outcome *outcome = self->outcome;
-    log_figures *log = &outcome->log;
-    if (draws) clock_advance(&self->clock, row->time);
-    if (row->action == LOG_ALLOCATE) CUMR_TRY(play_allocation(self, row));
-    else if (row->action == LOG_FREE) CUMR_TRY(play_free(self, row));
-    else log->logged_failures++;
-    log->rows = log->allocations + log->frees + log->logged_failures;
-    size_t reserved = self->gauge.reserved;
-    if (reserved > outcome->peak_reserved) outcome->peak_reserved = reserved;
-    if (!draws) return CUMR_OK;
-    curve_add(&outcome->by_line, row->line, self->served_bytes, reserved);
-    if (!self->clock.is_unreadable)
-        curve_add(&outcome->by_time, self->clock.elapsed, self->served_bytes, reserved);
-    return CUMR_OK;
+/* A request that failed in the job is freed at once, unless the log ends with it. */
+static cumr_status play_row(player *self, const tape_row *row) {
+    if (row->action == LOG_UNMATCHED_FREE || tape_row_is_absurd(row)) return CUMR_OK;
+    if (row->action != LOG_FREE) CUMR_TRY(allocate(self, row));
+    else self->turnover += row->size;
+    if (row->action == LOG_ALLOCATE ||
+        (row->action != LOG_FREE && row->line == self->job->tape.last_line))
+        return CUMR_OK;
+    return release(self, row);
 }
 
-static cumr_status play_rows(player *self, log_source source, progress_meter *progress,
-                             bool draws) {
-    CUMR_TRY(input_open(&self->input, source));
-    CUMR_TRY(log_open(&self->reader, &self->input.bytes));
-    for (;;) {
-        log_row row;
-        CUMR_TRY(log_next(&self->reader, &row));
-        self->outcome->log.cut_line =
-            is_cut_in_last_cell(self, &row) ? row.line : self->reader.cut_line;
-        if (row.action == LOG_END || self->outcome->log.cut_line) return CUMR_OK;
-        CUMR_TRY(log_blame_line(&self->reader, play_row(self, &row, draws)));
-        uint64_t rows = self->outcome->log.rows;
-        if (rows % ROWS_BETWEEN_UPDATES == 0) progress_update(progress, rows, &self->input);
+static cumr_status play_rows(player *self) {
+    const replay_options *options = &self->job->options;
+    char doing[96] = "replaying: ";
+    if (options->policy_count > 1)
+        snprintf(doing, sizeof doing, "replaying: policy %zu of %zu, ", self->index + 1,
+                 options->policy_count);
+    for (const tape_row *row;;) {
+        CUMR_TRY(tape_next(&self->cursor, &row));
+        if (!row) return CUMR_OK;
+        CUMR_TRY(play_row(self, row));
+        uint64_t done = self->cursor.position;
+        if (done % ROWS_BETWEEN_UPDATES == 0 && self->outcome)
+            progress_update(doing, done, done, self->job->tape.count);
     }
 }
 
-static void conclude(player *self) {
-    replay_outcome *outcome = self->outcome;
-    outcome->log.never_freed = self->blocks.count;
-    outcome->log.streams = self->streams.opened;
-    outcome->has_times = !self->clock.is_unreadable && self->clock.elapsed;
-    for (live_block *block = NULL; (block = table_next(&self->blocks, block));)
-        if (block->ptr)
-            peak_note_end_of_block(&outcome->peak, block->size, block->line, block->stream->name);
-}
-
-static cumr_status open_device(player *self, size_t memory) {
+static cumr_status open_device(player *self) {
     replay_outcome *outcome = self->outcome;
     const char *backend, *device;
-    cumr_sim_options options = {.struct_size = sizeof options, .memory = memory};
-    if (memory) CUMR_TRY(cumr_sim_configure(&options));
+    cumr_sim_options options = {.struct_size = sizeof options, .memory = self->device_memory};
+    if (!outcome) CUMR_TRY(cumr_backend_select("sim"));
+    if (self->device_memory) CUMR_TRY(cumr_sim_configure(&options));
+    if (!outcome) return CUMR_OK;
     CUMR_TRY(cumr_device_name(REPLAY_DEVICE, &device));
     CUMR_TRY(cumr_backend_name(&backend));
+    judge_start("line");
     self->gauge.is_costly = strcmp(backend, "cuda") == 0;
     CUMR_TRY(gauge_discount(&self->gauge));
     snprintf(outcome->backend, sizeof outcome->backend, "%s", backend);
@@ -195,62 +212,76 @@ static cumr_status open_device(player *self, size_t memory) {
     return CUMR_OK;
 }
 
-static cumr_status open_policy(player *self, const replay_options *options, const char *path) {
+static cumr_status open_policy(player *self) {
+    const replay_options *options = &self->job->options;
+    const char *path = options->policies[self->index];
+    bool *was_read = self->job->outcomes[self->index].was_read;
     cumr_policy_options given = {.struct_size = sizeof given,
                                  .settings = options->settings,
                                  .setting_count = options->setting_count,
                                  .prepare = spare_files};
-    if (path) {
-        bool *was_read = options_share_settings(options) ? self->outcome->was_read : NULL;
-        CUMR_TRY(cumr_policy_load_among_others(path, &given, was_read, &self->policy));
-        CUMR_TRY(cumr_policy_resource(self->policy, REPLAY_DEVICE, &self->mr));
-    } else {
-        CUMR_TRY(cumr_caching_memory_resource_create(REPLAY_DEVICE, NULL, &self->mr));
-    }
+    if (!path) return cumr_caching_memory_resource_create(REPLAY_DEVICE, NULL, &self->mr);
+    CUMR_TRY(cumr_policy_load_among_others(
+        path, &given, options_share_settings(options) ? was_read : NULL, &self->policy));
+    return cumr_policy_resource(self->policy, REPLAY_DEVICE, &self->mr);
+}
+
+static cumr_status play(player *self) {
+    replay_outcome *outcome = self->outcome;
+    const log_tape *tape = self->cursor.tape = &self->job->tape;
+    self->blocks = calloc(tape->slot_count + 1, sizeof *self->blocks);
+    if (!self->blocks) return CUMR_NO_HOST_MEMORY();
+    CUMR_TRY(open_device(self));
+    CUMR_TRY(open_policy(self));
+    if (!outcome) return play_rows(self);
     CUMR_TRY(gauge_read(&self->gauge));
-    self->outcome->peak_reserved = self->gauge.reserved;
-    return CUMR_OK;
+    outcome->measured_reserved = self->gauge.reserved;
+    CUMR_TRY(play_rows(self));
+    outcome->streams = self->streams.opened;
+    return moment_is_failure(&outcome->moment)
+               ? moment_judge(&outcome->moment, self->held, self->held_count, tape)
+               : CUMR_OK;
 }
 
 /* The policy ends first, so that it sees what the job left live, as at the job's exit. */
 static void end_player(player *self) {
+    if (self->outcome) progress_erase();
+    judge_end();
     cumr_policy_close(self->policy);
-    for (live_block *block = NULL; (block = table_next(&self->blocks, block));)
-        if (block->ptr) cumr_deallocate(self->mr, block->ptr);
+    for (uint32_t slot = 0; self->blocks && slot < self->job->tape.slot_count; slot++)
+        if (self->blocks[slot].place.ptr)
+            cumr_deallocate(self->mr, (void *)self->blocks[slot].place.ptr);
     cumr_resource_release(self->mr);
-    table_free(&self->blocks);
-    table_free(&self->empties);
     streams_end(&self->streams);
-    log_close(&self->reader);
-    input_close(&self->input);
-    free(self);
+    free(self->blocks);
+    free(self->held);
 }
 
-static cumr_status play(player *self, const replay_options *options, size_t policy,
-                        log_source source) {
-    CUMR_TRY(open_device(self, options->device_memory));
-    CUMR_TRY(open_policy(self, options, options->policies[policy]));
-    progress_meter progress;
-    cumr_saved_error error;
-    progress_start(&progress, policy, options->policy_count);
-    cumr_error_save(&error, play_rows(self, source, &progress, options->report != NULL));
-    progress_end(&progress);
-    if (error.status != CUMR_OK)
-        return CUMR_FAIL(error.status, "%.512s: %s", options_log_name(options), error.text);
-    conclude(self);
-    return CUMR_OK;
+static cumr_status play_to_end(void *user) {
+    player *self = user;
+    streams_start(&self->streams, &self->job->tape, self->outcome ? &self->gauge : NULL);
+    return CUMR_CLEAN_UP(play(self), end_player(self));
 }
 
-cumr_status play_log(const replay_options *options, size_t policy, log_source source,
-                     replay_outcome *outcome) {
+static cumr_status play_apart(const replay_job *job, size_t policy, uint64_t device_memory,
+                              replay_outcome *outcome) {
+    char what[CUMR_ERROR_SIZE / 2];
     player *self = calloc(1, sizeof *self);
     if (!self) return CUMR_NO_HOST_MEMORY();
+    self->job = job;
+    self->index = policy;
+    self->device_memory = device_memory;
     self->outcome = outcome;
-    self->blocks.record_size = sizeof(live_block);
-    self->empties.record_size = sizeof(empty_blocks);
-    streams_start(&self->streams, &self->gauge);
-    cumr_saved_error error;
-    cumr_error_save(&error, play(self, options, policy, source));
-    end_player(self);
-    return cumr_error_restore(&error);
+    snprintf(what, sizeof what, "the replay under %s", options_policy_name(&job->options, policy));
+    cumr_status status = rehearse(what, !outcome, play_to_end, self);
+    free(self);
+    return status;
+}
+
+cumr_status play_log(const replay_job *job, size_t policy) {
+    return play_apart(job, policy, job->options.device_memory, &job->outcomes[policy]);
+}
+
+bool play_fits(const replay_job *job, size_t policy, uint64_t device_memory) {
+    return play_apart(job, policy, device_memory, NULL) == CUMR_OK;
 }

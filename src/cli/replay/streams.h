@@ -2,9 +2,9 @@
  * blocks are closed when there are too many, the longest unused first. */
 #pragma once
 
+#include "cli/base/table.h"
+#include "cli/log/tape.h"
 #include "cli/replay/gauge.h"
-#include "cli/replay/log.h"
-#include "cli/replay/table.h"
 
 #include <cumr/device.h>
 
@@ -21,19 +21,17 @@ typedef struct replay_stream {
 } replay_stream;
 
 typedef struct {
-    memory_gauge *gauge;
+    const log_tape *tape;
+    memory_gauge *gauge; /* or NULL */
     record_table by_key;
     TAILQ_HEAD(, replay_stream) idle;
     size_t idle_count;
     uint64_t opened;
 } stream_set;
 
-void streams_start(stream_set *self, memory_gauge *gauge);
+void streams_start(stream_set *self, const log_tape *tape, memory_gauge *gauge);
 void streams_end(stream_set *self);
 
-/* Whether the handle is unknown, and its digits are the first of a known one's. */
-bool streams_know_longer(const stream_set *self, uint64_t handle);
-
 /* The row's stream, which stays open until it is let go. */
-cumr_status streams_take(stream_set *self, const log_row *row, replay_stream **stream);
+cumr_status streams_take(stream_set *self, uint64_t logged, replay_stream **stream);
 void streams_let_go(stream_set *self, replay_stream *stream);

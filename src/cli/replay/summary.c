@@ -1,74 +1,62 @@
 /* The figures as text for people. */
 #include "cli/replay/replay.h"
 
-#include <inttypes.h>
+enum { HOLDERS_SHOWN = 5 };
 
-void write_overview(FILE *file, text_target target, const replay_outcome *outcome) {
-    const log_figures *log = &outcome->log;
-    write_escaped(file, target,
-                  "%s row%s on %s stream%s, asking for %s at the peak. Device: %s, %s.",
-                  format_count(log->rows).text, plural(log->rows), format_count(log->streams).text,
-                  plural(log->streams), format_bytes(log->peak_requested).text, outcome->device,
-                  format_bytes(outcome->device_memory).text);
+static void write_holders(FILE *file, const holder_list *list, const name_table *names,
+                          bool is_by_stack) {
+    holder rest = list->rest;
+    fprintf(file, "\n  %10s %9s  %s\n", "live", "blocks", is_by_stack ? "allocated at" : "tag");
+    for (size_t i = 0; i < MOST_HOLDERS && list->largest[i].bytes; i++) {
+        const holder *at = &list->largest[i];
+        if (i >= HOLDERS_SHOWN) {
+            rest = (holder){0, rest.bytes + at->bytes, rest.blocks + at->blocks};
+            continue;
+        }
+        fprintf(file, "  %10s %9s  ", format_bytes(at->bytes).text, format_count(at->blocks).text);
+        if (!at->name) fputs(is_by_stack ? "(no stack)" : "(no tag)", file);
+        else if (is_by_stack) write_place(file, FOR_LINE, names_text(names, at->name));
+        else write_escaped(file, FOR_LINE, "%s", names_text(names, at->name));
+        fputc('\n', file);
+    }
+    if (rest.bytes)
+        fprintf(file, "  %10s %9s  (others)\n", format_bytes(rest.bytes).text,
+                format_count(rest.blocks).text);
 }
 
-void write_remarks(FILE *file, const log_figures *log, const char *before, const char *after) {
-    if (log->unmatched_frees)
-        fprintf(file, "%sSkipped %s free%s with no allocation, as in a log begun mid-run.%s",
-                before, format_count(log->unmatched_frees).text, plural(log->unmatched_frees),
-                after);
-    if (log->logged_failures)
-        fprintf(file, "%sSkipped %s allocation%s that failed in the job itself.%s", before,
-                format_count(log->logged_failures).text, plural(log->logged_failures), after);
-    if (log->cut_line)
-        fprintf(file, "%sThe log is cut at line %" PRIu64 ", which was skipped.%s", before,
-                log->cut_line, after);
-    if (log->doubtful_line)
-        fprintf(file,
-                "%sLine %" PRIu64 " has no newline, so its size may be cut. It was replayed.%s",
-                before, log->doubtful_line, after);
+static void write_explanation(FILE *file, const replay_job *job, size_t policy) {
+    const replay_moment *moment = &job->outcomes[policy].moment;
+    const log_tape *tape = &job->tape;
+    sentence_writer to = {file, FOR_LINE, "  ", "\n"};
+    write_escaped(file, FOR_LINE, "\n%s: why it failed\n",
+                  options_policy_name(&job->options, policy));
+    say_request(&to, tape, moment);
+    if (tape->tags.count) write_holders(file, &moment->by_tag, &tape->tags, false);
+    if (tape->stacks.count) write_holders(file, &moment->by_stack, &tape->stacks, true);
+    if (tape->tags.count || tape->stacks.count) fputc('\n', file);
+    say_verdict(&to, tape, moment);
 }
 
-void write_spill(FILE *file, const replay_outcome *outcome) {
-    fprintf(file,
-            "at least %s of the peak was not in the device's memory, as when a policy spills to "
-            "managed or host memory.",
-            format_bytes(outcome->peak.bytes - outcome->peak_reserved).text);
-}
-
-void write_failure(FILE *file, text_target target, const replay_failure *failure) {
-    fprintf(file, "at line %" PRIu64 ", %s %s: ", failure->line,
-            failure->is_free ? "freeing" : "allocating", format_bytes(failure->size).text);
-    write_escaped(file, target, "%s", failure->error.text);
-}
-
-void write_summary(FILE *file, const replay_options *options, const replay_outcome *outcomes) {
+void write_summary(FILE *file, const replay_job *job) {
     static const char columns[] = "%14s  %13s  %6s  %8s  ";
-    write_escaped(file, FOR_TERMINAL, "%s\n", options_log_name(options));
-    write_overview(file, FOR_TERMINAL, outcomes);
-    fputc('\n', file);
-    write_remarks(file, &outcomes->log, "", "\n");
+    const replay_options *options = &job->options;
+    write_escaped(file, FOR_TERMINAL, "%s\n", log_name(options->log.path));
+    say_overview(&(sentence_writer){file, FOR_TERMINAL, "", "\n"}, job);
     fputc('\n', file);
     fprintf(file, columns, "peak requested", "peak reserved", "ratio", "failures");
     fputs("policy\n", file);
     for (size_t i = 0; i < options->policy_count; i++) {
-        const replay_outcome *outcome = &outcomes[i];
-        fprintf(file, columns, format_bytes(outcome->peak.bytes).text,
+        const replay_outcome *outcome = &job->outcomes[i];
+        fprintf(file, columns, format_bytes(outcome->peak_requested).text,
                 format_bytes(outcome->peak_reserved).text,
-                format_ratio(outcome->peak_reserved, outcome->peak.bytes).text,
+                format_ratio(outcome->peak_reserved, outcome->peak_requested).text,
                 format_count(outcome->failures).text);
         write_escaped(file, FOR_TERMINAL, "%s\n", options_policy_name(options, i));
     }
     for (size_t i = 0; i < options->policy_count; i++) {
-        const char *name = options_policy_name(options, i);
-        if (has_spilled(&outcomes[i])) {
-            write_escaped(file, FOR_TERMINAL, "\n%s: ", name);
-            write_spill(file, &outcomes[i]);
-            fputc('\n', file);
-        }
-        if (!outcomes[i].failures) continue;
-        write_escaped(file, FOR_TERMINAL, "\n%s: first failure ", name);
-        write_failure(file, FOR_TERMINAL, &outcomes[i].first_failure);
-        fputc('\n', file);
+        sentence_writer paragraphs = {file, FOR_TERMINAL, "\n", "\n"};
+        say_sizes(&paragraphs, job, i);
+        say_failure(&paragraphs, job, i);
+        if (moment_is_failure(&job->outcomes[i].moment)) write_explanation(file, job, i);
     }
 }

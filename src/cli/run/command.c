@@ -1,4 +1,4 @@
-#include "cli/replay/text.h"
+#include "cli/base/text.h"
 #include "cli/run/run.h"
 #include "hosts/run/program.h"
 

@@ -144,6 +144,7 @@ cumr_status run_export_job(const run_options *options, bool is_simulated) {
     if (getenv("CUMR_DIR") && !getenv(RUN_FOLDER))
         CUMR_TRY(set(RUN_FOLDER, "%s", getenv("CUMR_DIR")));
     if (*options->group.name) CUMR_TRY(export_group(options));
+    if (options->wants_stacks) CUMR_TRY(set(RUN_STACKS, "1"));
     if (options->is_quiet) CUMR_TRY(set(RUN_QUIET, "1"));
     if (options->policy) CUMR_TRY(export_policy(options));
     return options->trace ? export_trace(options->trace) : CUMR_OK;

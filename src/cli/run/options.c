@@ -1,5 +1,5 @@
 /* The command line of cumr run. */
-#include "cli/replay/words.h"
+#include "cli/base/words.h"
 #include "cli/run/run.h"
 
 #define MISUSE(...) CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
@@ -18,6 +18,7 @@ const char run_usage[] =
     "cache\n"
     "  --setting NAME=VALUE  for the policy's env.settings; may be repeated\n"
     "  --trace FILE          write a log for cumr replay; it may have {pid}, {rank} and {device}\n"
+    "  --stacks              put each request's call stack into that log\n"
     "  --backend NAME        cuda, sim or auto (default: CUMR_BACKEND, or else cuda)\n"
     "  -q, --quiet           print no summary\n"
     "  -h, --help            print this text\n"
@@ -54,17 +55,13 @@ static cumr_status add_setting(run_options *self, const char *value) {
 
 /* The options end at the program's name, and the words after it are the program's. */
 cumr_status run_options_parse(run_options *self, char **words) {
-    static const struct option names[] = {{"limit", required_argument, NULL, 'l'},
-                                          {"policy", required_argument, NULL, 'p'},
-                                          {"setting", required_argument, NULL, 's'},
-                                          {"trace", required_argument, NULL, 't'},
-                                          {"backend", required_argument, NULL, 'b'},
-                                          {"quiet", no_argument, NULL, 'q'},
-                                          {"group", required_argument, NULL, 'g'},
-                                          {"share", required_argument, NULL, 'S'},
-                                          {"wait", required_argument, NULL, 'w'},
-                                          {"help", no_argument, NULL, 'h'},
-                                          {0}};
+    static const struct option names[] = {
+        {"limit", required_argument, NULL, 'l'},   {"policy", required_argument, NULL, 'p'},
+        {"setting", required_argument, NULL, 's'}, {"trace", required_argument, NULL, 't'},
+        {"stacks", no_argument, NULL, 'k'},        {"backend", required_argument, NULL, 'b'},
+        {"quiet", no_argument, NULL, 'q'},         {"group", required_argument, NULL, 'g'},
+        {"share", required_argument, NULL, 'S'},   {"wait", required_argument, NULL, 'w'},
+        {"help", no_argument, NULL, 'h'},          {0}};
     word_reader reader = words_begin(words, "+:hq", names);
     *self = (run_options){.limit = CUMR_NO_LIMIT, .share = RUN_WHOLE_DEVICE};
     bool needs_group = false;
@@ -76,6 +73,7 @@ cumr_status run_options_parse(run_options *self, char **words) {
         case 'p': self->policy = reader.value; break;
         case 's': CUMR_TRY(add_setting(self, reader.value)); break;
         case 't': self->trace = reader.value; break;
+        case 'k': self->wants_stacks = true; break;
         case 'b': self->backend = reader.value; break;
         case 'g': CUMR_TRY(cumr_group_parse_name("--group", reader.value, self->group.name)); break;
         case 'S':
@@ -92,6 +90,7 @@ cumr_status run_options_parse(run_options *self, char **words) {
     if (!*self->program) return MISUSE("no program is named");
     if (self->setting_count && (!self->policy || strcmp(self->policy, RUN_PLAIN_CACHE) == 0))
         return MISUSE("--setting needs a --policy that is a script");
+    if (self->wants_stacks && !self->trace) return MISUSE("--stacks needs a --trace");
     if (needs_group && !*self->group.name) return MISUSE("--share and --wait need a --group");
     if (self->group.share > self->limit) return MISUSE("--share is more than --limit");
     return cumr_group_check_terms(&self->group);

@@ -22,7 +22,7 @@ typedef struct {
     cumr_setting settings[RUN_MOST_SETTINGS];
     size_t setting_count;
     cumr_group_terms group; /* with no name, the job stays in that of the job around it */
-    bool is_quiet, wants_help;
+    bool wants_stacks, is_quiet, wants_help;
 } run_options;
 
 /* options.c. The settings are never freed. */

@@ -4,6 +4,7 @@
  *
  * NOLINTBEGIN(misc-no-recursion): a stack has at most CUMR_MOST_ADAPTORS */
 #include "core/allocation/allocate.h"
+#include "core/allocation/failure.h"
 #include "core/allocation/handover.h"
 #include "core/allocation/neighbours.h"
 #include "core/allocation/pointers.h"
@@ -176,10 +177,14 @@ CUMR_WARM_PATH cumr_status cumr_allocate_buffer(cumr_resource *mr, size_t size,
     return allocate_buffer(mr, size, order, is_base, false, buffer);
 }
 
-static bool waits_for_room(cumr_wait *wait, cumr_status status, const cumr_entry *entry,
-                           size_t size) {
-    return CUMR_UNLIKELY(status != CUMR_OK) &&
-           cumr_wait_for_room(wait, status, cumr_device_of_memory(entry->mr), size);
+CUMR_SLOW_PATH bool cumr_allocate_again(cumr_wait *wait, cumr_status status, cumr_resource *mr,
+                                        size_t size, const cumr_order *order) {
+    int device = cumr_device_of_memory(mr);
+    if (cumr_wait_for_room(wait, status, device, size)) return true;
+    if (!cumr_wait_is_outermost(wait)) return false;
+    cumr_order own = cumr_order_within(order, mr->context);
+    cumr_explain_failure(status, mr, device, size, &own);
+    return false;
 }
 
 static cumr_status allocate_entered(const cumr_entry *entry, size_t size, const cumr_order *order,
@@ -188,7 +193,8 @@ static cumr_status allocate_entered(const cumr_entry *entry, size_t size, const 
     cumr_status status;
     wait.is_nested = is_nested;
     do status = allocate_buffer(entry->mr, size, order, false, true, made);
-    while (waits_for_room(&wait, status, entry, size));
+    while (CUMR_UNLIKELY(status != CUMR_OK) &&
+           cumr_allocate_again(&wait, status, entry->mr, size, order));
     if (status != CUMR_OK) {
         cumr_holds_leave(entry->holds, 1);
         return status;
@@ -364,7 +370,8 @@ CUMR_SLOW_PATH static cumr_status persist(cumr_entry entry, size_t size, size_t 
                                           CUstream stream, void **ptr, cumr_status status,
                                           uint16_t refusals) {
     cumr_wait wait = cumr_wait_since(refusals);
-    while (waits_for_room(&wait, status, &entry, size))
+    cumr_order order = cumr_order_of_handle(stream, entry.mr->context);
+    while (status != CUMR_OK && cumr_allocate_again(&wait, status, entry.mr, size, &order))
         status = allocate_aligned(&entry, size, alignment, stream, ptr);
     if (status != CUMR_OK) cumr_holds_leave(entry.holds, 1);
     return status;

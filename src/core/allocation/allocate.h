@@ -1,6 +1,7 @@
 /* The ways to get a new buffer from a resource. */
 #pragma once
 
+#include "core/allocation/neighbours.h"
 #include "core/lifetime/buffer.h"
 
 /* With is_base, mr's allocate override does not run. The caller keeps mr alive. */
@@ -21,3 +22,8 @@ cumr_status cumr_allocate_held_buffer(cumr_resource *mr, size_t size, const cumr
 typedef cumr_status (*cumr_block_maker)(cumr_resource *mr, cumr_block *block, const void *argument);
 cumr_status cumr_buffer_make(cumr_resource *mr, cumr_holds *held, const cumr_order *order,
                              cumr_block_maker make, const void *argument, cumr_buffer **buffer);
+
+/* After each try that has failed: true if there is to be another. After the last, the error names
+ * the holders. */
+CUMR_INTERNAL bool cumr_allocate_again(cumr_wait *wait, cumr_status status, cumr_resource *mr,
+                                       size_t size, const cumr_order *order);

@@ -1,5 +1,6 @@
 /* Finding the limit that a request has met. It is worked out when someone asks, so a failure that
  * nobody looks into costs nothing more. */
+#include "core/allocation/failure.h"
 #include "core/allocation/neighbours.h"
 #include "core/allocation/routing.h"
 #include "core/allocation/shortage.h"
@@ -68,6 +69,7 @@ static void measure_source(cumr_resource *source, cumr_shortage *shortage) {
     size_t page = cumr_max(room.page, CUMR_SMALLEST_PAGE);
     if (cumr_less(room.bytes, room.page ? page : CUMR_LARGEST_PIECE) >= size) return;
     shortage->limit = room.kind;
+    shortage->room = room.bytes;
     shortage->missing = cumr_less(cumr_less(size, room.bytes), room.idle);
     if (!shortage->missing) shortage->missing = cumr_min(size, page);
 }
@@ -89,4 +91,42 @@ void cumr_measure_shortage(cumr_resource *level, cumr_status failure, cumr_short
         cumr_resource_unref(level);
     if (!level->upstream) CUMR_KEEPING_ERROR(measure_source(level, shortage));
     cumr_resource_unref(level);
+}
+
+static bool is_over_quota(cumr_resource *level, cumr_shortage *request) {
+    cumr_room room = {.bytes = CUMR_NO_LIMIT};
+    cumr_resource_ref(level);
+    while (level) {
+        if (level->upstream && level->ops->measure) level->ops->measure(level, request, &room);
+        cumr_resource *next = room.missing ? NULL : cumr_next_level(level, request);
+        cumr_resource_unref(level);
+        level = next;
+    }
+    if (!room.missing) return false;
+    request->limit = CUMR_LIMIT_OF_QUOTA;
+    request->limit_tag = room.tag;
+    request->missing = room.missing;
+    request->room = cumr_less(request->size, room.missing);
+    return true;
+}
+
+static void examine(cumr_resource *mr, int device, cumr_shortage *request,
+                    cumr_memory_state *memory) {
+    cumr_room room = {.bytes = CUMR_NO_LIMIT};
+    request->room = 0;
+    if (mr && !is_over_quota(mr, request))
+        cumr_measure_shortage(mr, CUMR_ERROR_OUT_OF_MEMORY, request);
+    if (!mr) {
+        narrow_to_device(device, &room);
+        request->limit = room.kind;
+        request->room = room.kind ? room.bytes : 0;
+    }
+    cumr_read_memory_state(device, memory);
+    memory->limit = request->limit;
+    memory->room = request->room;
+}
+
+void cumr_examine_failure(cumr_resource *mr, int device, cumr_shortage *request,
+                          cumr_memory_state *memory) {
+    CUMR_KEEPING_ERROR(examine(mr, device, request, memory));
 }

@@ -169,8 +169,8 @@ static void give_up(const cumr_wait *self, cumr_status failure, size_t size) {
 CUMR_SLOW_PATH bool cumr_wait_for_room(cumr_wait *self, cumr_status failure, int device,
                                        size_t size) {
     bool is_for_group = self->refusals != cumr_thread_state.group_refusals, is_worth_it = false;
-    if ((failure != CUMR_ERROR_OUT_OF_MEMORY && failure != CUMR_ERROR_REFUSED) || self->is_nested ||
-        cumr_thread_state.scripts_locked || cumr_thread_state.parked_nesting)
+    if ((failure != CUMR_ERROR_OUT_OF_MEMORY && failure != CUMR_ERROR_REFUSED) ||
+        !cumr_wait_is_outermost(self))
         return false;
     if (is_for_group && self->is_last_try) give_up(self, failure, size);
     else if (is_for_group && may_ask(cumr_thread_shortage()->device, size))

@@ -26,6 +26,12 @@ static inline cumr_wait cumr_wait_begin(void) {
     return cumr_wait_since(cumr_thread_state.group_refusals);
 }
 
+/* Whether no caller inside cumr will hear of its failure, and perhaps try something else. */
+static inline bool cumr_wait_is_outermost(const cumr_wait *self) {
+    return !self->is_nested && !cumr_thread_state.scripts_locked &&
+           !cumr_thread_state.parked_nesting;
+}
+
 /* After each try that has failed: true if there is to be another. Else a shortage counts as a
  * refusal on the device, which may be CUMR_NO_DEVICE. The second is for memory that no source asks
  * for, and so asks first. */

@@ -19,7 +19,7 @@ typedef struct entry {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic(entry *) buckets[BUCKETS];
 static entry *entries[UINT16_MAX + 1];
-static cumr_tag_id last_id;
+static _Atomic cumr_tag_id last_id;
 
 static _Atomic(entry *) *bucket_of(const char *name, size_t length) {
     uint32_t hash = 2166136261U; /* FNV-1a */
@@ -74,6 +74,10 @@ static cumr_status add_path(const char *name, size_t length, cumr_tag_id *tag) {
     return CUMR_OK;
 }
 
+cumr_status cumr_tag_check(const char *name) {
+    return *name ? check(name, strlen(name)) : CUMR_OK;
+}
+
 cumr_status cumr_tag_intern(const char *name, cumr_tag_id *tag) {
     size_t length = name ? strlen(name) : 0;
     *tag = length ? find(name, length) : CUMR_NO_TAG;
@@ -101,6 +105,10 @@ cumr_status cumr_tag_find_nearest(const char *name, cumr_tag_id *tag, bool *is_e
 
 const char *cumr_tag_name(cumr_tag_id tag) {
     return tag ? entries[tag]->name : NULL;
+}
+
+cumr_tag_id cumr_tag_last(void) {
+    return last_id;
 }
 
 cumr_tag_id cumr_tag_parent(cumr_tag_id tag) {

@@ -32,7 +32,7 @@ CUMR_INTERNAL void cumr_footprint_reset_peaks(int device);
 CUMR_INTERNAL void cumr_footprint_reset_totals(int device); /* added and removed */
 
 /* The memory that has left each device for a sleep. It is no part of the footprint. */
-extern __attribute__((visibility("hidden"))) atomic_size_t cumr_sleeping_bytes[CUMR_MAX_DEVICES];
+CUMR_INTERNAL atomic_size_t cumr_sleeping_bytes[CUMR_MAX_DEVICES];
 
 /* Counts up whenever the reserved bytes beneath some resource may have changed. */
 extern __attribute__((visibility("hidden"))) _Atomic uint64_t cumr_footprint_changes;

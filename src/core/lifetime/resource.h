@@ -6,9 +6,9 @@
  *   watchers    only the struct's memory, for those who must be able to find that it has ended. */
 #pragma once
 
+#include "core/records/holders.h"
 #include "core/records/ledger.h"
 #include "core/records/request.h"
-#include "core/records/shortage.h"
 
 #include <cumr/ipc.h>
 #include <cumr/managed.h>
@@ -47,6 +47,9 @@ typedef struct {
     /* For one that has a limit of its own. It lowers the room to what that leaves. */
     void (*measure)(cumr_resource *mr, const cumr_shortage *shortage, cumr_room *room);
 
+    /* For one that reserves more than it hands out. It moves that out of the live bytes. */
+    void (*subtract_idle)(cumr_resource *mr, cumr_memory_state *state);
+
     /* For memory that can sleep. The third says that all or part of a block has a new tag. */
     const struct cumr_sleep_ops *sleep;
     bool (*is_asleep)(const cumr_resource *mr, const cumr_block *block);
@@ -78,6 +81,7 @@ typedef struct {
     cumr_holds *(*holder_of_raw)(cumr_resource *mr, uintptr_t ptr);
     /* The pointer that an address may lie in, or 0. */
     uintptr_t (*find_raw)(cumr_resource *mr, uintptr_t address);
+    void (*visit_raw)(cumr_resource *mr, cumr_holder_visitor visit, void *user);
 } cumr_resource_ops;
 
 enum {

@@ -30,6 +30,7 @@ typedef struct {
     cumr_limit_kind limit;
     cumr_tag_id limit_tag; /* whose limit in a Quota it is; none for the total */
     size_t missing;
+    size_t room; /* what that limit leaves */
 } cumr_shortage;
 
 /* What a resource's own limit leaves for a request. */

@@ -17,8 +17,7 @@ add_link_options(LINKER:--disable-new-dtags)
 add_subdirectory(${root} cumr EXCLUDE_FROM_ALL)
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.c native/*.cpp ../torch/*.c)
-set(replay ${root}/src/cli/replay)
-add_library(cumr_python SHARED ${sources} ${replay}/cells.c ${replay}/lines.c ${replay}/log.c)
+add_library(cumr_python SHARED ${sources})
 set_target_properties(cumr_python PROPERTIES
   C_STANDARD 11 CXX_STANDARD 17 C_VISIBILITY_PRESET hidden CXX_VISIBILITY_PRESET hidden)
 get_target_property(has_ipo cumr INTERPROCEDURAL_OPTIMIZATION_RELEASE)

@@ -12,6 +12,7 @@
 #define RUN_SETTING RUN_PREFIX "SETTING_"          /* and a number from 0: NAME=VALUE */
 #define RUN_TRACE RUN_PREFIX "TRACE"               /* as it was typed, with its fields */
 #define RUN_TRACE_FOLDER RUN_PREFIX "TRACE_FOLDER" /* what comes before that */
+#define RUN_STACKS RUN_PREFIX "STACKS"
 #define RUN_QUIET RUN_PREFIX "QUIET"
 #define RUN_GROUP RUN_PREFIX "GROUP" /* this and the next are read by core/group/terms.h */
 #define RUN_FOLDER RUN_PREFIX "DIR"

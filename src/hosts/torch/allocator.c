@@ -126,7 +126,8 @@ CUMR_WARM_PATH cumr_status cumr_torch_allocate(int device, size_t size, cumr_cud
     block->span = NULL;
     block->uses = NULL;
     block->is_pending = block->is_shared = false;
-    cumr_status status = take_with_retries(block, may_stream_end);
+    bool has_stack = cumr_python_begin_stack();
+    cumr_status status = cumr_python_end_stack(has_stack, take_with_retries(block, may_stream_end));
     if (CUMR_UNLIKELY(status != CUMR_OK)) {
         free(block);
         return status;

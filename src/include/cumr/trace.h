@@ -24,6 +24,9 @@ typedef struct cumr_trace_options {
     size_t ring;
     /* A file that the ring is written to whenever an allocation fails. */
     const char *dump_path;
+    /* Whether each request's call stack is recorded: Python's under the Python package, and
+     * otherwise the native one. */
+    bool stacks;
 } cumr_trace_options;
 
 /* Creates a Trace adaptor, which keeps a reference to `upstream`. `options` may be NULL. If a path
@@ -66,6 +69,8 @@ typedef struct cumr_trace_event {
     cumr_cuda_stream stream;
     /* The allocation's tag, or NULL. */
     const char *tag;
+    /* The request's frames from the innermost out, with " | " between them, or NULL. */
+    const char *stack;
 } cumr_trace_event;
 
 /* Receives one event. It runs under no lock, so it may call cumr. `event` is valid until it
@@ -74,5 +79,10 @@ typedef void (*cumr_trace_visitor)(void *user, const cumr_trace_event *event);
 
 /* Copies the ring, and calls `visit` for each event in the copy, oldest first. */
 CUMR_API cumr_status cumr_trace_visit(cumr_resource *mr, cumr_trace_visitor visit, void *user);
+
+/* From now on, a request that fails for lack of memory or by a refusal writes a report of that
+ * moment to `path`. It needs no Trace, and holds for the whole process. NULL ends it. Fails with
+ * CUMR_ERROR_IO if the file cannot be written. See docs/failures.md. */
+CUMR_API cumr_status cumr_report_failures(const char *path);
 
 #endif

@@ -105,11 +105,11 @@ static inline void hand_out(cache *self, cache_span *span, size_t size, const cu
     cache_start *entry = cache_unit_start(starts, span->start);
     if (!entry) entry = &starts->only;
     entry->span = span;
-    span->requested = size;
+    __atomic_store_n(&span->requested, size, __ATOMIC_RELAXED); /* see holders.c */
     *ptr = span->start;
     if (!raw) return;
     span->held = raw->held;
-    span->tag = raw->tag;
+    __atomic_store_n(&span->tag, raw->tag, __ATOMIC_RELAXED);
     span->order = cumr_order_copy(raw->order);
     atomic_store_explicit(&entry->raw, span->start, memory_order_release);
 }

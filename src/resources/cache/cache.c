@@ -269,6 +269,7 @@ const cumr_resource_ops cache_ops = {.name = "CachingMemoryResource",
                                      .end = cache_end,
                                      .check_access = cache_check_awake,
                                      .measure = cache_measure,
+                                     .subtract_idle = cache_subtract_idle,
                                      .sleep = &cache_sleep_ops,
                                      .is_asleep = cache_is_asleep,
                                      .retag = cache_retag,
@@ -281,7 +282,8 @@ const cumr_resource_ops cache_ops = {.name = "CachingMemoryResource",
                                      .disown_raw = cache_disown_raw,
                                      .surrender_raw = cache_surrender_raw,
                                      .holder_of_raw = cache_holder_of_raw,
-                                     .find_raw = cache_find_raw};
+                                     .find_raw = cache_find_raw,
+                                     .visit_raw = cache_visit_raw};
 
 static cumr_status open_cache(cache *self, size_t limit) {
     size_t granularity;

@@ -533,6 +533,10 @@ bool cache_surrender_raw(cumr_resource *mr, uintptr_t ptr, cumr_block *block);
 cumr_holds *cache_holder_of_raw(cumr_resource *mr, uintptr_t ptr);
 uintptr_t cache_find_raw(cumr_resource *mr, uintptr_t address);
 
+/* holders.c. They need no lock. */
+void cache_visit_raw(cumr_resource *mr, cumr_holder_visitor visit, void *user);
+void cache_subtract_idle(cumr_resource *mr, cumr_memory_state *state);
+
 /* export.c. They need no lock. */
 cumr_status cache_export(cumr_resource *mr, const cumr_block *block, uintptr_t ptr, size_t size,
                          cumr_ipc_descriptor **descriptor);

@@ -9,9 +9,8 @@ bool cumr_cache_is_small(size_t size);
 /* Whether it would serve a large request from what the order's capture has released. */
 bool cumr_cache_reuses_in_capture(cumr_resource *mr, const cumr_request *request);
 
-/* What it has reserved and not handed out, and the most that its limit and its quotas let it
- * reserve, or CUMR_NO_LIMIT. It calls no driver. */
-size_t cumr_cache_idle_bytes(cumr_resource *mr, size_t *limit);
+/* What its limit and its quotas let it reserve, or CUMR_NO_LIMIT. */
+size_t cumr_cache_most_bytes(cumr_resource *mr);
 
 /* A quota that stands on it changes its total; 0 is a quota that is not there. */
 void cumr_cache_follow_quota(cumr_resource *mr, size_t before, size_t after);

@@ -23,19 +23,15 @@ static size_t live_on_device(cache *self) {
     return self == self->head ? live : cumr_min(live, self->reserved_bytes);
 }
 
-size_t cumr_cache_idle_bytes(cumr_resource *mr, size_t *limit) {
+size_t cumr_cache_most_bytes(cumr_resource *mr) {
     cache *self = (cache *)mr;
-    size_t idle = 0;
     cache_lock(self);
     bool follows_quotas = self->capacity < self->limit;
-    *limit = follows_quotas ? self->quota_bytes : self->has_limit ? self->limit : CUMR_NO_LIMIT;
+    size_t most = follows_quotas    ? self->quota_bytes
+                  : self->has_limit ? self->limit
+                                    : CUMR_NO_LIMIT;
     cache_unlock(self);
-    CACHE_FOR_FAMILY(member, self) {
-        cache_lock(member);
-        idle += cumr_less(member->reserved_bytes, live_on_device(member));
-        cache_unlock(member);
-    }
-    return idle;
+    return most;
 }
 
 static size_t largest_free_block(cache *self) {

@@ -23,6 +23,7 @@ from ._native import Error, OutOfMemoryError, version
 from ._policy import Policy
 from ._sleep import configure_host_copies, host_copies_usage, let_sleep
 from ._tags import tag
+from ._tracing import report_failures
 
 __version__ = version()
 
@@ -46,5 +47,6 @@ __all__ = [
     "join_group",
     "leave_group",
     "let_sleep",
+    "report_failures",
     "tag",
 ]

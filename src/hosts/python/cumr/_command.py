@@ -6,13 +6,21 @@ import sys
 from pathlib import Path
 
 
-def _become(name: str) -> None:
+def find(name: str) -> Path:
     program = Path(__file__).with_name("bin") / name
     if not program.exists():
-        sys.exit(
+        raise FileNotFoundError(
             f"{name}: this package was built without it. Install zlib and liblzma "
             "(Debian: zlib1g-dev and liblzma-dev), and then cumr again."
         )
+    return program
+
+
+def _become(name: str) -> None:
+    try:
+        program = find(name)
+    except FileNotFoundError as error:
+        sys.exit(str(error))
     # Python ignores these, and the program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)

@@ -1,40 +1,15 @@
-"""The converter's input and output, which may be compressed."""
+"""The converter's output, which may be compressed."""
 
 import contextlib
 import errno
 import gzip
-import io
 import lzma
 import os
 import shutil
-import zlib
 from collections.abc import Iterator
-from typing import IO, Any, cast
+from typing import IO, cast
 
-_OTHER_MAGIC = {b"PK\3\4": "zip", b"BZh91A": "bzip2", b"\x28\xb5\x2f\xfd": "zstd"}
 _OTHER_SUFFIXES = (".zip", ".bz2", ".zst", ".lzma", ".lz4", ".7z")
-
-
-def read(name: str) -> tuple[bytes, bool]:
-    """Unpacks gzip and xz, known by their content. It also says whether the archive stops early."""
-    with contextlib.ExitStack() as stack:
-        file: Any = stack.enter_context(open(name, "rb"))
-        start = file.peek(6)
-        for magic, packer in _OTHER_MAGIC.items():
-            if start.startswith(magic):
-                raise ValueError(f"{name} is packed with {packer}; cumr reads gzip and xz")
-        if start.startswith(b"\x1f\x8b"):
-            file = stack.enter_context(gzip.open(file))
-        elif start.startswith(b"\xfd7zXZ"):
-            file = stack.enter_context(lzma.open(file))
-        content = io.BytesIO()
-        try:
-            content.writelines(iter(file.read1, b""))
-            return content.getvalue(), False
-        except EOFError:
-            return content.getvalue(), True
-        except (lzma.LZMAError, gzip.BadGzipFile, zlib.error) as error:
-            raise ValueError(f"{name} cannot be decompressed: {error}") from None
 
 
 def check_output(name: str, source: str | None) -> None:

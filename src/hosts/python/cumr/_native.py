@@ -248,7 +248,6 @@ host_copies_configure = _checked("host_copies_configure", POINTER(HostCopiesOpti
 host_copies_get_usage = _checked("host_copies_get_usage", POINTER(HostCopiesUsage))
 poll = _function("poll", None)
 trace_flush = _checked("trace_flush", _p)
-read_trace = _checked("python_read_trace", c_char_p, c_size_t, c_bool, _p, POINTER(c_uint64))
 
 buffer_allocate = _checked("python_allocate_buffer", _p, c_size_t, _out)
 buffer_release = _checked("buffer_release", _p)

@@ -32,12 +32,31 @@ CUMR_API cumr_status cumr_python_allocate_segment(cumr_instance *instance, size_
 CUMR_API void cumr_python_free_segment(cumr_instance *instance, void *ptr, int device);
 
 #ifndef __cplusplus
+#include "core/base/stacks.h"
+
 /* NULL until the program first uses a tag. */
 extern _Atomic(uint16_t (*)(void)) cumr_python_read_tag;
 
 /* While this is set, a tag that can sleep stands for the nearest above it that cannot. */
 extern _Thread_local bool cumr_python_allocates_for_all;
 uint16_t cumr_python_usable_tag(uint16_t tag);
+
+/* The stack of the request in progress, and what reads it. */
+extern _Thread_local cumr_stack_id cumr_python_stack;
+extern _Atomic(cumr_stack_id (*)(void)) cumr_python_read_stack;
+
+bool cumr_python_note_stack(void);
+
+/* A request lies between these two. The first may take the GIL, so it comes before any lock. */
+static inline bool cumr_python_begin_stack(void) {
+    return CUMR_UNLIKELY(atomic_load_explicit(&cumr_stack_users, memory_order_relaxed)) &&
+           cumr_python_note_stack();
+}
+
+static inline cumr_status cumr_python_end_stack(bool has_begun, cumr_status status) {
+    if (CUMR_UNLIKELY(has_begun)) cumr_python_stack = CUMR_NO_STACK;
+    return status;
+}
 
 cumr_status cumr_python_is_capturing(int device, cumr_cuda_stream stream, bool *is_capturing);
 

@@ -10,6 +10,16 @@ _Atomic(cumr_tag_id (*)(void)) cumr_python_read_tag;
 
 _Thread_local bool cumr_python_allocates_for_all;
 
+_Thread_local cumr_stack_id cumr_python_stack;
+_Atomic(cumr_stack_id (*)(void)) cumr_python_read_stack;
+
+CUMR_SLOW_PATH bool cumr_python_note_stack(void) {
+    cumr_stack_id (*read_stack)(void) = cumr_python_read_stack;
+    if (!read_stack || cumr_python_stack || cumr_thread_state.scripts_locked) return false;
+    cumr_python_stack = read_stack();
+    return true;
+}
+
 cumr_tag_id cumr_python_usable_tag(cumr_tag_id tag) {
     for (cumr_tag_id cohort;
          CUMR_UNLIKELY(cohort = cumr_sleep_cohort_of(tag)) && cumr_python_allocates_for_all;)
@@ -36,8 +46,10 @@ static cumr_status restore_tag(cumr_tag_id own, cumr_status status) {
 }
 
 cumr_status cumr_python_allocate_buffer(cumr_resource *mr, size_t size, cumr_buffer **buffer) {
+    bool has_stack = cumr_python_begin_stack();
     cumr_tag_id own = adopt_tag(cumr_python_tag());
-    return restore_tag(own, cumr_buffer_allocate(mr, size, NULL, buffer));
+    cumr_status status = cumr_buffer_allocate(mr, size, NULL, buffer);
+    return cumr_python_end_stack(has_stack, restore_tag(own, status));
 }
 
 cumr_status cumr_python_is_capturing(int device, cumr_cuda_stream stream, bool *is_capturing) {
@@ -87,9 +99,11 @@ cumr_status cumr_python_allocate(cumr_instance *instance, size_t size, int devic
     if (!size) return CUMR_OK;
     CUMR_TRY(cumr_instance_resource(instance, device, &mr));
     CUMR_TRY(cumr_python_is_capturing(device, stream, &is_capturing));
+    bool has_stack = cumr_python_begin_stack();
     cumr_tag_id own = adopt_tag(cumr_python_tag());
-    return restore_tag(own, CUMR_UNLIKELY(is_capturing) ? allocate_in_capture(mr, size, stream, ptr)
-                                                        : cumr_allocate(mr, size, stream, ptr));
+    cumr_status status = CUMR_UNLIKELY(is_capturing) ? allocate_in_capture(mr, size, stream, ptr)
+                                                     : cumr_allocate(mr, size, stream, ptr);
+    return cumr_python_end_stack(has_stack, restore_tag(own, status));
 }
 
 void cumr_python_free(cumr_instance *instance, void *ptr, int device) {

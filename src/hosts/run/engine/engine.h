@@ -4,6 +4,7 @@
  * copy calls the driver directly, and its footprint is the one account of all kinds of memory. */
 #pragma once
 
+#include "core/allocation/failure.h"
 #include "core/allocation/neighbours.h"
 #include "core/device/charges.h"
 #include "hosts/run/calls.h"
@@ -17,7 +18,7 @@ typedef struct {
     const char *policy, *trace, *trace_folder;
     const cumr_setting *settings;
     size_t setting_count;
-    bool is_quiet;
+    bool has_stacks, is_quiet;
 } run_terms;
 
 /* clang-format off */
@@ -157,6 +158,7 @@ bool run_ledger_take(uintptr_t key, unsigned kinds, CUstream stream, run_block *
  * at least once for each block. It may change a block's owner, or its kind among those of pools. */
 void run_ledger_take_all(bool (*select)(run_block *block, void *user), void *user,
                          void (*end)(const run_block *block));
+void run_ledger_visit(int device, cumr_holder_visitor visit, void *user); /* but for the policy's */
 uint64_t run_ledger_last_serial(void);
 
 bool run_ledger_find_served(uintptr_t address, run_block *block); /* the one that has that byte */

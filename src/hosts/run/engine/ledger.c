@@ -115,6 +115,14 @@ bool run_ledger_find_served(uintptr_t address, run_block *block) {
     return is_found;
 }
 
+void run_ledger_visit(int device, cumr_holder_visitor visit, void *user) {
+    cumr_lock_acquire(&lock);
+    for (const run_block *at = blocks.entries; at < blocks.entries + blocks.capacity; at++)
+        if (at->key && at->device == device && at->kind != RUN_SERVED)
+            visit(user, &(cumr_holder){at->kind & RUN_POINTERS ? at->key : 0, .size = at->size});
+    cumr_lock_release(&lock);
+}
+
 uint64_t run_ledger_last_serial(void) {
     cumr_lock_acquire(&lock);
     uint64_t serial = last_serial;

@@ -1,7 +1,7 @@
 /* What the engine writes to stderr. */
 #include "hosts/run/engine/engine.h"
 
-#include "cli/replay/text.h"
+#include "cli/base/text.h"
 #include "core/base/quiet_write.h"
 #include "core/base/thread.h"
 

@@ -46,6 +46,7 @@ static void read_terms(char *const *job) {
                           .policy = run_variable(job, RUN_POLICY),
                           .trace = run_variable(job, RUN_TRACE),
                           .trace_folder = run_variable(job, RUN_TRACE_FOLDER),
+                          .has_stacks = run_variable(job, RUN_STACKS) != NULL,
                           .is_quiet = run_variable(job, RUN_QUIET) != NULL};
 }
 
@@ -109,6 +110,7 @@ static const run_calls *start(char *const *job, const run_calls *driver,
         read_terms(job);
         cumr_set_report_callback(report, NULL);
         cumr_variables_ignore_settings();
+        cumr_visit_host_blocks = run_ledger_visit;
         status = read_settings(job);
         if (status == CUMR_OK) status = open_driver(get_address);
         if (status == CUMR_OK) status = run_set_limits();

@@ -42,7 +42,7 @@ static cumr_status open_log(int device, cumr_trace_file **file) {
     return cumr_trace_file_open(own, device, file);
 }
 
-static cumr_status write_row(int device, cumr_trace_event event) {
+static cumr_status write_row(int device, cumr_trace_entry event) {
     struct timespec now;
     cumr_trace_file **file = &logs[device].file;
     if (!logs[device].was_opened) {
@@ -61,11 +61,18 @@ static cumr_status write_row(int device, cumr_trace_event event) {
 }
 
 void run_trace(int device, cumr_trace_action action, uintptr_t ptr, size_t size, CUstream stream) {
-    cumr_trace_event event = {.action = action,
-                              .thread = cumr_this_thread()->serial,
-                              .ptr = (void *)ptr,
+    bool has_stack = run_job.has_stacks && action != CUMR_TRACE_FREE;
+    cumr_trace_entry event = {.thread = cumr_this_thread()->serial,
                               .size = size,
-                              .stream = stream};
+                              .stream = stream,
+                              .stack = has_stack ? cumr_stack_of_caller() : CUMR_NO_STACK,
+                              .action = (uint8_t)action,
+                              .ptr = ptr};
+    if (action == CUMR_TRACE_ALLOCATE_FAILURE) {
+        cumr_memory_state memory;
+        cumr_examine_failure(NULL, device, &(cumr_shortage){.size = size}, &memory);
+        cumr_trace_entry_set_memory(&event, &memory);
+    }
     pthread_mutex_lock(&lock);
     cumr_status status = write_row(device, event);
     pthread_mutex_unlock(&lock);

@@ -1,0 +1,185 @@
+-- What replay says of a failure, and of the device that would do.
+local helper = require "spec.support.helper"
+local process = require "spec.support.process"
+local replay = require "spec.support.replay"
+
+local MiB, contains, figures = helper.MiB, helper.contains, replay.figures
+local FAILURE = "allocate failure"
+
+local function explain(rows, ...)
+  return figures(replay.log(rows), ...).policies[1].explanation
+end
+
+---Weights, and then steps that each free 40 MiB, of which some keep a block.
+local function training(steps, keeps)
+  local rows = { { "allocate", 1, 20 * MiB, tag = "weights" } }
+  for step = 1, steps do
+    table.insert(rows, { "allocate", 2, 40 * MiB, tag = "work" })
+    if keeps(step) then
+      local size = 4 * MiB + 512 * step
+      table.insert(rows, { "allocate", 2 + step, size, tag = "kept", stack = "a.py:3 f | a.py:9 g" })
+    end
+    table.insert(rows, { "free", 2, 40 * MiB })
+  end
+  return rows
+end
+
+describe("a request that failed in the job", function()
+  local DIED = { { "allocate", 1, 14 * MiB, tag = "a" }, { FAILURE, 0, 6 * MiB, tag = "b" } }
+
+  it("counts in the peak, and fails on a device that is too small for it", function()
+    local found = figures(replay.log(DIED), "--device-memory=16MiB")
+    local policy = found.policies[1]
+    assert.same({ 20 * MiB, 1 }, { found.log.peak_requested_bytes, policy.failures })
+    assert.same({
+      line = 3, size_bytes = 6 * MiB, tag = "b", stack = {}, live_bytes = 14 * MiB,
+      failed_in_job = true, failed_in_replay = true, job_memory = false, growth = {},
+      replay_memory = {
+        limit = "device", limit_tag = false, room_bytes = 2 * MiB, reserved_bytes = 14 * MiB,
+        live_bytes = 14 * MiB, cached_bytes = 0, pending_bytes = 0, graph_bytes = 0,
+      },
+      by_tag = { { tag = "a", bytes = 14 * MiB, blocks = 1 } },
+      by_stack = { { stack = {}, bytes = 14 * MiB, blocks = 1 } },
+      verdict = "real_need",
+    }, policy.explanation)
+  end)
+
+  it("still shows its holders on a device that serves it, with no verdict", function()
+    local found = explain(DIED)
+    assert.same({ false, "a", "unknown" },
+      { found.failed_in_replay, found.by_tag[1].tag, found.verdict })
+  end)
+
+  it("is freed at once if the job went on, and yields to a later failure", function()
+    local rows = { { FAILURE, 0, 12 * MiB }, { "allocate", 1, 12 * MiB } }
+    assert.equal(0, figures(replay.log(rows), "--device-memory=12MiB").policies[1].failures)
+    rows[1][3], rows[3] = 99 * MiB, { "allocate", 2, 4 * MiB }
+    assert.equal(4, explain(rows, "--device-memory=12MiB").line)
+  end)
+
+  for _, size in ipairs { "18446744073709550592", "-1024", "1.84467E+19", "99999999999999999" } do
+    it("is reported and skipped if its size is " .. size, function()
+      local log = replay.log { DIED[1] } .. "7,,allocate failure,(nil)," .. size .. ",0\n"
+      local found = figures(log).log
+      assert.same({ 1, 14 * MiB }, { found.absurd_failures, found.peak_requested_bytes })
+      contains(replay.run(log).stdout, "of an absurd size", "Line 3 asks for")
+    end)
+  end
+end)
+
+describe("the verdict", function()
+  it("is a leak if something piles up from step to step, and names it", function()
+    local rows = training(30, function() return true end)
+    local found = explain(rows, "--device-memory=128MiB")
+    local growth = found.growth[1]
+    assert.same({ "leak", 1, "kept", { "a.py:3 f", "a.py:9 g" } },
+      { found.verdict, #found.growth, growth.tag, growth.stack })
+    assert.near(found.by_tag[1].bytes, growth.bytes, 5 * MiB)
+    contains(replay.run(replay.log(rows), "--device-memory=128MiB").stdout, "Verdict: a leak.",
+      "steps with the tag 'kept' at a.py:3 f, from a.py:9 g", "  weights\n")
+  end)
+
+  it("is no leak if that ended long ago, or if the job frees it later", function()
+    local rows = training(40, function(step) return step <= 10 end)
+    table.insert(rows, { FAILURE, 0, 100 * MiB })
+    assert.equal("real_need", explain(rows, "--device-memory=128MiB").verdict)
+    rows = training(30, function() return true end)
+    for step = 1, 30 do
+      table.insert(rows, { "free", 2 + step, 0 })
+    end
+    table.insert(rows, { "allocate", 2, MiB })
+    assert.equal("real_need", explain(rows, "--device-memory=128MiB").verdict)
+  end)
+
+  it("is no leak for a recorded job that dies in its first steps, or later", function()
+    for _, lines in ipairs { 1000, 4006, 30000 } do
+      local line = "xz -dc spec/logs/gpt2-train-varlen.csv.xz | head -n " .. lines
+      local log = process.run({ "sh", "-c", line }).stdout .. "1,,allocate failure,0,30000000000,0\n"
+      assert.equal("real_need", figures(log, "--device-memory=24GiB").policies[1].explanation.verdict)
+    end
+  end)
+
+  it("is fragmentation if the request and the live blocks would fit", function()
+    local rows = {}
+    for index = 1, 16 do
+      rows[index] = { "allocate", index, MiB }
+    end
+    for index = 1, 16, 2 do
+      table.insert(rows, { "free", index, MiB })
+    end
+    table.insert(rows, { "allocate", 99, 4 * MiB })
+    local found = explain(rows, "--device-memory=16MiB")
+    assert.same({ "fragmentation", 8 * MiB }, { found.verdict, found.replay_memory.cached_bytes })
+  end)
+
+  it("names a tag's quota, or the policy's own refusal", function()
+    local rows = { { "allocate", 1, MiB, tag = "a/x" }, { "allocate", 2, 9 * MiB, tag = "b" },
+      { "allocate", 3, 2 * MiB, tag = "a/y" } }
+    local quota <close> = replay.policy [[
+      return cumr.Quota:new(cumr.CachingMemoryResource:new(0), { tags = { a = "2MiB" } })]]
+    local found = explain(rows, "--policy", quota.path)
+    local memory = found.replay_memory
+    assert.same({ 4, "quota", "a", MiB, "real_need" },
+      { found.line, memory.limit, memory.limit_tag, memory.room_bytes, found.verdict })
+    local stubborn <close> = replay.policy [[local mr = cumr.CachingMemoryResource:new(0)
+      function mr.allocate() return nil, "no" end return mr]]
+    assert.equal("policy", explain(rows, "--policy", stubborn.path).verdict)
+  end)
+
+  it("comes from the job's own figures in a trace of format 2", function()
+    local found = figures(process.read("spec/fixtures/trace-v2.csv"))
+    local moment = found.policies[1].explanation
+    assert.same({
+      limit = "cache", limit_tag = false, room_bytes = 2 * MiB, reserved_bytes = 6 * MiB,
+      live_bytes = 3147264, cached_bytes = 3142656, pending_bytes = 512, graph_bytes = 1024,
+    }, moment.job_memory)
+    assert.same({ 5, "real_need", "model/a", { "train.py:7 load", "train.py:30 <module>" } },
+      { found.log.rows, moment.verdict, moment.tag, moment.stack })
+    assert.same({ '=1+1, "b"', 2 }, { moment.by_tag[3].tag, moment.by_stack[1].blocks })
+  end)
+end)
+
+describe("the sizes of devices", function()
+  local LOG = replay.log { { "allocate", 1, 30 * MiB }, { "allocate", 2, 7 * MiB } }
+
+  local function fits(size, ...)
+    return replay.run(LOG, "--device-memory=" .. size, ...).code == 0
+  end
+
+  it("have a smallest for each policy, also from a device that is too small", function()
+    local double <close> = replay.policy [[local Base = cumr.VirtualMemoryResource
+      local mr = Base:new(0)
+      function mr:allocate(size, stream) return Base.allocate(self, 2 * size, stream) end
+      return mr]]
+    for _, device in ipairs { "80GiB", "8MiB" } do
+      local found = figures(LOG, "--smallest", "--device-memory", device, "--policy=cache",
+        "--policy", double.path).policies
+      assert.same({ 38 * MiB, 74 * MiB },
+        { found[1].smallest_device_bytes, found[2].smallest_device_bytes })
+    end
+    assert.same({ true, false }, { fits("38MiB"), fits("36MiB") })
+  end)
+
+  it("have none under a budget that is too low", function()
+    local words = { "--smallest", "--policy=examples/budget.lua", "--setting=budget=8MiB" }
+    assert.is_false(figures(LOG, table.unpack(words)).policies[1].smallest_device_bytes)
+    contains(replay.run(LOG, table.unpack(words)).stdout, "a larger device does not help")
+  end)
+
+  it("have a peak on which the log replays, though the limit is a share", function()
+    local half = { "--policy=examples/training.lua", "--setting=limit=25%" }
+    local policy = figures(LOG, table.unpack(half)).policies[1]
+    assert.same({ 148 * MiB, true }, { policy.peak_reserved_bytes, fits("148MiB", table.unpack(half)) })
+    assert.is_true(policy.measured_reserved_bytes < 64 * MiB)
+  end)
+
+  it("are tried in silence, and change no file", function()
+    local file <close> = process.unused_path()
+    local chatty <close> = replay.policy(([[print("loaded") local path = %q
+      io.open(path, "a"):write("x"):close()
+      io.open(path .. "~", "w"):close() os.rename(path .. "~", path .. "+") os.remove(path .. "+")
+      return cumr.CachingMemoryResource:new(0)]]):format(file.path))
+    assert.equal("loaded\n", replay.run(LOG, "--smallest", "--policy", chatty.path).stderr)
+    assert.same({ "x", "" }, { process.read(file.path), process.read("/dev/null") })
+  end)
+end)

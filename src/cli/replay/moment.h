@@ -1,0 +1,88 @@
+/* One moment of a replay, the failure or else the peak: who held the memory, and why it ran out. */
+#pragma once
+
+#include "cli/judge/judge.h"
+#include "cli/replay/curve.h"
+#include "cli/replay/streams.h"
+
+typedef struct {
+    judged_block place; /* its ptr is 0 unless it is live */
+    uint64_t line;
+    uint64_t turnover; /* the bytes that the job had freed before it */
+    uint32_t tag, stack;
+    replay_stream *stream;
+} played_block;
+
+enum { MOST_HOLDERS = 10, MOST_GROWING = 5, MAP_CELLS = 1536, MAP_ROWS = 8 };
+
+typedef struct {
+    uint32_t name; /* of a tag or a stack */
+    uint64_t bytes, blocks;
+} holder;
+
+/* By falling bytes, up to the first with none. */
+typedef struct {
+    holder largest[MOST_HOLDERS], rest;
+} holder_list;
+
+typedef struct {
+    uint32_t tag, stack;
+    uint64_t bytes, steps;
+    uint64_t example_line, example_size; /* of a block that it has kept */
+} growth;
+
+/* The addresses that have memory, with the gaps left out, in cells of one size. */
+typedef struct {
+    uint64_t cell_size, row_starts[MAP_ROWS];
+    size_t count;
+    struct {
+        uint8_t band;  /* that has the most of it */
+        uint8_t share; /* that is live, in 255ths */
+        bool after_gap;
+    } cells[MAP_CELLS];
+} address_map;
+
+typedef enum {
+    VERDICT_UNKNOWN,
+    VERDICT_NEED,
+    VERDICT_FRAGMENTATION,
+    VERDICT_LEAK,
+    VERDICT_POLICY
+} verdict;
+
+typedef struct {
+    tape_row row; /* its line is 0 if there is no such moment */
+    bool failed_in_job, failed_in_replay;
+    uint64_t live_bytes, block_count, turnover;
+    cumr_memory_state memory; /* if it failed in the replay, as is the next */
+    char limit_tag[CUMR_LONGEST_TAG + 1];
+    holder_list by_tag, by_stack;
+    struct {
+        uint64_t size, line;
+        uint32_t tag, stack;
+        char stream[STREAM_NAME_SIZE];
+    } blocks[MOST_HOLDERS];
+    address_map map;
+    growth growing[MOST_GROWING];
+    uint64_t grown_bytes;
+    verdict verdict;
+} replay_moment;
+
+static inline bool moment_is_failure(const replay_moment *self) {
+    return self->failed_in_job || self->failed_in_replay;
+}
+
+/* What the job itself has logged of that failure, or NULL. */
+static inline const cumr_memory_state *moment_job_memory(const replay_moment *self,
+                                                         const log_tape *tape) {
+    return self->row.line == tape->failure_line && tape->has_failure_memory ? &tape->failure_memory
+                                                                            : NULL;
+}
+
+/* Fills in the holders and the map. The blocks are the live ones, which it reorders. */
+cumr_status moment_describe(replay_moment *self, played_block *blocks, size_t count,
+                            const memory_bands *bands);
+
+/* verdict.c. The blocks are those of the moment that the job never let go of. */
+cumr_status moment_judge(replay_moment *self, played_block *blocks, size_t count,
+                         const log_tape *tape);
