@@ -3,12 +3,7 @@
 
 #include <malloc.h>
 
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-enum { MANY = 3000 };
-#else
-enum { MANY = 100000 };
-#endif
-enum { FEWER = 3000, SURVIVORS = 40 };
+enum { MANY = IS_SANITIZED ? 3000 : 100000, FEWER = 3000, SURVIVORS = 40 };
 
 #define MOST_RESERVED (512 * MIB)
 #define MOST_HOST_GROWTH (48 * MIB)

@@ -315,7 +315,8 @@ TEST(blocks_never_overlap_nor_are_reused_early_and_all_come_back) {
         configure_simulator(device_bytes_in_use() + PAGE + chosen->device_memory, 0);
     }
     const char *wanted = getenv("CUMR_SPEC_SEEDS");
-    uint32_t seeds = wanted ? (uint32_t)strtoul(wanted, NULL, 10) : gate_is_simulated() ? 2 : 1;
+    uint32_t seeds = gate_is_simulated() && !IS_SANITIZED ? 2 : 1;
+    if (wanted) seeds = (uint32_t)strtoul(wanted, NULL, 10);
     for (uint32_t seed = 1; seed <= seeds; seed++) {
         for (begin(chosen, seed); model.step < STEPS; model.step++) take_a_step();
         finish();

@@ -335,7 +335,8 @@ void late_read_end(void) {
     context_push();
     CUresult result = cumr_driver.context_synchronize();
     if (!result) result = cumr_driver.copy_to_host(bytes, late.copy, late.size, NULL);
-    size_t intact = 0;
+    bool is_uniform = late.size && memcmp(bytes, bytes + 1, late.size - 1) == 0;
+    size_t intact = is_uniform && bytes[0] == LATE_BYTE ? late.size : 0;
     while (intact < late.size && bytes[intact] == LATE_BYTE) intact++;
     free(bytes);
     assert_driver(then_pop(result));

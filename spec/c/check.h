@@ -18,6 +18,13 @@
 /* NOLINTNEXTLINE(bugprone-sizeof-expression): the elements may be pointers */
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 
+/* Under a sanitizer the longest tests take a sample of their cases. Other builds take them all. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+enum { IS_SANITIZED = 1 };
+#else
+enum { IS_SANITIZED = 0 };
+#endif
+
 /* Defines a test; state is there for those that have a use for it. */
 #define TEST(name) static void name(void **state __attribute__((unused)))
 

@@ -9,7 +9,8 @@
 #define DROPPED_SIZE (16 * MIB)
 #define SMALL_DEVICE (128 * MIB)
 
-enum { DEVICE_SIZES = 100, PAIRS = 1000000, PAIRS_PER_LOOK = 1000, MOST_GROWTH_KIB = 512 };
+enum { DEVICE_SIZES = 100, PAIRS_PER_LOOK = 1000, MOST_GROWTH_KIB = 512 };
+enum { PAIRS = IS_SANITIZED ? 20000 : 1000000 };
 
 typedef struct {
     const char *make; /* an expression for the resource */

@@ -4,7 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { THINGS = COUNT_OF(shutdown_common_steps), ORDERS = 5 * 4 * 3 * 2, MIXES_ON_SIMULATOR = 8 };
+enum { THINGS = COUNT_OF(shutdown_common_steps), ORDERS = 5 * 4 * 3 * 2 };
+enum { MIXES_ON_SIMULATOR = IS_SANITIZED ? 2 : 8 };
 
 /* The number's digits, in the factorial base, each choose one of the things that are left. */
 static void write_order(size_t number, char *text, size_t size) {
@@ -17,7 +18,7 @@ static void write_order(size_t number, char *text, size_t size) {
     }
 }
 
-/* A process is dear on a GPU. CUMR_SPEC_EVERY_MIX asks for the whole cross product. */
+/* A process is dear on a GPU or under a sanitizer. CUMR_SPEC_EVERY_MIX asks for every mix. */
 static size_t mixes_for_each_order(void) {
     if (getenv("CUMR_SPEC_EVERY_MIX")) return MIXES;
     return gate_is_simulated() ? MIXES_ON_SIMULATOR : 1;
@@ -32,12 +33,19 @@ TEST(in_every_order_a_block_is_released_once_and_the_process_is_quiet) {
     shutdown_assert_cases_pass();
 }
 
+static bool is_left_out(size_t number, cover_kind cover) {
+    size_t turn = number + number / 3;
+    if (mixes_for_each_order() == MIXES) return false;
+    if (!gate_is_simulated()) return turn % 9 != cover;
+    return IS_SANITIZED && UNDER_ROUTER + turn % (COVERS - UNDER_ROUTER) != cover;
+}
+
 TEST(so_it_is_under_a_router_a_watcher_and_levels) {
     for (size_t number = 0; number < ORDERS; number++) {
         char order[64];
         write_order(number, order, sizeof order);
         for (cover_kind cover = UNDER_ROUTER; cover < COVERS; cover++) {
-            if (mixes_for_each_order() == 1 && (number + number / 3) % 9 != cover) continue;
+            if (is_left_out(number, cover)) continue;
             shutdown_cover(cover);
             shutdown_add_mixes(order, mixes_for_each_order() == MIXES ? MIXES : 1);
         }

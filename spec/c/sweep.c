@@ -243,12 +243,20 @@ static bool play(const entry *self, size_t pass, size_t n) {
     return has_flag(OWN_PROCESS) ? play_in_own_process(self, pass) : play_here();
 }
 
+/* How far the next play's fault lies beyond this one's; see sweep.h. */
+static size_t stride(void) {
+    if (!IS_SANITIZED || getenv("CUMR_SWEEP_EVERY_FAULT")) return 1;
+    if (playing.fault.kind == DRIVER) return 1;
+    size_t first_ones = playing.fault.persists ? 4 : has_flag(OWN_PROCESS) ? 40 : 200;
+    return playing.fault.n < first_ones ? 1 : 7;
+}
+
 static void run_sweep(void **state) {
     const entry *self = *state;
     unsigned met = 0;
     for (size_t pass = 0; pass < COUNT_OF(passes); pass++) {
         if (passes[pass].persists && !(met & passes[pass].kind)) continue;
-        for (size_t n = 1; play(self, pass, n); n++) {
+        for (size_t n = 1; play(self, pass, n); n += stride()) {
             met |= passes[pass].kind;
             assert_true(n < MOST_PLAYS);
         }

@@ -2,6 +2,9 @@
  * so on until it has no more. Then the same for host allocations and for Lua's, first with only
  * that one failing and then with all later ones too.
  *
+ * A build with a sanitizer fails every driver call too. Of the allocations it takes the first ones
+ * and then every seventh, unless CUMR_SWEEP_EVERY_FAULT is set.
+ *
  * A call may fail or recover. Every failure and report must name the fault, and after each play
  * nothing may be live, open, corrupted or left current. A feature joins with a row in one of the
  * tables in sweep_*_test.c; spec/sweep_spec.lua fails until it has.
