@@ -82,9 +82,13 @@ describe("a request that fails for good", function()
 
   it("is reported under cumr run, whose trace has its stack", function()
     local log = folder.path .. "/log.csv"
-    local env = { CUMR_FAILURE_REPORT = path, CUMR_BACKEND = process.same_backend.CUMR_BACKEND }
-    job.run { "--limit=256MiB", "--trace", log, "--stacks", job.scenes, "requests",
+    local env = { CUMR_FAILURE_REPORT = path }
+    for name, value in pairs(process.same_backend) do
+      env[name] = value
+    end
+    local result = job.run { "--limit=256MiB", "--trace", log, "--stacks", job.scenes, "requests",
       "100,1000000000", env = env }
+    assert.equal("0\n2\n", result.stdout, result.stderr)
     contains(process.read(path), "limit:   process, which leaves", "request: 1000000000 bytes")
     assert.matches(',allocate failure,[^\n]*#%d[^\n]*,limit=process room=', process.read(log))
     assert.matches('"#1 [^\n]*scenes%+0x', process.read(log))

@@ -202,7 +202,7 @@ describe("the trace of cumr run", function()
       local path = folder.path .. "/log.csv"
       assert.equal("signal 9",
         job.play({ "--trace", path, table.unpack(options) }, "known", "dies").code)
-      assert.same({ 3, 1, 2, 96 << 20 }, figures(path))
+      assert.same({ 3, 1, 2, (96 + 1024) << 20 }, figures(path))
     end)
   end
 
@@ -213,7 +213,7 @@ describe("the trace of cumr run", function()
     job.run { LIMITED, "--trace", path, "sh", "-c", '"$0" two_devices; "$0" known', job.scenes }
     assert.matches("^log%.%d+%-0%.csv log%.%d+%-0%.csv log%.csv log%.csv%.1$",
       table.concat(folder.list(), " "))
-    assert.same({ 3, 1, 2, 96 << 20 }, figures(path .. ".1"))
+    assert.same({ 3, 1, 2, (96 + 1024) << 20 }, figures(path .. ".1"))
   end)
 
   it("fills in the fields of its name", function()

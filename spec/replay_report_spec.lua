@@ -35,7 +35,7 @@ describe("the report of a replay", function()
       rows[index], rows[index + 1] = { "allocate", 1, size }, { "free", 1, size }
     end
     local page = report(replay.log(rows))
-    local most = levels(page, "band b0")
+    local most = levels(page, "stripe b0")
     assert.equal(3, #most)
     assert.near(0.25, most[2].x, 0.005)
     for index, height in ipairs { 0.1, 1, 0.1 } do
@@ -77,9 +77,9 @@ describe("the report of a replay", function()
       { "allocate", 1, 8 * MiB, tag = "a" }, { "allocate", 2, 4 * MiB, tag = "b" },
       { "allocate", 3, 2 * MiB }, { "free", 2, 4 * MiB }, { "allocate", 4, 16 * MiB },
     }, "--device-memory=16MiB")
-    local function heights(band)
+    local function heights(stripe)
       local found = {}
-      for index, level in ipairs(levels(page, "band " .. band)) do
+      for index, level in ipairs(levels(page, "stripe " .. stripe)) do
         found[index] = math.floor(level.height * 16 + 0.5)
       end
       return found

@@ -31,7 +31,7 @@ end
 ---@param name string
 ---@return number
 local function figure(output, name)
-  return assert(tonumber(output:match('["\n]' .. name .. '"?:? ([%d.]+)')), name)
+  return (assert(tonumber(output:match('["\n]' .. name .. '"?:? ([%d.]+)')), name))
 end
 
 ---@param tools bench.Tools

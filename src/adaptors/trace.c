@@ -79,54 +79,64 @@ static void report(cumr_status status) {
     if (status != CUMR_OK) cumr_report(status, "%s", cumr_last_error());
 }
 
-static inline cumr_trace_entry entry_for(const trace *self, cumr_trace_action action,
-                                         const cumr_request *request) {
-    bool has_stack = CUMR_UNLIKELY(self->has_stacks) && action != CUMR_TRACE_FREE;
-    return (cumr_trace_entry){.thread = cumr_this_thread()->serial,
-                              .size = request->size,
-                              .stream = cumr_handle_to_show(request->order->handle),
-                              .tag = request->tag,
-                              .stack = has_stack ? cumr_stack_of_caller() : CUMR_NO_STACK,
-                              .action = (uint8_t)action,
-                              .ptr = request->ptr};
+/* Field by field, since a copy of a struct that was just written waits for those stores. */
+static inline void fill(cumr_trace_entry *entry, const cumr_trace_entry *from) {
+    entry->thread = from->thread;
+    entry->microseconds = from->microseconds;
+    entry->size = from->size;
+    entry->stream = from->stream;
+    entry->tag = from->tag;
+    entry->stack = from->stack;
+    entry->action = from->action;
+    entry->has_memory = false;
+    entry->ptr = from->ptr;
 }
 
-static inline void note(trace *self, cumr_trace_entry entry) {
+__attribute__((always_inline)) static inline void note(trace *self, cumr_trace_action action,
+                                                       const cumr_request *request,
+                                                       const cumr_memory_state *memory) {
     struct timespec now;
+    bool has_stack = CUMR_UNLIKELY(self->has_stacks) && action != CUMR_TRACE_FREE;
+    cumr_stack_id stack = has_stack ? cumr_stack_of_caller() : CUMR_NO_STACK;
+    uint64_t thread = cumr_this_thread()->serial;
     cumr_lock *lock = self->lock;
     cumr_lock_acquire(lock);
     cumr_trace_entry *row = self->file ? cumr_trace_file_make_room(self->file) : NULL;
     clock_gettime(CLOCK_REALTIME, &now);
-    entry.microseconds = (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
-    if (row) *row = entry;
-    self->ring[self->next++] = entry;
+    const cumr_trace_entry entry = {
+        thread,          (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000,
+        request->size,   cumr_handle_to_show(request->order->handle),
+        request->tag,    stack,
+        (uint8_t)action, .ptr = request->ptr};
+    cumr_trace_entry *slot = &self->ring[self->next++];
+    fill(slot, &entry);
+    if (row) fill(row, &entry);
+    if (memory) cumr_trace_entry_set_memory(slot, memory);
+    if (memory && row) *row = *slot;
     if (self->next > self->remembered) self->remembered = self->next;
     if (self->next == self->ring_size) self->next = 0;
-    if (row) report(cumr_trace_file_unlock(self->file, entry.action));
+    if (row) report(cumr_trace_file_unlock(self->file, action));
     else cumr_lock_release(lock);
 }
 
 static cumr_status allocated(cumr_resource *mr, cumr_request *request) {
-    note((trace *)mr, entry_for((trace *)mr, CUMR_TRACE_ALLOCATE, request));
+    note((trace *)mr, CUMR_TRACE_ALLOCATE, request, NULL);
     return CUMR_OK;
 }
 
 static void failed(cumr_resource *mr, cumr_request *request) {
     trace *self = (trace *)mr;
-    cumr_trace_entry entry = entry_for(self, CUMR_TRACE_ALLOCATE_FAILURE, request);
     cumr_shortage shortage = {.size = request->size, .tag = request->tag, .order = request->order};
     cumr_memory_state memory;
-    if (cumr_device_of_memory(mr) != CUMR_NO_DEVICE && !cumr_driver_is_down) {
-        cumr_examine_failure(mr, device_of(self), &shortage, &memory);
-        cumr_trace_entry_set_memory(&entry, &memory);
-    }
-    note(self, entry);
+    bool has_memory = cumr_device_of_memory(mr) != CUMR_NO_DEVICE && !cumr_driver_is_down;
+    if (has_memory) cumr_examine_failure(mr, device_of(self), &shortage, &memory);
+    note(self, CUMR_TRACE_ALLOCATE_FAILURE, request, has_memory ? &memory : NULL);
     cumr_status status = self->dump_path ? dump_failure(self) : CUMR_OK;
     if (!atomic_exchange(&self->has_failed_to_dump, status != CUMR_OK)) report(status);
 }
 
 static void releasing(cumr_resource *mr, cumr_request *request) {
-    note((trace *)mr, entry_for((trace *)mr, CUMR_TRACE_FREE, request));
+    note((trace *)mr, CUMR_TRACE_FREE, request, NULL);
 }
 
 static void end(cumr_resource *mr) {

@@ -112,5 +112,10 @@ CUMR_WARM_PATH char *cumr_trace_write_row(char *text, const cumr_trace_entry *en
     text = ptr ? put_address(text, ptr) : PUT(text, "(nil)");
     text = PUT(put_decimal(PUT(text, ","), entry->size), ",");
     text = entry->stream ? put_address(text, (uintptr_t)entry->stream) : PUT(text, "0");
-    return put_tail(text, entry, writer);
+    if (entry->stack || entry->has_memory) return put_tail(text, entry, writer);
+    if (entry->tag != writer->tag || !writer->tail_length) {
+        writer->tag = entry->tag;
+        writer->tail_length = (size_t)(put_tail(writer->tail, entry, writer) - writer->tail);
+    }
+    return mempcpy(text, writer->tail, writer->tail_length);
 }

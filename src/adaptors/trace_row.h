@@ -38,6 +38,9 @@ void cumr_trace_entry_set_memory(cumr_trace_entry *entry, const cumr_memory_stat
 typedef struct {
     uint64_t second;
     char clock[sizeof "HH:MM:SS."];
+    cumr_tag_id tag; /* of the last row with nothing else after its stream, and that row's end */
+    size_t tail_length;
+    char tail[2 * CUMR_LONGEST_TAG + 16];
     uint8_t known_stacks[(UINT16_MAX + 1) / 8];
 } cumr_trace_writer;
 

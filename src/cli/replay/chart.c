@@ -60,13 +60,13 @@ static void draw_x_axis(const chart *self) {
     }
 }
 
-enum { LEAST = BANDS, RESERVED };
+enum { LEAST = STRIPES, RESERVED };
 
-/* A band stands on those before it. */
+/* A stripe stands on those before it. */
 static uint64_t level_of(const curve_span *span, unsigned which) {
     uint64_t sum = 0;
-    if (which >= BANDS) return which == LEAST ? span->least : span->reserved;
-    for (unsigned band = 0; band <= which; band++) sum += span->bands[band];
+    if (which >= STRIPES) return which == LEAST ? span->least : span->reserved;
+    for (unsigned stripe = 0; stripe <= which; stripe++) sum += span->stripes[stripe];
     return sum;
 }
 
@@ -83,14 +83,14 @@ static void draw_area(const chart *self, const char *name, unsigned which) {
     fprintf(self->file, "H%dV%d'/>\n", RIGHT, BOTTOM);
 }
 
-static void draw_bands(const chart *self) {
-    for (unsigned band = BANDS; band--;) {
+static void draw_stripes(const chart *self) {
+    for (unsigned stripe = STRIPES; stripe--;) {
         char name[24];
         bool is_used = false;
         for (size_t i = 0; i < self->curve->count; i++)
-            is_used |= self->curve->spans[i].bands[band] != 0;
-        snprintf(name, sizeof name, "band b%u", band);
-        if (is_used) draw_area(self, name, band);
+            is_used |= self->curve->spans[i].stripes[stripe] != 0;
+        snprintf(name, sizeof name, "stripe b%u", stripe);
+        if (is_used) draw_area(self, name, stripe);
     }
 }
 
@@ -117,7 +117,7 @@ void write_chart(FILE *file, const log_tape *tape, const replay_outcome *outcome
     draw_y_axis(&self, most_bytes);
     draw_x_axis(&self);
     draw_area(&self, "reserved", RESERVED);
-    draw_bands(&self);
+    draw_stripes(&self);
     draw_area(&self, "least", LEAST);
     if (outcome->device_memory <= most_bytes) {
         double y = y_of(&self, outcome->device_memory);
@@ -156,7 +156,7 @@ void write_address_map(FILE *file, const address_map *map) {
                     START - 8, y + 13, map->row_starts[i / IN_ROW], x, y,
                     MIN(map->count - i, IN_ROW) * CELL, BAR, x);
         if (map->cells[i].share)
-            fprintf(file, "<path class='b%u' d='M%zu %zuv-%.1fh%dV%zu'/>", map->cells[i].band, x,
+            fprintf(file, "<path class='b%u' d='M%zu %zuv-%.1fh%dV%zu'/>", map->cells[i].stripe, x,
                     y + BAR, MAX(BAR * map->cells[i].share / 255.0, 1), CELL, y + BAR);
         if (map->cells[i].after_gap)
             fprintf(file, "<path class='gap' d='M%zu %zuv%d'/>", x, y, BAR + 3);

@@ -31,7 +31,7 @@ static cumr_status play_all(replay_job *job) {
     progress_start();
     CUMR_TRY(tape_open(&job->tape));
     CUMR_TRY(log_read(&job->options.log, &job->tape));
-    bands_choose(&job->bands, &job->tape);
+    stripes_choose(&job->stripes, &job->tape);
     for (size_t i = 0; i < job->options.policy_count; i++) {
         CUMR_TRY(play_log(job, i));
         /* So that "auto" is settled, and announced, only once. */

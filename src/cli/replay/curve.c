@@ -2,17 +2,17 @@
 
 #include <string.h>
 
-void bands_choose(memory_bands *self, const log_tape *tape) {
-    memset(self->of_tag, BAND_OF_OTHER_TAGS, sizeof self->of_tag);
-    self->of_tag[0] = BAND_WITHOUT_TAG;
-    for (unsigned band = 1; band < BAND_OF_OTHER_TAGS; band++) {
+void stripes_choose(memory_stripes *self, const log_tape *tape) {
+    memset(self->of_tag, STRIPE_OF_OTHER_TAGS, sizeof self->of_tag);
+    self->of_tag[0] = STRIPE_WITHOUT_TAG;
+    for (unsigned stripe = 1; stripe < STRIPE_OF_OTHER_TAGS; stripe++) {
         uint32_t best = 0;
         for (uint32_t tag = 1; tag <= tape->tags.count; tag++)
-            if (self->of_tag[tag] == BAND_OF_OTHER_TAGS &&
+            if (self->of_tag[tag] == STRIPE_OF_OTHER_TAGS &&
                 (!best || tape->tag_peaks[tag] > tape->tag_peaks[best]))
                 best = tag;
-        self->tags[band] = best;
-        if (best) self->of_tag[best] = (uint8_t)band;
+        self->tags[stripe] = best;
+        if (best) self->of_tag[best] = (uint8_t)stripe;
     }
 }
 
@@ -22,16 +22,16 @@ double curve_position(const log_tape *tape, const tape_row *row) {
            (double)(tape->last_time - tape->first_time);
 }
 
-void curve_add(memory_curve *self, double position, unsigned band, uint64_t change,
+void curve_add(memory_curve *self, double position, unsigned stripe, uint64_t change,
                uint64_t reserved) {
     curve_span *now = &self->latest;
     while (self->count <= cumr_min((size_t)(position * CURVE_SPANS), CURVE_SPANS - 1))
         self->spans[self->count++] = *now;
-    now->bands[band] += change;
+    now->stripes[stripe] += change;
     now->least = now->most += change;
     now->reserved = reserved;
     curve_span *span = &self->spans[self->count - 1];
-    if (now->most > span->most) memcpy(span->bands, now->bands, sizeof span->bands);
+    if (now->most > span->most) memcpy(span->stripes, now->stripes, sizeof span->stripes);
     span->most = cumr_max(span->most, now->most);
     span->least = cumr_min(span->least, now->most);
     span->reserved = cumr_max(span->reserved, reserved);

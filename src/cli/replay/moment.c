@@ -41,37 +41,37 @@ static int by_address(const void *left, const void *right) {
 
 typedef struct {
     address_map *map;
-    uint64_t filled, bytes[BANDS]; /* of the cell in the making */
+    uint64_t filled, bytes[STRIPES]; /* of the cell in the making */
 } map_maker;
 
 static void end_cell(map_maker *self) {
     address_map *map = self->map;
     uint64_t live = 0;
     uint8_t most = 0;
-    for (uint8_t band = 0; band < BANDS; band++) {
-        live += self->bytes[band];
-        if (self->bytes[band] > self->bytes[most]) most = band;
+    for (uint8_t stripe = 0; stripe < STRIPES; stripe++) {
+        live += self->bytes[stripe];
+        if (self->bytes[stripe] > self->bytes[most]) most = stripe;
     }
-    map->cells[map->count].band = most;
+    map->cells[map->count].stripe = most;
     map->cells[map->count++].share = (uint8_t)((255 * live + self->filled - 1) / self->filled);
     *self = (map_maker){.map = map};
 }
 
-/* band is BANDS for memory that no block has. */
-static void add_to_map(map_maker *self, uint64_t start, uint64_t end, unsigned band) {
+/* stripe is STRIPES for memory that no block has. */
+static void add_to_map(map_maker *self, uint64_t start, uint64_t end, unsigned stripe) {
     address_map *map = self->map;
     for (uint64_t part; start < end; start += part) {
         if (!self->filled && map->count % (MAP_CELLS / MAP_ROWS) == 0)
             map->row_starts[map->count / (MAP_CELLS / MAP_ROWS)] = start;
         part = cumr_min(end - start, map->cell_size - self->filled);
         self->filled += part;
-        if (band < BANDS) self->bytes[band] += part;
+        if (stripe < STRIPES) self->bytes[stripe] += part;
         if (self->filled == map->cell_size) end_cell(self);
     }
 }
 
 static void make_map(address_map *map, const played_block *block, const played_block *end,
-                     const memory_bands *bands) {
+                     const memory_stripes *stripes) {
     map_maker maker = {.map = map};
     uint64_t total = 0;
     for (const range *at = NULL; (at = ranges_next(witness_backed(), at));)
@@ -82,17 +82,17 @@ static void make_map(address_map *map, const played_block *block, const played_b
         map->cells[map->count].after_gap = map->count;
         for (; block < end && block->place.ptr < at->end; block++) {
             if (block->place.ptr < next) continue;
-            add_to_map(&maker, next, block->place.ptr, BANDS);
+            add_to_map(&maker, next, block->place.ptr, STRIPES);
             next = cumr_min(block->place.ptr + block->place.size, at->end);
-            add_to_map(&maker, block->place.ptr, next, bands->of_tag[block->tag]);
+            add_to_map(&maker, block->place.ptr, next, stripes->of_tag[block->tag]);
         }
-        add_to_map(&maker, next, at->end, BANDS);
+        add_to_map(&maker, next, at->end, STRIPES);
     }
     if (maker.filled) end_cell(&maker);
 }
 
 cumr_status moment_describe(replay_moment *self, played_block *blocks, size_t count,
-                            const memory_bands *bands) {
+                            const memory_stripes *stripes) {
     self->block_count = count;
     CUMR_TRY(list_holders(&self->by_tag, blocks, count, false));
     CUMR_TRY(list_holders(&self->by_stack, blocks, count, true));
@@ -102,8 +102,8 @@ cumr_status moment_describe(replay_moment *self, played_block *blocks, size_t co
                                                       blocks[i].tag, .stack = blocks[i].stack};
         memcpy(self->blocks[i].stream, blocks[i].stream->name, STREAM_NAME_SIZE);
     }
-    if (!bands) return CUMR_OK;
+    if (!stripes) return CUMR_OK;
     qsort(blocks, count, sizeof *blocks, by_address);
-    make_map(&self->map, blocks, blocks + count, bands);
+    make_map(&self->map, blocks, blocks + count, stripes);
     return CUMR_OK;
 }

@@ -36,8 +36,8 @@ typedef struct {
     uint64_t cell_size, row_starts[MAP_ROWS];
     size_t count;
     struct {
-        uint8_t band;  /* that has the most of it */
-        uint8_t share; /* that is live, in 255ths */
+        uint8_t stripe; /* that has the most of it */
+        uint8_t share;  /* that is live, in 255ths */
         bool after_gap;
     } cells[MAP_CELLS];
 } address_map;
@@ -81,7 +81,7 @@ static inline const cumr_memory_state *moment_job_memory(const replay_moment *se
 
 /* Fills in the holders and the map. The blocks are the live ones, which it reorders. */
 cumr_status moment_describe(replay_moment *self, played_block *blocks, size_t count,
-                            const memory_bands *bands);
+                            const memory_stripes *stripes);
 
 /* verdict.c. The blocks are those of the moment that the job never let go of. */
 cumr_status moment_judge(replay_moment *self, played_block *blocks, size_t count,

@@ -71,7 +71,8 @@ static cumr_status capture(player *self, const tape_row *row, bool in_job, bool 
     size_t count = self->held_count = 0;
     for (uint32_t slot = 0; slot < job->tape.slot_count; slot++)
         if (self->blocks[slot].place.ptr) self->held[count++] = self->blocks[slot];
-    CUMR_TRY(moment_describe(moment, self->held, count, job->options.report ? &job->bands : NULL));
+    CUMR_TRY(
+        moment_describe(moment, self->held, count, job->options.report ? &job->stripes : NULL));
     for (uint32_t slot = 0; slot < job->tape.slot_count; slot++) {
         if (!self->blocks[slot].place.ptr) continue;
         self->held[self->held_count] = self->blocks[slot];
@@ -111,7 +112,7 @@ static cumr_status account(player *self, const tape_row *row, uint32_t tag, uint
     outcome->measured_reserved = cumr_max(outcome->measured_reserved, self->gauge.reserved);
     if (self->job->options.report)
         curve_add(&outcome->curve, curve_position(&self->job->tape, row),
-                  self->job->bands.of_tag[tag], change, self->gauge.reserved);
+                  self->job->stripes.of_tag[tag], change, self->gauge.reserved);
     return CUMR_OK;
 }
 

@@ -44,7 +44,7 @@ typedef struct {
 typedef struct {
     replay_options options;
     log_tape tape;
-    memory_bands bands;
+    memory_stripes stripes;
     replay_outcome *outcomes; /* one for each policy */
 } replay_job;
 

@@ -40,8 +40,8 @@ static const char head[] =
     "  box-shadow: inset 0 0 0 1px var(--reserved) }\n"
     ".b0 { --tag: #8b97a8 } .b1 { --tag: #0072b2 } .b2 { --tag: #009e73 } .b3 { --tag: #cc79a7 }\n"
     ".b4 { --tag: #56b4e9 } .b5 { --tag: #d55e00 } .b6 { --tag: #7a5cc6 } .b7 { --tag: #c9b800 }\n"
-    ".b8 { --tag: #7d5a44 } .band, .map [class^=b] { fill: var(--tag); background: var(--tag) }\n"
-    ".band { stroke: var(--tag); stroke-width: .5 }\n"
+    ".b8 { --tag: #7d5a44 } .stripe, .map [class^=b] { fill: var(--tag); background: var(--tag) }\n"
+    ".stripe { stroke: var(--tag); stroke-width: .5 }\n"
     ".least { fill: none; stroke: var(--ink); stroke-width: .6 }\n"
     ".key.least { height: 1px; margin-bottom: 4px; background: var(--ink) }\n"
     ".gap, .device path { stroke: var(--ink) } .device text { fill: var(--ink) }\n"
@@ -54,13 +54,13 @@ static const char head[] =
 
 static void write_legend(FILE *file, const replay_job *job) {
     fputs("<p><span class='entry'><span class='key reserved'></span>reserved</span>", file);
-    for (unsigned band = 0; band < BANDS; band++) {
-        const char *name = names_text(&job->tape.tags, job->bands.tags[band]);
-        if (band == BAND_WITHOUT_TAG && job->tape.tag_peaks[0])
+    for (unsigned stripe = 0; stripe < STRIPES; stripe++) {
+        const char *name = names_text(&job->tape.tags, job->stripes.tags[stripe]);
+        if (stripe == STRIPE_WITHOUT_TAG && job->tape.tag_peaks[0])
             name = job->tape.tags.count ? "(no tag)" : "requested";
-        if (band == BAND_OF_OTHER_TAGS && job->tape.tags.count >= band) name = "(other tags)";
+        if (stripe == STRIPE_OF_OTHER_TAGS && job->tape.tags.count >= stripe) name = "(other tags)";
         if (!name) continue;
-        fprintf(file, "<span class='entry'><span class='key band b%u'></span>", band);
+        fprintf(file, "<span class='entry'><span class='key stripe b%u'></span>", stripe);
         write_escaped(file, FOR_HTML, "%s</span>", name);
     }
     fputs("<span class='entry'><span class='key least'></span>least requested</span></p>\n", file);
