@@ -253,9 +253,10 @@ const range_set *witness_backed(void) {
     X(event_query)                                                                                 \
     X(event_synchronize)                                                                           \
     X(stream_query)                                                                                \
-    X(stream_synchronize) X(context_synchronize) X(stream_wait_event) X(map) X(unmap)              \
-        X(memory_allocate) X(managed_allocate) X(host_allocate) X(pool_allocate)                   \
-            X(stream_allocate) X(pool_import_pointer) X(memory_free) X(host_free) X(pool_free)
+    X(stream_synchronize)                                                                          \
+    X(context_synchronize) X(stream_wait_event) X(map) X(unmap) X(memory_allocate)                 \
+        X(managed_allocate) X(host_allocate) X(pool_allocate) X(stream_allocate)                   \
+            X(pool_import_pointer) X(memory_free) X(host_free) X(pool_free)
 
 void witness_start(void (*on_change)(uint64_t start, uint64_t end)) {
     real = cumr_driver;

@@ -5,14 +5,19 @@
 void stripes_choose(memory_stripes *self, const log_tape *tape) {
     memset(self->of_tag, STRIPE_OF_OTHER_TAGS, sizeof self->of_tag);
     self->of_tag[0] = STRIPE_WITHOUT_TAG;
-    for (unsigned stripe = 1; stripe < STRIPE_OF_OTHER_TAGS; stripe++) {
+    for (unsigned count = 1; count < STRIPE_OF_OTHER_TAGS; count++) {
         uint32_t best = 0;
         for (uint32_t tag = 1; tag <= tape->tags.count; tag++)
-            if (self->of_tag[tag] == STRIPE_OF_OTHER_TAGS &&
-                (!best || tape->tag_peaks[tag] > tape->tag_peaks[best]))
+            if (self->of_tag[tag] && (!best || tape->tag_peaks[tag] > tape->tag_peaks[best]))
                 best = tag;
-        self->tags[stripe] = best;
-        if (best) self->of_tag[best] = (uint8_t)stripe;
+        self->of_tag[best] = 0;
+    }
+    /* The oldest lie lowest, since they tend to be the steadiest. */
+    uint8_t stripe = 1;
+    for (uint32_t tag = 1; tag <= tape->tags.count; tag++) {
+        if (self->of_tag[tag]) continue;
+        self->tags[stripe] = tag;
+        self->of_tag[tag] = stripe++;
     }
 }
 

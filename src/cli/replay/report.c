@@ -27,7 +27,7 @@ static const char head[] =
     "th { color: var(--faint); font-weight: 500 }\n"
     "tr > :first-child { padding-left: 0; text-align: left }\n"
     ".bar { width: 25% } .bar div { height: 9px; background: var(--faint) }\n"
-    "td.text, th.text { text-align: left; overflow-wrap: anywhere } td { vertical-align: top }\n"
+    "td.text, th.text { text-align: left; overflow-wrap: anywhere }\n"
     "td:not(.text) { white-space: nowrap } h3 { font-size: 14px; margin: 14px 0 2px }\n"
     "pre { margin: 4px 0; white-space: pre-wrap; color: var(--faint) } summary { cursor: pointer "
     "}\n"

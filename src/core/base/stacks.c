@@ -19,7 +19,7 @@ typedef struct entry {
     char bytes[]; /* the frames, and then the text */
 } entry;
 
-cumr_stack_id (*cumr_host_stack)(void);
+cumr_stack_source cumr_host_stack;
 atomic_uint cumr_stack_users;
 
 static _Atomic(entry *) buckets[BUCKETS];

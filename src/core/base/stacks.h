@@ -32,5 +32,6 @@ void cumr_write_native_frame(const void *frame, char *text, size_t size);
 cumr_stack_id cumr_stack_of_caller(void);
 
 /* A host whose frames are not native sets this. It need only look while some trace wants stacks. */
-CUMR_INTERNAL cumr_stack_id (*cumr_host_stack)(void);
+typedef cumr_stack_id (*cumr_stack_source)(void);
+CUMR_INTERNAL cumr_stack_source cumr_host_stack;
 CUMR_INTERNAL atomic_uint cumr_stack_users;
