@@ -85,7 +85,10 @@ describe("a planted fault", function()
   end
 
   for message, code in pairs {
-    ["a graph still uses the kept block"] = free_list "stream.id",
+    ["captured"] = BASE .. [[function mr:allocate(size, stream)
+      assert(not stream.is_capturing, "captured") return Base.allocate(self, size, stream) end
+      return mr]],
+    [" graph "] = free_list "stream.id",
     ["that graph can still run"] = BASE .. [[
       local scratch, is_taken = cumr.VirtualMemoryResource:new(0):allocate(1 << 20), false
       function mr:allocate(size, stream)

@@ -17,7 +17,8 @@ local function training(steps, keeps)
     table.insert(rows, { "allocate", 2, 40 * MiB, tag = "work" })
     if keeps(step) then
       local size = 4 * MiB + 512 * step
-      table.insert(rows, { "allocate", 2 + step, size, tag = "kept", stack = "a.py:3 f | a.py:9 g" })
+      table.insert(rows, { "allocate", 2 + step, size, tag = "kept",
+        stack = "a.py:3 f | a.py:9 g" })
     end
     table.insert(rows, { "free", 2, 40 * MiB })
   end
@@ -74,9 +75,22 @@ describe("the verdict", function()
     local growth = found.growth[1]
     assert.same({ "leak", 1, "kept", { "a.py:3 f", "a.py:9 g" } },
       { found.verdict, #found.growth, growth.tag, growth.stack })
-    assert.near(found.by_tag[1].bytes, growth.bytes, 5 * MiB)
+    assert.near(found.by_tag[1].bytes, growth.bytes, 9 * MiB) -- but for its last steps
     contains(replay.run(replay.log(rows), "--device-memory=128MiB").stdout, "Verdict: a leak.",
       "steps with the tag 'kept' at a.py:3 f, from a.py:9 g", "  weights\n")
+  end)
+
+  it("is a leak whatever a handler frees, but only if the request would fit without it", function()
+    for size, verdict in pairs { [64] = "leak", [4096] = "real_need" } do
+      local rows = training(20, function() return true end)
+      table.insert(rows, { FAILURE, 0, 9999 * MiB })
+      table.insert(rows, { FAILURE, 0, size * MiB })
+      for step = 1, 20 do
+        table.insert(rows, { "free", 2 + step, 0 })
+      end
+      table.insert(rows, { "allocate", 2, 512 })
+      assert.equal(verdict, explain(rows, "--device-memory=150MiB").verdict)
+    end
   end)
 
   it("is no leak if that ended long ago, or if the job frees it later", function()
@@ -92,10 +106,10 @@ describe("the verdict", function()
   end)
 
   it("is no leak for a recorded job that dies in its first steps, or later", function()
-    for _, lines in ipairs { 1000, 4006, 30000 } do
+    for _, lines in ipairs { 1000, 4006, 8358, 30000 } do
       local line = "xz -dc spec/logs/gpt2-train-varlen.csv.xz | head -n " .. lines
-      local log = process.run({ "sh", "-c", line }).stdout .. "1,,allocate failure,0,30000000000,0\n"
-      assert.equal("real_need", figures(log, "--device-memory=24GiB").policies[1].explanation.verdict)
+      local log = process.run({ "sh", "-c", line }).stdout .. "1,,allocate failure,0,3000000000,0\n"
+      assert.same({}, figures(log).policies[1].explanation.growth)
     end
   end)
 
@@ -160,6 +174,15 @@ describe("the sizes of devices", function()
     assert.same({ true, false }, { fits("38MiB"), fits("36MiB") })
   end)
 
+  it("have one for a script that raises when memory runs out", function()
+    local strict <close> = replay.policy [[local Base = cumr.VirtualMemoryResource
+      local mr = Base:new(0)
+      function mr:allocate(size, stream) return (assert(Base.allocate(self, size, stream))) end
+      return mr]]
+    local found = figures(LOG, "--smallest", "--device-memory=8MiB", "--policy", strict.path)
+    assert.equal(38 * MiB, found.policies[1].smallest_device_bytes)
+  end)
+
   it("have none under a budget that is too low", function()
     local words = { "--smallest", "--policy=examples/budget.lua", "--setting=budget=8MiB" }
     assert.is_false(figures(LOG, table.unpack(words)).policies[1].smallest_device_bytes)
@@ -169,7 +192,8 @@ describe("the sizes of devices", function()
   it("have a peak on which the log replays, though the limit is a share", function()
     local half = { "--policy=examples/training.lua", "--setting=limit=25%" }
     local policy = figures(LOG, table.unpack(half)).policies[1]
-    assert.same({ 148 * MiB, true }, { policy.peak_reserved_bytes, fits("148MiB", table.unpack(half)) })
+    assert.same({ 148 * MiB, true },
+      { policy.peak_reserved_bytes, fits("148MiB", table.unpack(half)) })
     assert.is_true(policy.measured_reserved_bytes < 64 * MiB)
   end)
 

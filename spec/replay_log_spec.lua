@@ -117,6 +117,11 @@ describe("a log that is cut", function()
     assert.not_matches("newline", replay.run(SIZE_LAST:sub(1, -2)).stdout)
   end)
 
+  it("inside a tag loses that row", function()
+    local whole = process.read("spec/fixtures/trace-v2.csv")
+    assert.equal(3, figures(whole:match("^.-,model")).log.cut_line)
+  end)
+
   it("at its start has frees with no allocation", function()
     assert.equal(1, figures(HEADER .. ROWS:match("\n(.*)")).log.unmatched_frees)
   end)

@@ -84,7 +84,8 @@ describe("the report of a replay", function()
       end
       return found
     end
-    assert.same({ { 2 }, { 8, 10 }, { 8, 12, 14, 10 } }, { heights "b0", heights "b1", heights "b2" })
+    assert.same({ { 2 }, { 8, 10 }, { 8, 12, 14, 10 } },
+      { heights "b0", heights "b1", heights "b2" })
     contains(page, "<path d='M64 22.0H948'/><text x='68' y='35.0'>device, 16 MiB<")
     local map = page:match("<svg class='map'.-</svg>")
     assert.near(1536 * 8 / 14, select(2, map:gsub("class='b1'", "")), 2)
@@ -95,7 +96,8 @@ describe("the report of a replay", function()
     local rows = {}
     for index = 1, 20000 do
       local name = tostring(index % 997)
-      rows[index] = { "allocate", index, 4096, tag = name, stack = (name .. " | "):rep(9) .. "main" }
+      rows[index] = { "allocate", index, 4096, tag = name,
+        stack = (name .. " | "):rep(9) .. "main" }
     end
     assert.is_true(#report(replay.log(rows)) < 300000)
   end)
@@ -114,7 +116,8 @@ describe("the report of a replay", function()
       local tree = process.run({ "sh", "-c", line, page.path }).stdout
       local text = markup:gsub("[&<>]", { ["&"] = "&amp;", ["<"] = "&lt;", [">"] = "&gt;" })
       contains(tree, "</span>" .. text .. "</span>", '<td class="text">' .. text .. "</td>",
-        "<pre>a.py:1 &lt;module&gt;\n" .. text .. "\n</pre>", "</svg>\n</div>\n<p class=\"verdict\">")
+        "<pre>a.py:1 &lt;module&gt;\n" .. text .. "\n</pre>",
+        "</svg>\n</div>\n<p class=\"verdict\">")
       assert.not_matches("<img", tree)
       assert.not_matches("<script", tree)
     end

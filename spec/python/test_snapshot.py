@@ -110,7 +110,7 @@ def test_a_history_with_skipped_actions_still_frees():
     wanted = ["allocate 0x100 8", "free 0x100 8", "allocate 0x104 2"]
     for action in ("free_requested", "free_completed"):
         assert converted(history(("alloc", 256, 8), (action, 256, 8), ("alloc", 260, 2))) == wanted
-    with pytest.warns(UserWarning, match="lacks the frees of 1 block"):
+    with pytest.warns(UserWarning, match="lacks frees"):
         assert converted(history(("alloc", 256, 8), ("alloc", 260, 2))) == wanted
 
 
@@ -315,7 +315,9 @@ def test_an_output_is_compressed_as_its_name_says(tmp_path, suffix, packer):
     cumr.snapshot.from_trace("in", f"middle.{suffix}")
     assert_the_viewer_can_draw(packer.decompress((tmp_path / f"middle.{suffix}").read_bytes()))
     cumr.snapshot.to_trace(f"middle.{suffix}", f"out.{suffix}")
-    assert rows(packer.decompress((tmp_path / f"out.{suffix}").read_bytes()).decode()) == rows(TRACE)
+    assert rows(packer.decompress((tmp_path / f"out.{suffix}").read_bytes()).decode()) == rows(
+        TRACE
+    )
 
 
 @pytest.fixture(params=["to-snapshot", "to-trace"])

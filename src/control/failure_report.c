@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
@@ -17,58 +18,72 @@ static char *pattern;
 static struct stat written[CUMR_MAX_DEVICES];
 static bool has_complained;
 
-static void put_limit(FILE *file, const cumr_failure *failure) {
+/* It has room for the longest report. */
+typedef struct {
+    size_t length;
+    char text[16384];
+} page;
+
+__attribute__((format(printf, 2, 3))) static void put(page *to, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    int added = vsnprintf(to->text + to->length, sizeof to->text - to->length, format, arguments);
+    va_end(arguments);
+    to->length = cumr_min(to->length + (size_t)added, sizeof to->text - 1);
+}
+
+static void put_limit(page *to, const cumr_failure *failure) {
     const cumr_shortage *request = &failure->request;
     if (request->limit == CUMR_LIMIT_OF_RESOURCE) {
-        fputs("limit:   the resource's own, or the policy's refusal\n", file);
+        put(to, "limit:   the resource's own, or the policy's refusal\n");
         return;
     }
-    fprintf(file, "limit:   %s", cumr_limit_name(request->limit));
-    if (request->limit_tag) fprintf(file, " of the tag '%s'", cumr_tag_name(request->limit_tag));
-    fprintf(file, ", which leaves %s\n", cumr_format_size(failure->memory.room).text);
+    put(to, "limit:   %s", cumr_limit_name(request->limit));
+    if (request->limit_tag) put(to, " of the tag '%s'", cumr_tag_name(request->limit_tag));
+    put(to, ", which leaves %s\n", cumr_format_size(failure->memory.room).text);
 }
 
-static void put_total(FILE *file, const cumr_tag_total *total, const char *name) {
+static void put_total(page *to, const cumr_tag_total *total, const char *name) {
     if (total->bytes)
-        fprintf(file, "%12s %9zu  %s\n", cumr_format_size(total->bytes).text, total->blocks, name);
+        put(to, "%12s %9zu  %s\n", cumr_format_size(total->bytes).text, total->blocks, name);
 }
 
-static void put_holders(FILE *file, const cumr_census *census) {
-    fprintf(file, "\n%12s %9s  tag\n", "live", "blocks");
+static void put_holders(page *to, const cumr_census *census) {
+    put(to, "\n%12s %9s  tag\n", "live", "blocks");
     for (const cumr_tag_total *at = census->tags; at < census->tags + CUMR_CENSUS_TAGS; at++)
-        put_total(file, at, cumr_tag_name(at->tag));
-    put_total(file, &census->other_tags, "(other tags)");
-    put_total(file, &census->untagged, "(no tag)");
-    put_total(file, &census->kept, "(kept by the policy)");
-    fprintf(file, "\n%12s  %-16s tag\n", "largest", "address");
+        put_total(to, at, cumr_tag_name(at->tag));
+    put_total(to, &census->other_tags, "(other tags)");
+    put_total(to, &census->untagged, "(no tag)");
+    put_total(to, &census->kept, "(kept by the policy)");
+    put(to, "\n%12s  %-16s tag\n", "largest", "address");
     for (const cumr_holder *at = census->largest; at < census->largest + CUMR_CENSUS_BLOCKS; at++)
         if (at->size)
-            fprintf(file, "%12s  %-#16" PRIxPTR " %s\n", cumr_format_size(at->size).text, at->ptr,
-                    at->tag ? cumr_tag_name(at->tag) : "(no tag)");
+            put(to, "%12s  %-#16" PRIxPTR " %s\n", cumr_format_size(at->size).text, at->ptr,
+                at->tag ? cumr_tag_name(at->tag) : "(no tag)");
 }
 
-static void put_report(FILE *file, const cumr_failure *failure) {
+static void put_report(page *to, const cumr_failure *failure) {
     const cumr_memory_state *memory = &failure->memory;
     const char *tag = cumr_tag_name(failure->request.tag);
     char when[32];
     struct tm local;
     strftime(when, sizeof when, "%F %T %z", localtime_r(&(time_t){time(NULL)}, &local));
-    fprintf(file, "cumr: a request of process %d failed on device %d at %s\n", getpid(),
-            failure->device, when);
-    fprintf(file, "request: %zu bytes (%s)%s%s%s\n", failure->request.size,
-            cumr_format_size(failure->request.size).text, tag ? " with the tag '" : "",
-            tag ? tag : "", tag ? "'" : "");
-    put_limit(file, failure);
-    fprintf(file,
-            "memory:  %s reserved: %s live, %s cached but unusable, %s pending on streams, "
-            "%s held by graphs\nerror:   ",
-            cumr_format_size(memory->reserved).text, cumr_format_size(memory->live).text,
-            cumr_format_size(cumr_memory_cached(memory)).text,
-            cumr_format_size(memory->pending).text, cumr_format_size(memory->graphs).text);
+    put(to, "cumr: a request of process %d failed on device %d at %s\n", getpid(), failure->device,
+        when);
+    put(to, "request: %zu bytes (%s)%s%s%s\n", failure->request.size,
+        cumr_format_size(failure->request.size).text, tag ? " with the tag '" : "", tag ? tag : "",
+        tag ? "'" : "");
+    put_limit(to, failure);
+    put(to,
+        "memory:  %s reserved: %s live, %s cached but unusable, %s pending on streams, "
+        "%s held by graphs\nerror:   ",
+        cumr_format_size(memory->reserved).text, cumr_format_size(memory->live).text,
+        cumr_format_size(cumr_memory_cached(memory)).text, cumr_format_size(memory->pending).text,
+        cumr_format_size(memory->graphs).text);
     for (const char *at = cumr_last_error(); *at; at++)
-        fputc((unsigned char)*at < ' ' ? ' ' : *at, file);
-    fputc('\n', file);
-    put_holders(file, &failure->holders);
+        put(to, "%c", (unsigned char)*at < ' ' ? ' ' : *at);
+    put(to, "\n");
+    put_holders(to, &failure->holders);
 }
 
 /* The device's last report is replaced, and any other file is moved aside. */
@@ -96,18 +111,15 @@ static cumr_status save(const char *text, size_t size, int device) {
 }
 
 static void write_report(const cumr_failure *failure) {
-    char *text = NULL;
-    size_t size;
-    FILE *file = cumr_is_rehearsal ? NULL : open_memstream(&text, &size);
-    if (!file) return;
-    put_report(file, failure);
-    bool is_whole = fclose(file) == 0;
+    static page report;
+    if (cumr_is_rehearsal) return;
     pthread_mutex_lock(&lock);
-    cumr_status status = is_whole && pattern ? save(text, size, failure->device) : CUMR_OK;
+    report.length = 0;
+    put_report(&report, failure);
+    cumr_status status = pattern ? save(report.text, report.length, failure->device) : CUMR_OK;
     bool complains = status != CUMR_OK && !has_complained;
     has_complained = status != CUMR_OK;
     pthread_mutex_unlock(&lock);
-    free(text);
     if (complains) cumr_report(status, "cannot write the failure report: %s", cumr_last_error());
 }
 

@@ -44,7 +44,9 @@ def _load(allocator, name, options, policy):
         import cumr
 
         cumr.torch.install(**policy or {})
-    elif isinstance(policy, dict) and policy.get("settings", {}).get("stacks"):  # the peer records too
+    elif isinstance(policy, dict) and policy.get("settings", {}).get(
+        "stacks"
+    ):  # the peer records too
         torch.cuda.memory._record_memory_history(stacks="python", max_entries=100_000)
     assert torch.cuda.get_allocator_backend() == ("cumr" if is_installed else "native")
     if allocator == "cumr" and not is_installed:

@@ -21,6 +21,7 @@ enum {
 typedef struct {
     judged_block place;
     size_t stream;
+    uint32_t graph; /* in whose capture it was allocated */
 } block;
 
 typedef struct {
@@ -33,8 +34,8 @@ typedef struct {
     block blocks[MOST_BLOCKS];
     size_t count;
     cumr_graph *graphs[MOST_GRAPHS];
-    uint32_t last_graph, capturing; /* numbers, as the judge has them */
-    cumr_saved_error report;        /* the first that cumr has made */
+    uint32_t last_graph, last_ended, capturing; /* numbers, as the judge has them */
+    cumr_saved_error report;                    /* the first that cumr has made */
 } workload;
 
 /* SplitMix64 */
@@ -76,7 +77,7 @@ static void touch(const workload *self, const block *own) {
     cumr_scope_leave(&scope, CUMR_OK);
 }
 
-/* A policy over a source that cannot serve a capture may say so in any way. */
+/* A policy over a source that cannot serve a capture may pass its error on. */
 static cumr_status allocate(workload *self, size_t size, size_t stream) {
     const check_run *run = self->run;
     void *ptr;
@@ -85,12 +86,14 @@ static cumr_status allocate(workload *self, size_t size, size_t stream) {
     cumr_status status = cumr_allocate(self->mr, size, handle(self, stream), &ptr);
     cumr_tag_set(NULL);
     bool is_refused = status == CUMR_ERROR_OUT_OF_MEMORY || status == CUMR_ERROR_REFUSED ||
-                      (self->capturing && status != CUMR_OK && strstr(cumr_last_error(), "captur"));
+                      (self->capturing && status != CUMR_OK &&
+                       (status == CUMR_ERROR_NOT_SUPPORTED ||
+                        strstr(cumr_last_error(), "on a stream that is capturing")));
     run->result->refused += is_refused;
     if (status != CUMR_OK) return is_refused ? CUMR_OK : status;
     run->result->served++;
     block *own = &self->blocks[self->count++];
-    *own = (block){{(uintptr_t)ptr, size, NULL}, stream};
+    *own = (block){{(uintptr_t)ptr, size, NULL}, stream, self->capturing};
     if (judge_allocation(&own->place, handle(self, stream), run->result->step, self->capturing))
         return CUMR_ERROR_SCRIPT;
     touch(self, own);
@@ -101,8 +104,10 @@ static cumr_status release(workload *self, size_t index) {
     block own = self->blocks[index];
     CUstream stream = handle(self, own.stream);
     self->blocks[index] = self->blocks[--self->count];
-    if (judge_release(&own.place, stream, self->run->result->step, self->capturing))
-        return CUMR_ERROR_SCRIPT;
+    uint32_t graph = self->capturing                ? self->capturing
+                     : own.graph > self->last_ended ? own.graph
+                                                    : 0;
+    if (judge_release(&own.place, stream, self->run->result->step, graph)) return CUMR_ERROR_SCRIPT;
     return cumr_deallocate_on(self->mr, (void *)own.place.ptr, stream);
 }
 
@@ -126,13 +131,13 @@ static cumr_status end_graph(workload *self, uint32_t number) {
     if (!*graph) return CUMR_OK;
     CUMR_TRY(resume_all(self));
     CUMR_TRY(cumr_device_sync(0));
-    judge_end_graphs(number);
+    judge_end_graphs(self->last_ended = number);
     cumr_graph_release(*graph);
     *graph = NULL;
     return CUMR_OK;
 }
 
-/* Its blocks begin and end in it, and the graph outlasts it. */
+/* Most of its blocks begin and end in it, but an older one may end there, and its last may stay. */
 static cumr_status capture(workload *self) {
     size_t stream = 1 + below(self, STREAMS - 1), before = self->count;
     uint32_t number = ++self->last_graph;
@@ -144,7 +149,11 @@ static cumr_status capture(workload *self) {
         CUMR_TRY(allocate(self, any_size(self), stream));
         if (self->count > before && below(self, 2)) CUMR_TRY(release(self, self->count - 1));
     }
-    while (self->count > before) CUMR_TRY(release(self, self->count - 1));
+    for (size_t kept = before + below(self, 2); self->count > kept;)
+        CUMR_TRY(release(self, self->count - 1));
+    size_t older = below(self, before + 1);
+    if (older < before && self->blocks[older].stream == stream && !self->blocks[older].graph)
+        CUMR_TRY(release(self, older));
     self->capturing = 0;
     self->run->result->captures++;
     CUMR_TRY(cumr_graph_end_capture(*graph));
@@ -169,6 +178,12 @@ static cumr_status reload(workload *self) {
     return self->policy ? cumr_policy_reload(self->policy, self->run->policy) : CUMR_OK;
 }
 
+/* A trim would spend long waiting for a stream that is held. */
+static cumr_status trim(workload *self) {
+    CUMR_TRY(resume_all(self));
+    return cumr_resource_trim(self->mr, 0);
+}
+
 static cumr_status take_step(workload *self) {
     size_t choice = below(self, 200), stream = below(self, STREAMS);
     bool frees = below(self, 2 * (size_t)USUAL_BLOCKS) < self->count;
@@ -180,7 +195,7 @@ static cumr_status take_step(workload *self) {
                            : "allocating");
     if (choice < 1) return reload(self);
     if (choice < 2) return exhaust(self);
-    if (choice < 4) return cumr_resource_trim(self->mr, 0);
+    if (choice < 4) return trim(self);
     if (choice < 8) return capture(self);
     if (choice < 14) return cumr_sim_hold(0, handle(self, stream));
     if (choice < 20) return cumr_sim_resume(0, handle(self, stream));

@@ -248,21 +248,27 @@ const range_set *witness_backed(void) {
     return &backed;
 }
 
-#define WITNESSED(X)                                                                               \
-    X(event_destroy)                                                                               \
-    X(event_query)                                                                                 \
-    X(event_synchronize)                                                                           \
-    X(stream_query)                                                                                \
-    X(stream_synchronize)                                                                          \
-    X(context_synchronize) X(stream_wait_event) X(map) X(unmap) X(memory_allocate)                 \
-        X(managed_allocate) X(host_allocate) X(pool_allocate) X(stream_allocate)                   \
-            X(pool_import_pointer) X(memory_free) X(host_free) X(pool_free)
-
 void witness_start(void (*on_change)(uint64_t start, uint64_t end)) {
     real = cumr_driver;
     changed = on_change;
-#define STAND_IN(name) cumr_driver.name = name;
-    WITNESSED(STAND_IN)
+    cumr_driver.event_destroy = event_destroy;
+    cumr_driver.event_query = event_query;
+    cumr_driver.event_synchronize = event_synchronize;
+    cumr_driver.stream_query = stream_query;
+    cumr_driver.stream_synchronize = stream_synchronize;
+    cumr_driver.context_synchronize = context_synchronize;
+    cumr_driver.stream_wait_event = stream_wait_event;
+    cumr_driver.map = map;
+    cumr_driver.unmap = unmap;
+    cumr_driver.memory_allocate = memory_allocate;
+    cumr_driver.managed_allocate = managed_allocate;
+    cumr_driver.host_allocate = host_allocate;
+    cumr_driver.pool_allocate = pool_allocate;
+    cumr_driver.stream_allocate = stream_allocate;
+    cumr_driver.pool_import_pointer = pool_import_pointer;
+    cumr_driver.memory_free = memory_free;
+    cumr_driver.host_free = host_free;
+    cumr_driver.pool_free = pool_free;
     cumr_driver.event_record = event_record_on;
     if (real.context_record_event) cumr_driver.context_record_event = context_record_event;
 }

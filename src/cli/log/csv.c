@@ -212,7 +212,11 @@ static cumr_status read_line(log_reader *self, const log_line *line, log_row *ro
     if (status == CUMR_OK && is_blank(line->text)) return CUMR_OK;
     if (status == CUMR_OK)
         status = parse_row(&parser, memcpy(self->copy, line->text, line->length + 1), row);
-    if (status == CUMR_OK) {
+    /* cumr ends each row with that cell, so a last one that lacks it may lack part of its tag. */
+    if (status == CUMR_OK && line->lacks_newline &&
+        parser.count < self->layout.places[COLUMN_MEMORY]) {
+        parser.fails_at_end = true;
+    } else if (status == CUMR_OK) {
         size_t open_place = line->lacks_newline ? parser.count : 0;
         row->size_may_be_cut = self->layout.places[COLUMN_SIZE] == open_place;
         row->stream_may_be_cut = self->layout.places[COLUMN_STREAM] == open_place;

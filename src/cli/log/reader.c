@@ -1,7 +1,6 @@
 #include "cli/log/reader.h"
 
 #include "cli/base/progress.h"
-#include "cli/base/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -55,11 +54,11 @@ void log_write_remarks(FILE *file, const log_tape *tape, const char *before, con
                 "not the job's peak. Call torch.cuda.memory._record_memory_history() early in the "
                 "job.%s",
                 before, after);
-    if (log->inferred_frees)
+    if (log->lacks_frees)
         fprintf(file,
-                "%sThe history lacks the frees of %s block%s, as with skip_actions. Each was freed "
-                "when its address was used again, so the figures may be too high.%s",
-                before, format_count(log->inferred_frees).text, plural(log->inferred_frees), after);
+                "%sThe history lacks frees, as with skip_actions. A block was freed only when its "
+                "memory was used again or given back, so the figures may be too high.%s",
+                before, after);
     if (tape->tags.is_full || tape->stacks.is_full)
         fprintf(file, "%sThe log has over 65,535 %s, and the later ones were left out.%s", before,
                 tape->tags.is_full ? "tags" : "stacks", after);

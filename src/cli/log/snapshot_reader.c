@@ -23,6 +23,7 @@ typedef struct {
     bool has_real_segments;
     record_table seen;
     range_set live;
+    uint64_t allocations_played, lasting_bytes;
     uint64_t time, reserved, pending, graphs;
 } snapshot_reader;
 
@@ -123,18 +124,24 @@ static cumr_status record(snapshot_reader *self, tape_row row, const cumr_memory
     return tape_record(self->tape, &row, memory);
 }
 
-/* A block in the way of a new one was freed where the history does not show it. */
-static cumr_status allocate(snapshot_reader *self, tape_row row) {
-    uint64_t end = row.pointer + row.size;
-    if (!row.size) return CUMR_OK;
-    if (!row.pointer || end < row.pointer) return MALFORMED("a block has no valid address");
-    for (range *old; (old = ranges_find(&self->live, row.pointer, end));) {
+/* For blocks that were freed where the history does not show it. */
+static cumr_status free_within(snapshot_reader *self, uint64_t start, uint64_t end) {
+    for (range *old; (old = ranges_find(&self->live, start, end));) {
         self->tape->figures.inferred_frees++;
+        self->tape->figures.lacks_frees = true;
         CUMR_TRY(record(
             self, (tape_row){.pointer = old->start, .stream = old->words[0], .action = LOG_FREE},
             NULL));
         ranges_remove(&self->live, old);
     }
+    return CUMR_OK;
+}
+
+static cumr_status allocate(snapshot_reader *self, tape_row row) {
+    uint64_t end = row.pointer + row.size;
+    if (!row.size) return CUMR_OK;
+    if (!row.pointer || end < row.pointer) return MALFORMED("a block has no valid address");
+    CUMR_TRY(free_within(self, row.pointer, end));
     range *added = ranges_add(&self->live, row.pointer, end);
     if (!added) return CUMR_NO_HOST_MEMORY();
     added->words[0] = row.stream;
@@ -188,6 +195,7 @@ static cumr_status read_segment(snapshot_reader *self, pickle_value segment) {
         const char *state = pickle_text(pickle_get(*block, "state"));
         CUMR_TRY(get_number(*block, "size", &row.size));
         self->reserved += row.size;
+        if (state && strcmp(state, "inactive") != 0) self->lasting_bytes += row.size;
         if (is_private && state && strcmp(state, "inactive") == 0) self->graphs += row.size;
         if (state && strcmp(state, "active_allocated") == 0 &&
             !table_find(&self->seen, row.pointer))
@@ -197,12 +205,14 @@ static cumr_status read_segment(snapshot_reader *self, pickle_value segment) {
     return CUMR_OK;
 }
 
-/* Where the device had room, the process has met a limit that the snapshot does not give. */
+/* With skip_actions, the figures at a failure may be past knowing.
+ * Where the device had room, the process has met a limit that the snapshot does not give. */
 static cumr_status fail(snapshot_reader *self, pickle_value entry, tape_row row) {
     uint64_t room, live = self->tape->live_bytes;
     bool is_known = pickle_number(pickle_get(entry, "device_free"), &room) &&
-                    self->has_real_segments && self->reserved >= live &&
-                    self->reserved <= LARGEST_DEVICE;
+                    self->has_real_segments && self->counts[ALLOC] &&
+                    (self->counts[GAINED] || self->allocations_played == self->counts[ALLOC]) &&
+                    self->reserved >= live && self->reserved <= LARGEST_DEVICE;
     bool is_full = cumr_less(room, LARGEST_ROUNDING) < row.size;
     cumr_memory_state memory = {is_full ? CUMR_LIMIT_OF_DEVICE : CUMR_LIMIT_OF_PROCESS,
                                 is_full ? room : 0, self->reserved, .live = live};
@@ -221,7 +231,10 @@ static cumr_status play_entry(snapshot_reader *self, pickle_value entry, entry_k
     if (kind == REQUESTED && self->counts[COMPLETED]) self->pending += row.size;
     if (kind == COMPLETED) self->pending = cumr_less(self->pending, row.size);
     if (kind == OOM) return fail(self, entry, row);
+    if (kind == LOST && self->counts[ALLOC] && !self->counts[self->freeing])
+        return free_within(self, row.pointer, row.pointer + row.size);
     if (kind == ALLOC) {
+        self->allocations_played++;
         CUMR_TRY(take_origin(self, entry, &row));
         return allocate(self, row);
     }
@@ -256,6 +269,8 @@ static cumr_status read_device(snapshot_reader *self) {
         entry_kind kind = kind_of(*entry);
         if (kind != OTHER) CUMR_TRY(play_entry(self, *entry, kind));
     }
+    if (self->counts[ALLOC] && !self->counts[self->freeing] && self->segments->count)
+        self->tape->figures.lacks_frees |= self->tape->live_bytes > self->lasting_bytes;
     return CUMR_OK;
 }
 

@@ -30,8 +30,8 @@ typedef struct {
     uint64_t peak_requested, cut_line;
     uint64_t doubtful_line; /* the last, if the file ends in the size that it allocates */
     uint64_t absurd_failures, absurd_line, absurd_size; /* and the first of them */
-    uint64_t inferred_frees;                            /* of a snapshot, as is the next */
-    bool is_last_state;
+    uint64_t inferred_frees;                            /* of a snapshot, as are the next */
+    bool lacks_frees, is_last_state;
 } log_figures;
 
 typedef struct {
@@ -42,9 +42,11 @@ typedef struct {
     uint64_t first_time, last_time, last_line;
     bool has_times;
 
-    /* These are lines, or 0. The failure is the first of the last ones that follow each other with
-     * no allocation between them. */
+    /* These are lines, or 0. The failure is the last. */
     uint64_t peak_line, last_allocation_line, failure_line;
+    /* The most that the live bytes fall from a peak, before the last failure or else the last
+     * allocation. */
+    uint64_t swing;
     bool has_failure_memory;
     cumr_memory_state failure_memory; /* as the job saw it */
 
@@ -56,7 +58,7 @@ typedef struct {
     record_table blocks, empties;
     uint32_t *free_slots;
     size_t free_slot_count;
-    uint64_t live_bytes, *tag_bytes;
+    uint64_t live_bytes, *tag_bytes, highest, deepest_fall;
 } log_tape;
 
 /* Close it also after a failure. */

@@ -5,10 +5,16 @@
 #include "cli/replay/curve.h"
 #include "cli/replay/streams.h"
 
+/* How far a job has come: the bytes that it has freed, and how often its live bytes have fallen by
+ * half of their deepest fall. */
+typedef struct {
+    uint64_t turnover, falls;
+} job_age;
+
 typedef struct {
     judged_block place; /* its ptr is 0 unless it is live */
     uint64_t line;
-    uint64_t turnover; /* the bytes that the job had freed before it */
+    job_age age;
     uint32_t tag, stack;
     replay_stream *stream;
 } played_block;
@@ -53,7 +59,8 @@ typedef enum {
 typedef struct {
     tape_row row; /* its line is 0 if there is no such moment */
     bool failed_in_job, failed_in_replay;
-    uint64_t live_bytes, block_count, turnover;
+    uint64_t live_bytes, block_count;
+    job_age age;
     cumr_memory_state memory; /* if it failed in the replay, as is the next */
     char limit_tag[CUMR_LONGEST_TAG + 1];
     holder_list by_tag, by_stack;

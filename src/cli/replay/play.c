@@ -17,7 +17,9 @@ typedef struct {
     memory_gauge gauge;
     stream_set streams;
     played_block *blocks; /* by slot */
-    uint64_t served_bytes, turnover;
+    uint64_t served_bytes;
+    job_age age;
+    uint64_t below_top; /* what the job has freed since its last rise or counted fall, net */
     played_block *held; /* the blocks of the moment, with their slots in place of their addresses */
     size_t held_count;
     bool is_moment_final;
@@ -64,8 +66,7 @@ static void examine(player *self, const tape_row *row, const replay_stream *stre
 static cumr_status capture(player *self, const tape_row *row, bool in_job, bool in_replay) {
     const replay_job *job = self->job;
     replay_moment *moment = &self->outcome->moment;
-    *moment =
-        (replay_moment){*row, in_job, in_replay, self->served_bytes, .turnover = self->turnover};
+    *moment = (replay_moment){*row, in_job, in_replay, self->served_bytes, .age = self->age};
     if (!self->held) self->held = calloc(job->tape.slot_count + 1, sizeof *self->held);
     if (!self->held) return CUMR_NO_HOST_MEMORY();
     size_t count = self->held_count = 0;
@@ -81,7 +82,7 @@ static cumr_status capture(player *self, const tape_row *row, bool in_job, bool 
     return CUMR_OK;
 }
 
-/* What the job frees before its last allocation is no leak. */
+/* What the job frees before its last allocation is no leak, unless it has failed by then. */
 static void keep_lasting(player *self) {
     size_t kept = 0;
     for (const played_block *at = self->held; at < self->held + self->held_count; at++) {
@@ -119,8 +120,7 @@ static cumr_status account(player *self, const tape_row *row, uint32_t tag, uint
 static cumr_status allocate(player *self, const tape_row *row) {
     played_block *block = &self->blocks[row->slot];
     void *ptr;
-    *block =
-        (played_block){{.size = row->size}, row->line, self->turnover, row->tag, row->stack, NULL};
+    *block = (played_block){{.size = row->size}, row->line, self->age, row->tag, row->stack, NULL};
     CUMR_TRY(streams_take(&self->streams, row->stream, &block->stream));
     cumr_thread_state.tag = tag_for(self, row->tag);
     gauge_before_call(&self->gauge);
@@ -131,7 +131,7 @@ static cumr_status allocate(player *self, const tape_row *row) {
         return status;
     }
     bool is_short = status == CUMR_ERROR_OUT_OF_MEMORY || status == CUMR_ERROR_REFUSED;
-    if (status != CUMR_OK) note_failure(self, row, cumr_status_name(status), !is_short);
+    if (status != CUMR_OK) note_failure(self, row, cumr_status_name(status), false);
     CUMR_TRY(consider(self, row, block, is_short));
     block->place.ptr = (uintptr_t)ptr;
     const char *fault =
@@ -140,7 +140,8 @@ static cumr_status allocate(player *self, const tape_row *row) {
     CUMR_TRY(account(self, row, row->tag, ptr ? row->size : 0));
     if (row->line == self->job->tape.peak_line && !self->outcome->moment.row.line)
         CUMR_TRY(capture(self, row, false, false));
-    if (row->line == self->job->tape.last_allocation_line) keep_lasting(self);
+    if (row->line == self->job->tape.last_allocation_line && !self->outcome->moment.failed_in_job)
+        keep_lasting(self);
     return CUMR_OK;
 }
 
@@ -168,11 +169,21 @@ static cumr_status release(player *self, const tape_row *row) {
     return status;
 }
 
+static void grow_older(player *self, const tape_row *row) {
+    if (row->action == LOG_ALLOCATE) self->below_top = cumr_less(self->below_top, row->size);
+    if (row->action != LOG_FREE) return;
+    self->age.turnover += row->size;
+    self->below_top += row->size;
+    if (self->below_top < self->job->tape.swing / 2) return;
+    self->age.falls++;
+    self->below_top = 0;
+}
+
 /* A request that failed in the job is freed at once, unless the log ends with it. */
 static cumr_status play_row(player *self, const tape_row *row) {
     if (row->action == LOG_UNMATCHED_FREE || tape_row_is_absurd(row)) return CUMR_OK;
+    grow_older(self, row);
     if (row->action != LOG_FREE) CUMR_TRY(allocate(self, row));
-    else self->turnover += row->size;
     if (row->action == LOG_ALLOCATE ||
         (row->action != LOG_FREE && row->line == self->job->tape.last_line))
         return CUMR_OK;

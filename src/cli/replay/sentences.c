@@ -70,6 +70,8 @@ void say_sizes(const sentence_writer *to, const replay_job *job, size_t policy) 
                  "%s: the smallest device on which the log replays has %s (--device-memory %sMiB).",
                  name, BYTES(outcome->smallest_device),
                  line((outcome->smallest_device + (1 << 20) - 1) >> 20).text);
+    else if (job->options.wants_smallest && outcome->faults)
+        SENTENCE(to, "%s: it has faults, so the smallest device was not looked for.", name);
     else if (job->options.wants_smallest)
         SENTENCE(to, "%s: a larger device does not help, so there is no smallest one.", name);
 }
@@ -163,16 +165,17 @@ void say_verdict(const sentence_writer *to, const log_tape *tape, const replay_m
     else if (moment->verdict == VERDICT_UNKNOWN || !memory)
         SENTENCE(to,
                  "Verdict: none, since the log does not say what room the job had. It needed %s. "
-                 "Give its device's size with --device-memory.",
+                 "Give --device-memory what its device had free at the start.",
                  BYTES(moment->live_bytes + size));
     else if (memory->limit == CUMR_LIMIT_OF_QUOTA)
         SENTENCE(to, "Verdict: real need. The quota is %s too small.",
                  BYTES(cumr_less(size, memory->room)));
     else if (moment->verdict == VERDICT_NEED)
         SENTENCE(to,
-                 "Verdict: real need. The live blocks and the request come to %s, and there is "
+                 "Verdict: real need. The live blocks%s and the request come to %s, and there is "
                  "room for %s.",
-                 BYTES(memory->live + size), BYTES(memory->reserved + memory->room));
+                 memory->graphs ? ", the graphs" : "", BYTES(memory->live + memory->graphs + size),
+                 BYTES(memory->reserved + memory->room));
     else
         SENTENCE(
             to,

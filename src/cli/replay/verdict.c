@@ -1,12 +1,12 @@
 /* Why a request failed. docs/failures.md has the rules.
  *
- * A log does not mark its steps. Here a step is a stretch in which the job has freed at least twice
- * what it keeps, which a model's loading or a single forward pass does not do. */
+ * A log does not mark its steps. Here a step is a stretch with a deep fall of the live bytes, in
+ * which the job frees several times what it keeps. The layers of one pass seldom do both. */
 #include "cli/replay/moment.h"
 
 #include <string.h>
 
-enum { TURNOVER_IN_A_STEP = 2, FEWEST_STEPS = 4, LEAST_PART_OF_LIVE = 10, LEAST_RECENT_PART = 8 };
+enum { TURNOVER_IN_A_STEP = 3, FEWEST_STEPS = 4, LEAST_PART_OF_LIVE = 10, LEAST_RECENT_PART = 8 };
 
 /* The blocks with one tag and one stack. */
 typedef struct {
@@ -82,10 +82,11 @@ static cumr_status find_growth(replay_moment *self, played_block *blocks, size_t
     qsort(blocks, count, sizeof *blocks, by_line);
     for (size_t first = 0, next = 1; next <= count && status == CUMR_OK; next++) {
         kept += blocks[next - 1].place.size;
-        uint64_t turnover = next < count ? blocks[next].turnover : self->turnover;
-        if ((turnover - blocks[first].turnover) / TURNOVER_IN_A_STEP < kept) continue;
+        job_age start = blocks[first].age, end = next < count ? blocks[next].age : self->age;
+        if (end.falls == start.falls || (end.turnover - start.turnover) / TURNOVER_IN_A_STEP < kept)
+            continue;
         status = add_step(&sites, blocks + first, blocks + next,
-                          blocks[first].turnover >= self->turnover / 2);
+                          start.turnover >= self->age.turnover / 2);
         first = next;
         kept = 0;
     }
@@ -96,12 +97,18 @@ static cumr_status find_growth(replay_moment *self, played_block *blocks, size_t
 
 static verdict decide(const replay_moment *self, const cumr_memory_state *memory) {
     if (self->failed_in_replay && memory->limit == CUMR_LIMIT_OF_RESOURCE) return VERDICT_POLICY;
-    if (self->grown_bytes && self->grown_bytes >= self->live_bytes / LEAST_PART_OF_LIVE)
+    bool is_known = memory && memory->limit != CUMR_LIMIT_OF_RESOURCE;
+    uint64_t room = !is_known ? self->live_bytes
+                    : memory->limit == CUMR_LIMIT_OF_QUOTA
+                        ? memory->room
+                        : cumr_less(memory->reserved, memory->live) + memory->room;
+    if (self->grown_bytes && self->grown_bytes >= self->live_bytes / LEAST_PART_OF_LIVE &&
+        self->row.size <= room + self->grown_bytes)
         return VERDICT_LEAK;
-    if (!memory || memory->limit == CUMR_LIMIT_OF_RESOURCE) return VERDICT_UNKNOWN;
-    bool would_fit = memory->limit != CUMR_LIMIT_OF_QUOTA &&
-                     self->row.size <= cumr_less(memory->reserved, memory->live) + memory->room;
-    return would_fit ? VERDICT_FRAGMENTATION : VERDICT_NEED;
+    if (!is_known) return VERDICT_UNKNOWN;
+    return self->row.size + memory->graphs <= room && memory->limit != CUMR_LIMIT_OF_QUOTA
+               ? VERDICT_FRAGMENTATION
+               : VERDICT_NEED;
 }
 
 cumr_status moment_judge(replay_moment *self, played_block *blocks, size_t count,

@@ -39,6 +39,12 @@ static bool take_census(int device, cumr_census *census) {
     return is_done;
 }
 
+/* A script's own words reach the caller as they are. */
+static bool has_cumrs_words(void) {
+    const char *text = cumr_last_error();
+    return strstr(text, "out of memory") == text || strstr(text, "quota exceeded") == text;
+}
+
 static void name_tags(cumr_status status, const cumr_tag_total *tags) {
     char text[NAMED_TAGS * 128];
     size_t length = 0, count = 0;
@@ -46,7 +52,7 @@ static void name_tags(cumr_status status, const cumr_tag_total *tags) {
         length += (size_t)snprintf(text + length, sizeof text - length, "%s'%.64s' with %s",
                                    count ? ", " : "", cumr_tag_name(tags[count].tag),
                                    cumr_format_size(tags[count].bytes).text);
-    if (count)
+    if (count && has_cumrs_words())
         cumr_set_error(status, "%.*s; the largest %s %s", (int)(CUMR_ERROR_SIZE - 32 - length),
                        cumr_last_error(), count > 1 ? "tags are" : "tag is", text);
 }
