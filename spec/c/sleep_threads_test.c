@@ -13,6 +13,7 @@ enum { MODELS = 4, REQUESTS = 30, BLOCKS = 4 };
 static cumr_resource *mr;
 static atomic_int serving;
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): there are only a few */
 typedef struct {
     char tag[16];
     unsigned seed;

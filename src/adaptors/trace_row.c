@@ -83,7 +83,8 @@ static char *put_tail(char *text, const cumr_trace_entry *entry, cumr_trace_writ
     const size_t unit = MEMORY_UNIT;
     cumr_memory_state memory;
     cumr_trace_tail tail = {cumr_tag_name(entry->tag), .stack = entry->stack};
-    uint8_t *known = &writer->known_stacks[entry->stack / 8], bit = 1 << entry->stack % 8;
+    uint8_t *known = &writer->known_stacks[entry->stack / 8],
+            bit = (uint8_t)(1 << entry->stack % 8);
     if (!(*known & bit)) tail.frames = cumr_stack_text(entry->stack);
     *known |= bit;
     if (entry->has_memory) {

@@ -8,8 +8,10 @@
 #include <string.h>
 
 #define MALFORMED(...) CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
-#define FOR_EACH(item, list) /* NOLINT(bugprone-macro-parentheses): it declares item */            \
+/* NOLINTBEGIN(bugprone-macro-parentheses): item is a name that it declares */
+#define FOR_EACH(item, list)                                                                       \
     for (const pickle_value *item = (list)->items; item < (list)->items + (list)->count; item++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 enum { MOST_DEVICES = 1024, MOST_FRAMES_READ = 512, LARGEST_ROUNDING = 20 << 20 };
 
@@ -27,7 +29,8 @@ typedef struct {
     uint64_t time, reserved, pending, graphs;
 } snapshot_reader;
 
-static const pickle_object no_items;
+static pickle_value no_item[1]; /* C allows no arithmetic on a null pointer */
+static const pickle_object no_items = {.items = no_item};
 
 static cumr_status get_number(pickle_value record, const char *key, uint64_t *number) {
     return pickle_number(pickle_get(record, key), number)
@@ -44,9 +47,9 @@ static uint64_t number_or_0(pickle_value record, const char *key) {
 /* Each list is met once, so that a small file cannot stand for a huge one. */
 static cumr_status as_records(pickle_value value, const char *name, const pickle_object **records) {
     pickle_object *list = pickle_as(value, PICKLE_LIST);
-    *records = list ? list : &no_items;
+    *records = list && list->count ? list : &no_items;
     bool is_valid = list && !(list->note && list->count);
-    FOR_EACH(item, is_valid ? list : &no_items) is_valid &= !!pickle_as(*item, PICKLE_DICTIONARY);
+    FOR_EACH(item, *records) is_valid &= !!pickle_as(*item, PICKLE_DICTIONARY);
     if (!is_valid) return MALFORMED("\"%s\" is not a list of dictionaries of its own", name);
     list->note = 1;
     return CUMR_OK;
@@ -326,6 +329,7 @@ static cumr_status read_root(snapshot_reader *self, pickle_value root, int devic
     self->history = self->device < traces->count
                         ? pickle_as(traces->items[self->device], PICKLE_LIST)
                         : &no_items;
+    if (!self->history->count) self->history = &no_items;
     self->has_real_segments = !pickle_get(root, "converted_by");
     return read_device(self);
 }

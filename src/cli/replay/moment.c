@@ -48,9 +48,9 @@ static void end_cell(map_maker *self) {
     address_map *map = self->map;
     uint64_t live = 0;
     uint8_t most = 0;
-    for (uint8_t stripe = 0; stripe < STRIPES; stripe++) {
+    for (unsigned stripe = 0; stripe < STRIPES; stripe++) {
         live += self->bytes[stripe];
-        if (self->bytes[stripe] > self->bytes[most]) most = stripe;
+        if (self->bytes[stripe] > self->bytes[most]) most = (uint8_t)stripe;
     }
     map->cells[map->count].stripe = most;
     map->cells[map->count++].share = (uint8_t)((255 * live + self->filled - 1) / self->filled);

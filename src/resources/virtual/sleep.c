@@ -112,7 +112,8 @@ static cumr_status take(const cumr_extent *extent, cumr_spare_page *spare) {
 
 static cumr_status map(const cumr_extent *extent) {
     const virtual_chunk *chunk = extent->item;
-    for (virtual_mapping *at = chunk->chosen_by; at; at = at->next_alias)
+    CUMR_TRY(virtual_map(chunk->chosen_by, NULL));
+    for (virtual_mapping *at = chunk->chosen_by->next_alias; at; at = at->next_alias)
         CUMR_TRY(virtual_map(at, NULL));
     return chunk->slumber.copy && chunk->access.self != CUMR_ACCESS_READ_WRITE
                ? set_own_access(chunk->chosen_by, CUMR_ACCESS_READ_WRITE)

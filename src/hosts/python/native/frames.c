@@ -95,5 +95,5 @@ void cumr_python_bind_frames(const interpreter *bound) {
 }
 
 void cumr_python_unbind_frames(void) {
-    cumr_python_read_stack = NULL;
+    cumr_python_read_stack = (cumr_stack_source)NULL;
 }
