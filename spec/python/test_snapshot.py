@@ -235,7 +235,11 @@ BAD_TRACES = {
     "twice": ("in", HEADER + ROW + ROW, "0x100 is allocated again"),
     "overlap": ("in", HEADER + ROW + ROW.replace("0x100", "0x200"), "0x200 overlaps"),
     "xz": ("in", "\xfd7zXZ\0" + HEADER, "archive is damaged"),
-    "gzip": ("in", "\x1f\x8b" + HEADER, "archive is damaged"),
+    "gzip": (
+        "in",
+        gzip.compress(HEADER.encode())[:-8].decode("latin-1") + "checksum",
+        "archive is damaged",
+    ),
     "zstd": ("in", "\x28\xb5\x2f\xfd", "packed with gzip or xz"),
     "absent": ("other", "", "No such file"),
 }
