@@ -6,7 +6,6 @@
 #include <string.h>
 
 #define BLANKS " \t\r\n"
-#define MISUSE(...) CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
 
 word_reader words_begin(char **words, const char *letters, const struct option *names) {
     word_reader self = {words, .letters = letters, .names = names};

@@ -1,9 +1,13 @@
 /* Reading the options of a subcommand. */
 #pragma once
 
+#include "core/base/status.h"
+
 #include <cumr/policy.h>
 
 #include <getopt.h>
+
+#define MISUSE(...) CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
 
 enum { WORDS_END = -1, WORDS_OPERAND = 1 };
 

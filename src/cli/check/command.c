@@ -8,8 +8,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-#define MISUSE(...) CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
-
 enum { NO_FAULT = 0, NOT_CHECKED = 1, FAULT = 2, USUAL_SEEDS = 20 };
 
 static const char usage[] =

@@ -16,7 +16,6 @@ int reload_main(char **words);
 int sleep_main(char **words);
 int wake_main(char **words);
 
-#define MISUSE(...) CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
 #define SECOND INT64_C(1000000000)
 
 static inline int control_complain(const char *command, const char *usage) {

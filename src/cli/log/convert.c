@@ -10,8 +10,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#define MISUSE(...) CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
-
 static const char usage[] =
     "usage: cumr convert LOG --to trace|snapshot [options] > FILE\n"
     "Makes a trace from a PyTorch memory snapshot, or a file for PyTorch's viewer from a trace.\n"

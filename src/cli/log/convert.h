@@ -12,6 +12,5 @@ int convert_main(char **words);
 cumr_status write_snapshot(FILE *file, const log_tape *tape);
 
 static inline uint64_t handle_of(uint64_t stream) {
-    enum { PER_THREAD_HANDLE = 2 };
     return stream >> 32 == THREADS_STREAM >> 32 ? PER_THREAD_HANDLE : stream;
 }

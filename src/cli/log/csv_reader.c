@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { PER_THREAD_HANDLE = 2, MOST_KNOWN_STREAMS = 1 << 14, ROWS_BETWEEN_OFFSETS = 1 << 12 };
+enum { MOST_KNOWN_STREAMS = 1 << 14, ROWS_BETWEEN_OFFSETS = 1 << 12 };
 
 typedef struct {
     uint64_t number, name; /* the first is the log's, plus one */

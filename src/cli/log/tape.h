@@ -16,6 +16,7 @@ typedef enum {
 
 /* The per-thread default stream, with the number of the thread's name in the low bits. */
 #define THREADS_STREAM (UINT64_C(1) << 63)
+enum { PER_THREAD_HANDLE = 2 }; /* what a log has for it */
 
 typedef struct {
     uint64_t line, size, pointer, stream;

@@ -6,8 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define MISUSE(...) CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
-
 static const char usage[] =
     "Replays an allocation log under each policy, prints its peak memory, and explains a failure.\n"
     "LOG is a trace or a PyTorch snapshot, as it is or packed with gzip or xz; - is standard "

@@ -2,8 +2,6 @@
 #include "cli/base/words.h"
 #include "cli/run/run.h"
 
-#define MISUSE(...) CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
-
 const char run_usage[] =
     "usage: cumr run [options] [--] PROGRAM [ARGS]\n"
     "Runs a CUDA program unchanged, and counts its device memory. Its children inherit the "
