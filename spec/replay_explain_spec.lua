@@ -77,7 +77,7 @@ describe("the verdict", function()
       { found.verdict, #found.growth, growth.tag, growth.stack })
     assert.near(found.by_tag[1].bytes, growth.bytes, 9 * MiB) -- but for its last steps
     contains(replay.run(replay.log(rows), "--device-memory=128MiB").stdout, "Verdict: a leak.",
-      "steps with the tag 'kept' at a.py:3 f, from a.py:9 g", "  weights\n")
+      "blocks with the tag 'kept' at a.py:3 f, from a.py:9 g", "  weights\n")
   end)
 
   it("is a leak whatever a handler frees, but only if the request would fit without it", function()
@@ -106,11 +106,72 @@ describe("the verdict", function()
   end)
 
   it("is no leak for a recorded job that dies in its first steps, or later", function()
-    for _, lines in ipairs { 1000, 4006, 8358, 30000 } do
-      local line = "xz -dc spec/logs/gpt2-train-varlen.csv.xz | head -n " .. lines
-      local log = process.run({ "sh", "-c", line }).stdout .. "1,,allocate failure,0,3000000000,0\n"
-      assert.same({}, figures(log).policies[1].explanation.growth)
+    for name, ends in pairs {
+      ["gpt2-train-varlen"] = { 1000, 4006, 4066, 8358, 30000 },
+      ["groupby-sort"] = { 2628, 4300, 15000, 16500 },
+      ["four-models-four-streams"] = { 5800, 8854 },
+    } do
+      for _, lines in ipairs(ends) do
+        local line = ("xz -dc spec/logs/%s.csv.xz | head -n %d"):format(name, lines)
+        local log = process.run({ "sh", "-c", line }).stdout .. "1,,allocate failure,0,1000000,0\n"
+        assert.same({}, figures(log).policies[1].explanation.growth)
+      end
     end
+  end)
+
+  it("is a leak under weights that outweigh all that the job frees", function()
+    local rows = training(400, function() return true end)
+    rows[1][3] = 8000 * MiB
+    assert.equal("leak", explain(rows, "--device-memory=9500MiB").verdict)
+  end)
+
+  it("is no leak for a cache that is full, and gives up an old block for each new one", function()
+    local rows = training(60, function() return true end)
+    for step = 60, 41, -1 do
+      table.insert(rows, 3 * step + 2, { "free", 2 + step - 40, 0 })
+    end
+    for step = 61, 100 do
+      table.move({ { "allocate", 2, 40 * MiB }, { "free", 2 + step - 40, 0 }, { "free", 2, 0 },
+        { "allocate", 2 + step, 4 * MiB, tag = "kept", stack = "a.py:3 f | a.py:9 g" } },
+        1, 4, #rows + 1, rows)
+    end
+    table.insert(rows, { FAILURE, 0, 100 * MiB })
+    local found = explain(rows, "--device-memory=256MiB")
+    assert.same({ "real_need", "kept", {} }, { found.verdict, found.by_tag[1].tag, found.growth })
+  end)
+
+  describe("in a log with Python's stacks", function()
+    ---Rounds that each keep 4 MiB and free that much, after a small block from first(round).
+    local function verdict(where, freed, first)
+      local rows = {}
+      for round = 1, 40 do
+        table.move({
+          { "allocate", 1, 512, stack = first(round) }, { "free", 1, 0 },
+          { "allocate", 1, freed, stack = "m.py:5 f | " .. where },
+          { "allocate", 1 + round, 4 * MiB, stack = "m.py:6 f | " .. where }, { "free", 1, 0 },
+        }, 1, 5, #rows + 1, rows)
+      end
+      table.insert(rows, { FAILURE, 0, 60 * MiB })
+      return explain(rows, "--device-memory=210MiB").verdict
+    end
+    local LAYER, EMBEDDING = "m.py:9 forward | t.py:2 main", "m.py:8 forward | t.py:2 main"
+
+    it("is no leak in the layers of one pass, or of a loader", function()
+      assert.equal("real_need", verdict(LAYER, 40 * MiB, function(round)
+        return round == 1 and EMBEDDING or LAYER
+      end))
+      local loader = "m.py:9 from_pretrained | t.py:1 main"
+      assert.equal("real_need", verdict(loader, 40 * MiB, function() return loader end))
+    end)
+
+    it("is a leak if each round is a pass", function()
+      assert.equal("leak", verdict(LAYER, 40 * MiB, function() return EMBEDDING end))
+    end)
+
+    it("is a leak even if nearly all is kept, where the job comes back to its own code", function()
+      assert.equal("leak", verdict(LAYER, 512, function() return "t.py:1 main" end))
+      assert.equal("real_need", verdict(LAYER, 512, function() return EMBEDDING end))
+    end)
   end)
 
   it("is fragmentation if the request and the live blocks would fit", function()

@@ -5,6 +5,7 @@
 #include "adaptors/stats.h"
 #include "core/allocation/census.h"
 #include "core/allocation/neighbours.h"
+#include "core/base/largest.h"
 #include "core/base/tag.h"
 #include "core/device/charges.h"
 #include "core/device/member.h"
@@ -38,15 +39,17 @@ static bool contains(const cumr_found *found, const cumr_resource *mr) {
     return false;
 }
 
-static void keep_if_large(cumr_device_figures *figures, cumr_tag_id tag, size_t bytes) {
-    size_t place = figures->tag_count;
-    while (place && figures->tags[place - 1].bytes < bytes) place--;
-    if (place == CUMR_MOST_SHOWN_TAGS) return;
-    figures->tag_count += figures->tag_count < CUMR_MOST_SHOWN_TAGS;
-    memmove(&figures->tags[place + 1], &figures->tags[place],
-            (figures->tag_count - 1 - place) * sizeof *figures->tags);
-    figures->tags[place].bytes = bytes;
-    snprintf(figures->tags[place].name, sizeof figures->tags[place].name, "%s", cumr_tag_name(tag));
+static void list_largest_tags(const size_t *bytes, cumr_device_figures *figures) {
+    cumr_tag_total largest[CUMR_MOST_SHOWN_TAGS] = {0};
+    for (size_t tag = CUMR_NO_TAG + 1; tag < TAG_IDS; tag++) {
+        cumr_tag_total total = {.tag = (cumr_tag_id)tag, .bytes = bytes[tag]};
+        CUMR_KEEP_LARGEST(largest, &total, bytes);
+    }
+    for (size_t i = 0; i < CUMR_MOST_SHOWN_TAGS && largest[i].bytes; i++, figures->tag_count++) {
+        figures->tags[i].bytes = largest[i].bytes;
+        snprintf(figures->tags[i].name, sizeof figures->tags[i].name, "%s",
+                 cumr_tag_name(largest[i].tag));
+    }
 }
 
 /* A Stats beneath another counts the same blocks. */
@@ -61,8 +64,7 @@ static void read_tags(const gathering *all, cumr_device_figures *figures) {
         if (!bytes) bytes = calloc(TAG_IDS, sizeof *bytes);
         if (bytes) cumr_stats_add_own_bytes(all->items[i], bytes);
     }
-    for (size_t tag = CUMR_NO_TAG + 1; bytes && tag < TAG_IDS; tag++)
-        if (bytes[tag]) keep_if_large(figures, (cumr_tag_id)tag, bytes[tag]);
+    if (bytes) list_largest_tags(bytes, figures);
     free(bytes);
     cumr_found_drop(&beneath, CUMR_OK);
 }

@@ -134,8 +134,6 @@ static cumr_status record_allocation(log_tape *self, tape_row *row) {
     self->live_bytes += row->size;
     self->tag_bytes[row->tag] += row->size;
     self->last_allocation_line = row->line;
-    self->highest = cumr_max(self->highest, self->live_bytes);
-    if (!self->failure_line) self->swing = self->deepest_fall;
     return append(self, row);
 }
 
@@ -157,7 +155,6 @@ static cumr_status record_free(log_tape *self, tape_row *row) {
     row->tag = block->tag;
     row->slot = self->free_slots[self->free_slot_count++] = block->slot;
     self->live_bytes -= row->size;
-    self->deepest_fall = cumr_max(self->deepest_fall, self->highest - self->live_bytes);
     self->tag_bytes[row->tag] -= row->size;
     table_remove(&self->blocks, block);
     return append(self, row);
@@ -175,7 +172,6 @@ static cumr_status record_failure(log_tape *self, tape_row *row, const cumr_memo
         return append(self, row);
     }
     self->failure_line = row->line;
-    self->swing = self->deepest_fall;
     self->has_failure_memory = memory;
     if (memory) self->failure_memory = *memory;
     CUMR_TRY(take_slot(self, &row->slot));

@@ -45,9 +45,6 @@ typedef struct {
 
     /* These are lines, or 0. The failure is the last. */
     uint64_t peak_line, last_allocation_line, failure_line;
-    /* The most that the live bytes fall from a peak, before the last failure or else the last
-     * allocation. */
-    uint64_t swing;
     bool has_failure_memory;
     cumr_memory_state failure_memory; /* as the job saw it */
 
@@ -59,7 +56,7 @@ typedef struct {
     record_table blocks, empties;
     uint32_t *free_slots;
     size_t free_slot_count;
-    uint64_t live_bytes, *tag_bytes, highest, deepest_fall;
+    uint64_t live_bytes, *tag_bytes;
 } log_tape;
 
 /* Close it also after a failure. */

@@ -106,7 +106,7 @@ static void put_explanation(json_writer *self, const log_tape *tape, const repla
         json_open(self, NULL, '{');
         put_origin(self, tape, at->tag, at->stack);
         json_put_number(self, "bytes", at->bytes);
-        json_put_number(self, "steps", at->steps);
+        json_put_number(self, "blocks", at->blocks);
         put_unless_0(self, "example_line", at->example_line);
         json_close(self, '}');
     }

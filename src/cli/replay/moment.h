@@ -5,16 +5,9 @@
 #include "cli/replay/curve.h"
 #include "cli/replay/streams.h"
 
-/* How far a job has come: the bytes that it has freed, and how often its live bytes have fallen by
- * half of their deepest fall. */
-typedef struct {
-    uint64_t turnover, falls;
-} job_age;
-
 typedef struct {
     judged_block place; /* its ptr is 0 unless it is live */
     uint64_t line;
-    job_age age;
     uint32_t tag, stack;
     replay_stream *stream;
 } played_block;
@@ -33,7 +26,7 @@ typedef struct {
 
 typedef struct {
     uint32_t tag, stack;
-    uint64_t bytes, steps;
+    uint64_t bytes, blocks;
     uint64_t example_line, example_size; /* of a block that it has kept */
 } growth;
 
@@ -60,7 +53,6 @@ typedef struct {
     tape_row row; /* its line is 0 if there is no such moment */
     bool failed_in_job, failed_in_replay;
     uint64_t live_bytes, block_count;
-    job_age age;
     cumr_memory_state memory; /* if it failed in the replay, as is the next */
     char limit_tag[CUMR_LONGEST_TAG + 1];
     holder_list by_tag, by_stack;
@@ -72,6 +64,7 @@ typedef struct {
     address_map map;
     growth growing[MOST_GROWING];
     uint64_t grown_bytes;
+    bool may_be_first_pass; /* the log has no stacks that would tell layers from steps */
     verdict verdict;
 } replay_moment;
 
@@ -90,6 +83,6 @@ static inline const cumr_memory_state *moment_job_memory(const replay_moment *se
 cumr_status moment_describe(replay_moment *self, played_block *blocks, size_t count,
                             const memory_stripes *stripes);
 
-/* verdict.c. The blocks are those of the moment that the job never let go of. */
-cumr_status moment_judge(replay_moment *self, played_block *blocks, size_t count,
-                         const log_tape *tape);
+/* verdict.c and growth.c, for a failure. The first calls the second. */
+cumr_status moment_judge(replay_moment *self, const log_tape *tape);
+cumr_status moment_find_growth(replay_moment *moment, const log_tape *tape);

@@ -18,10 +18,6 @@ typedef struct {
     stream_set streams;
     played_block *blocks; /* by slot */
     uint64_t served_bytes;
-    job_age age;
-    uint64_t below_top; /* what the job has freed since its last rise or counted fall, net */
-    played_block *held; /* the blocks of the moment, with their slots in place of their addresses */
-    size_t held_count;
     bool is_moment_final;
     uint32_t tags[MOST_NAMES + 1]; /* cumr's number for each of the log's, plus one */
     tape_cursor cursor;
@@ -66,30 +62,16 @@ static void examine(player *self, const tape_row *row, const replay_stream *stre
 static cumr_status capture(player *self, const tape_row *row, bool in_job, bool in_replay) {
     const replay_job *job = self->job;
     replay_moment *moment = &self->outcome->moment;
-    *moment = (replay_moment){*row, in_job, in_replay, self->served_bytes, .age = self->age};
-    if (!self->held) self->held = calloc(job->tape.slot_count + 1, sizeof *self->held);
-    if (!self->held) return CUMR_NO_HOST_MEMORY();
-    size_t count = self->held_count = 0;
+    *moment = (replay_moment){*row, in_job, in_replay, .live_bytes = self->served_bytes};
+    played_block *live = calloc(job->tape.slot_count + 1, sizeof *live);
+    if (!live) return CUMR_NO_HOST_MEMORY();
+    size_t count = 0;
     for (uint32_t slot = 0; slot < job->tape.slot_count; slot++)
-        if (self->blocks[slot].place.ptr) self->held[count++] = self->blocks[slot];
-    CUMR_TRY(
-        moment_describe(moment, self->held, count, job->options.report ? &job->stripes : NULL));
-    for (uint32_t slot = 0; slot < job->tape.slot_count; slot++) {
-        if (!self->blocks[slot].place.ptr) continue;
-        self->held[self->held_count] = self->blocks[slot];
-        self->held[self->held_count++].place.ptr = slot;
-    }
-    return CUMR_OK;
-}
-
-/* What the job frees before its last allocation is no leak, unless it has failed by then. */
-static void keep_lasting(player *self) {
-    size_t kept = 0;
-    for (const played_block *at = self->held; at < self->held + self->held_count; at++) {
-        const played_block *now = &self->blocks[at->place.ptr];
-        if (now->place.ptr && now->line == at->line) self->held[kept++] = *at;
-    }
-    self->held_count = kept;
+        if (self->blocks[slot].place.ptr) live[count++] = self->blocks[slot];
+    cumr_status status =
+        moment_describe(moment, live, count, job->options.report ? &job->stripes : NULL);
+    free(live);
+    return status;
 }
 
 /* The moment is the first failure that the job did not get over, or else its last logged one. */
@@ -120,7 +102,7 @@ static cumr_status account(player *self, const tape_row *row, uint32_t tag, uint
 static cumr_status allocate(player *self, const tape_row *row) {
     played_block *block = &self->blocks[row->slot];
     void *ptr;
-    *block = (played_block){{.size = row->size}, row->line, self->age, row->tag, row->stack, NULL};
+    *block = (played_block){{.size = row->size}, row->line, row->tag, row->stack, NULL};
     CUMR_TRY(streams_take(&self->streams, row->stream, &block->stream));
     cumr_thread_state.tag = tag_for(self, row->tag);
     gauge_before_call(&self->gauge);
@@ -140,8 +122,6 @@ static cumr_status allocate(player *self, const tape_row *row) {
     CUMR_TRY(account(self, row, row->tag, ptr ? row->size : 0));
     if (row->line == self->job->tape.peak_line && !self->outcome->moment.row.line)
         CUMR_TRY(capture(self, row, false, false));
-    if (row->line == self->job->tape.last_allocation_line && !self->outcome->moment.failed_in_job)
-        keep_lasting(self);
     return CUMR_OK;
 }
 
@@ -169,20 +149,9 @@ static cumr_status release(player *self, const tape_row *row) {
     return status;
 }
 
-static void grow_older(player *self, const tape_row *row) {
-    if (row->action == LOG_ALLOCATE) self->below_top = cumr_less(self->below_top, row->size);
-    if (row->action != LOG_FREE) return;
-    self->age.turnover += row->size;
-    self->below_top += row->size;
-    if (self->below_top < self->job->tape.swing / 2) return;
-    self->age.falls++;
-    self->below_top = 0;
-}
-
 /* A request that failed in the job is freed at once, unless the log ends with it. */
 static cumr_status play_row(player *self, const tape_row *row) {
     if (row->action == LOG_UNMATCHED_FREE || tape_row_is_absurd(row)) return CUMR_OK;
-    grow_older(self, row);
     if (row->action != LOG_FREE) CUMR_TRY(allocate(self, row));
     if (row->action == LOG_ALLOCATE ||
         (row->action != LOG_FREE && row->line == self->job->tape.last_line))
@@ -250,9 +219,7 @@ static cumr_status play(player *self) {
     outcome->measured_reserved = self->gauge.reserved;
     CUMR_TRY(play_rows(self));
     outcome->streams = self->streams.opened;
-    return moment_is_failure(&outcome->moment)
-               ? moment_judge(&outcome->moment, self->held, self->held_count, tape)
-               : CUMR_OK;
+    return moment_is_failure(&outcome->moment) ? moment_judge(&outcome->moment, tape) : CUMR_OK;
 }
 
 /* The policy ends first, so that it sees what the job left live, as at the job's exit. */
@@ -266,7 +233,6 @@ static void end_player(player *self) {
     cumr_resource_release(self->mr);
     streams_end(&self->streams);
     free(self->blocks);
-    free(self->held);
 }
 
 static cumr_status play_to_end(void *user) {

@@ -146,13 +146,16 @@ static void say_leak(const sentence_writer *to, const log_tape *tape, const repl
     for (const growth *at = moment->growing; at < moment->growing + MOST_GROWING && at->bytes;
          at++) {
         begin(to);
-        SAY(to, "- %s in %s steps", BYTES(at->bytes), format_count(at->steps).text);
+        SAY(to, "- %s in %s blocks", BYTES(at->bytes), format_count(at->blocks).text);
         say_origin(to, tape, at->tag, at->stack);
         if (at->example_line)
             SAY(to, ", such as %s at line %s", BYTES(at->example_size),
                 line(at->example_line).text);
         end(to);
     }
+    if (moment->may_be_first_pass)
+        SENTENCE(to, "If the job died in its first step, these are layers and no leak. A log with "
+                     "Python stacks tells them apart.");
 }
 
 void say_verdict(const sentence_writer *to, const log_tape *tape, const replay_moment *moment) {

@@ -1,10 +1,9 @@
 #include "core/allocation/census.h"
 
 #include "core/allocation/neighbours.h"
+#include "core/base/largest.h"
 #include "core/device/charges.h"
 #include "core/sleep/sleeper.h"
-
-#include <string.h>
 
 enum { MOST_NESTED = 64 };
 
@@ -112,15 +111,6 @@ static void count_in(cumr_tag_total *total, size_t bytes, size_t blocks) {
     total->blocks += blocks;
 }
 
-static void rank_block(cumr_holder *largest, const cumr_holder *holder) {
-    size_t place = CUMR_CENSUS_BLOCKS;
-    while (place && largest[place - 1].size < holder->size) place--;
-    if (place == CUMR_CENSUS_BLOCKS) return;
-    memmove(&largest[place + 1], &largest[place],
-            (CUMR_CENSUS_BLOCKS - 1 - place) * sizeof *holder);
-    largest[place] = *holder;
-}
-
 static int by_falling_bytes(const void *left, const void *right) {
     const cumr_tag_total *a = left, *b = right;
     return a->bytes != b->bytes ? (a->bytes > b->bytes ? -1 : 1) : a->tag - b->tag;
@@ -137,7 +127,7 @@ static bool add_up(const holder_list *list, cumr_census *census) {
                  : at->tag   ? &totals[at->tag]
                              : &census->untagged,
                  at->size, 1);
-        if (!at->is_kept) rank_block(census->largest, at);
+        if (!at->is_kept) CUMR_KEEP_LARGEST(census->largest, at, size);
     }
     qsort(totals, tag_count, sizeof *totals, by_falling_bytes);
     for (size_t i = 0; i < tag_count; i++) {
