@@ -65,7 +65,8 @@ describe("a planted fault", function()
     ["a block in no memory"] = { bump "(1 << 30)", 2, "unmapped", "not all in mapped memory" },
     ["memory that goes too early"] = { bump("(count == 2 and stale() or count << 21)",
       "env.device:sync() cache:trim()"), 6, "unmapped" },
-    ["reuse on another stream"] = { free_list "''", 5, "unordered", "freed on another stream" },
+    ["reuse on another stream"] = { free_list "(stream.is_capturing and tostring {} or '')", 5,
+      "unordered", "freed on another stream" },
   } do
     it("of " .. name .. " fails at its line, and under a seed that repeats it", function()
       local policy <close> = replay.policy(case[1])
@@ -103,6 +104,7 @@ describe("a planted fault", function()
         is_taken = false
       end
       return mr]],
+    ["does it keep what is freed?"] = BASE .. "function mr.deallocate() end return mr",
     ["reloading: "] = BASE .. "assert(not env.previous, 'a second time') return mr",
     ["filling the device: "] = BASE .. "function mr.on_exhausted() error('lost') end return mr",
     ["shutting down: "] = BASE .. [[

@@ -1,5 +1,6 @@
 -- What replay says of a failure, and of the device that would do.
 local helper = require "spec.support.helper"
+local job = require "spec.support.job"
 local process = require "spec.support.process"
 local replay = require "spec.support.replay"
 
@@ -211,6 +212,15 @@ describe("the verdict", function()
     assert.same({ 5, "real_need", "model/a", { "train.py:7 load", "train.py:30 <module>" } },
       { found.log.rows, moment.verdict, moment.tag, moment.stack })
     assert.same({ '=1+1, "b"', 2 }, { moment.by_tag[3].tag, moment.by_stack[1].blocks })
+  end)
+end)
+
+describe("a snapshot that was made from a trace", function()
+  it("keeps the failure's figures", function()
+    local trace = "spec/fixtures/trace-v2.csv"
+    local snapshot = process.run({ job.cumr, "convert", trace, "--to=snapshot" }).stdout
+    assert.same(figures(process.read(trace)).policies[1].explanation.job_memory,
+      figures(snapshot).policies[1].explanation.job_memory)
   end)
 end)
 

@@ -82,6 +82,15 @@ describe("a log gives the figures of a clean one", function()
       assert.same(expected, figures(log).log)
     end)
 
+    it("packed by " .. packer .. " with padding between its members", function()
+      local log = through(packer, CLEAN:sub(1, 60)) .. "\0\0\0\0" .. through(packer, CLEAN:sub(61))
+      assert.same(expected, figures(log).log)
+    end)
+
+    it("packed by " .. packer .. ", but not with rows added after the archive", function()
+      fails("archive is damaged", replay.run(through(packer, CLEAN) .. CLEAN))
+    end)
+
     it("packed by " .. packer .. ", from a pipe that gives a byte at first", function()
       local file <close> = process.file(through(packer, utf16("<", CLEAN)))
       local line = '(head -c 1 "$1"; sleep 0.05; tail -c +2 "$1") | "$0" replay - --json'
@@ -138,6 +147,19 @@ describe("a log that is cut", function()
       assert.same({ log.rows + 2, log.rows * 100 }, { log.cut_line, log.peak_requested_bytes })
       fails("the archive is cut before the end of the header", replay.run(packed:sub(1, 12)))
       fails("archive is damaged", replay.run(packed:sub(1, -7) .. "damage"))
+    end)
+
+    it("inside a long file of " .. packer .. ", which is unpacked ahead, does the same", function()
+      local pair = replay.log { { "allocate", 1, 100 }, { "free", 1, 100 } }:rep(5000)
+      local function run(content)
+        local file <close> = process.file(content)
+        return process.run { process.cumr_lua, "replay", file.path, "--json" }
+      end
+      local packed = through(packer, pair)
+      local log = replay.figures_of(run(packed .. packed:sub(1, 12))).log
+      assert.same({ 10000, 15001 }, { log.rows, log.cut_line })
+      fails("archive is damaged", run(packed .. pair))
+      fails("line 15001", run(packed .. through(packer, "7,,what,1,1,0\n") .. packed))
     end)
   end
 end)

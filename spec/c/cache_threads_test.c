@@ -1,8 +1,10 @@
-/* Threads that share a cache and trade blocks, while another holds their streams back and trims.
+/* Threads that share a cache and trade blocks, while another holds their streams back, trims and
+ * counts the holders.
  *
  * Each block is filled with a tag, and its last user copies two of its bytes aside.
  * CUMR_SPEC_SEEDS sets the number of seeds. */
 #include "c/script.h"
+#include "core/allocation/census.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -128,12 +130,20 @@ static void *work(void *argument) {
 }
 
 /* Returns the most that was ever reserved. */
+/* The blocks change meanwhile, but each that it sees is one that was asked for. */
+static void count_holders(void) {
+    cumr_census census;
+    assert_true(cumr_take_census(0, &census));
+    assert_true(census.largest[0].size <= 7 * MIB / 2 && !census.tags[0].bytes);
+}
+
 static size_t interfere(void) {
     size_t most = 0;
     for (int round = 1; running; round++) {
         hold(gate_stream);
         usleep(2000);
         resume();
+        count_holders();
         size_t reserved = source_usage(mr).reserved_bytes;
         if (reserved > most) most = reserved;
         if (round % 8 == 0) assert_ok(cumr_resource_trim(mr, 0));

@@ -2,7 +2,9 @@
  * the same script and to others, tags, slabs, sleep, trim and a group's requests. No data may
  * change, no limit be passed, and no request fail that fits. */
 #include "c/script.h"
+#include "core/allocation/census.h"
 #include "core/base/lock.h"
+#include "core/base/tag.h"
 #include "core/device/footprint.h"
 #include "core/group/call.h"
 
@@ -64,7 +66,8 @@ static const char routes[] =
     "  sides[name] = is_above\n"
     "  router:forget()\n"
     "end\n"
-    "local mr, sums, sizes = cumr.Watcher:new(levels), {}, {}\n"
+    "local trace = cumr.Trace:new(levels, { stacks = true })\n"
+    "local mr, sums, sizes = cumr.Watcher:new(trace), {}, {}\n"
     "function mr:on_events(events)\n"
     "  for action, size, ptr, tag in events do\n"
     "    tag = tag or ''\n"
@@ -434,7 +437,21 @@ static void call_as_a_neighbour(void) {
     cumr_call_send(&model.call, &request);
 }
 
+/* What the report of a failure would say. A slab with no parts is a block like any other. */
+static void check_holders(void) {
+    cumr_census census;
+    assert_true(cumr_take_census(0, &census));
+    for (size_t tag = 1; tag < TAGS; tag++) {
+        size_t found = 0, wanted = model.is_asleep[tag] ? 0 : model.live[tag];
+        for (const cumr_tag_total *at = census.tags; at->bytes; at++)
+            if (strcmp(cumr_tag_name(at->tag), tags[tag]) == 0) found = at->bytes;
+        assert_int_equal(
+            model.subject->text == slabs ? (found - wanted) % (2 * MIB) : found - wanted, 0);
+    }
+}
+
 static void step(void) {
+    if (!below(16)) check_holders();
     if (!below(16)) call_as_a_neighbour();
     size_t choice = below(100);
     block *chosen = &model.blocks[below(SLOTS)];

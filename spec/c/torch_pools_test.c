@@ -1,5 +1,6 @@
 /* PyTorch's private pools: those of graphs, and MemPool. */
 #include "c/torch_host.h"
+#include "core/allocation/census.h"
 
 #include <string.h>
 
@@ -51,6 +52,21 @@ TEST(graphs_share_a_pool_that_lasts_until_the_last_is_gone) {
     torch_open(*state, *state && strstr(*state, "by_size") ? "threshold" : NULL, "4MiB");
     check_graphs_that_share_a_pool(4 * KIB);
     check_graphs_that_share_a_pool(12 * MIB);
+}
+
+TEST(what_is_free_in_a_graphs_pool_is_held_by_graphs_and_not_live) {
+    void *output;
+    cumr_memory_state memory;
+    torch_open(NULL, NULL, NULL);
+    torch_graph graph = capture_step(POOL(1), 12 * MIB, 1, &output);
+    cumr_read_memory_state(0, &memory);
+    assert_int_equal(memory.live, KIB);
+    assert_int_equal(memory.graphs, policy_bytes(NULL) - KIB);
+    torch_drop(output);
+    torch_graph_destroy(graph);
+    torch_empty_cache();
+    cumr_read_memory_state(0, &memory);
+    assert_int_equal(memory.live + memory.graphs, 0);
 }
 
 TEST(a_graph_takes_spilled_memory) {
@@ -380,6 +396,7 @@ TEST(a_pool_can_have_a_policy_of_its_own) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         UNDER_EACH_POLICY(graphs_share_a_pool_that_lasts_until_the_last_is_gone),
+        TORCH(what_is_free_in_a_graphs_pool_is_held_by_graphs_and_not_live),
         TORCH(a_graph_takes_spilled_memory),
         TORCH(a_graph_works_under_a_policy_that_refuses_large_requests),
         TORCH(a_pool_is_freed_only_after_its_graphs_last_replay),

@@ -7,6 +7,7 @@ import pickle
 import pickletools
 import random
 import sys
+from pathlib import Path
 
 import pytest
 from support import MIB, ROOT, run
@@ -83,6 +84,8 @@ def test_a_snapshot_becomes_a_trace_that_begins_with_its_older_blocks(tmp_path, 
         "1,01:02:04.000000,allocate failure,0x0,99,0x0,,,"
         "limit=device room=1 reserved=12288 live=4101 pending=0 graphs=0\n"
     )
+    command = Path(cumr.__file__).with_name("bin") / "cumr"
+    assert "5 rows on" in run(command, "replay", "in").stdout
 
 
 def converted(snapshot):

@@ -77,3 +77,43 @@ def test_so_is_one_in_pytorchs_own_snapshot(options):
     found = explanation("theirs")
     assert (found["verdict"], found["job_memory"]["limit"]) == ("leak", "process")
     assert found["growth"][0]["stack"][0].endswith(" leak_until_it_fails")
+
+
+def die(torch, checkpoints, passes):
+    """In one pass that is too large for the limit, or in many that each stay."""
+    from torch.utils.checkpoint import checkpoint
+
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first = torch.nn.Linear(64, 256)
+            self.layers = torch.nn.ModuleList(
+                torch.nn.Sequential(
+                    torch.nn.Linear(256, 1024), torch.nn.GELU(), torch.nn.Linear(1024, 256)
+                )
+                for _ in range(48 if checkpoints else 12)
+            )
+
+        def forward(self, x):
+            x = self.first(x)
+            for layer in self.layers:
+                x = x + (checkpoint(layer, x, use_reentrant=False) if checkpoints else layer(x))
+            return x
+
+    model, total = Model().cuda(), 0
+    with pytest.raises(torch.OutOfMemoryError):
+        for _ in range(passes):
+            total = total + model(torch.ones(4096 if passes == 1 else 128, 64).cuda()).sum()
+
+
+@pytest.mark.gpu("torch")
+@pytest.mark.parametrize(
+    "checkpoints, passes, is_leak", [(False, 1, False), (True, 1, False), (False, 99, True)]
+)
+def test_layers_are_told_from_steps_that_keep_their_graphs(checkpoints, passes, is_leak):
+    import torch
+
+    policy = cumr.torch.install(TRAINING, settings=SETTINGS)
+    die(torch, checkpoints, passes)
+    policy.flush_trace()
+    assert (explanation("log.csv")["verdict"] == "leak") == is_leak

@@ -46,7 +46,7 @@ static char *put_stack(char *text, uint32_t number, const char *frames) {
     return PUT(put_quoted(PUT(put_decimal(PUT(text, "\"#"), number), " "), frames), "\"");
 }
 
-static char *put_memory(char *text, const cumr_memory_state *memory) {
+char *cumr_trace_write_memory(char *text, const cumr_memory_state *memory) {
     text = stpcpy(PUT(text, "limit="), cumr_limit_name(memory->limit));
     text = put_decimal(PUT(text, " room="), memory->room);
     text = put_decimal(PUT(text, " reserved="), memory->reserved);
@@ -61,7 +61,7 @@ char *cumr_trace_write_tail(char *text, const cumr_trace_tail *tail) {
     text = PUT(text, ",");
     if (tail->stack) text = put_stack(text, tail->stack, tail->frames);
     text = PUT(text, ",");
-    if (tail->memory) text = put_memory(text, tail->memory);
+    if (tail->memory) text = cumr_trace_write_memory(text, tail->memory);
     return PUT(text, "\n");
 }
 

@@ -56,3 +56,4 @@ typedef struct {
 } cumr_trace_tail;
 
 CUMR_INTERNAL char *cumr_trace_write_tail(char *text, const cumr_trace_tail *tail);
+CUMR_INTERNAL char *cumr_trace_write_memory(char *text, const cumr_memory_state *memory);

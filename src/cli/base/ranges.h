@@ -9,7 +9,7 @@ typedef struct range {
     struct range *left, *right;
     uint32_t priority;
     uint32_t kind; /* this and the next are the owner's, and a new range has zeros there */
-    uint64_t words[3];
+    uint64_t words[4];
 } range;
 
 /* It starts as zeros. */

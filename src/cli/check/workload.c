@@ -1,5 +1,6 @@
 /* One seed's workload, on the simulator. */
 #include "cli/check/check.h"
+#include "cli/check/lag.h"
 #include "cli/judge/judge.h"
 #include "core/base/values.h"
 #include "core/device/context.h"
@@ -35,7 +36,9 @@ typedef struct {
     size_t count;
     cumr_graph *graphs[MOST_GRAPHS];
     uint32_t last_graph, last_ended, capturing; /* numbers, as the judge has them */
-    cumr_saved_error report;                    /* the first that cumr has made */
+    size_t largest_size;                        /* of the requests that it has served */
+    const char *largest_tag;
+    cumr_saved_error report; /* the first that cumr has made */
 } workload;
 
 /* SplitMix64 */
@@ -78,19 +81,30 @@ static void touch(const workload *self, const block *own) {
 }
 
 /* A policy over a source that cannot serve a capture may pass its error on. */
-static cumr_status allocate(workload *self, size_t size, size_t stream) {
+static bool is_refusal(const workload *self, cumr_status status) {
+    return status == CUMR_ERROR_OUT_OF_MEMORY || status == CUMR_ERROR_REFUSED ||
+           (self->capturing && status != CUMR_OK &&
+            (status == CUMR_ERROR_NOT_SUPPORTED ||
+             strstr(cumr_last_error(), "on a stream that is capturing")));
+}
+
+static cumr_status allocate_as(workload *self, const char *tag, size_t size, size_t stream) {
     const check_run *run = self->run;
+    size_t alignment = below(self, 16) ? 0 : (size_t)512 << below(self, 8);
     void *ptr;
     if (self->count == MOST_BLOCKS) return CUMR_OK;
-    CUMR_TRY(cumr_tag_set(run->tags[below(self, run->tag_count)]));
-    cumr_status status = cumr_allocate(self->mr, size, handle(self, stream), &ptr);
+    CUMR_TRY(cumr_tag_set(tag));
+    cumr_status status =
+        alignment ? cumr_allocate_aligned(self->mr, size, alignment, handle(self, stream), &ptr)
+                  : cumr_allocate(self->mr, size, handle(self, stream), &ptr);
     cumr_tag_set(NULL);
-    bool is_refused = status == CUMR_ERROR_OUT_OF_MEMORY || status == CUMR_ERROR_REFUSED ||
-                      (self->capturing && status != CUMR_OK &&
-                       (status == CUMR_ERROR_NOT_SUPPORTED ||
-                        strstr(cumr_last_error(), "on a stream that is capturing")));
+    bool is_refused = is_refusal(self, status);
     run->result->refused += is_refused;
     if (status != CUMR_OK) return is_refused ? CUMR_OK : status;
+    if (size > self->largest_size) {
+        self->largest_size = size;
+        self->largest_tag = tag;
+    }
     run->result->served++;
     block *own = &self->blocks[self->count++];
     *own = (block){{(uintptr_t)ptr, size, NULL}, stream, self->capturing};
@@ -98,6 +112,10 @@ static cumr_status allocate(workload *self, size_t size, size_t stream) {
         return CUMR_ERROR_SCRIPT;
     touch(self, own);
     return CUMR_OK;
+}
+
+static cumr_status allocate(workload *self, size_t size, size_t stream) {
+    return allocate_as(self, self->run->tags[below(self, self->run->tag_count)], size, stream);
 }
 
 static cumr_status release(workload *self, size_t index) {
@@ -111,25 +129,31 @@ static cumr_status release(workload *self, size_t index) {
     return cumr_deallocate_on(self->mr, (void *)own.place.ptr, stream);
 }
 
-/* The block goes to another stream, which waits for its own as a program must have it do. */
-static cumr_status hand_over(workload *self, block *own) {
-    size_t other = 1 + below(self, STREAMS - 1);
-    if (other == own->stream || !own->stream) return CUMR_OK;
-    CUMR_TRY(cumr_stream_wait(self->streams[other], self->streams[own->stream]));
-    own->stream = other;
-    touch(self, own);
+static cumr_status keep_at_most(workload *self, size_t count) {
+    while (self->count > count) CUMR_TRY(release(self, below(self, self->count)));
     return CUMR_OK;
 }
 
-static cumr_status resume_all(workload *self) {
-    for (size_t i = 0; i < STREAMS; i++) CUMR_TRY(cumr_sim_resume(0, handle(self, i)));
-    return CUMR_OK;
+/* Another stream uses the block, after the wait that a program must have it make. It then either
+ * has the block to itself, or shares it as record_stream allows. */
+static cumr_status use_elsewhere(workload *self, block *own, bool is_shared) {
+    block theirs = *own;
+    theirs.stream = 1 + below(self, STREAMS - 1);
+    if (theirs.stream == own->stream || !own->stream) return CUMR_OK;
+    CUMR_TRY(cumr_stream_wait(self->streams[theirs.stream], self->streams[own->stream]));
+    touch(self, &theirs);
+    if (!is_shared) {
+        *own = theirs;
+        return CUMR_OK;
+    }
+    judge_record_stream(&own->place, handle(self, theirs.stream));
+    return cumr_record_stream(self->mr, (void *)own->place.ptr, handle(self, theirs.stream));
 }
 
 static cumr_status end_graph(workload *self, uint32_t number) {
     cumr_graph **graph = &self->graphs[number % MOST_GRAPHS];
     if (!*graph) return CUMR_OK;
-    CUMR_TRY(resume_all(self));
+    CUMR_TRY(lag_resume_all());
     CUMR_TRY(cumr_device_sync(0));
     judge_end_graphs(self->last_ended = number);
     cumr_graph_release(*graph);
@@ -168,20 +192,12 @@ static cumr_status exhaust(workload *self) {
         CUMR_TRY(allocate(self, size + below(self, 4096), below(self, STREAMS)));
         if (self->count == before) size /= 4;
     }
-    for (size_t left = self->count * 3 / 4; left; left--)
-        CUMR_TRY(release(self, below(self, self->count)));
-    return CUMR_OK;
+    return keep_at_most(self, self->count / 4);
 }
 
 static cumr_status reload(workload *self) {
     self->run->result->reloads += self->policy != NULL;
     return self->policy ? cumr_policy_reload(self->policy, self->run->policy) : CUMR_OK;
-}
-
-/* A trim would spend long waiting for a stream that is held. */
-static cumr_status trim(workload *self) {
-    CUMR_TRY(resume_all(self));
-    return cumr_resource_trim(self->mr, 0);
 }
 
 static cumr_status take_step(workload *self) {
@@ -195,26 +211,51 @@ static cumr_status take_step(workload *self) {
                            : "allocating");
     if (choice < 1) return reload(self);
     if (choice < 2) return exhaust(self);
-    if (choice < 4) return trim(self);
+    if (choice < 4) return cumr_resource_trim(self->mr, 0);
     if (choice < 8) return capture(self);
     if (choice < 14) return cumr_sim_hold(0, handle(self, stream));
     if (choice < 20) return cumr_sim_resume(0, handle(self, stream));
     if (!frees) return allocate(self, any_size(self), stream);
     size_t index = below(self, self->count);
-    if (choice < 40) CUMR_TRY(hand_over(self, &self->blocks[index]));
+    if (choice < 60) CUMR_TRY(use_elsewhere(self, &self->blocks[index], choice < 40));
     return release(self, index);
+}
+
+static cumr_status end_graphs(workload *self) {
+    for (uint32_t i = MOST_GRAPHS; i--;) CUMR_TRY(end_graph(self, self->last_graph - i));
+    return CUMR_OK;
+}
+
+/* With nothing live, it must have room again. It may refuse now and then, or pin a few pages. */
+static cumr_status check_room(workload *self) {
+    size_t size = self->largest_size;
+    say(self, "with every block freed");
+    CUMR_TRY(keep_at_most(self, 0));
+    CUMR_TRY(end_graphs(self));
+    CUMR_TRY(lag_resume_all());
+    CUMR_TRY(cumr_resource_trim(self->mr, 0));
+    for (int tries = 0; size > 1 && !self->count; tries++) {
+        if (tries == 8)
+            return CUMR_FAIL(
+                CUMR_ERROR_SCRIPT,
+                "it has served %s before, and now not half of that, even after a trim; "
+                "does it keep what is freed?",
+                cumr_format_size(size).text);
+        CUMR_TRY(allocate_as(self, self->largest_tag, size >> tries % 2, 0));
+    }
+    return keep_at_most(self, 0);
 }
 
 /* Half of the seeds close the script while blocks are live, and C then frees those alone. */
 static cumr_status shut_down(workload *self) {
     size_t free_bytes, total;
+    if (self->run->seed % 2 == 0) CUMR_TRY(check_room(self));
     say(self, "shutting down");
-    for (size_t kept = self->run->seed % 2 ? self->count / 2 : 0; self->count > kept;)
-        CUMR_TRY(release(self, below(self, self->count)));
+    CUMR_TRY(keep_at_most(self, self->count / 2));
     cumr_policy_close(self->policy);
-    while (self->count) CUMR_TRY(release(self, self->count - 1));
-    for (uint32_t i = MOST_GRAPHS; i--;) CUMR_TRY(end_graph(self, self->last_graph - i));
-    CUMR_TRY(resume_all(self));
+    CUMR_TRY(keep_at_most(self, 0));
+    CUMR_TRY(end_graphs(self));
+    CUMR_TRY(lag_resume_all());
     CUMR_TRY(cumr_device_sync(0));
     cumr_resource_release(self->mr);
     for (size_t i = 0; i < STREAMS; i++) cumr_stream_release(self->streams[i]);
@@ -240,6 +281,7 @@ static cumr_status start(workload *self) {
         &(cumr_sim_options){sizeof(cumr_sim_options), .memory = run->device_memory}));
     CUMR_TRY(cumr_context_get(0, &self->context));
     judge_start("step");
+    lag_start(self->streams, STREAMS);
     cumr_set_report_callback(note_report, self);
     for (size_t i = 1; i < STREAMS; i++) CUMR_TRY(cumr_stream_create(0, &self->streams[i]));
     if (!run->policy) return cumr_caching_memory_resource_create(0, NULL, &self->mr);
@@ -255,6 +297,7 @@ cumr_status check_workload(void *run) {
     CUMR_TRY(start(&self));
     result->has_loaded = true;
     for (result->step = 1; result->step <= STEPS; result->step++) {
+        lag_begin_step();
         CUMR_TRY(take_step(&self));
         CUMR_TRY(cumr_error_restore(&self.report));
     }

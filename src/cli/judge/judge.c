@@ -12,7 +12,7 @@
 /* A range is a live block, or what is left of a released one. Its kind is then the graph that may
  * still use it, if there is one. */
 #define LIVE UINT32_MAX
-enum { NUMBER, STREAM, TIME };
+enum { NUMBER, STREAM, TIME, OTHER_STREAM };
 
 static range_set known;
 static const char *counted_in;
@@ -52,13 +52,15 @@ static const char *check_reuse(const range *earlier, uint64_t ptr, CUstream stre
                      BLOCK " was freed in a capture at %s %" PRIu64
                            ", and that graph can still run",
                      ptr, counted_in, number);
-    if (earlier->kind ||
-        witness_is_ordered((witness_mark){earlier->words[STREAM], earlier->words[TIME]}, stream))
-        return NULL;
+    witness_mark freed = {earlier->words[STREAM], earlier->words[TIME]},
+                 recorded = {earlier->words[OTHER_STREAM], earlier->words[TIME]};
+    if (earlier->kind) return NULL;
+    bool is_ordered = witness_is_ordered(freed, stream);
+    if (is_ordered && (!recorded.stream || witness_is_ordered(recorded, stream))) return NULL;
     return FAULT("unordered",
-                 BLOCK " was freed on another stream at %s %" PRIu64
+                 BLOCK " was %s another stream at %s %" PRIu64
                        ", and nothing has waited for that stream since",
-                 ptr, counted_in, number);
+                 ptr, is_ordered ? "freed after record_stream on" : "freed on", counted_in, number);
 }
 
 const char *judge_allocation(judged_block *block, CUstream stream, uint64_t number,
@@ -79,9 +81,14 @@ const char *judge_allocation(judged_block *block, CUstream stream, uint64_t numb
     if (block->record) {
         block->record->kind = LIVE;
         block->record->words[NUMBER] = number;
+        block->record->words[OTHER_STREAM] = 0;
     }
     if (fault || start % CUMR_ALIGNMENT == 0) return fault;
     return FAULT("misaligned", BLOCK " is not aligned to %d bytes", start, CUMR_ALIGNMENT);
+}
+
+void judge_record_stream(const judged_block *block, CUstream stream) {
+    if (block->record) block->record->words[OTHER_STREAM] = witness_note_use(stream).stream;
 }
 
 const char *judge_release(const judged_block *block, CUstream stream, uint64_t number,

@@ -19,5 +19,8 @@ const char *judge_allocation(judged_block *block, CUstream stream, uint64_t numb
 const char *judge_release(const judged_block *block, CUstream stream, uint64_t number,
                           uint32_t graph);
 
+/* The block is in use on that stream too, up to its release. The judge knows of one such. */
+void judge_record_stream(const judged_block *block, CUstream stream);
+
 /* Graphs count from 1, and end in that order. */
 void judge_end_graphs(uint32_t last);

@@ -1,5 +1,7 @@
 #include "cli/log/cells.h"
 
+#include "cli/base/words.h"
+
 #include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -136,4 +138,22 @@ bool cell_read_time(const char *cell, uint64_t *microseconds) {
             fraction += (unit /= 10) * (uint64_t)(*at - '0');
     *microseconds = seconds * 1000000 + fraction;
     return !*at;
+}
+
+bool cell_read_memory(const char *text, cumr_memory_state *memory) {
+    static const char *const keys[] = {" room=", " reserved=", " live=", " pending=", " graphs="};
+    size_t *values[] = {&memory->room, &memory->reserved, &memory->live, &memory->pending,
+                        &memory->graphs};
+    if (strncmp(text, "limit=", strlen("limit=")) != 0) return false;
+    text += strlen("limit=");
+    memory->limit = CUMR_LIMIT_OF_RESOURCE;
+    for (cumr_limit_kind kind = CUMR_LIMIT_OF_DEVICE; kind <= CUMR_LIMIT_OF_QUOTA; kind++)
+        if (strncmp(text, cumr_limit_name(kind), strlen(cumr_limit_name(kind))) == 0)
+            memory->limit = kind;
+    for (size_t i = 0; i < sizeof keys / sizeof *keys; i++) {
+        const char *found = strstr(text, keys[i]);
+        if (!found) return false;
+        *values[i] = cumr_min(strtoull(found + strlen(keys[i]), NULL, 10), LARGEST_DEVICE);
+    }
+    return true;
 }

@@ -1,5 +1,6 @@
 /* From the rows of a trace to a tape. */
 #include "cli/base/progress.h"
+#include "cli/log/cells.h"
 #include "cli/log/clock.h"
 #include "cli/log/csv.h"
 #include "cli/log/reader.h"
@@ -81,25 +82,6 @@ static cumr_status take_stack(csv_reader *self, const char *text, uint32_t *stac
     return CUMR_OK;
 }
 
-/* Anything else in that column is someone's own note. */
-static bool read_memory(const char *text, cumr_memory_state *memory) {
-    static const char *const keys[] = {" room=", " reserved=", " live=", " pending=", " graphs="};
-    size_t *values[] = {&memory->room, &memory->reserved, &memory->live, &memory->pending,
-                        &memory->graphs};
-    if (strncmp(text, "limit=", strlen("limit=")) != 0) return false;
-    text += strlen("limit=");
-    memory->limit = CUMR_LIMIT_OF_RESOURCE;
-    for (cumr_limit_kind kind = CUMR_LIMIT_OF_DEVICE; kind <= CUMR_LIMIT_OF_QUOTA; kind++)
-        if (strncmp(text, cumr_limit_name(kind), strlen(cumr_limit_name(kind))) == 0)
-            memory->limit = kind;
-    for (size_t i = 0; i < sizeof keys / sizeof *keys; i++) {
-        const char *found = strstr(text, keys[i]);
-        if (!found) return false;
-        *values[i] = cumr_min(strtoull(found + strlen(keys[i]), NULL, 10), LARGEST_DEVICE);
-    }
-    return true;
-}
-
 static cumr_status record(csv_reader *self, const log_row *row) {
     tape_row taken = {row->line, row->size, row->pointer, .action = row->action};
     cumr_memory_state memory;
@@ -113,7 +95,7 @@ static cumr_status record(csv_reader *self, const log_row *row) {
         CUMR_TRY(take_stack(self, row->stack, &taken.stack));
     if (row->action != LOG_FREE && row->size_may_be_cut)
         self->tape->figures.doubtful_line = row->line;
-    bool has_memory = row->action == LOG_ALLOCATE_FAILURE && read_memory(row->memory, &memory);
+    bool has_memory = row->action == LOG_ALLOCATE_FAILURE && cell_read_memory(row->memory, &memory);
     return tape_record(self->tape, &taken, has_memory ? &memory : NULL);
 }
 
@@ -133,7 +115,8 @@ static cumr_status read_rows(csv_reader *self, log_input *input) {
         figures->cut_line = is_cut_in_last_cell(self, &row) ? row.line : self->reader.cut_line;
         if (row.action == LOG_END || figures->cut_line) return CUMR_OK;
         CUMR_TRY(log_blame_line(&self->reader, record(self, &row)));
-        if (figures->rows % ROWS_BETWEEN_OFFSETS == 0) show_progress(input->fd, figures->rows);
+        if (figures->rows % ROWS_BETWEEN_OFFSETS == 0)
+            show_progress(input->source.fd, figures->rows);
     }
 }
 

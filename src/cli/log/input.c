@@ -2,67 +2,65 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-enum { MOST_XZ_MEMORY = 1 << 30 };
-
-static cumr_status read_file(log_input *self, void *bytes, size_t *count) {
-    int got = gzread(self->file, bytes, INPUT_BUFFER_SIZE), code, cause = errno;
-    const char *message = gzerror(self->file, &code), *colon = strchr(message, ' ');
-    *count = got > 0 ? (size_t)got : 0;
-    if (code == Z_BUF_ERROR && !*count) self->is_cut = true;
-    if (got >= 0) return CUMR_OK;
-    if (code == Z_MEM_ERROR) return CUMR_NO_HOST_MEMORY();
-    if (code == Z_ERRNO) return CUMR_FAIL(CUMR_ERROR_IO, "cannot read: %s", strerror(cause));
-    return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "the gzip archive is damaged (%s)",
-                     colon ? colon + 1 : message);
+/* False for the last. */
+static bool fill(log_input *self, input_part *part) {
+    cumr_error_save(&part->error, unpack(&self->source, part->bytes, &part->count));
+    return part->error.status == CUMR_OK && part->count;
 }
 
-static cumr_status read_xz(log_input *self, char *bytes, size_t *count) {
-    lzma_stream *stream = &self->xz;
-    lzma_ret result = LZMA_OK;
-    stream->next_out = (uint8_t *)bytes;
-    stream->avail_out = INPUT_BUFFER_SIZE;
-    while (!self->is_over && result == LZMA_OK && stream->avail_out == INPUT_BUFFER_SIZE) {
-        if (!stream->avail_in) {
-            CUMR_TRY(read_file(self, self->packed, &stream->avail_in));
-            stream->next_in = self->packed;
-        }
-        result = lzma_code(stream, stream->avail_in ? LZMA_RUN : LZMA_FINISH);
+static void *read_ahead(void *input) {
+    log_input *self = input;
+    bool has_more = true;
+    for (size_t number = 1; has_more; number++) {
+        TEMP_FAILURE_RETRY(sem_wait(&self->empty));
+        has_more = !self->must_stop && fill(self, &self->parts[number % INPUT_PARTS]);
+        sem_post(&self->filled);
     }
-    *count = INPUT_BUFFER_SIZE - stream->avail_out;
-    self->is_cut |= result == LZMA_BUF_ERROR;
-    self->is_over |= result == LZMA_BUF_ERROR || result == LZMA_STREAM_END;
-    if (result == LZMA_OK || self->is_over) return CUMR_OK;
-    if (result == LZMA_MEM_ERROR) return CUMR_NO_HOST_MEMORY();
-    return CUMR_FAIL(CUMR_ERROR_INVALID_ARGUMENT, "the xz archive %s",
-                     result == LZMA_MEMLIMIT_ERROR ? "needs over 1 GiB to unpack" : "is damaged");
+    return NULL;
 }
 
-cumr_status input_read(log_input *self, char *bytes, size_t *count) {
-    if (!self->ready)
-        return (self->is_xz ? read_xz(self, bytes, count) : read_file(self, bytes, count));
-    memcpy(bytes, self->first, *count = self->ready);
-    self->ready = 0;
-    return CUMR_OK;
-}
-
+/* A thread that waits for a pipe could not be stopped. */
 cumr_status input_open(log_input *self, int fd) {
-    lzma_stream_flags flags;
-    *self = (log_input){.fd = fd, .file = gzdopen(fd, "rb")};
-    if (!self->file) return CUMR_NO_HOST_MEMORY();
-    CUMR_TRY(read_file(self, self->first, &self->ready));
-    if (lzma_stream_header_decode(&flags, (uint8_t *)self->first) == LZMA_FORMAT_ERROR)
-        return CUMR_OK;
-    if (lzma_stream_decoder(&self->xz, MOST_XZ_MEMORY, LZMA_CONCATENATED) != LZMA_OK)
-        return CUMR_NO_HOST_MEMORY();
-    self->is_xz = true;
-    self->xz.next_in = memcpy(self->packed, self->first, self->xz.avail_in = self->ready);
-    return read_xz(self, self->first, &self->ready);
+    struct stat file;
+    memset(self, 0, offsetof(log_input, parts));
+    sem_init(&self->filled, 0, 1);
+    sem_init(&self->empty, 0, INPUT_PARTS - 1);
+    CUMR_TRY(unpack_open(&self->source, fd));
+    self->has_thread = fill(self, self->parts) && self->source.format != PLAIN &&
+                       fstat(fd, &file) == 0 && S_ISREG(file.st_mode) &&
+                       pthread_create(&self->thread, NULL, read_ahead, self) == 0;
+    return cumr_error_restore(&self->parts->error);
 }
 
 void input_close(log_input *self) {
-    if (self->file) gzclose(self->file);
-    else close(self->fd);
-    lzma_end(&self->xz);
+    self->must_stop = true;
+    sem_post(&self->empty);
+    if (self->has_thread) pthread_join(self->thread, NULL);
+    sem_destroy(&self->filled);
+    sem_destroy(&self->empty);
+    unpack_close(&self->source);
+    close(self->source.fd);
+}
+
+bool input_begins_with(const log_input *self, const char *text) {
+    return self->parts->count >= strlen(text) &&
+           memcmp(self->parts->bytes, text, strlen(text)) == 0;
+}
+
+cumr_status input_read(log_input *self, char *bytes, size_t *count) {
+    input_part *part = &self->parts[self->has_thread ? self->taken % INPUT_PARTS : 0];
+    *count = 0;
+    if (self->is_over) return CUMR_OK;
+    if (self->has_thread) TEMP_FAILURE_RETRY(sem_wait(&self->filled));
+    else if (self->taken) fill(self, part);
+    self->taken++;
+    self->is_over = part->error.status != CUMR_OK || !part->count;
+    self->is_cut = self->is_over && self->source.is_cut;
+    CUMR_TRY(cumr_error_restore(&part->error));
+    memcpy(bytes, part->bytes, *count = part->count);
+    if (self->has_thread) sem_post(&self->empty);
+    return CUMR_OK;
 }

@@ -1,30 +1,39 @@
-/* The bytes of a file or a pipe. zlib and liblzma each know their own format, and unpack it. */
+/* The bytes of a log. A second thread unpacks an archive ahead of the reader. */
 #pragma once
 
-#include "core/base/status.h"
+#include "cli/log/unpack.h"
 
-#include <lzma.h>
-#include <sys/types.h>
-#include <zlib.h>
-
-enum { INPUT_BUFFER_SIZE = 1 << 16 };
+#include <pthread.h>
+#include <semaphore.h>
 
 #define WHAT_A_LOG_IS "a log is CSV or a PyTorch snapshot, as it is or packed with gzip or xz"
 
+enum { INPUT_PARTS = 4 };
+
 typedef struct {
-    int fd;
-    gzFile file;
-    lzma_stream xz;
-    bool is_xz, is_over;
-    bool is_cut; /* the archive stops before its end */
-    unsigned char packed[INPUT_BUFFER_SIZE];
-    size_t ready; /* the first bytes of the content, which are read at the opening */
-    char first[INPUT_BUFFER_SIZE];
+    cumr_saved_error error;
+    size_t count;
+    char bytes[INPUT_BUFFER_SIZE];
+} input_part;
+
+typedef struct {
+    unpacker source;
+    bool is_over;
+    bool is_cut; /* the archive stops before its end; this is known once it is over */
+    size_t taken;
+    bool has_thread;
+    atomic_bool must_stop;
+    pthread_t thread;
+    sem_t filled, empty;
+    input_part parts[INPUT_PARTS];
 } log_input;
 
 /* It takes the descriptor. Close it also after a failure. */
 cumr_status input_open(log_input *self, int fd);
 void input_close(log_input *self);
+
+/* Only before the first reading. */
+bool input_begins_with(const log_input *self, const char *text);
 
 /* Gives at least one byte, or none at the end. There must be room for a whole buffer. */
 cumr_status input_read(log_input *self, char *bytes, size_t *count);

@@ -37,7 +37,7 @@ static cumr_status refill(log_lines *self) {
 cumr_status lines_open(log_lines *self, log_input *input) {
     memset(self, 0, sizeof *self);
     self->input = input;
-    if (memcmp(input->first, "\xFF\xFE", 2) != 0 && memcmp(input->first, "\xFE\xFF", 2) != 0)
+    if (!input_begins_with(input, "\xFF\xFE") && !input_begins_with(input, "\xFE\xFF"))
         return CUMR_OK;
     self->converter = iconv_open("UTF-8", "UTF-16");
     self->is_utf16 = self->converter != (iconv_t)-1;

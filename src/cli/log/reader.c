@@ -8,8 +8,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#define PICKLE_PROTOCOL '\x80' /* no text begins with it */
-
 cumr_status log_parse_device(const char *text, int *device) {
     char *end;
     long number = strtol(text, &end, 10);
@@ -19,10 +17,18 @@ cumr_status log_parse_device(const char *text, int *device) {
                      "--device \"%.64s\" is not the number of a device in a snapshot", text);
 }
 
+/* Protocols 2 and up name themselves, and the older ones begin with a dictionary or a list. */
+static bool is_pickle(const log_input *input) {
+    static const char *const starts[] = {"\x80", "}q", "]q", "(dp0\n", "(lp0\n"};
+    for (size_t i = 0; i < sizeof starts / sizeof *starts; i++)
+        if (input_begins_with(input, starts[i])) return true;
+    return false;
+}
+
 static cumr_status read_input(const log_request *request, log_input *input, int fd,
                               log_tape *tape) {
     CUMR_TRY(input_open(input, fd));
-    if (request->must_be_snapshot || (input->ready && input->first[0] == PICKLE_PROTOCOL))
+    if (request->must_be_snapshot || is_pickle(input))
         CUMR_TRY(read_snapshot(input, request->device, tape));
     else if (request->device == ANY_DEVICE) CUMR_TRY(read_csv(input, request->wants_times, tape));
     else

@@ -1,6 +1,7 @@
 /* From a PyTorch memory snapshot to a tape. A row's line is the one that it has in the trace which
  * the snapshot converts to. */
 #include "cli/base/ranges.h"
+#include "cli/log/cells.h"
 #include "cli/log/pickle.h"
 #include "cli/log/reader.h"
 
@@ -221,6 +222,8 @@ static cumr_status fail(snapshot_reader *self, pickle_value entry, tape_row row)
                                 is_full ? room : 0, self->reserved, .live = live};
     memory.pending = cumr_min(self->pending, cumr_memory_cached(&memory));
     memory.graphs = cumr_min(self->graphs, cumr_memory_cached(&memory));
+    const char *given = pickle_text(pickle_get(entry, "cumr_memory"));
+    if (given) is_known = cell_read_memory(given, &memory);
     row.action = LOG_ALLOCATE_FAILURE;
     CUMR_TRY(take_origin(self, entry, &row));
     return record(self, row, is_known ? &memory : NULL);

@@ -1,6 +1,7 @@
 /* A tape as a snapshot, in the few instructions of the pickle format that PyTorch's viewer reads.
  * The viewer needs each block to lie in a segment, so each run of pages that was ever used is one.
  */
+#include "adaptors/trace_row.h"
 #include "cli/base/ranges.h"
 #include "cli/base/text.h"
 #include "cli/log/convert.h"
@@ -125,13 +126,21 @@ static void put_origin(snapshot_writer *self, uint32_t tag, uint32_t stack) {
     self->tag_memos[tag] = memoize(self);
 }
 
-static void put_entry(snapshot_writer *self, const char *action, const tape_row *row) {
+/* PyTorch has a key for only one of the figures. */
+static void put_failure(snapshot_writer *self, const tape_row *row) {
     const log_tape *tape = self->tape;
+    char text[CUMR_LONGEST_ROW];
+    bool is_known = row->line == tape->failure_line && tape->has_failure_memory;
+    put_member(self, "device_free", is_known ? tape->failure_memory.room : 0);
+    if (!is_known) return;
+    put_word(self, "cumr_memory");
+    put_text(self, text, (size_t)(cumr_trace_write_memory(text, &tape->failure_memory) - text));
+}
+
+static void put_entry(snapshot_writer *self, const char *action, const tape_row *row) {
     begin_dictionary(self, "action", action);
-    if (row->action != LOG_ALLOCATE_FAILURE) put_member(self, "addr", row->pointer);
-    else
-        put_member(self, "device_free",
-                   row->line == tape->failure_line ? tape->failure_memory.room : 0);
+    if (row->action == LOG_ALLOCATE_FAILURE) put_failure(self, row);
+    else put_member(self, "addr", row->pointer);
     put_member(self, "size", row->size);
     put_member(self, "stream", handle_of(row->stream));
     put_member(self, "time_us", row->time);

@@ -16,15 +16,15 @@ cumr_status gauge_read(memory_gauge *self) {
     self->reserved = free_bytes < self->baseline ? self->baseline - free_bytes : 0;
     self->unread_calls = 0;
     self->changes = witness_changes;
+    if (self->is_costly) self->call_start = cumr_now();
     return CUMR_OK;
 }
 
-void gauge_before_call(memory_gauge *self) {
-    if (self->is_costly) self->call_start = cumr_now();
-}
-
+/* A call is timed from the end of the one before, which spares a reading of the clock. */
 cumr_status gauge_after_call(memory_gauge *self) {
-    bool is_quiet = self->is_costly ? cumr_now() - self->call_start < QUICK_CALL_NS
+    int64_t start = self->call_start;
+    if (self->is_costly) self->call_start = cumr_now();
+    bool is_quiet = self->is_costly ? self->call_start - start < QUICK_CALL_NS
                                     : self->changes == witness_changes;
     return is_quiet && ++self->unread_calls < MOST_UNREAD_CALLS ? CUMR_OK : gauge_read(self);
 }

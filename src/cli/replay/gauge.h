@@ -17,8 +17,7 @@ typedef struct {
 
 cumr_status gauge_read(memory_gauge *self);
 
-/* Around each call to the policy. */
-void gauge_before_call(memory_gauge *self);
+/* After each call to the policy. */
 cumr_status gauge_after_call(memory_gauge *self);
 
 /* Leaves out what has changed since the last reading, as the replay's own doing. */

@@ -105,7 +105,6 @@ static cumr_status allocate(player *self, const tape_row *row) {
     *block = (played_block){{.size = row->size}, row->line, row->tag, row->stack, NULL};
     CUMR_TRY(streams_take(&self->streams, row->stream, &block->stream));
     cumr_thread_state.tag = tag_for(self, row->tag);
-    gauge_before_call(&self->gauge);
     cumr_status status = cumr_allocate(self->mr, row->size, handle_of(block->stream), &ptr);
     cumr_thread_state.tag = CUMR_NO_TAG;
     if (!self->outcome) {
@@ -131,7 +130,6 @@ static cumr_status deallocate(player *self, const tape_row *row, played_block *b
     const char *fault = self->outcome ? judge_release(&block->place, stream, row->line, 0) : NULL;
     if (fault) note_failure(self, row, fault, true);
     block->place.ptr = 0;
-    gauge_before_call(&self->gauge);
     cumr_status status = cumr_deallocate_on(self->mr, ptr, stream);
     if (!self->outcome) return status;
     if (status != CUMR_OK) note_failure(self, row, cumr_status_name(status), true);

@@ -8,6 +8,7 @@
 enum { MOST_NESTED = 64 };
 
 void (*cumr_visit_host_blocks)(int device, cumr_holder_visitor visit, void *user);
+_Atomic(size_t (*)(int device)) cumr_count_free_in_host_graphs;
 
 static bool is_on_device(cumr_resource *mr, const void *device) {
     return cumr_device_of_memory(mr) == *(const int *)device;
@@ -32,6 +33,10 @@ void cumr_read_memory_state(int device, cumr_memory_state *state) {
     cumr_resource **found = cumr_resource_gather(has_idle, &device, &count);
     for (size_t i = 0; i < count; i++) found[i]->ops->subtract_idle(found[i], state);
     drop(found, count);
+    size_t (*count_free)(int) = cumr_count_free_in_host_graphs;
+    size_t in_graphs = count_free ? cumr_min(count_free(device), state->live) : 0;
+    state->live -= in_graphs;
+    state->graphs += in_graphs;
 }
 
 typedef struct {

@@ -21,10 +21,13 @@ typedef struct {
 } cumr_census;
 
 /* False without host memory. */
-bool cumr_take_census(int device, cumr_census *census);
+CUMR_INTERNAL bool cumr_take_census(int device, cumr_census *census);
 
 /* For a host that has blocks of no resource. */
 extern
     __attribute__((visibility("hidden"))) void (*cumr_visit_host_blocks)(int device,
                                                                          cumr_holder_visitor visit,
                                                                          void *user);
+
+/* For a host with graph pools of its own, which are live blocks to cumr: what is free in them. */
+CUMR_INTERNAL _Atomic(size_t (*)(int device)) cumr_count_free_in_host_graphs;

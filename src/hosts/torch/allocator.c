@@ -1,4 +1,5 @@
 /* The life of a block: from the policy or a pool, into the table and the statistics, and back. */
+#include "core/allocation/census.h"
 #include "core/allocation/trim.h"
 #include "hosts/python/native/native.h"
 #include "hosts/torch/pending.h"
@@ -71,6 +72,7 @@ void cumr_torch_install(cumr_instance *instance, const cumr_torch_host *host) {
     torch_instance = instance;
     torch_host = *host;
     cumr_idle_set_reclaimer(reclaim_within_policy);
+    cumr_count_free_in_host_graphs = torch_pools_free_bytes;
 }
 
 static cumr_status take(torch_block *block, bool may_stream_end, bool *is_routed) {

@@ -49,9 +49,10 @@ torch_pool *torch_pool_of_no_id(int device);
 cumr_status torch_pool_lock(int device, cumr_torch_pool_id id, torch_pool **pool);
 cumr_status torch_pools_unlock(int device, cumr_status status);
 
-/* pool_statistics.c. The first runs under the lock, and the second takes it. */
+/* pool_statistics.c. The first runs under the lock, and the others take it. */
 void torch_pool_count(torch_pool *pool, const torch_segment *segment, bool is_gained);
 void torch_pools_reset(int device, bool resets_peaks); /* or else the totals */
+size_t torch_pools_free_bytes(int device);             /* of what policies have given */
 
 /* The stream of a capture that a route is for and that is under way; else NULL. */
 cumr_cuda_stream torch_capturing_stream(int device);

@@ -45,11 +45,13 @@ torch_span *torch_span_best_fit(const torch_arena *arena, size_t size) {
 }
 
 static void unlist(torch_span *span) {
+    span->arena->free_bytes -= span->size;
     tdelete(span, span->arena->by_address, compare_addresses);
     tdelete(span, &span->arena->by_size, compare_sizes);
 }
 
 static void list(torch_span *span) {
+    span->arena->free_bytes += span->size;
     if (!span->size) {
         free(span);
     } else if (!tsearch(span, span->arena->by_address, compare_addresses) ||

@@ -18,6 +18,7 @@ typedef struct torch_arena {
     torch_arena_key key;
     void **by_address; /* the free spans of the whole pool */
     void *by_size;     /* its own */
+    size_t free_bytes;
 
     /* Of its newest segment: where it ends, its address range if any, and its run. */
     uintptr_t end, range;
