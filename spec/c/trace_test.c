@@ -1,4 +1,5 @@
 /* Trace's files, from C. trace_spec.lua has the ring, the names and the end of a process. */
+#include "adaptors/trace_clock.h"
 #include "c/adaptors.h"
 #include "c/process.h"
 #include "core/base/thread.h"
@@ -131,6 +132,25 @@ TEST(a_row_has_the_thread_that_called_and_the_local_time) {
     const char *rest = strchr(read_text(path), '\n');
     assert_ok(cumr_trace_visit(mr, check_row, &rest));
     assert_string_equal(rest, "\n");
+}
+
+static uint64_t time_of_day(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+}
+
+TEST(its_clock_stays_with_the_systems_and_never_goes_back_though_the_counter_jumps) {
+    enum { SLACK = CUMR_CLOCK_PERIOD / 1000 + 1 };
+    cumr_trace_clock clock = {0};
+    uint64_t latest = 0;
+    for (int i = 1; i < 100000; i++) {
+        if (i % 9000 == 0) clock.ticks += i % 2 ? (uint64_t)1 << 40 : -((uint64_t)1 << 40);
+        if (i % 20000 == 0) usleep(2000);
+        uint64_t before = time_of_day(), now = cumr_trace_clock_microseconds(&clock);
+        assert_in_range(now, cumr_max(latest, before - SLACK), time_of_day() + SLACK);
+        latest = now;
+    }
 }
 
 TEST(a_trace_with_no_event_leaves_only_the_header) {
@@ -300,6 +320,7 @@ int main(int argc, char **argv) {
         FIXTURE(it_writes_format_version_2),
         FIXTURE(a_stack_has_its_frames_in_its_first_row_of_each_file),
         FIXTURE(a_row_has_the_thread_that_called_and_the_local_time),
+        FIXTURE(its_clock_stays_with_the_systems_and_never_goes_back_though_the_counter_jumps),
         FIXTURE(a_trace_with_no_event_leaves_only_the_header),
         FIXTURE(rows_are_written_when_the_buffer_fills_and_none_is_lost),
         FIXTURE(no_row_is_lost_when_the_flusher_falls_behind),

@@ -7,7 +7,6 @@
 #include "core/base/values.h"
 #include "core/lifetime/beneath.h"
 
-#include <time.h>
 #include <unistd.h>
 
 enum { USUAL_RING = 1024, LARGEST_RING = 1 << 24 };
@@ -22,8 +21,9 @@ typedef struct {
     pthread_mutex_t dump_mutex;
     struct stat last_dump;
 
-    cumr_lock *lock; /* the file's if there is one, which keeps that and the ring in one order */
-    cumr_lock own_lock;
+    /* They are the file's if there is one, which keeps that and the ring in one order. */
+    cumr_lock *lock, own_lock;
+    cumr_trace_clock *clock, own_clock;
     cumr_trace_entry *ring;
     size_t ring_size, next, remembered;
 } trace;
@@ -95,19 +95,16 @@ static inline void fill(cumr_trace_entry *entry, const cumr_trace_entry *from) {
 __attribute__((always_inline)) static inline void note(trace *self, cumr_trace_action action,
                                                        const cumr_request *request,
                                                        const cumr_memory_state *memory) {
-    struct timespec now;
     bool has_stack = CUMR_UNLIKELY(self->has_stacks) && action != CUMR_TRACE_FREE;
     cumr_stack_id stack = has_stack ? cumr_stack_of_caller() : CUMR_NO_STACK;
     uint64_t thread = cumr_this_thread()->serial;
     cumr_lock *lock = self->lock;
     cumr_lock_acquire(lock);
     cumr_trace_entry *row = self->file ? cumr_trace_file_make_room(self->file) : NULL;
-    clock_gettime(CLOCK_REALTIME, &now);
-    const cumr_trace_entry entry = {
-        thread,          (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000,
-        request->size,   cumr_handle_to_show(request->order->handle),
-        request->tag,    stack,
-        (uint8_t)action, .ptr = request->ptr};
+    const cumr_trace_entry entry = {thread,          cumr_trace_clock_microseconds(self->clock),
+                                    request->size,   cumr_handle_to_show(request->order->handle),
+                                    request->tag,    stack,
+                                    (uint8_t)action, .ptr = request->ptr};
     cumr_trace_entry *slot = &self->ring[self->next++];
     fill(slot, &entry);
     if (row) fill(row, &entry);
@@ -157,6 +154,7 @@ static cumr_status set_up(trace *self, const cumr_trace_options *options) {
     char *path;
     pthread_mutex_init(&self->dump_mutex, NULL);
     self->lock = &self->own_lock;
+    self->clock = &self->own_clock;
     self->has_stacks = options->stacks;
     cumr_stack_users += self->has_stacks;
     self->ring_size = options->ring ? options->ring : USUAL_RING;
@@ -171,6 +169,7 @@ static cumr_status set_up(trace *self, const cumr_trace_options *options) {
     if (status == CUMR_OK && path)
         status = cumr_trace_file_open(path, device_of(self), &self->file);
     if (self->file) self->lock = cumr_trace_file_lock(self->file);
+    if (self->file) self->clock = cumr_trace_file_clock(self->file);
     free(path);
     return status;
 }

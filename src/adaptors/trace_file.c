@@ -23,7 +23,8 @@ struct cumr_trace_file {
     bool is_standard; /* the process's own output or errors, which it only adds to */
     bool is_ours;     /* any other regular file, which may be cut */
 
-    cumr_lock lock; /* for these three. Callers fill one queue while the other is written */
+    cumr_lock lock; /* for these four. Callers fill one queue while the other is written */
+    cumr_trace_clock clock;
     cumr_trace_entry *queue;
     size_t queued;
     bool has_rows;
@@ -119,6 +120,10 @@ cumr_status cumr_trace_file_flush(cumr_trace_file *self) {
 
 cumr_lock *cumr_trace_file_lock(cumr_trace_file *self) {
     return &self->lock;
+}
+
+cumr_trace_clock *cumr_trace_file_clock(cumr_trace_file *self) {
+    return &self->clock;
 }
 
 /* A caller that the flusher cannot keep up with writes the queue itself. */

@@ -2,6 +2,7 @@
  * reloaded policy goes on with its log. docs/adaptors.md has the format. */
 #pragma once
 
+#include "adaptors/trace_clock.h"
 #include "adaptors/trace_row.h"
 
 #include <sys/stat.h>
@@ -20,6 +21,7 @@ cumr_status cumr_trace_file_dump(const char *path, int device, const cumr_trace_
  * place of the next, and lets go of the lock while it empties a full queue. The third ends the
  * lock. After a failure no more rows are written; only a flush returns it more than once. */
 cumr_lock *cumr_trace_file_lock(cumr_trace_file *self);
+cumr_trace_clock *cumr_trace_file_clock(cumr_trace_file *self);
 cumr_trace_entry *cumr_trace_file_make_room(cumr_trace_file *self);
 cumr_status cumr_trace_file_unlock(cumr_trace_file *self, cumr_trace_action action);
 cumr_status cumr_trace_file_flush(cumr_trace_file *self);
