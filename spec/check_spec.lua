@@ -105,6 +105,8 @@ describe("a planted fault", function()
       end
       return mr]],
     ["does it keep what is freed?"] = BASE .. "function mr.deallocate() end return mr",
+    ["a graph still uses the kept block"] = process.read("examples/free_list.lua")
+      :gsub("not is_capturing and tag or nil", "tag"),
     ["reloading: "] = BASE .. "assert(not env.previous, 'a second time') return mr",
     ["filling the device: "] = BASE .. "function mr.on_exhausted() error('lost') end return mr",
     ["shutting down: "] = BASE .. [[

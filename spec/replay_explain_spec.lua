@@ -76,7 +76,7 @@ describe("the verdict", function()
     local growth = found.growth[1]
     assert.same({ "leak", 1, "kept", { "a.py:3 f", "a.py:9 g" } },
       { found.verdict, #found.growth, growth.tag, growth.stack })
-    assert.near(found.by_tag[1].bytes, growth.bytes, 9 * MiB) -- but for its last steps
+    assert.equal(found.by_tag[1].bytes, growth.bytes)
     contains(replay.run(replay.log(rows), "--device-memory=128MiB").stdout, "Verdict: a leak.",
       "blocks with the tag 'kept' at a.py:3 f, from a.py:9 g", "  weights\n")
   end)
@@ -120,6 +120,53 @@ describe("the verdict", function()
     end
   end)
 
+  it("is a leak that begins late", function()
+    local found = explain(training(600, function(step) return step > 560 end),
+      "--device-memory=200MiB")
+    assert.same({ "leak", "kept" }, { found.verdict, found.growth[1].tag })
+  end)
+
+  it("is a leak that is older than the log, as in a history that has wrapped", function()
+    local rows = training(20, function() return true end)
+    for index = 1, 300 do
+      table.insert(rows, 1, { "allocate", 1000 + index, 4 * MiB, stack = "a.py:3 f | a.py:9 g" })
+    end
+    table.insert(rows, { FAILURE, 0, 100 * MiB })
+    local found = explain(rows, "--device-memory=1400MiB")
+    assert.same({ "leak", 320 }, { found.verdict, found.growth[1].blocks })
+  end)
+
+  it("is a leak under tags that count the steps", function()
+    local rows = training(30, function() return true end)
+    for _, row in ipairs(rows) do
+      row.tag, row.stack = row.stack and "step/" .. row[2] or row.tag, nil
+    end
+    assert.matches("^step/%d+$", explain(rows, "--device-memory=128MiB").growth[1].tag)
+  end)
+
+  it("concerns only the blocks under a quota that was met, and says what they need", function()
+    local rows = training(30, function() return true end)
+    table.insert(rows, { "allocate", 2, 50 * MiB, tag = "work" })
+    table.insert(rows, { "allocate", 99, 10 * MiB, tag = "work" })
+    for quota, verdict in pairs {
+      ['kept = "64MiB"'] = "Verdict: a leak.",
+      ['work = "48MiB"'] = "Verdict: real need. The quota is at least 12 MiB too small.",
+    } do
+      local policy <close> = replay.policy(
+        "return cumr.Quota:new(cumr.CachingMemoryResource:new(0), { tags = {" .. quota .. "} })")
+      contains(replay.run(replay.log(rows), "--policy", policy.path).stdout, verdict)
+    end
+  end)
+
+  it("points out what has built up with no sign of steps", function()
+    local rows = {}
+    for index = 1, 20 do
+      rows[index] = { "allocate", index, 2 * MiB, stack = "a.py:3 f" }
+    end
+    contains(replay.run(replay.log(rows), "--device-memory=36MiB").stdout, "Verdict: real need.",
+      "built up in one place: 36 MiB in 18 blocks at a.py:3 f")
+  end)
+
   it("is a leak under weights that outweigh all that the job frees", function()
     local rows = training(400, function() return true end)
     rows[1][3] = 8000 * MiB
@@ -155,7 +202,8 @@ describe("the verdict", function()
       table.insert(rows, { FAILURE, 0, 60 * MiB })
       return explain(rows, "--device-memory=210MiB").verdict
     end
-    local LAYER, EMBEDDING = "m.py:9 forward | t.py:2 main", "m.py:8 forward | t.py:2 main"
+    local LAYER = "l.py:1 forward | m.py:9 forward | t.py:2 main"
+    local EMBEDDING = "e.py:1 forward | m.py:8 forward | t.py:2 main"
 
     it("is no leak in the layers of one pass, or of a loader", function()
       assert.equal("real_need", verdict(LAYER, 40 * MiB, function(round)
@@ -163,6 +211,17 @@ describe("the verdict", function()
       end))
       local loader = "m.py:9 from_pretrained | t.py:1 main"
       assert.equal("real_need", verdict(loader, 40 * MiB, function() return loader end))
+    end)
+
+    it("is no leak in layers that the job's own code calls one by one", function()
+      local function relu() return "t.py:2 main" end
+      assert.equal("real_need", verdict("l.py:1 forward | t.py:2 main", 4 * MiB, relu))
+    end)
+
+    it("is a leak in functions that are only named like a model's", function()
+      for _, where in ipairs { "t.py:2 run_forward_model", "frame.py:7 _apply" } do
+        assert.equal("leak", verdict(where, 40 * MiB, function() return where end))
+      end
     end)
 
     it("is a leak if each round is a pass", function()
@@ -186,6 +245,9 @@ describe("the verdict", function()
     table.insert(rows, { "allocate", 99, 4 * MiB })
     local found = explain(rows, "--device-memory=16MiB")
     assert.same({ "fragmentation", 8 * MiB }, { found.verdict, found.replay_memory.cached_bytes })
+    table.insert(rows, { "allocate", 98, 9 * MiB })
+    contains(replay.run(replay.log(rows), "--device-memory=16MiB").stdout,
+      "Verdict: real need. The job goes on to need 21 MiB")
   end)
 
   it("names a tag's quota, or the policy's own refusal", function()

@@ -56,7 +56,7 @@ examples/budget.lua: why it failed
   Line 3 asks for 10 MiB. It failed in the replay.
   In the replay, 4 MiB was reserved: 4 MiB live, 0 B cached but unusable, ]] .. [[
 0 B pending on streams, 0 B held by graphs. The quota left 4 MiB.
-  Verdict: real need. The quota is 6 MiB too small.
+  Verdict: real need. The quota is at least 6 MiB too small.
 ]] }, result)
   end)
 

@@ -69,6 +69,19 @@ TEST(what_is_free_in_a_graphs_pool_is_held_by_graphs_and_not_live) {
     assert_int_equal(memory.live + memory.graphs, 0);
 }
 
+TEST(what_is_free_in_a_pool_that_has_spilled_takes_nothing_from_the_live_bytes) {
+    void *output;
+    cumr_memory_state memory;
+    torch_open(EXAMPLE("pressure"), "limit", "16MiB");
+    void *weights = torch_get(12 * MIB, main_stream);
+    torch_graph graph = capture_step(POOL(1), 24 * MIB, 1, &output);
+    cumr_read_memory_state(0, &memory);
+    assert_in_range(memory.live, 12 * MIB, 13 * MIB);
+    torch_drop(output);
+    torch_drop(weights);
+    torch_graph_destroy(graph);
+}
+
 TEST(a_graph_takes_spilled_memory) {
     torch_open(EXAMPLE("pressure"), "limit", "4MiB");
     check_graphs_that_share_a_pool(12 * MIB);
@@ -397,6 +410,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         UNDER_EACH_POLICY(graphs_share_a_pool_that_lasts_until_the_last_is_gone),
         TORCH(what_is_free_in_a_graphs_pool_is_held_by_graphs_and_not_live),
+        TORCH(what_is_free_in_a_pool_that_has_spilled_takes_nothing_from_the_live_bytes),
         TORCH(a_graph_takes_spilled_memory),
         TORCH(a_graph_works_under_a_policy_that_refuses_large_requests),
         TORCH(a_pool_is_freed_only_after_its_graphs_last_replay),

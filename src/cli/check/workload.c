@@ -22,6 +22,7 @@ enum {
 typedef struct {
     judged_block place;
     size_t stream;
+    const char *tag;
     uint32_t graph; /* in whose capture it was allocated */
 } block;
 
@@ -107,7 +108,7 @@ static cumr_status allocate_as(workload *self, const char *tag, size_t size, siz
     }
     run->result->served++;
     block *own = &self->blocks[self->count++];
-    *own = (block){{(uintptr_t)ptr, size, NULL}, stream, self->capturing};
+    *own = (block){{(uintptr_t)ptr, size, NULL}, stream, tag, self->capturing};
     if (judge_allocation(&own->place, handle(self, stream), run->result->step, self->capturing))
         return CUMR_ERROR_SCRIPT;
     touch(self, own);
@@ -127,6 +128,14 @@ static cumr_status release(workload *self, size_t index) {
                                                     : 0;
     if (judge_release(&own.place, stream, self->run->result->step, graph)) return CUMR_ERROR_SCRIPT;
     return cumr_deallocate_on(self->mr, (void *)own.place.ptr, stream);
+}
+
+/* A policy's lists are most likely to give out the block that has just come back. */
+static cumr_status replace(workload *self, size_t index, size_t stream) {
+    block old = self->blocks[index];
+    CUMR_TRY(release(self, index));
+    say(self, "allocating");
+    return allocate_as(self, old.tag, old.place.size, below(self, 2) ? old.stream : stream);
 }
 
 static cumr_status keep_at_most(workload *self, size_t count) {
@@ -182,7 +191,8 @@ static cumr_status capture(workload *self) {
     self->run->result->captures++;
     CUMR_TRY(cumr_graph_end_capture(*graph));
     cumr_status status = cumr_graph_launch(*graph, handle(self, stream));
-    return status == CUMR_ERROR_OUT_OF_MEMORY ? CUMR_OK : status;
+    if (status != CUMR_OK) return status == CUMR_ERROR_OUT_OF_MEMORY ? CUMR_OK : status;
+    return self->count && below(self, 2) ? replace(self, self->count - 1, stream) : CUMR_OK;
 }
 
 static cumr_status exhaust(workload *self) {
@@ -218,7 +228,7 @@ static cumr_status take_step(workload *self) {
     if (!frees) return allocate(self, any_size(self), stream);
     size_t index = below(self, self->count);
     if (choice < 60) CUMR_TRY(use_elsewhere(self, &self->blocks[index], choice < 40));
-    return release(self, index);
+    return below(self, 4) ? release(self, index) : replace(self, index, stream);
 }
 
 static cumr_status end_graphs(workload *self) {

@@ -28,6 +28,7 @@ typedef struct {
     uint32_t tag, stack;
     uint64_t bytes, blocks;
     uint64_t example_line, example_size; /* of a block that it has kept */
+    bool is_sure;                        /* stacks show that it grew over steps, and not layers */
 } growth;
 
 /* The addresses that have memory, with the gaps left out, in cells of one size. */
@@ -62,9 +63,12 @@ typedef struct {
         char stream[STREAM_NAME_SIZE];
     } blocks[MOST_HOLDERS];
     address_map map;
+
+    /* These are of the blocks under limit_tag, if there is one. */
+    uint64_t limited_bytes, most_needed; /* live at the failure, and at most in the whole log */
     growth growing[MOST_GROWING];
     uint64_t grown_bytes;
-    bool may_be_first_pass; /* the log has no stacks that would tell layers from steps */
+    growth built_up; /* over half of those bytes, even if there is no sign of steps */
     verdict verdict;
 } replay_moment;
 
@@ -77,6 +81,13 @@ static inline const cumr_memory_state *moment_job_memory(const replay_moment *se
                                                          const log_tape *tape) {
     return self->row.line == tape->failure_line && tape->has_failure_memory ? &tape->failure_memory
                                                                             : NULL;
+}
+
+/* Whether no policy could have served the rest of the log within that limit. */
+static inline bool moment_needs_more_later(const replay_moment *self,
+                                           const cumr_memory_state *memory) {
+    return self->failed_in_replay && self->most_needed > self->limited_bytes + self->row.size &&
+           self->most_needed > memory->reserved + memory->room;
 }
 
 /* Fills in the holders and the map. The blocks are the live ones, which it reorders. */

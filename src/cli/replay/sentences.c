@@ -140,22 +140,46 @@ void say_request(const sentence_writer *to, const log_tape *tape, const replay_m
     if (moment->failed_in_replay) say_memory(to, "replay", &moment->memory, moment->limit_tag);
 }
 
+static void say_growth(const sentence_writer *to, const log_tape *tape, const growth *what) {
+    SAY(to, "%s in %s blocks", BYTES(what->bytes), format_count(what->blocks).text);
+    say_origin(to, tape, what->tag, what->stack);
+    SAY(to, ", such as %s at line %s", BYTES(what->example_size), line(what->example_line).text);
+}
+
 static void say_leak(const sentence_writer *to, const log_tape *tape, const replay_moment *moment) {
-    SENTENCE(to, "Verdict: a leak. Of the %s that is live, %s has piled up from step to step:",
-             BYTES(moment->live_bytes), BYTES(moment->grown_bytes));
+    SENTENCE(to, "Verdict: a leak. Of the %s that is live%s, %s has piled up from step to step:",
+             BYTES(moment->limited_bytes), *moment->limit_tag ? " under that quota" : "",
+             BYTES(moment->grown_bytes));
     for (const growth *at = moment->growing; at < moment->growing + MOST_GROWING && at->bytes;
          at++) {
         begin(to);
-        SAY(to, "- %s in %s blocks", BYTES(at->bytes), format_count(at->blocks).text);
-        say_origin(to, tape, at->tag, at->stack);
-        if (at->example_line)
-            SAY(to, ", such as %s at line %s", BYTES(at->example_size),
-                line(at->example_line).text);
+        SAY(to, "- ");
+        say_growth(to, tape, at);
         end(to);
     }
-    if (moment->may_be_first_pass)
-        SENTENCE(to, "If the job died in its first step, these are layers and no leak. A log with "
-                     "Python stacks tells them apart.");
+    if (!moment->growing->is_sure)
+        SENTENCE(to, "The steps are inferred. If they are a model's layers, as in a first pass or "
+                     "in loading, it is real need.");
+}
+
+static void say_need(const sentence_writer *to, const replay_moment *moment,
+                     const cumr_memory_state *memory) {
+    uint64_t size = moment->row.size, room = memory->reserved + memory->room;
+    if (memory->limit == CUMR_LIMIT_OF_QUOTA) {
+        uint64_t most = moment->failed_in_replay ? moment->most_needed : 0;
+        size = cumr_max(size, cumr_less(most, moment->limited_bytes));
+        SENTENCE(to, "Verdict: real need. The quota is at least %s too small.",
+                 BYTES(cumr_less(size, memory->room)));
+    } else if (moment_needs_more_later(moment, memory)) {
+        SENTENCE(to, "Verdict: real need. The job goes on to need %s, and there is room for %s.",
+                 BYTES(moment->most_needed), BYTES(room));
+    } else {
+        SENTENCE(to,
+                 "Verdict: real need. The live blocks%s and the request come to %s, and there is "
+                 "room for %s.",
+                 memory->graphs ? ", the graphs" : "", BYTES(memory->live + memory->graphs + size),
+                 BYTES(room));
+    }
 }
 
 void say_verdict(const sentence_writer *to, const log_tape *tape, const replay_moment *moment) {
@@ -170,20 +194,16 @@ void say_verdict(const sentence_writer *to, const log_tape *tape, const replay_m
                  "Verdict: none, since the log does not say what room the job had. It needed %s. "
                  "Give --device-memory what its device had free at the start.",
                  BYTES(moment->live_bytes + size));
-    else if (memory->limit == CUMR_LIMIT_OF_QUOTA)
-        SENTENCE(to, "Verdict: real need. The quota is %s too small.",
-                 BYTES(cumr_less(size, memory->room)));
-    else if (moment->verdict == VERDICT_NEED)
-        SENTENCE(to,
-                 "Verdict: real need. The live blocks%s and the request come to %s, and there is "
-                 "room for %s.",
-                 memory->graphs ? ", the graphs" : "", BYTES(memory->live + memory->graphs + size),
-                 BYTES(memory->reserved + memory->room));
+    else if (moment->verdict == VERDICT_NEED) say_need(to, moment, memory);
     else
-        SENTENCE(
-            to,
-            "Verdict: fragmentation. The live blocks and the request come to %s of the %s that "
-            "there is room for, but %s was reserved and could not serve it.",
-            BYTES(memory->live + size), BYTES(memory->reserved + memory->room),
-            BYTES(cumr_less(memory->reserved, memory->live)));
+        SENTENCE(to,
+                 "Verdict: fragmentation. The live blocks and the request come to %s of the %s "
+                 "that there is room for, but the rest is in pieces that could not serve it.",
+                 BYTES(memory->live + size), BYTES(memory->reserved + memory->room));
+    if (moment->verdict == VERDICT_LEAK || !moment->built_up.bytes) return;
+    begin(to);
+    SAY(to, "Most of it has built up in one place: ");
+    say_growth(to, tape, &moment->built_up);
+    SAY(to, ". If the job was not meant to keep those, it is a leak.");
+    end(to);
 }

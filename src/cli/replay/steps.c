@@ -2,58 +2,63 @@
 
 #include <string.h>
 
-enum { STRETCHES = 12, LEAST_TURNOVER = 3 };
+enum { LEAST_TURNOVER = 3 };
 
-/* Where a stack is. A pass has begun at PASS_START, so another begins when that comes again. */
-typedef enum { UNREAD, NOT_PYTHON, OUTSIDE, LOADING, IN_PASS, PASS_START } place;
+/* Where a stack is. A layer is a module with none around it, which other code may call in a loop.
+ */
+enum { UNREAD, NOT_PYTHON, OUTSIDE, LOADING, IN_LAYER, IN_MODEL, BEGINS_PASS = 8 };
 
-static bool is_loader(const char *function) {
-    static const char *const loaders[] = {"_apply", "from_pretrained", "load_state_dict",
-                                          "load_weights", "load_model"};
+static bool is_loader(const char *frame, const char *function) {
+    static const char *const loaders[] = {"from_pretrained", "load_state_dict", "load_weights",
+                                          "load_model"};
     for (size_t i = 0; i < sizeof loaders / sizeof *loaders; i++)
         if (strcmp(function, loaders[i]) == 0) return true;
-    return false;
+    return strcmp(function, "_apply") == 0 && strstr(frame, "module.py:");
 }
 
-static place read_place(const char *stack) {
-    place found = NOT_PYTHON;
+/* Such as PyTorch's _pre_backward_hook. */
+static bool is_hook(const char *function) {
+    return *function == '_' && (strstr(function, "forward") || strstr(function, "backward"));
+}
+
+static uint8_t read_place(const char *stack) {
+    uint8_t found = NOT_PYTHON;
+    unsigned passes = 0;
     for (char frame[CUMR_LONGEST_FRAME]; stack_next_frame(&stack, frame);) {
         const char *function = strrchr(frame, ' ');
         if (!function++ || (*frame != '<' && !strstr(frame, ".py:"))) continue;
-        if (is_loader(function)) return LOADING;
-        if (strstr(function, "forward") || strstr(function, "backward")) found = IN_PASS;
-        else if (found == NOT_PYTHON) found = OUTSIDE;
+        if (is_loader(frame, function)) return LOADING;
+        passes += strcmp(function, "forward") == 0 || strcmp(function, "backward") == 0;
+        found = passes || found == IN_LAYER || is_hook(function) ? IN_LAYER : OUTSIDE;
     }
-    return found;
+    return passes > 1 ? IN_MODEL : found;
 }
 
-/* With no sign of a step, a job that keeps much of what it takes is only filling its memory. */
-stretch_end steps_judge_stretch(const step_finder *self) {
-    const stretch_signs *signs = &self->signs;
-    if (signs->has_entered) return STRETCH_OF_STEPS;
-    if ((signs->has_layers && !signs->has_repeated) || signs->freed <= self->all_freed / STRETCHES)
+void steps_note_stack(step_finder *self, uint32_t stack) {
+    uint8_t *known = &self->places[stack];
+    if (*known == UNREAD) *known = read_place(names_text(self->stacks, stack));
+    uint8_t place = *known % BEGINS_PASS, before = self->place;
+    self->now.repeats += *known >= BEGINS_PASS;
+    if (place != NOT_PYTHON) self->place = place;
+    self->now.in_model += self->place >= LOADING;
+    if (place < IN_LAYER) return;
+    if (before < IN_LAYER) *known |= BEGINS_PASS;
+    if (before < IN_LAYER) self->has_entered = false;
+    if (place != IN_MODEL || self->has_entered) return;
+    self->has_entered = true;
+    self->now.entries++;
+}
+
+bool steps_is_loader(const step_finder *self, uint32_t noted_stack) {
+    return self->places[noted_stack] == LOADING;
+}
+
+stretch_kind steps_judge(const step_finder *self, const job_progress *start, uint64_t least_freed) {
+    const job_progress *now = &self->now;
+    uint64_t freed = now->freed - start->freed;
+    if (now->entries > start->entries) return STRETCH_OF_STEPS;
+    if ((now->in_model > start->in_model && now->repeats == start->repeats) || freed <= least_freed)
         return STRETCH_GOES_ON;
-    return signs->freed / LEAST_TURNOVER >= signs->kept ? STRETCH_OF_STEPS : STRETCH_OF_FILLING;
-}
-
-static void note_place(step_finder *self, uint32_t stack) {
-    uint8_t *where = &self->places[stack];
-    if (*where == UNREAD) *where = (uint8_t)read_place(names_text(self->stacks, stack));
-    bool was_in_model = self->is_in_model;
-    if (*where == NOT_PYTHON) return;
-    self->has_python = true;
-    self->is_in_model = *where != OUTSIDE;
-    self->signs.has_repeated |= *where == PASS_START;
-    if (was_in_model || !self->is_in_model) return;
-    self->signs.has_entered = true;
-    if (*where == IN_PASS) *where = PASS_START;
-}
-
-stretch_end steps_note_allocation(step_finder *self, const tape_row *row, bool is_kept) {
-    note_place(self, row->stack);
-    stretch_end end = is_kept ? steps_judge_stretch(self) : STRETCH_GOES_ON;
-    if (end != STRETCH_GOES_ON) self->signs = (stretch_signs){0};
-    self->signs.has_layers |= self->is_in_model;
-    if (is_kept) self->signs.kept += row->size;
-    return end;
+    return freed / LEAST_TURNOVER >= now->kept - start->kept ? STRETCH_OF_LIKELY_STEPS
+                                                             : STRETCH_OF_FILLING;
 }

@@ -1,30 +1,35 @@
-/* Cuts a job's past into stretches of whole steps. A log does not mark its steps, and the layers of
- * one pass through a model look much like them. docs/failures.md has the rules. */
+/* Signs of where a job's steps end. A log does not mark them, and the layers of one pass through a
+ * model look much like them. docs/failures.md has the rules. */
 #pragma once
 
 #include "cli/log/tape.h"
 
+/* How far the job has come. All of these only rise. */
 typedef struct {
-    uint64_t kept, freed;
-    bool has_layers, has_entered, has_repeated;
-} stretch_signs;
+    uint64_t kept, freed; /* bytes; the first are of blocks that are still live at the failure */
+    uint64_t in_model;    /* allocations in a pass through a model, or in loading one */
+    uint64_t entries;     /* passes through a model of several layers, begun from other code */
+    uint64_t repeats;     /* allocations from a stack at which a pass has begun */
+} job_progress;
 
-/* It starts as zeros, but for the first two. */
+/* It starts as zeros, but for the stacks. */
 typedef struct {
     const name_table *stacks;
-    uint64_t all_freed; /* before the failure */
-    bool is_in_model, has_python;
-    stretch_signs signs; /* of the stretch in the making */
+    job_progress now;
+    uint8_t place;    /* of the latest allocation from Python */
+    bool has_entered; /* the pass that it was in is among the entries */
     uint8_t places[MOST_NAMES + 1];
 } step_finder;
 
-typedef enum { STRETCH_GOES_ON, STRETCH_OF_STEPS, STRETCH_OF_FILLING } stretch_end;
+void steps_note_stack(step_finder *self, uint32_t stack);
+bool steps_is_loader(const step_finder *self, uint32_t noted_stack);
 
-/* A block is kept if it is live at the failure. A stretch can end just before such a block. */
-stretch_end steps_note_allocation(step_finder *self, const tape_row *row, bool is_kept);
+typedef enum {
+    STRETCH_GOES_ON,
+    STRETCH_OF_FILLING, /* the job has kept much of what it took */
+    STRETCH_OF_LIKELY_STEPS,
+    STRETCH_OF_STEPS
+} stretch_kind;
 
-static inline void steps_note_free(step_finder *self, uint64_t size) {
-    self->signs.freed += size;
-}
-
-stretch_end steps_judge_stretch(const step_finder *self);
+/* What the job has done since start. With no sure sign, it takes that many freed bytes to tell. */
+stretch_kind steps_judge(const step_finder *self, const job_progress *start, uint64_t least_freed);

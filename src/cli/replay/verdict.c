@@ -10,10 +10,11 @@ static verdict decide(const replay_moment *self, const cumr_memory_state *memory
                     : memory->limit == CUMR_LIMIT_OF_QUOTA
                         ? memory->room
                         : cumr_less(memory->reserved, memory->live) + memory->room;
-    if (self->grown_bytes && self->grown_bytes >= self->live_bytes / LEAST_PART_OF_LIVE &&
+    if (self->grown_bytes && self->grown_bytes >= self->limited_bytes / LEAST_PART_OF_LIVE &&
         self->row.size <= room + self->grown_bytes)
         return VERDICT_LEAK;
     if (!is_known) return VERDICT_UNKNOWN;
+    if (moment_needs_more_later(self, memory)) return VERDICT_NEED;
     return self->row.size + memory->graphs <= room && memory->limit != CUMR_LIMIT_OF_QUOTA
                ? VERDICT_FRAGMENTATION
                : VERDICT_NEED;

@@ -1,9 +1,6 @@
 /* The reserved bytes of each pool. */
 #include "hosts/torch/pools.h"
 
-#include "core/device/footprint.h"
-#include "core/sleep/rules.h"
-
 #include <string.h>
 
 void torch_pool_count(torch_pool *pool, const torch_segment *segment, bool is_gained) {
@@ -28,18 +25,20 @@ void torch_pools_reset(int device, bool resets_peaks) {
     pthread_mutex_unlock(&torch_pools_of[device].lock);
 }
 
-/* An arena has one tag, so its last page tells whether it sleeps. */
-static bool is_asleep(const torch_arena *arena, int device) {
-    return cumr_sleeping_bytes[device] && cumr_sleep_cohort_of(arena->key.tag) &&
-           !torch_range_of(device, arena->end - 1);
+/* What is not in the device's pages, as when it has spilled or sleeps, may be all of the free. */
+static size_t free_on_device(const torch_pool *pool, int device) {
+    size_t bytes = 0;
+    for (const torch_arena *at = pool->arenas; at; at = at->next) bytes += at->free_bytes;
+    for (const torch_segment *at = pool->segments; at && bytes; at = at->next)
+        if (!torch_range_of(device, at->extent.address)) bytes = cumr_less(bytes, at->extent.size);
+    return bytes;
 }
 
 size_t torch_pools_free_bytes(int device) {
     size_t bytes = 0;
     pthread_mutex_lock(&torch_pools_of[device].lock);
     for (const torch_pool *pool = torch_pools_of[device].list; pool; pool = pool->next)
-        for (const torch_arena *at = pool->arenas; at && !pool->origin.source; at = at->next)
-            if (torch_is_pool(pool->id) && !is_asleep(at, device)) bytes += at->free_bytes;
+        if (torch_is_pool(pool->id)) bytes += free_on_device(pool, device);
     pthread_mutex_unlock(&torch_pools_of[device].lock);
     return bytes;
 }

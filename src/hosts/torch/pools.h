@@ -52,7 +52,7 @@ cumr_status torch_pools_unlock(int device, cumr_status status);
 /* pool_statistics.c. The first runs under the lock, and the others take it. */
 void torch_pool_count(torch_pool *pool, const torch_segment *segment, bool is_gained);
 void torch_pools_reset(int device, bool resets_peaks); /* or else the totals */
-size_t torch_pools_free_bytes(int device);             /* of what policies have given */
+size_t torch_pools_free_bytes(int device);             /* in the device's memory */
 
 /* The stream of a capture that a route is for and that is under way; else NULL. */
 cumr_cuda_stream torch_capturing_stream(int device);
