@@ -26,12 +26,13 @@ local function program(name, arguments)
 end
 
 -- A shared machine can halve its speed for seconds at a time. So the two sides of a short timing
--- take turns, and each counts its best.
+-- take turns, and each counts its best. The order changes, since a place in it can mean a slow core.
 local function best_of_turns(...)
-  local best = {}
-  for _ = 1, 4 do
-    for side, time in ipairs { ... } do
-      best[side] = math.min(best[side] or math.huge, time())
+  local best, sides = {}, { ... }
+  for turn = 1, 8 do
+    for place = 1, #sides do
+      local side = (turn + place) % #sides + 1
+      best[side] = math.min(best[side] or math.huge, sides[side]())
     end
   end
   return table.unpack(best)
