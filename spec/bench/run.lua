@@ -26,7 +26,7 @@ local function program(name, arguments)
 end
 
 -- A shared machine can halve its speed for seconds at a time. So the two sides of a short timing
--- take turns, and each counts its best. The order changes, since a place in it can mean a slow core.
+-- take turns, and each counts its best. The order changes, as a place in it can mean a slow core.
 local function best_of_turns(...)
   local best, sides = {}, { ... }
   for turn = 1, 8 do
