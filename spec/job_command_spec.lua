@@ -206,6 +206,14 @@ describe("the trace of cumr run", function()
     end)
   end
 
+  it("has the limit of the policy that refused", function()
+    local folder <close> = job.folder_for_files()
+    local path = folder.path .. "/log.csv"
+    job.run { "--policy=examples/training.lua", "--setting=limit=256MiB", "--trace", path,
+      job.scenes, "known" }
+    contains(process.read(path), ",limit=quota room=")
+  end)
+
   it("has a file for each process and device, and moves an older one aside", function()
     local folder <close> = job.folder_for_files()
     local path = folder.path .. "/log.csv"

@@ -1,4 +1,5 @@
 -- What replay says of a failure, and of the device that would do.
+local cumr = require "cumr"
 local helper = require "spec.support.helper"
 local job = require "spec.support.job"
 local process = require "spec.support.process"
@@ -156,6 +157,37 @@ describe("the verdict", function()
         "return cumr.Quota:new(cumr.CachingMemoryResource:new(0), { tags = {" .. quota .. "} })")
       contains(replay.run(replay.log(rows), "--policy", policy.path).stdout, verdict)
     end
+  end)
+
+  it("does so for the quota that the job met, too", function()
+    local log <close> = process.unused_path()
+    local mr = cumr.Trace:new(cumr.Quota:new(cumr.CachingMemoryResource:new(0),
+      { tags = { chat = "4MiB" } }), { path = log.path })
+    local kept = {}
+    for step = 1, 20 do
+      cumr.set_tag("search")
+      assert(mr:allocate(8 * MiB)):close()
+      kept[step] = assert(mr:allocate(MiB))
+    end
+    cumr.set_tag("chat/kv")
+    assert.is_nil(mr:allocate(5 * MiB))
+    cumr.set_tag(nil)
+    assert(mr:flush())
+    local found = figures(process.read(log.path)).policies[1].explanation
+    assert.same({ "real_need", "chat" }, { found.verdict, found.job_memory.limit_tag })
+    for _, buffer in ipairs(kept) do
+      buffer:close()
+    end
+    mr:close()
+  end)
+
+  it("holds a limit over more tags than a process can have", function()
+    local rows = {}
+    for index = 1, 33000 do
+      rows[index] = { "allocate", index, 512, tag = "a/" .. index .. "/kv" }
+    end
+    local found = explain(rows, "--policy=examples/tenants.lua", "--setting=limit.a=" .. 32900 * 512)
+    assert.equal(32902, found.line)
   end)
 
   it("points out what has built up with no sign of steps", function()

@@ -52,10 +52,14 @@ describe("the report of a replay", function()
       { "allocate", 5, 5 * MiB },
     })
     contains(page, "8.00 MiB in 3 blocks at line 6.", [[
-<tr><td>6 MiB<td>6<td>thread 7<td class='text'>
-<tr><td>2 MiB<td>5<td>0x70<td class='text'>
-<tr><td>100 B<td>2<td>default<td class='text'>
+<tr><td>6 MiB<td>6<td>thread 7
+<tr><td>2 MiB<td>5<td>0x70
+<tr><td>100 B<td>2<td>default
 </table>]])
+  end)
+
+  it("draws the room that a job had when it failed", function()
+    contains(report(process.read("spec/fixtures/trace-v2.csv")), ">room in the job, 8 MiB<")
   end)
 
   it("has a chart for each policy, with its peak or its failure", function()

@@ -52,7 +52,8 @@ char *cumr_trace_write_memory(char *text, const cumr_memory_state *memory) {
     text = put_decimal(PUT(text, " reserved="), memory->reserved);
     text = put_decimal(PUT(text, " live="), memory->live);
     text = put_decimal(PUT(text, " pending="), memory->pending);
-    return put_decimal(PUT(text, " graphs="), memory->graphs);
+    text = put_decimal(PUT(text, " graphs="), memory->graphs);
+    return memory->tag_parts ? put_decimal(PUT(text, " tag_parts="), memory->tag_parts) : text;
 }
 
 char *cumr_trace_write_tail(char *text, const cumr_trace_tail *tail) {
@@ -72,6 +73,7 @@ static uint32_t in_units(size_t bytes) {
 void cumr_trace_entry_set_memory(cumr_trace_entry *entry, const cumr_memory_state *memory) {
     entry->has_memory = true;
     entry->limit = (uint8_t)memory->limit;
+    entry->tag_parts = memory->tag_parts;
     entry->room = in_units(memory->room);
     entry->reserved = in_units(memory->reserved);
     entry->live = in_units(memory->live);
@@ -88,9 +90,9 @@ static char *put_tail(char *text, const cumr_trace_entry *entry, cumr_trace_writ
     if (!(*known & bit)) tail.frames = cumr_stack_text(entry->stack);
     *known |= bit;
     if (entry->has_memory) {
-        memory =
-            (cumr_memory_state){entry->limit,       unit * entry->room,    unit * entry->reserved,
-                                unit * entry->live, unit * entry->pending, unit * entry->graphs};
+        memory = (cumr_memory_state){
+            entry->limit,          unit * entry->room,   unit * entry->reserved, unit * entry->live,
+            unit * entry->pending, unit * entry->graphs, entry->tag_parts};
         tail.memory = &memory;
     }
     return cumr_trace_write_tail(text, &tail);

@@ -19,7 +19,7 @@ typedef struct {
     cumr_stack_id stack;
     uint8_t action; /* a cumr_trace_action */
     bool has_memory;
-    uint8_t limit;
+    uint8_t limit, tag_parts;
     union {
         uintptr_t ptr;
         struct {

@@ -155,5 +155,7 @@ bool cell_read_memory(const char *text, cumr_memory_state *memory) {
         if (!found) return false;
         *values[i] = cumr_min(strtoull(found + strlen(keys[i]), NULL, 10), LARGEST_DEVICE);
     }
+    const char *parts = strstr(text, " tag_parts=");
+    memory->tag_parts = parts ? (uint8_t)strtoul(parts + strlen(" tag_parts="), NULL, 10) : 0;
     return true;
 }

@@ -69,6 +69,14 @@ cumr_status tape_finish(log_tape *self);
 
 uint64_t tape_live_size(const log_tape *self, uint64_t pointer); /* 0 if there is no such block */
 
+/* All that the job could have had at its last failure, or 0 if the log does not say. */
+static inline uint64_t tape_job_room(const log_tape *self) {
+    const cumr_memory_state *memory = &self->failure_memory;
+    if (!self->has_failure_memory || memory->limit == CUMR_LIMIT_OF_RESOURCE || memory->tag_parts)
+        return 0;
+    return (memory->limit == CUMR_LIMIT_OF_QUOTA ? memory->live : memory->reserved) + memory->room;
+}
+
 static inline bool tape_row_is_absurd(const tape_row *row) {
     return row->action == LOG_ALLOCATE_FAILURE && row->size > LARGEST_DEVICE;
 }

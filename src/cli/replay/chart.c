@@ -94,6 +94,13 @@ static void draw_stripes(const chart *self) {
     }
 }
 
+static void draw_limit(const chart *self, const char *label, uint64_t bytes, int label_x) {
+    double y = y_of(self, bytes);
+    fprintf(self->file,
+            "<g class='device'><path d='M%d %.1fH%d'/><text x='%d' y='%.1f'>%s, %s</text></g>\n",
+            LEFT, y, RIGHT, label_x + 4, y + 13, label, format_bytes(bytes).text);
+}
+
 /* It ends in a dot at that height, so as not to hide a spike. */
 static void draw_mark(const chart *self, const char *name, const char *label, double position,
                       uint64_t bytes) {
@@ -119,13 +126,9 @@ void write_chart(FILE *file, const log_tape *tape, const replay_outcome *outcome
     draw_area(&self, "reserved", RESERVED);
     draw_stripes(&self);
     draw_area(&self, "least", LEAST);
-    if (outcome->device_memory <= most_bytes) {
-        double y = y_of(&self, outcome->device_memory);
-        fprintf(file,
-                "<g class='device'><path d='M%d %.1fH%d'/><text x='%d' y='%.1f'>device, "
-                "%s</text></g>\n",
-                LEFT, y, RIGHT, LEFT + 4, y + 13, format_bytes(outcome->device_memory).text);
-    }
+    if (outcome->device_memory <= most_bytes)
+        draw_limit(&self, "device", outcome->device_memory, LEFT);
+    if (tape_job_room(tape)) draw_limit(&self, "room in the job", tape_job_room(tape), WIDTH / 4);
     bool is_failure = moment_is_failure(moment);
     if (is_failure)
         draw_mark(&self, "failure", moment->failed_in_replay ? "failure" : "failure in the job",

@@ -51,7 +51,9 @@ typedef struct {
 
 /* Tags that differ only in their digits, such as those of steps or requests, count as one. */
 static void read_tags(survey *self) {
-    const char *limited = self->moment->limit_tag;
+    tag_text limit =
+        moment_limit_tag(self->moment, self->tape, moment_memory(self->moment, self->tape));
+    const char *limited = limit.text;
     size_t length = strlen(limited);
     self->tag_keys[0] = length ? 0 : NAMELESS;
     for (uint32_t tag = 1; tag <= self->tape->tags.count; tag++) {
@@ -125,6 +127,7 @@ static void keep(survey *self, site *own, const tape_row *row) {
         own->first_freed = own->start.freed;
         own->floor = own->passing;
     }
+    own->kept.has_other_tags |= own->kept.bytes && row->tag != own->kept.tag;
     own->kept.bytes += row->size;
     self->steps.now.kept += row->size;
     if (own->has_late_example && row->size < own->kept.example_size / 2) return;

@@ -53,15 +53,16 @@ static void put_origin(json_writer *self, const log_tape *tape, uint32_t tag, ui
     put_stack(self, names_text(&tape->stacks, stack));
 }
 
-static void put_memory(json_writer *self, const char *key, const cumr_memory_state *memory,
-                       const char *tag) {
+static void put_memory(json_writer *self, const char *key, const log_tape *tape,
+                       const replay_moment *moment, const cumr_memory_state *memory) {
+    tag_text tag = moment_limit_tag(moment, tape, memory);
     if (!memory) {
         json_put_null(self, key);
         return;
     }
     json_open(self, key, '{');
     json_put_text(self, "limit", cumr_limit_name(memory->limit));
-    json_put_text(self, "limit_tag", *tag ? tag : NULL);
+    json_put_text(self, "limit_tag", *tag.text ? tag.text : NULL);
     json_put_number(self, "room_bytes", memory->room);
     json_put_number(self, "reserved_bytes", memory->reserved);
     json_put_number(self, "live_bytes", memory->live);
@@ -95,9 +96,9 @@ static void put_explanation(json_writer *self, const log_tape *tape, const repla
     put_flag(self, "failed_in_job", moment->failed_in_job);
     put_flag(self, "failed_in_replay", moment->failed_in_replay);
     json_put_number(self, "live_bytes", moment->live_bytes);
-    put_memory(self, "job_memory", moment_job_memory(moment, tape), "");
-    put_memory(self, "replay_memory", moment->failed_in_replay ? &moment->memory : NULL,
-               moment->limit_tag);
+    put_memory(self, "job_memory", tape, moment, moment_job_memory(moment, tape));
+    put_memory(self, "replay_memory", tape, moment,
+               moment->failed_in_replay ? &moment->memory : NULL);
     put_holders(self, &moment->by_tag, &tape->tags, false);
     put_holders(self, &moment->by_stack, &tape->stacks, true);
     json_open(self, "growth", '[');

@@ -91,6 +91,16 @@ static void make_map(address_map *map, const played_block *block, const played_b
     if (maker.filled) end_cell(&maker);
 }
 
+tag_text moment_limit_tag(const replay_moment *self, const log_tape *tape,
+                          const cumr_memory_state *memory) {
+    const char *tag = names_text(&tape->tags, self->row.tag);
+    unsigned parts = memory && tag ? memory->tag_parts : 0;
+    tag_text result = {""};
+    for (size_t i = 0; parts && i < CUMR_LONGEST_TAG && tag[i]; i++)
+        if (tag[i] != '/' || --parts) result.text[i] = tag[i];
+    return result;
+}
+
 cumr_status moment_describe(replay_moment *self, played_block *blocks, size_t count,
                             const memory_stripes *stripes) {
     self->block_count = count;

@@ -28,7 +28,8 @@ typedef struct {
     uint32_t tag, stack;
     uint64_t bytes, blocks;
     uint64_t example_line, example_size; /* of a block that it has kept */
-    bool is_sure;                        /* stacks show that it grew over steps, and not layers */
+    bool has_other_tags;
+    bool is_sure; /* stacks show that it grew over steps, and not layers */
 } growth;
 
 /* The addresses that have memory, with the gaps left out, in cells of one size. */
@@ -54,8 +55,7 @@ typedef struct {
     tape_row row; /* its line is 0 if there is no such moment */
     bool failed_in_job, failed_in_replay;
     uint64_t live_bytes, block_count;
-    cumr_memory_state memory; /* if it failed in the replay, as is the next */
-    char limit_tag[CUMR_LONGEST_TAG + 1];
+    cumr_memory_state memory; /* if it failed in the replay */
     holder_list by_tag, by_stack;
     struct {
         uint64_t size, line;
@@ -64,7 +64,7 @@ typedef struct {
     } blocks[MOST_HOLDERS];
     address_map map;
 
-    /* These are of the blocks under limit_tag, if there is one. */
+    /* These are of the blocks under the tag whose quota was met, if there is one. */
     uint64_t limited_bytes, most_needed; /* live at the failure, and at most in the whole log */
     growth growing[MOST_GROWING];
     uint64_t grown_bytes;
@@ -82,6 +82,20 @@ static inline const cumr_memory_state *moment_job_memory(const replay_moment *se
     return self->row.line == tape->failure_line && tape->has_failure_memory ? &tape->failure_memory
                                                                             : NULL;
 }
+
+/* The figures that the verdict rests on, or NULL. */
+static inline const cumr_memory_state *moment_memory(const replay_moment *self,
+                                                     const log_tape *tape) {
+    return self->failed_in_replay ? &self->memory : moment_job_memory(self, tape);
+}
+
+typedef struct {
+    char text[CUMR_LONGEST_TAG + 1];
+} tag_text;
+
+/* The tag whose quota was met, or an empty text. memory may be NULL. */
+tag_text moment_limit_tag(const replay_moment *self, const log_tape *tape,
+                          const cumr_memory_state *memory);
 
 /* Whether no policy could have served the rest of the log within that limit. */
 static inline bool moment_needs_more_later(const replay_moment *self,

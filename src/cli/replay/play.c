@@ -33,12 +33,15 @@ static void note_failure(player *self, const tape_row *row, const char *code, bo
     snprintf(first->message, sizeof first->message, "%s", cumr_last_error());
 }
 
-/* A text that can be no tag, as from a column of someone's notes, stands for none. */
+/* A text that can be no tag, as from a column of someone's notes, stands for none. One that finds
+ * no room stands for the nearest above it, which the policy's limits are among. */
 static cumr_tag_id tag_for(player *self, uint32_t name) {
-    cumr_tag_id tag;
-    if (name && !self->tags[name])
-        self->tags[name] =
-            1U + (cumr_tag_intern(names_text(&self->job->tape.tags, name), &tag) ? 0 : tag);
+    if (name && !self->tags[name]) {
+        const char *text = names_text(&self->job->tape.tags, name);
+        cumr_tag_id tag;
+        if (cumr_tag_intern(text, &tag) != CUMR_OK) cumr_tag_find_nearest(text, &tag, &(bool){0});
+        self->tags[name] = 1U + tag;
+    }
     return name ? (cumr_tag_id)(self->tags[name] - 1) : CUMR_NO_TAG;
 }
 
@@ -54,9 +57,6 @@ static void examine(player *self, const tape_row *row, const replay_stream *stre
     cumr_examine_failure(self->mr, REPLAY_DEVICE, &request, memory);
     memory->live =
         cumr_min(memory->live, self->served_bytes); /* the rest is in the script's lists */
-    if (request.limit_tag)
-        snprintf(moment->limit_tag, sizeof moment->limit_tag, "%s",
-                 cumr_tag_name(request.limit_tag));
 }
 
 static cumr_status capture(player *self, const tape_row *row, bool in_job, bool in_replay) {

@@ -113,14 +113,15 @@ static void write_holders(FILE *file, const replay_moment *moment, const name_ta
 }
 
 static void write_largest(FILE *file, const log_tape *tape, const replay_moment *moment) {
-    fputs("<table>\n<tr><th>Largest blocks<th>Allocated at line<th>Stream<th class='text'>Tag\n",
-          file);
+    fputs("<table>\n<tr><th>Largest blocks<th>Allocated at line<th>Stream", file);
+    fputs(tape->tags.count ? "<th class='text'>Tag\n" : "\n", file);
     for (size_t i = 0; i < MIN(moment->block_count, MOST_HOLDERS); i++) {
         uint32_t tag = moment->blocks[i].tag;
         fprintf(file, "<tr><td>%s<td>%" PRIu64, format_bytes(moment->blocks[i].size).text,
                 moment->blocks[i].line);
-        write_escaped(file, FOR_HTML, "<td>%s<td class='text'>%s\n", moment->blocks[i].stream,
-                      tag ? names_text(&tape->tags, tag) : "");
+        write_escaped(file, FOR_HTML,
+                      tape->tags.count ? "<td>%s<td class='text'>%s\n" : "<td>%s%s\n",
+                      moment->blocks[i].stream, tag ? names_text(&tape->tags, tag) : "");
     }
     fputs("</table>\n", file);
 }
@@ -136,7 +137,8 @@ static void write_moment(FILE *file, const log_tape *tape, const replay_moment *
     write_largest(file, tape, moment);
     if (moment->map.count) {
         fprintf(file,
-                "<h3>Address space</h3>\n<p>The mapped addresses in order, %s to a bar. A bar's "
+                "<h3>Address space</h3>\n<p>The replay's mapped addresses in order, %s to a bar. A "
+                "bar's "
                 "height is its live part, and a line stands for a gap.</p>\n<div class='scroll'>",
                 format_bytes(moment->map.cell_size).text);
         write_address_map(file, &moment->map);
@@ -150,7 +152,7 @@ static void write_moment(FILE *file, const log_tape *tape, const replay_moment *
 /* A device that is far larger than the job would flatten the curves. */
 static uint64_t choose_scale(const replay_job *job) {
     enum { FARTHEST_DEVICE = 4 };
-    uint64_t most = 0, device = job->outcomes->device_memory;
+    uint64_t most = tape_job_room(&job->tape), device = job->outcomes->device_memory;
     for (size_t i = 0; i < job->options.policy_count; i++)
         most = MAX(most, MAX(job->outcomes[i].peak_requested, job->outcomes[i].measured_reserved));
     return job->options.device_memory || device / FARTHEST_DEVICE <= most ? MAX(most, device)

@@ -134,21 +134,27 @@ void say_request(const sentence_writer *to, const log_tape *tape, const replay_m
     SAY(to, ". It failed in the %s.",
         !moment->failed_in_job     ? "replay"
         : moment->failed_in_replay ? "job and in the replay"
-                                   : "job, and not for lack of room in the replay");
+                                   : "job. The replay's device had room for it");
     end(to);
-    if (logged) say_memory(to, "job", logged, "");
-    if (moment->failed_in_replay) say_memory(to, "replay", &moment->memory, moment->limit_tag);
+    if (logged) say_memory(to, "job", logged, moment_limit_tag(moment, tape, logged).text);
+    if (moment->failed_in_replay)
+        say_memory(to, "replay", &moment->memory,
+                   moment_limit_tag(moment, tape, &moment->memory).text);
 }
 
 static void say_growth(const sentence_writer *to, const log_tape *tape, const growth *what) {
     SAY(to, "%s in %s blocks", BYTES(what->bytes), format_count(what->blocks).text);
-    say_origin(to, tape, what->tag, what->stack);
+    if (what->tag && what->has_other_tags)
+        SAY(to, " with tags like '%s'", names_text(&tape->tags, what->tag));
+    say_origin(to, tape, what->has_other_tags ? 0 : what->tag, what->stack);
     SAY(to, ", such as %s at line %s", BYTES(what->example_size), line(what->example_line).text);
 }
 
 static void say_leak(const sentence_writer *to, const log_tape *tape, const replay_moment *moment) {
+    const cumr_memory_state *memory = moment_memory(moment, tape);
+    uint64_t rest = moment->grown_bytes;
     SENTENCE(to, "Verdict: a leak. Of the %s that is live%s, %s has piled up from step to step:",
-             BYTES(moment->limited_bytes), *moment->limit_tag ? " under that quota" : "",
+             BYTES(moment->limited_bytes), memory && memory->tag_parts ? " under that quota" : "",
              BYTES(moment->grown_bytes));
     for (const growth *at = moment->growing; at < moment->growing + MOST_GROWING && at->bytes;
          at++) {
@@ -156,7 +162,9 @@ static void say_leak(const sentence_writer *to, const log_tape *tape, const repl
         SAY(to, "- ");
         say_growth(to, tape, at);
         end(to);
+        rest -= at->bytes;
     }
+    if (rest) SENTENCE(to, "- %s in other places", BYTES(rest));
     if (!moment->growing->is_sure)
         SENTENCE(to, "The steps are inferred. If they are a model's layers, as in a first pass or "
                      "in loading, it is real need.");
@@ -183,8 +191,7 @@ static void say_need(const sentence_writer *to, const replay_moment *moment,
 }
 
 void say_verdict(const sentence_writer *to, const log_tape *tape, const replay_moment *moment) {
-    const cumr_memory_state *memory =
-        moment->failed_in_replay ? &moment->memory : moment_job_memory(moment, tape);
+    const cumr_memory_state *memory = moment_memory(moment, tape);
     uint64_t size = moment->row.size;
     if (moment->verdict == VERDICT_LEAK) say_leak(to, tape, moment);
     else if (moment->verdict == VERDICT_POLICY)
@@ -197,9 +204,10 @@ void say_verdict(const sentence_writer *to, const log_tape *tape, const replay_m
     else if (moment->verdict == VERDICT_NEED) say_need(to, moment, memory);
     else
         SENTENCE(to,
-                 "Verdict: fragmentation. The live blocks and the request come to %s of the %s "
+                 "Verdict: fragmentation. The live blocks%s and the request come to %s of the %s "
                  "that there is room for, but the rest is in pieces that could not serve it.",
-                 BYTES(memory->live + size), BYTES(memory->reserved + memory->room));
+                 memory->graphs ? ", the graphs" : "", BYTES(memory->live + memory->graphs + size),
+                 BYTES(memory->reserved + memory->room));
     if (moment->verdict == VERDICT_LEAK || !moment->built_up.bytes) return;
     begin(to);
     SAY(to, "Most of it has built up in one place: ");

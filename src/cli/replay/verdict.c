@@ -13,7 +13,7 @@ static verdict decide(const replay_moment *self, const cumr_memory_state *memory
     if (self->grown_bytes && self->grown_bytes >= self->limited_bytes / LEAST_PART_OF_LIVE &&
         self->row.size <= room + self->grown_bytes)
         return VERDICT_LEAK;
-    if (!is_known) return VERDICT_UNKNOWN;
+    if (!is_known) return memory ? VERDICT_POLICY : VERDICT_UNKNOWN;
     if (moment_needs_more_later(self, memory)) return VERDICT_NEED;
     return self->row.size + memory->graphs <= room && memory->limit != CUMR_LIMIT_OF_QUOTA
                ? VERDICT_FRAGMENTATION
@@ -22,7 +22,6 @@ static verdict decide(const replay_moment *self, const cumr_memory_state *memory
 
 cumr_status moment_judge(replay_moment *self, const log_tape *tape) {
     CUMR_TRY(moment_find_growth(self, tape));
-    self->verdict =
-        decide(self, self->failed_in_replay ? &self->memory : moment_job_memory(self, tape));
+    self->verdict = decide(self, moment_memory(self, tape));
     return CUMR_OK;
 }

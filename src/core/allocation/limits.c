@@ -124,6 +124,8 @@ static void examine(cumr_resource *mr, int device, cumr_shortage *request,
     cumr_read_memory_state(device, memory);
     memory->limit = request->limit;
     memory->room = request->room;
+    memory->tag_parts = 0;
+    for (cumr_tag_id tag = request->limit_tag; tag; tag = cumr_tag_parent(tag)) memory->tag_parts++;
 }
 
 void cumr_examine_failure(cumr_resource *mr, int device, cumr_shortage *request,

@@ -11,7 +11,7 @@ CUMR_INTERNAL cumr_status cumr_tag_intern(const char *name, cumr_tag_id *tag);
 CUMR_INTERNAL cumr_status cumr_tag_check(const char *name); /* it adds none */
 
 /* Adds no tag: for one that was never used, it gives the nearest above it that was. */
-cumr_status cumr_tag_find_nearest(const char *name, cumr_tag_id *tag, bool *is_exact);
+CUMR_INTERNAL cumr_status cumr_tag_find_nearest(const char *name, cumr_tag_id *tag, bool *is_exact);
 
 CUMR_INTERNAL const char *cumr_tag_name(cumr_tag_id tag); /* NULL for none */
 cumr_tag_id cumr_tag_last(void);                          /* the highest so far */

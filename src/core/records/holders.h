@@ -9,6 +9,7 @@ typedef struct {
     size_t room; /* what that limit leaves, beyond the reserved memory */
     size_t reserved;
     size_t live, pending, graphs; /* parts of that; the rest is cached */
+    uint8_t tag_parts; /* at a tag's quota: how many parts of the request's tag that one has */
 } cumr_memory_state;
 
 static inline size_t cumr_memory_cached(const cumr_memory_state *state) {

@@ -178,6 +178,6 @@ CUMR_SLOW_PATH bool run_try_again(run_shortage *self, int device, size_t size, C
     cumr_order order = {cumr_bind_token(stream), NULL, cumr_context_if_open(device)};
     cumr_explain_failure(CUMR_ERROR_OUT_OF_MEMORY, NULL, device, size, &order);
     run_explain_refusal(device, size);
-    run_count_refusal(device, size, stream);
+    run_count_refusal(device, NULL, size, stream);
     return false;
 }

@@ -200,6 +200,7 @@ CUresult run_wait_as_free(int device, CUcontext context);
 
 /* trace.c */
 void run_trace(int device, cumr_trace_action action, uintptr_t ptr, size_t size, CUstream stream);
+void run_trace_failure(int device, cumr_resource *mr, size_t size, CUstream stream);
 
 /* report.c. The second says a thing once for each place that calls it. */
 void run_say(const char *format, ...) __attribute__((format(printf, 1, 2)));
@@ -210,6 +211,8 @@ void run_say(const char *format, ...) __attribute__((format(printf, 1, 2)));
     } while (0)
 
 void run_explain_refusal(int device, size_t size); /* the error has the cause */
-void run_count_refusal(int device, size_t size, CUstream stream);
+
+/* mr is the policy that has refused it, or NULL. */
+void run_count_refusal(int device, cumr_resource *mr, size_t size, CUstream stream);
 void run_note_abandoned(const run_block *block); /* it ends with its context */
 void run_measure_uncounted(int device);

@@ -34,11 +34,10 @@ void run_explain_refusal(int device, size_t size) {
                      getpid(), device, format_bytes(size).text, cumr_last_error());
 }
 
-void run_count_refusal(int device, size_t size, CUstream stream) {
+void run_count_refusal(int device, cumr_resource *mr, size_t size, CUstream stream) {
     figures[device].refusals++;
     /* A log's sizes are below 2^63. */
-    if (run_job.trace)
-        run_trace(device, CUMR_TRACE_ALLOCATE_FAILURE, 0, cumr_min(size, CUMR_MAX_SIZE), stream);
+    if (run_job.trace) run_trace_failure(device, mr, cumr_min(size, CUMR_MAX_SIZE), stream);
 }
 
 void run_note_abandoned(const run_block *block) {

@@ -82,11 +82,9 @@ static void report_failure(cumr_status status) {
 }
 
 /* stream is the program's, or NULL for a call that has none. */
-static cumr_status allocate(run_place place, size_t size, const CUstream *stream,
+static cumr_status allocate(cumr_resource *mr, run_place place, size_t size, const CUstream *stream,
                             CUdeviceptr *ptr) {
-    cumr_resource *mr;
     void *made;
-    CUMR_TRY(find_resource(place.device, &mr));
     bool is_ordered = stream && place.context == primary_context(place.device);
     CUstream on = is_ordered ? *stream : own_stream(place.device);
     CUMR_TRY(cumr_allocate(mr, cumr_min(size, CUMR_MAX_SIZE / 2), on, &made));
@@ -101,13 +99,15 @@ static cumr_status allocate(run_place place, size_t size, const CUstream *stream
 /* A program knows one way for an allocation to fail. A driver that is down says so itself. */
 static bool serve(run_place place, size_t size, const CUstream *stream, CUdeviceptr *ptr,
                   CUresult *result) {
-    cumr_status status = allocate(place, size, stream, ptr);
+    cumr_resource *mr = NULL;
+    cumr_status status = find_resource(place.device, &mr);
+    if (status == CUMR_OK) status = allocate(mr, place, size, stream, ptr);
     *result = status == CUMR_OK ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
     if (status == CUMR_OK) return true;
     if (cumr_driver_is_down || cumr_instances_are_exiting()) return false;
     if (status != CUMR_ERROR_OUT_OF_MEMORY && status != CUMR_ERROR_REFUSED) report_failure(status);
     else run_explain_refusal(place.device, size);
-    run_count_refusal(place.device, size, stream ? *stream : NULL);
+    run_count_refusal(place.device, mr, size, stream ? *stream : NULL);
     *ptr = 0;
     return true;
 }

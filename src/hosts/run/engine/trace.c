@@ -60,21 +60,26 @@ static cumr_status write_row(int device, cumr_trace_entry event) {
     return status;
 }
 
-void run_trace(int device, cumr_trace_action action, uintptr_t ptr, size_t size, CUstream stream) {
-    bool has_stack = run_job.has_stacks && action != CUMR_TRACE_FREE;
-    cumr_trace_entry event = {.thread = cumr_this_thread()->serial,
-                              .size = size,
-                              .stream = stream,
-                              .stack = has_stack ? cumr_stack_of_caller() : CUMR_NO_STACK,
-                              .action = (uint8_t)action,
-                              .ptr = ptr};
-    if (action == CUMR_TRACE_ALLOCATE_FAILURE) {
-        cumr_memory_state memory;
-        cumr_examine_failure(NULL, device, &(cumr_shortage){.size = size}, &memory);
-        cumr_trace_entry_set_memory(&event, &memory);
-    }
+static void note(int device, cumr_trace_entry event) {
+    event.thread = cumr_this_thread()->serial;
+    if (run_job.has_stacks && event.action != CUMR_TRACE_FREE) event.stack = cumr_stack_of_caller();
     pthread_mutex_lock(&lock);
     cumr_status status = write_row(device, event);
     pthread_mutex_unlock(&lock);
     if (status != CUMR_OK) run_say("%s", cumr_last_error());
+}
+
+void run_trace(int device, cumr_trace_action action, uintptr_t ptr, size_t size, CUstream stream) {
+    note(device,
+         (cumr_trace_entry){.size = size, .stream = stream, .action = (uint8_t)action, .ptr = ptr});
+}
+
+void run_trace_failure(int device, cumr_resource *mr, size_t size, CUstream stream) {
+    cumr_trace_entry event = {
+        .size = size, .stream = stream, .action = CUMR_TRACE_ALLOCATE_FAILURE};
+    cumr_order order = {cumr_bind_token(stream), NULL, cumr_context_if_open(device)};
+    cumr_memory_state memory;
+    cumr_examine_failure(mr, device, &(cumr_shortage){.size = size, .order = &order}, &memory);
+    cumr_trace_entry_set_memory(&event, &memory);
+    note(device, event);
 }
