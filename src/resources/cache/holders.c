@@ -1,11 +1,18 @@
 /* What a cache can tell of who holds its memory. */
 #include "resources/cache/family.h"
 
+/* It reads only what is atomic, since a block is handed out without the cache's lock. */
+static bool is_raw(const cache *self, uintptr_t ptr) {
+    const cache_starts *starts = cache_starts_of(self, ptr);
+    const cache_start *entry = cache_unit_start(starts, ptr);
+    return starts->only.raw == ptr || (entry && entry->raw == ptr);
+}
+
 /* A block that its stream takes from the stash gets a new size and tag without the cache's lock. */
 static void visit_large(cache *self, cumr_holder_visitor visit, void *user) {
     cache_lock(self);
     for (const cache_span *span = self->large.heap.tail; span; span = span->previous)
-        if (!span->is_free && cache_block_start(self, span->start)->raw == span->start)
+        if (!span->is_free && is_raw(self, span->start))
             visit(user,
                   &(cumr_holder){span->start, __atomic_load_n(&span->requested, __ATOMIC_RELAXED),
                                  __atomic_load_n(&span->tag, __ATOMIC_RELAXED), .level = 1});
