@@ -186,7 +186,8 @@ describe("the verdict", function()
     for index = 1, 33000 do
       rows[index] = { "allocate", index, 512, tag = "a/" .. index .. "/kv" }
     end
-    local found = explain(rows, "--policy=examples/tenants.lua", "--setting=limit.a=" .. 32900 * 512)
+    local found = explain(rows, "--policy=examples/tenants.lua",
+      "--setting=limit.a=" .. 32900 * 512)
     assert.equal(32902, found.line)
   end)
 
