@@ -168,8 +168,10 @@ static cumr_status set_up(trace *self, const cumr_trace_options *options) {
     if (status == CUMR_OK) status = cumr_trace_path_divert(&path);
     if (status == CUMR_OK && path)
         status = cumr_trace_file_open(path, device_of(self), &self->file);
-    if (self->file) self->lock = cumr_trace_file_lock(self->file);
-    if (self->file) self->clock = cumr_trace_file_clock(self->file);
+    if (self->file) {
+        self->lock = cumr_trace_file_lock(self->file);
+        self->clock = cumr_trace_file_clock(self->file);
+    }
     free(path);
     return status;
 }

@@ -43,7 +43,7 @@ static void list_largest_tags(const size_t *bytes, cumr_device_figures *figures)
     cumr_tag_total largest[CUMR_MOST_SHOWN_TAGS] = {0};
     for (size_t tag = CUMR_NO_TAG + 1; tag < TAG_IDS; tag++) {
         cumr_tag_total total = {.tag = (cumr_tag_id)tag, .bytes = bytes[tag]};
-        CUMR_KEEP_LARGEST(largest, &total, bytes);
+        if (total.bytes) CUMR_KEEP_LARGEST(largest, &total, bytes);
     }
     for (size_t i = 0; i < CUMR_MOST_SHOWN_TAGS && largest[i].bytes; i++, figures->tag_count++) {
         figures->tags[i].bytes = largest[i].bytes;

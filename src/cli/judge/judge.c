@@ -52,9 +52,9 @@ static const char *check_reuse(const range *earlier, uint64_t ptr, CUstream stre
                      BLOCK " was freed in a capture at %s %" PRIu64
                            ", and that graph can still run",
                      ptr, counted_in, number);
+    if (earlier->kind) return NULL;
     witness_mark freed = {earlier->words[STREAM], earlier->words[TIME]},
                  recorded = {earlier->words[OTHER_STREAM], earlier->words[TIME]};
-    if (earlier->kind) return NULL;
     bool is_ordered = witness_is_ordered(freed, stream);
     if (is_ordered && (!recorded.stream || witness_is_ordered(recorded, stream))) return NULL;
     return FAULT("unordered",

@@ -26,10 +26,9 @@ static void write_row(FILE *file, const log_tape *tape, const tape_row *row, boo
                                           [LOG_UNMATCHED_FREE] = "free"};
     char text[CUMR_LONGEST_ROW];
     unsigned seconds = (unsigned)(row->time / 1000000 % 86400);
-    bool has_memory = row->line == tape->failure_line && tape->has_failure_memory;
     cumr_trace_tail tail = {names_text(&tape->tags, row->tag), row->stack,
                             known_stacks[row->stack] ? NULL : names_text(&tape->stacks, row->stack),
-                            has_memory ? &tape->failure_memory : NULL};
+                            tape_memory_at(tape, row)};
     known_stacks[row->stack] = true;
     fprintf(file, "1,%02u:%02u:%02u.%06" PRIu64 ",%s,0x%" PRIx64 ",%" PRIu64 ",0x%" PRIx64 "%.*s",
             seconds / 3600, seconds / 60 % 60, seconds % 60, row->time % 1000000,

@@ -128,13 +128,12 @@ static void put_origin(snapshot_writer *self, uint32_t tag, uint32_t stack) {
 
 /* PyTorch has a key for only one of the figures. */
 static void put_failure(snapshot_writer *self, const tape_row *row) {
-    const log_tape *tape = self->tape;
+    const cumr_memory_state *memory = tape_memory_at(self->tape, row);
     char text[CUMR_LONGEST_ROW];
-    bool is_known = row->line == tape->failure_line && tape->has_failure_memory;
-    put_member(self, "device_free", is_known ? tape->failure_memory.room : 0);
-    if (!is_known) return;
+    put_member(self, "device_free", memory ? memory->room : 0);
+    if (!memory) return;
     put_word(self, "cumr_memory");
-    put_text(self, text, (size_t)(cumr_trace_write_memory(text, &tape->failure_memory) - text));
+    put_text(self, text, (size_t)(cumr_trace_write_memory(text, memory) - text));
 }
 
 static void put_entry(snapshot_writer *self, const char *action, const tape_row *row) {

@@ -69,6 +69,12 @@ cumr_status tape_finish(log_tape *self);
 
 uint64_t tape_live_size(const log_tape *self, uint64_t pointer); /* 0 if there is no such block */
 
+/* What the job has logged of the failure in that row, or NULL. Only the last is kept. */
+static inline const cumr_memory_state *tape_memory_at(const log_tape *self, const tape_row *row) {
+    return row->line == self->failure_line && self->has_failure_memory ? &self->failure_memory
+                                                                       : NULL;
+}
+
 /* All that the job could have had at its last failure, or 0 if the log does not say. */
 static inline uint64_t tape_job_room(const log_tape *self) {
     const cumr_memory_state *memory = &self->failure_memory;

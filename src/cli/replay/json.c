@@ -96,7 +96,7 @@ static void put_explanation(json_writer *self, const log_tape *tape, const repla
     put_flag(self, "failed_in_job", moment->failed_in_job);
     put_flag(self, "failed_in_replay", moment->failed_in_replay);
     json_put_number(self, "live_bytes", moment->live_bytes);
-    put_memory(self, "job_memory", tape, moment, moment_job_memory(moment, tape));
+    put_memory(self, "job_memory", tape, moment, tape_memory_at(tape, &moment->row));
     put_memory(self, "replay_memory", tape, moment,
                moment->failed_in_replay ? &moment->memory : NULL);
     put_holders(self, &moment->by_tag, &tape->tags, false);

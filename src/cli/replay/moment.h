@@ -76,17 +76,10 @@ static inline bool moment_is_failure(const replay_moment *self) {
     return self->failed_in_job || self->failed_in_replay;
 }
 
-/* What the job itself has logged of that failure, or NULL. */
-static inline const cumr_memory_state *moment_job_memory(const replay_moment *self,
-                                                         const log_tape *tape) {
-    return self->row.line == tape->failure_line && tape->has_failure_memory ? &tape->failure_memory
-                                                                            : NULL;
-}
-
 /* The figures that the verdict rests on, or NULL. */
 static inline const cumr_memory_state *moment_memory(const replay_moment *self,
                                                      const log_tape *tape) {
-    return self->failed_in_replay ? &self->memory : moment_job_memory(self, tape);
+    return self->failed_in_replay ? &self->memory : tape_memory_at(tape, &self->row);
 }
 
 typedef struct {

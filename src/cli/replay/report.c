@@ -137,9 +137,9 @@ static void write_moment(FILE *file, const log_tape *tape, const replay_moment *
     write_largest(file, tape, moment);
     if (moment->map.count) {
         fprintf(file,
-                "<h3>Address space</h3>\n<p>The replay's mapped addresses in order, %s to a bar. A "
-                "bar's "
-                "height is its live part, and a line stands for a gap.</p>\n<div class='scroll'>",
+                "<h3>Address space</h3>\n<p>The replay's mapped addresses in order, %s to a bar. "
+                "A bar's height is its live part, and a line stands for a gap.</p>\n"
+                "<div class='scroll'>",
                 format_bytes(moment->map.cell_size).text);
         write_address_map(file, &moment->map);
         fputs("</div>\n", file);

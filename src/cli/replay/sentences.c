@@ -127,7 +127,7 @@ static void say_memory(const sentence_writer *to, const char *where,
 }
 
 void say_request(const sentence_writer *to, const log_tape *tape, const replay_moment *moment) {
-    const cumr_memory_state *logged = moment_job_memory(moment, tape);
+    const cumr_memory_state *logged = tape_memory_at(tape, &moment->row);
     begin(to);
     SAY(to, "Line %s asks for %s", line(moment->row.line).text, BYTES(moment->row.size));
     say_origin(to, tape, moment->row.tag, moment->row.stack);

@@ -42,8 +42,10 @@ void steps_note_stack(step_finder *self, uint32_t stack) {
     if (place != NOT_PYTHON) self->place = place;
     self->now.in_model += self->place >= LOADING;
     if (place < IN_LAYER) return;
-    if (before < IN_LAYER) *known |= BEGINS_PASS;
-    if (before < IN_LAYER) self->has_entered = false;
+    if (before < IN_LAYER) {
+        *known |= BEGINS_PASS;
+        self->has_entered = false;
+    }
     if (place != IN_MODEL || self->has_entered) return;
     self->has_entered = true;
     self->now.entries++;
